@@ -1,0 +1,1 @@
+//! Better DataFusion plans from learned cardinality estimates that follow drift.

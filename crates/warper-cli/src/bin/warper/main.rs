@@ -1,0 +1,3 @@
+//! Runs, counts, estimates and benchmarks SQL with Warper.
+
+fn main() {}

@@ -1,0 +1,159 @@
+//! What estimators and annotators are asked about: filtered tables, and the joins among them.
+
+mod distance;
+mod filter;
+mod relation_set;
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use distance::{DistanceFilter, DistanceJoin, Metric, Point};
+pub use filter::{Evaluator, Filter, Opaque, Value};
+pub use relation_set::RelationSet;
+
+/// Names one table among all that an estimator serves.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TableId(Arc<str>);
+
+impl TableId {
+    /// The table's name.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<&str> for TableId {
+    fn from(name: &str) -> Self {
+        Self(name.into())
+    }
+}
+
+impl fmt::Display for TableId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// One use of a table in a query. A self-join has two.
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
+pub struct Relation {
+    /// The table that is read.
+    pub table: TableId,
+    /// A row counts if it passes all of these.
+    pub filters: Vec<Filter>,
+}
+
+/// A column of one of a query's relations.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ColumnRef {
+    /// A position in [`Query::relations`].
+    pub relation: usize,
+    /// A position in the table's schema.
+    pub column: usize,
+}
+
+/// A condition on several relations that is not an equality of columns.
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
+pub enum Residual {
+    /// Two columns lie within a distance of each other.
+    Distance(DistanceJoin),
+    /// Anything else.
+    Opaque(Opaque<ColumnRef>),
+}
+
+impl Residual {
+    /// The relations that the condition reads.
+    pub fn relations(&self) -> RelationSet {
+        match self {
+            Self::Distance(join) => [join.left.relation, join.right.relation]
+                .into_iter()
+                .collect(),
+            Self::Opaque(opaque) => opaque.columns.iter().map(|c| c.relation).collect(),
+        }
+    }
+
+    /// The condition as the engine evaluates it, if the engine supplied it.
+    pub fn opaque(&self) -> Option<&Opaque<ColumnRef>> {
+        match self {
+            Self::Distance(join) => join.exact.as_ref(),
+            Self::Opaque(opaque) => Some(opaque),
+        }
+    }
+
+    fn renumbered(&self, renumber: impl Fn(ColumnRef) -> ColumnRef + Copy) -> Self {
+        match self {
+            Self::Distance(join) => Self::Distance(DistanceJoin {
+                left: renumber(join.left),
+                right: renumber(join.right),
+                exact: join.exact.as_ref().map(|exact| exact.map_columns(renumber)),
+                ..*join
+            }),
+            Self::Opaque(opaque) => Self::Opaque(opaque.map_columns(renumber)),
+        }
+    }
+}
+
+/// An inner join of up to [`RelationSet::CAPACITY`] filtered tables, or one filtered table.
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
+pub struct Query {
+    /// The tables and their filters.
+    pub relations: Vec<Relation>,
+    /// The equi-join keys, closed transitively: all columns of one class are equal and not NULL.
+    pub classes: Vec<Vec<ColumnRef>>,
+    /// The other join conditions.
+    pub residuals: Vec<Residual>,
+}
+
+impl Query {
+    /// The rows of one table that pass all `filters`.
+    pub fn single(table: TableId, filters: Vec<Filter>) -> Self {
+        Self {
+            relations: vec![Relation { table, filters }],
+            ..Self::default()
+        }
+    }
+
+    /// Adds the join condition `left = right`, and all that follows from it.
+    pub fn equate(&mut self, left: ColumnRef, right: ColumnRef) {
+        let mut merged: Vec<_> = self
+            .classes
+            .extract_if(.., |class| class.contains(&left) || class.contains(&right))
+            .flatten()
+            .chain([left, right])
+            .collect();
+        merged.sort_unstable();
+        merged.dedup();
+        self.classes.push(merged);
+        self.classes.sort_unstable();
+    }
+
+    /// The set of all relations.
+    pub fn all(&self) -> RelationSet {
+        (0..self.relations.len()).collect()
+    }
+
+    /// The sub-plan that joins only `relations`, which are renumbered from 0.
+    pub fn restrict(&self, relations: RelationSet) -> Self {
+        let renumber = |column: ColumnRef| ColumnRef {
+            relation: relations.rank(column.relation),
+            ..column
+        };
+        let classes = self.classes.iter().filter_map(|class| {
+            let kept = class.iter().filter(|c| relations.contains(c.relation));
+            let kept: Vec<_> = kept.copied().map(renumber).collect();
+            let joins = kept.iter().any(|c| c.relation != kept[0].relation);
+            joins.then_some(kept)
+        });
+        let residuals = self.residuals.iter();
+        Self {
+            relations: relations.map(|r| self.relations[r].clone()).collect(),
+            classes: classes.collect(),
+            residuals: residuals
+                .filter(|residual| relations.covers(residual.relations()))
+                .map(|residual| residual.renumbered(renumber))
+                .collect(),
+        }
+    }
+}

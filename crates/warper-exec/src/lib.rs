@@ -1,0 +1,1 @@
+//! The join operators that Warper adds to DataFusion.

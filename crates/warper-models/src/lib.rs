@@ -1,0 +1,1 @@
+//! Learned cardinality models for Warper.

@@ -1,0 +1,1 @@
+//! Replays data and workload drifts and measures what adaptation is worth.

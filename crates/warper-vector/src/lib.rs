@@ -1,0 +1,1 @@
+//! Distances and similarity cardinality estimators on Arrow columns.

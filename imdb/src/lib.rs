@@ -1,0 +1,1 @@
+//! Join Order Benchmark tables for Warper: a loader and a generator.

@@ -1,0 +1,1 @@
+//! Generated TPC-H tables and queries for Warper.
