@@ -1,0 +1,27 @@
+//! Evaluates and counts conjunctions of filters on one table, as SQL does.
+//!
+//! | File | Job |
+//! | --- | --- |
+//! | `keys` | Maps values to integers of the same order, and filters to spans of those |
+//! | `bits` | The SIMD kernel that turns comparisons into bit masks |
+//! | `mask` | The rows of a batch that pass some filters |
+//! | `coding` | Ranks strings and floats, so that they too compare as small integers |
+//! | `block` | Packs a run of rows once, to count many predicates on it |
+//! | `stream` | Counts in one pass over a table of any size |
+//! | `prepared` | Clusters a table in memory, so that most blocks need no scan |
+
+mod bits;
+mod block;
+mod coding;
+mod keys;
+mod mask;
+mod prepared;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod value;
+
+pub use mask::mask;
+pub use prepared::PreparedTable;
+pub use stream::count_filters;
+pub use value::{supports, value_at};
