@@ -1,1 +1,19 @@
-//! Generated TPC-H tables and queries for Warper.
+//! The TPC-H tables, generated in process, and the 22 queries.
+//!
+//! ```no_run
+//! use warper_tpch::{Table, Tpch};
+//!
+//! let tpch = Tpch::new(0.1)?;
+//! let orders = tpch.batches(Table::Orders)?;
+//! tpch.write("data/tpch".as_ref())?;
+//! # Ok::<(), warper_tpch::TpchError>(())
+//! ```
+
+mod error;
+mod queries;
+mod table;
+mod tpch;
+
+pub use error::{Result, TpchError};
+pub use table::Table;
+pub use tpch::Tpch;

@@ -1,0 +1,121 @@
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use arrow::array::RecordBatch;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::basic::Compression;
+use parquet::file::properties::WriterProperties;
+use rayon::prelude::*;
+
+use crate::{Result, Table, TpchError, queries};
+
+/// TPC-H at one scale factor. Generation runs on rayon's current pool.
+#[derive(Clone, Copy, Debug)]
+pub struct Tpch {
+    scale: f64,
+}
+
+impl Tpch {
+    /// Below this, there are too few suppliers for each part to have four.
+    pub const MIN_SCALE: f64 = 0.001;
+
+    /// The largest that the specification lists.
+    pub const MAX_SCALE: f64 = 100_000.0;
+
+    /// At scale 1, `lineitem` has 6 million rows.
+    pub fn new(scale: f64) -> Result<Self> {
+        match (Self::MIN_SCALE..=Self::MAX_SCALE).contains(&scale) {
+            true => Ok(Self { scale }),
+            false => Err(TpchError::Scale(scale)),
+        }
+    }
+
+    /// The 22 queries in order, with the specification's validation parameters.
+    pub fn queries(&self) -> Vec<String> {
+        queries::all(self.scale)
+    }
+
+    /// Generates a table in memory, in key order.
+    pub fn batches(&self, table: Table) -> Result<Vec<RecordBatch>> {
+        self.columns(table, &Vec::from_iter(0..table.schema().fields().len()))
+    }
+
+    /// Like [`Self::batches`], but only the given columns are kept.
+    pub fn columns(&self, table: Table, columns: &[usize]) -> Result<Vec<RecordBatch>> {
+        let parts = (0..table.parts(self.scale)).into_par_iter();
+        let batches = parts.flat_map_iter(|part| table.part(self.scale, part));
+        let batches = batches.map(|batch| batch?.project(columns));
+        Ok(batches.collect::<Result<_, _>>()?)
+    }
+
+    /// Writes every table to `folder`, and the queries to `folder/queries/q01.sql` and so on.
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        let queries = folder.join("queries");
+        fs::create_dir_all(&queries).map_err(TpchError::at(&queries))?;
+        for (number, sql) in (1..).zip(self.queries()) {
+            let path = queries.join(format!("q{number:02}.sql"));
+            fs::write(&path, sql + ";\n").map_err(TpchError::at(&path))?;
+        }
+        let mut tables = Table::ALL.into_iter();
+        tables.try_for_each(|table| self.write_table(table, folder).map(drop))
+    }
+
+    /// Streams a table to `folder/NAME.parquet`, and returns that path.
+    pub fn write_table(&self, table: Table, folder: &Path) -> Result<PathBuf> {
+        fs::create_dir_all(folder).map_err(TpchError::at(folder))?;
+        let path = folder.join(format!("{}.parquet", table.name()));
+        // An interrupted run must not leave a broken table behind.
+        let unfinished = path.with_extension("unfinished");
+        let file = File::create(&unfinished).map_err(TpchError::at(&unfinished))?;
+        let properties = WriterProperties::builder().set_compression(Compression::SNAPPY);
+        let writer = ArrowWriter::try_new(file, table.schema(), Some(properties.build()))?;
+        let (mut writer, encoders) = writer.into_serialized_writer()?;
+
+        let parts: Vec<_> = (0..table.parts(self.scale)).collect();
+        for parts in parts.chunks(rayon::current_num_threads()) {
+            let groups = parts.par_iter().map(|&p| self.encode(table, p, &encoders));
+            for columns in groups.collect::<Result<Vec<_>>>()? {
+                let mut group = writer.next_row_group()?;
+                for column in columns {
+                    column.append_to_row_group(&mut group)?;
+                }
+                group.close()?;
+            }
+        }
+        writer.close()?;
+        fs::rename(&unfinished, &path).map_err(TpchError::at(&path))?;
+        Ok(path)
+    }
+
+    fn encode(
+        &self,
+        table: Table,
+        part: i32,
+        encoders: &ArrowRowGroupWriterFactory,
+    ) -> Result<Vec<ArrowColumnChunk>> {
+        let mut encoders = encoders.create_column_writers(part as usize)?;
+        for batch in table.part(self.scale, part) {
+            let batch = batch?;
+            let columns = batch.schema_ref().fields().iter().zip(batch.columns());
+            // No column is nested, so each has one leaf and one encoder.
+            for ((field, column), encoder) in columns.zip(&mut encoders) {
+                encoder.write(&compute_leaves(field, column)?[0])?;
+            }
+        }
+        encoders.into_iter().map(|e| Ok(e.close()?)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_scale_out_of_range_is_refused() {
+        for scale in [0.0, -1.0, f64::NAN, 1e9] {
+            let error = Tpch::new(scale).unwrap_err().to_string();
+            assert!(error.starts_with("the TPC-H scale must be from 0.001 to 100000"));
+        }
+    }
+}
