@@ -1,0 +1,94 @@
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::Result;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use futures::stream::{self, BoxStream, StreamExt};
+use parking_lot::Mutex;
+
+pub type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+pub fn replay(batches: Vec<RecordBatch>) -> Batches {
+    stream::iter(batches).map(Ok).boxed()
+}
+
+/// A leaf whose partitions yield the streams put in them, and are otherwise empty.
+pub struct Feed {
+    properties: Arc<PlanProperties>,
+    slots: Vec<Mutex<Option<Batches>>>,
+}
+
+impl Feed {
+    /// A stand-in for `plan`, with the same partitioning.
+    pub fn like(plan: &dyn ExecutionPlan) -> Arc<Self> {
+        let properties = Arc::clone(plan.properties());
+        let partitions = properties.output_partitioning().partition_count();
+        let slots = (0..partitions).map(|_| Mutex::default()).collect();
+        Arc::new(Self { properties, slots })
+    }
+
+    /// A feed of one partition.
+    pub fn of(schema: SchemaRef, batches: Batches) -> Arc<Self> {
+        let feed = Self::like(&EmptyExec::new(schema));
+        feed.put(0, batches);
+        feed
+    }
+
+    pub fn put(&self, partition: usize, batches: Batches) {
+        *self.slots[partition].lock() = Some(batches);
+    }
+}
+
+impl fmt::Debug for Feed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl DisplayAs for Feed {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl ExecutionPlan for Feed {
+    fn name(&self) -> &str {
+        "Feed"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        Vec::new()
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        _: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(self)
+    }
+
+    fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let batches = self.slots[partition].lock().take();
+        let batches = batches.unwrap_or_else(|| replay(Vec::new()));
+        let stream = RecordBatchStreamAdapter::new(self.schema(), batches);
+        Ok(Box::pin(stream))
+    }
+}
