@@ -1,0 +1,91 @@
+use std::fmt;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use parquet::arrow::ArrowWriter;
+use parquet::basic::Compression;
+use parquet::file::properties::WriterProperties;
+
+use crate::rows::Sink;
+use crate::{ImdbError, QUERIES, Result, Table};
+
+/// Written last, so that it also says that the folder is complete.
+const STAMP: &str = "ORIGIN";
+
+/// About DuckDB's row group size, which lets a small table be read by several threads.
+const ROW_GROUP_ROWS: usize = 1 << 17;
+
+/// Where the rows in a folder came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// [`Imdb::write`](crate::Imdb::write).
+    Generated,
+    /// [`convert_dump`](crate::convert_dump).
+    Real,
+}
+
+impl Origin {
+    /// The origin of a folder that this crate finished writing.
+    pub fn of(folder: &Path) -> Option<Self> {
+        let stamp = fs::read_to_string(folder.join(STAMP)).ok()?;
+        let mut origins = [Self::Generated, Self::Real].into_iter();
+        origins.find(|origin| stamp.starts_with(&origin.to_string()))
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Generated => "generated",
+            Self::Real => "real",
+        })
+    }
+}
+
+fn path_of(folder: &Path, table: Table) -> PathBuf {
+    folder.join(format!("{}.parquet", table.name()))
+}
+
+/// Whether the folder holds every table, written from `source`.
+pub fn holds(folder: &Path, origin: Origin, source: &str) -> bool {
+    fs::read_to_string(folder.join(STAMP)).is_ok_and(|text| text == stamp(origin, source))
+        && Table::ALL.iter().all(|&t| path_of(folder, t).is_file())
+}
+
+fn stamp(origin: Origin, source: &str) -> String {
+    format!("{origin}: {source}\n")
+}
+
+/// Fills a folder with the queries, the tables that `write_tables` writes, and its origin.
+pub fn fill(
+    folder: &Path,
+    origin: Origin,
+    source: &str,
+    write_tables: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let write = |path: PathBuf, text: &str| fs::write(&path, text).map_err(ImdbError::at(&path));
+    let queries = folder.join("queries");
+    fs::create_dir_all(&queries).map_err(ImdbError::at(&queries))?;
+    write(folder.join(STAMP), "unfinished\n")?;
+    write(queries.join("joins.sql"), QUERIES)?;
+    write_tables()?;
+    write(folder.join(STAMP), &stamp(origin, source))
+}
+
+/// Writes the batches that `produce` yields to `folder/NAME.parquet`.
+pub fn write_table(
+    folder: &Path,
+    table: Table,
+    produce: impl FnOnce(Sink<'_>) -> Result<()>,
+) -> Result<()> {
+    let path = path_of(folder, table);
+    let unfinished = path.with_extension("unfinished");
+    let file = File::create(&unfinished).map_err(ImdbError::at(&unfinished))?;
+    let properties = WriterProperties::builder()
+        .set_compression(Compression::SNAPPY)
+        .set_max_row_group_row_count(Some(ROW_GROUP_ROWS));
+    let mut writer = ArrowWriter::try_new(file, table.schema(), Some(properties.build()))?;
+    produce(&mut |batch| Ok(writer.write(&batch)?))?;
+    writer.close()?;
+    fs::rename(&unfinished, &path).map_err(ImdbError::at(&path))
+}
