@@ -1,13 +1,26 @@
 //! Queries, estimates and the Warper adaptation loop.
 
+mod adapt;
 mod estimate;
 mod estimator;
+mod features;
 mod fingerprint;
+mod learner;
+mod nn;
 mod query;
 
+pub use adapt::{
+    AdaptOptions, Adapter, Calibrated, DriftMode, GanOptions, Generator, GeneratorKind, Label,
+    Origin, Picker, Pool, Record, StepReport,
+};
 pub use estimate::{Estimate, Source, q_error};
 pub use estimator::{Annotator, Estimator, Example, Subplans};
+pub use features::{
+    Domain, FeatureColumn, Featurizer, Projection, RangeFeaturizer, workload_distance,
+};
 pub use fingerprint::fingerprint;
+pub use learner::{LearnError, Learner, Lesson, Random, THETA, gmq, log_rows};
+pub use nn::{Network, Trainer};
 pub use query::{
     ColumnRef, DistanceFilter, DistanceJoin, Evaluator, Filter, Metric, Opaque, Point, Query,
     Relation, RelationSet, Residual, TableId, Value,

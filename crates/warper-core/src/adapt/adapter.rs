@@ -1,0 +1,173 @@
+use std::sync::Arc;
+
+use super::data_drift::DataSignals;
+use super::detector::Detector;
+use super::pool::{Label, Origin, Pool, Record, Serial};
+use super::workshop::Workshop;
+use super::{AdaptOptions, Calibrated, Generator};
+use crate::{Example, Featurizer, Learner, Query, TableId, gmq};
+
+/// The fewest held-out real queries on which a model may be published. Arbitrary.
+const MIN_HELD_OUT: usize = 3;
+
+/// With this many held-out real queries, the 5% tails show without help from generated ones.
+const ENOUGH_FOR_RANGES: usize = 19;
+
+/// Keeps one model accurate while its workload and data drift.
+///
+/// Tell it of queries and data changes as they happen, call [`Self::step`] now and then, and serve
+/// estimates from [`Self::model`]. The same calls with the same seed give the same models.
+pub struct Adapter<M> {
+    pub(super) options: AdaptOptions,
+    pub(super) published: Arc<Calibrated<M>>,
+    /// The model in training. It keeps its progress when a few unlucky queries hold it back.
+    pub(super) candidate: M,
+    pub(super) pool: Pool,
+    pub(super) detector: Detector,
+    pub(super) signals: DataSignals,
+    pub(super) workshop: Workshop,
+    pub(super) data_drifted: bool,
+    /// The first arrival that the detector has not weighed, and how many have come since.
+    pub(super) unweighed: (Serial, usize),
+    pub(super) arrivals_since_step: usize,
+    pub(super) label_credit: f64,
+    pub(super) generation_credit: f64,
+}
+
+impl<M: Learner> Adapter<M> {
+    /// Starts from a model with no training set. Any error of its own is a reason to adapt.
+    pub fn new(model: M, options: AdaptOptions) -> Self {
+        Self {
+            published: Arc::new(Calibrated::new(model.clone(), &[])),
+            candidate: model,
+            pool: Pool::default(),
+            detector: Detector::new(options.threshold, options.gamma),
+            signals: DataSignals::default(),
+            workshop: Workshop::new(options.seed),
+            data_drifted: false,
+            unweighed: (0, 0),
+            arrivals_since_step: 0,
+            label_credit: 0.0,
+            generation_credit: 0.0,
+            options,
+        }
+    }
+
+    /// Says what the model was trained on, and measures its usual error on `held_out`.
+    pub fn with_training(self, training: Vec<Example>, held_out: &[Example]) -> Self {
+        let mut adapter = self.with_pool(Pool::of_training(training));
+        adapter.published = Arc::new(Calibrated::new(adapter.candidate.clone(), held_out));
+        adapter.detector.expected = gmq(&adapter.candidate, held_out).map_or(0.0, f64::ln);
+        adapter
+    }
+
+    /// Resumes from a pool that [`Self::pool`] gave.
+    pub fn with_pool(mut self, pool: Pool) -> Self {
+        self.pool = pool;
+        self.pool.trim(self.options.window, self.options.pool_size);
+        self.unweighed = (self.pool.next_serial(), 0);
+        let held_out = self.publish(self.candidate.clone());
+        self.detector.expected = held_out.map_or(0.0, f64::ln);
+        if self
+            .pool
+            .records()
+            .any(|r| matches!(r.label, Label::Stale(_)))
+        {
+            self.data_drifted = true;
+            self.detector.start();
+        }
+        self
+    }
+
+    /// Uses `featurizer` in the networks and the picker, not features inferred from the pool.
+    pub fn with_featurizer(mut self, featurizer: Arc<dyn Featurizer>) -> Self {
+        self.workshop.declared = Some(featurizer);
+        self
+    }
+
+    /// Adds a generator to those that the options name.
+    pub fn with_generator(mut self, generator: Arc<dyn Generator>) -> Self {
+        self.workshop.custom.push(generator);
+        self
+    }
+
+    /// The published model. Its ranges can change in a step that publishes no new one.
+    pub fn model(&self) -> Arc<Calibrated<M>> {
+        Arc::clone(&self.published)
+    }
+
+    /// The queries seen and generated. They hold literals, so they are as sensitive as the data.
+    pub fn pool(&self) -> &Pool {
+        &self.pool
+    }
+
+    /// Notes a real query, with its count if running it gave one.
+    pub fn observe(&mut self, query: Query, rows: Option<f64>) {
+        self.pool.add(
+            query,
+            Label::counted(rows).unwrap_or(Label::Unknown),
+            Origin::Arrival,
+        );
+        self.unweighed.1 += 1;
+        self.arrivals_since_step += 1;
+        if self.pool.records().len() > self.options.pool_size.saturating_mul(2) {
+            self.pool.trim(self.options.window, self.options.pool_size);
+        }
+    }
+
+    /// Notes that a `fraction` of `table`'s rows are new, changed or gone. Small changes add up,
+    /// until the labels of the table's queries go stale.
+    pub fn data_changed(&mut self, table: &TableId, fraction: f64) {
+        if self
+            .signals
+            .report(table, fraction, self.options.changed_rows)
+        {
+            self.pool.invalidate(table);
+            self.data_drifted = true;
+            self.detector.start();
+        }
+    }
+
+    /// Forgets every query on `table`, as when it is dropped or its schema changes.
+    pub fn forget(&mut self, table: &TableId) {
+        self.signals.report(table, 1.0, 0.0);
+        self.pool
+            .retain(|record| record.query.relations.iter().all(|r| r.table != *table));
+    }
+
+    /// Moves to a new base, such as a rebuilt sketch. `plain` is that base with nothing learned, and
+    /// `carried` has what was learned on the old one. Training goes on from `carried`, but it is
+    /// published only if fresh held-out queries show it to be no worse. Says whether it was.
+    pub fn rebase(&mut self, plain: M, carried: M) -> bool {
+        let keep = self.is_no_worse(&carried, &plain);
+        self.publish(if keep { carried.clone() } else { plain });
+        self.candidate = carried;
+        if !keep {
+            self.detector.start();
+        }
+        keep
+    }
+
+    pub(super) fn is_no_worse(&self, challenger: &M, incumbent: &M) -> bool {
+        let held_out = self.held_out(Record::is_real);
+        held_out.len() >= MIN_HELD_OUT && gmq(challenger, &held_out) <= gmq(incumbent, &held_out)
+    }
+
+    /// Publishes `model` with ranges from its held-out errors, and returns their GMQ.
+    pub(super) fn publish(&mut self, model: M) -> Option<f64> {
+        let mut held_out = self.held_out(Record::is_real);
+        let error = gmq(&model, &held_out);
+        if held_out.len() < ENOUGH_FOR_RANGES {
+            held_out = self.held_out(|_| true);
+        }
+        self.published = Arc::new(Calibrated::new(model, &held_out));
+        error
+    }
+
+    pub(super) fn held_out(&self, wanted: impl Fn(&Record) -> bool) -> Vec<Example> {
+        let held_out = self.pool.present().filter(|(_, r)| r.held_out && wanted(r));
+        held_out
+            .filter_map(|(_, record)| record.example())
+            .collect()
+    }
+}

@@ -1,0 +1,232 @@
+use rand::RngExt;
+use rand::seq::SliceRandom;
+
+use super::counter::Counter;
+use super::detector::{Detector, MIN_EVIDENCE};
+use super::pool::{Label, Origin, Record, Serial};
+use super::workshop::{Scene, Workshop};
+use super::{Adapter, DriftMode};
+use crate::learner::log_error;
+use crate::{Annotator, LearnError, Learner, Lesson, Query, gmq};
+
+/// What one [`Adapter::step`] did.
+#[derive(Clone, Debug, Default)]
+pub struct StepReport {
+    /// The drift that was found, if any.
+    pub mode: DriftMode,
+    /// Counts asked of the annotator, canaries included.
+    pub labels: usize,
+    /// Whether an updated model replaced the published one.
+    pub published: bool,
+    /// The published model's GMQ on recent real queries that no model was trained on.
+    pub held_out_gmq: Option<f64>,
+    /// The generators' candidates, picked or not.
+    pub generated: Vec<Query>,
+}
+
+impl<M: Learner> Adapter<M> {
+    /// One invocation of the paper's Algorithm 1. After an error the published model is unchanged.
+    pub fn step(&mut self, annotator: &dyn Annotator) -> Result<StepReport, LearnError> {
+        let mut counter = self.open_budget(annotator);
+        let mode = self.detect(&mut counter);
+        let mut report = StepReport {
+            mode,
+            ..StepReport::default()
+        };
+        if mode.any() {
+            if (mode.data || mode.few_queries || mode.few_labels) && counter.left() > 0 {
+                let (workshop, scene) = self.workshop();
+                workshop.update_networks(scene, mode.few_queries)?;
+                self.annotate_real(mode, &mut counter);
+                if mode.few_queries {
+                    report.generated = self.annotate_generated(&mut counter);
+                }
+            }
+            report.published = self.update_and_validate(mode)?;
+        }
+        report.held_out_gmq = gmq(&*self.published, &self.held_out(Record::is_real));
+        report.labels = counter.spent;
+        self.label_credit -= counter.spent as f64;
+        self.pool.trim(self.options.window, self.options.pool_size);
+        tracing::debug!(%mode, report.labels, report.published, report.held_out_gmq, "adapted");
+        Ok(report)
+    }
+
+    fn open_budget<'a>(&mut self, annotator: &'a dyn Annotator) -> Counter<'a> {
+        let options = &self.options;
+        let arrivals = std::mem::take(&mut self.arrivals_since_step) as f64;
+        let most = options.max_labels as f64;
+        self.label_credit = (self.label_credit + arrivals * options.labels_per_arrival).min(most);
+        self.generation_credit =
+            self.generation_credit.fract() + arrivals * options.generated_per_arrival;
+        Counter::new(annotator, self.label_credit as usize, options.max_seconds)
+    }
+
+    /// The paper's `det_drft`.
+    fn detect(&mut self, counter: &mut Counter<'_>) -> DriftMode {
+        let wanted = self.options.canaries.min(counter.left() / 4);
+        let tolerance = self.options.changed_rows;
+        let (asked, moved) =
+            self.signals
+                .check_canaries(&self.pool, counter.annotator, wanted, tolerance);
+        counter.spent += asked;
+        moved.iter().for_each(|table| self.data_changed(table, 1.0));
+
+        // Held-out arrivals are a fair sample, so they are counted first and never picked.
+        let held_out = self
+            .pool
+            .present()
+            .rev()
+            .filter(|(_, r)| r.held_out && r.needs_label());
+        let held_out = held_out
+            .map(|(serial, _)| serial)
+            .take(counter.left().div_ceil(4));
+        self.annotate(held_out.collect(), counter);
+
+        let new_workload = self.weigh_arrivals();
+        self.data_drifted &= self.detector.adapting;
+        if !self.detector.adapting && !self.options.periodic {
+            return DriftMode::default();
+        }
+        self.workshop.refresh(&self.pool, new_workload);
+        let data = self.data_drifted
+            && self
+                .pool
+                .records()
+                .any(|r| matches!(r.label, Label::Stale(_)));
+        // New data explains a rise in error too, so then the queries themselves must have moved.
+        let (workshop, scene) = self.workshop();
+        let workload = !data || workshop.workload_moved(scene);
+        let uncounted = self
+            .pool
+            .present()
+            .filter(|(_, r)| r.label == Label::Unknown)
+            .count();
+        let Detector {
+            arrivals, gamma, ..
+        } = self.detector;
+        let arrivals = arrivals + self.unweighed.1;
+        let few_labels = uncounted > 0 && arrivals.saturating_sub(uncounted) < gamma;
+        DriftMode {
+            data,
+            few_queries: workload && arrivals < gamma,
+            few_labels,
+            adequate: workload && arrivals >= gamma && !few_labels,
+        }
+    }
+
+    /// Shows the detector the errors on new arrivals, and says whether a new workload began.
+    fn weigh_arrivals(&mut self) -> bool {
+        let (first, arrivals) = self.unweighed;
+        let latest = self
+            .pool
+            .since(first)
+            .rev()
+            .filter(|(_, r)| r.origin == Origin::Arrival);
+        let examples = latest
+            .filter_map(|(_, record)| record.example())
+            .take(self.options.window);
+        let errors: Vec<_> = examples
+            .filter_map(|e| log_error(&*self.published, &e))
+            .collect();
+        if errors.len() < MIN_EVIDENCE {
+            return false;
+        }
+        let new_workload = self.detector.weigh(&errors);
+        if new_workload {
+            self.pool.start_present_at(first);
+        }
+        self.detector.arrivals += arrivals;
+        self.unweighed = (self.pool.next_serial(), 0);
+        new_workload
+    }
+
+    fn workshop(&mut self) -> (&mut Workshop, Scene<'_>) {
+        let scene = Scene {
+            pool: &self.pool,
+            model: &self.candidate,
+            options: &self.options,
+        };
+        (&mut self.workshop, scene)
+    }
+
+    /// Counts the present workload's queries, and then earlier ones if only the data has moved.
+    fn annotate_real(&mut self, mode: DriftMode, counter: &mut Counter<'_>) {
+        let wanted =
+            |(serial, r): (Serial, &Record)| (r.needs_label() && !r.held_out).then_some(serial);
+        let mut groups = vec![self.pool.present().filter_map(wanted).collect()];
+        let generating = mode.few_queries && self.generation_credit >= counter.left() as f64 / 2.0;
+        if mode.data && !generating {
+            groups.push(self.pool.past().filter_map(wanted).collect());
+        }
+        for candidates in groups {
+            let (workshop, scene) = self.workshop();
+            let picked = workshop.pick_real(scene, candidates, counter.left());
+            self.annotate(picked, counter);
+        }
+    }
+
+    fn annotate(&mut self, serials: Vec<Serial>, counter: &mut Counter<'_>) {
+        let queries: Vec<_> = serials
+            .iter()
+            .map(|s| self.pool.get(*s).query.clone())
+            .collect();
+        for (serial, label) in serials.into_iter().zip(counter.count(&queries)) {
+            self.pool.set_label(serial, label);
+        }
+    }
+
+    /// Generates, picks and counts synthetic queries. Returns all the candidates.
+    fn annotate_generated(&mut self, counter: &mut Counter<'_>) -> Vec<Query> {
+        let wanted = counter.left().min(self.generation_credit as usize);
+        let (workshop, scene) = self.workshop();
+        let candidates = workshop.generate(scene, wanted);
+        let picked = workshop.pick_generated(scene, &candidates, wanted);
+        for (label, query) in counter.count(&picked).into_iter().zip(picked) {
+            self.pool.add(query, label, Origin::Generated);
+        }
+        candidates
+    }
+
+    /// Updates the candidate, and publishes it if it is no worse on held-out real queries.
+    fn update_and_validate(&mut self, mode: DriftMode) -> Result<bool, LearnError> {
+        let trainable = self.pool.present().filter(|(_, record)| !record.held_out);
+        let mut examples: Vec<_> = trainable
+            .filter_map(|(_, record)| record.example())
+            .collect();
+        if examples.is_empty() {
+            return Ok(false);
+        }
+        let mut history: Vec<_> = self.pool.past().filter_map(|(_, r)| r.example()).collect();
+        history.shuffle(&mut self.workshop.random);
+        let replayed = (examples.len() as f64 * self.options.replay) as usize;
+        examples.extend(history.drain(..replayed.min(history.len())));
+
+        let validation = self.held_out(|_| true);
+        let mut updated = self.candidate.clone();
+        updated.update(&Lesson {
+            examples: &examples,
+            history: &history,
+            validation: &validation,
+            steps: self.options.steps,
+            learning_rate: self.options.learning_rate,
+            seed: self.workshop.random.random(),
+        })?;
+        if let (Some(before), Some(after)) = (
+            gmq(&self.candidate, &validation),
+            gmq(&updated, &validation),
+        ) {
+            self.detector.note_gain(mode, (before / after).ln());
+        }
+        self.candidate = updated;
+
+        let publish = self.is_no_worse(&self.candidate, self.published.inner());
+        let winner = if publish {
+            &self.candidate
+        } else {
+            self.published.inner()
+        };
+        self.publish(winner.clone());
+        Ok(publish)
+    }
+}

@@ -1,0 +1,39 @@
+//! The Warper paper's section 3: noticing drift, and repairing a model with few real queries.
+//!
+//! | File | Job |
+//! | --- | --- |
+//! | `adapter` | What goes into the loop, and the published model that comes out |
+//! | `algorithm` | Algorithm 1 |
+//! | `counter` | The annotator under a budget |
+//! | `options` | Budgets, ablation switches and the baselines |
+//! | `pool` | The queries seen and generated, with their labels |
+//! | `detector` | The error gap, drift modes, early stop and gamma |
+//! | `data_drift` | Changed rows and canary predicates |
+//! | `workshop` | The generate and pick stages, which share features and networks |
+//! | `gan` | The encoder, generator and discriminator |
+//! | `generate` | Recombination and noise |
+//! | `picker` | Weighted and error-stratified sampling |
+//! | `calibrated` | Ranges from held-out errors |
+
+mod adapter;
+mod algorithm;
+mod calibrated;
+mod counter;
+mod data_drift;
+mod detector;
+mod gan;
+mod generate;
+mod options;
+mod picker;
+mod pool;
+#[cfg(test)]
+mod tests;
+mod workshop;
+
+pub use adapter::Adapter;
+pub use algorithm::StepReport;
+pub use calibrated::Calibrated;
+pub use detector::DriftMode;
+pub use generate::Generator;
+pub use options::{AdaptOptions, GanOptions, GeneratorKind, Picker};
+pub use pool::{Label, Origin, Pool, Record};

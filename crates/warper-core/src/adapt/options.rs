@@ -1,0 +1,199 @@
+use serde::{Deserialize, Serialize};
+
+/// A way to make queries that resemble those that arrived.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum GeneratorKind {
+    /// The paper's generative adversarial network.
+    Gan,
+    /// New conjunctions of the clauses that arrived.
+    Recombine,
+    /// Arrivals with Gaussian noise on their bounds, as in the paper's AUG.
+    Noise,
+    /// The same noise on arrivals drawn by their error, as in the paper's HEM.
+    HardExamples,
+}
+
+/// A way to choose which queries are worth counting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Picker {
+    /// The paper's: generated queries by the discriminator's confidence, and real ones across
+    /// strata of error, found by nearest neighbours among the encoder's embeddings.
+    Warper,
+    /// With no networks: real queries across strata of error, and generated ones as they come.
+    Stratified,
+    /// By the entropy of the discriminator's verdict.
+    Entropy,
+    /// Uniformly.
+    Random,
+}
+
+/// The sizes and training of the encoder, generator and discriminator.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct GanOptions {
+    /// The width of a hidden layer; 128 in the paper's Table 3.
+    pub width: usize,
+    /// Hidden layers in the encoder and in the generator; 3 in Table 3.
+    pub layers: usize,
+    /// The size of an embedding. The paper gives none; 32 holds the bounds of 16 columns.
+    pub embedding: usize,
+    /// The most iterations in one step; the paper's n_i, 100.
+    pub iterations: usize,
+    /// Iterations of the auto-encoder before first use. Arbitrary.
+    pub pretraining: usize,
+    /// The noise added to an embedding, in standard deviations of the embeddings; 1 in the paper.
+    pub noise: f32,
+}
+
+impl Default for GanOptions {
+    fn default() -> Self {
+        Self {
+            width: 128,
+            layers: 3,
+            embedding: 32,
+            iterations: 100,
+            pretraining: 1000,
+            noise: 1.0,
+        }
+    }
+}
+
+/// How an [`Adapter`](super::Adapter) adapts, and what it may spend.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AdaptOptions {
+    /// The generators, which share the candidates equally.
+    pub generators: Vec<GeneratorKind>,
+    /// The picker.
+    pub picker: Picker,
+    /// Generated queries to count for each arrival; the paper's n_g over n_t.
+    pub generated_per_arrival: f64,
+    /// Counts of any kind that each arrival pays for. What is unspent is saved, up to `max_labels`.
+    pub labels_per_arrival: f64,
+    /// The most counts in one step; the paper's n_p.
+    pub max_labels: usize,
+    /// The most gradient steps in one update of the model.
+    pub steps: usize,
+    /// The model's learning rate.
+    pub learning_rate: f32,
+    /// Examples of earlier workloads to train on, for each of the present one.
+    pub replay: f64,
+    /// Seconds after which a step trains its networks and counts no further.
+    /// With a limit, a seed no longer fixes the outcome.
+    pub max_seconds: Option<f64>,
+    /// Whether to update at every step, drift or not.
+    pub periodic: bool,
+    /// The paper's pi: the rise in the logarithm of the GMQ that counts as a drift.
+    pub threshold: f64,
+    /// The paper's gamma, at first: real queries that are enough without generated ones.
+    pub gamma: usize,
+    /// How many of the latest arrivals make up the present workload, at most.
+    pub window: usize,
+    /// The share of a table's rows that may change before its labels are stale.
+    pub changed_rows: f64,
+    /// Queries that are counted again at each step, to notice unreported changes to the data.
+    pub canaries: usize,
+    /// The most queries that the pool keeps.
+    pub pool_size: usize,
+    /// The networks, which are built only if a generator or the picker needs them.
+    pub gan: GanOptions,
+    /// Seeds every random choice.
+    pub seed: u64,
+}
+
+impl Default for AdaptOptions {
+    /// Budgets and rates were tuned in the simulator; `docs/adaptation.md` gives the reasons.
+    fn default() -> Self {
+        Self {
+            generators: vec![GeneratorKind::Recombine],
+            picker: Picker::Stratified,
+            generated_per_arrival: 50.0,
+            labels_per_arrival: 50.0,
+            max_labels: 1000,
+            steps: 1000,
+            learning_rate: 2e-3,
+            replay: 0.0,
+            max_seconds: None,
+            periodic: false,
+            threshold: 0.1,
+            gamma: 1000,
+            window: 512,
+            changed_rows: 0.05,
+            canaries: 4,
+            pool_size: 30_000,
+            gan: GanOptions::default(),
+            seed: 0,
+        }
+    }
+}
+
+impl AdaptOptions {
+    /// For a background thread: small budgets, no networks, no canaries, and old work remembered.
+    pub fn light() -> Self {
+        Self {
+            generators: vec![GeneratorKind::Recombine],
+            picker: Picker::Stratified,
+            generated_per_arrival: 10.0,
+            labels_per_arrival: 10.0,
+            max_labels: 200,
+            steps: 300,
+            replay: 0.5,
+            canaries: 0,
+            pool_size: 4000,
+            ..Self::default()
+        }
+    }
+
+    /// Warper as published: the GAN alone, making one query for every ten arrivals.
+    pub fn paper() -> Self {
+        Self {
+            generators: vec![GeneratorKind::Gan],
+            picker: Picker::Warper,
+            generated_per_arrival: 0.1,
+            learning_rate: Self::fine_tune().learning_rate,
+            ..Self::default()
+        }
+    }
+
+    /// The baseline FT, or RT for a model that retrains: learn from the arrivals at every step.
+    pub fn fine_tune() -> Self {
+        Self {
+            generators: Vec::new(),
+            picker: Picker::Random,
+            generated_per_arrival: 0.0,
+            labels_per_arrival: 1.0,
+            learning_rate: 2e-3,
+            periodic: true,
+            canaries: 0,
+            ..Self::default()
+        }
+    }
+
+    /// The baseline MIX: fine-tuning on the arrivals and as many earlier examples.
+    pub fn mix() -> Self {
+        Self {
+            replay: 1.0,
+            ..Self::fine_tune()
+        }
+    }
+
+    /// The baseline AUG, with Warper's budget of labels.
+    pub fn augment() -> Self {
+        Self {
+            generators: vec![GeneratorKind::Noise],
+            picker: Picker::Random,
+            periodic: true,
+            ..Self::default()
+        }
+    }
+
+    /// The baseline HEM, with Warper's budget of labels.
+    pub fn hard_examples() -> Self {
+        Self {
+            generators: vec![GeneratorKind::HardExamples],
+            ..Self::augment()
+        }
+    }
+}

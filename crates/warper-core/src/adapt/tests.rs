@@ -1,0 +1,203 @@
+//! The whole loop, on a table whose counts are a formula and a model that learns one factor.
+
+use std::ops::Bound;
+
+use super::*;
+use crate::*;
+
+fn query(i: i128) -> Query {
+    let range = |column, low| Filter::between(column, Value::Int(low), Value::Int(low + 2000));
+    Query::single(
+        "t".into(),
+        vec![range(0, i * 37 % 1009), range(1, i * 11 % 997)],
+    )
+}
+
+fn size(query: &Query) -> f64 {
+    let low = |filter: &Filter| match filter {
+        Filter::Range {
+            low: Bound::Included(low),
+            ..
+        } => low.as_f64().unwrap(),
+        _ => 0.0,
+    };
+    1000.0 + query.relations[0].filters.iter().map(low).sum::<f64>()
+}
+
+/// As an annotator, the truth. As a model, its factor becomes that of the examples, times a flaw.
+#[derive(Clone)]
+struct Scaled {
+    factor: f64,
+    flaw: f64,
+}
+
+fn scaled(factor: f64) -> Scaled {
+    Scaled { factor, flaw: 1.0 }
+}
+
+impl Annotator for Scaled {
+    fn count(&self, queries: &[Query]) -> Vec<Option<f64>> {
+        queries
+            .iter()
+            .map(|q| Some(self.factor * size(q)))
+            .collect()
+    }
+}
+
+impl Estimator for Scaled {
+    fn estimate(&self, query: &Query) -> Option<Estimate> {
+        Some(Estimate::point(self.factor * size(query), Source::Model))
+    }
+}
+
+impl Learner for Scaled {
+    fn update(&mut self, lesson: &Lesson<'_>) -> Result<(), LearnError> {
+        for held_out in lesson.validation {
+            assert!(!lesson.examples.contains(held_out) && !lesson.history.contains(held_out));
+        }
+        let factors = lesson.examples.iter().map(|e| e.rows / size(&e.query));
+        self.factor = self.flaw * factors.sum::<f64>() / lesson.examples.len() as f64;
+        Ok(())
+    }
+}
+
+fn trained(model: Scaled, options: AdaptOptions) -> Adapter<Scaled> {
+    let example = |i| Example {
+        rows: size(&query(i)),
+        query: query(i),
+    };
+    let examples: Vec<_> = (5000..5300).map(example).collect();
+    Adapter::new(model, options).with_training(examples[50..].to_vec(), &examples[..50])
+}
+
+/// Sends the `step`th 20 queries, counted if `counted`, and adapts.
+fn run(adapter: &mut Adapter<Scaled>, step: i128, truth: f64, counted: bool) -> StepReport {
+    for query in (20 * step..20 * step + 20).map(query) {
+        let rows = counted.then(|| truth * size(&query));
+        adapter.observe(query, rows);
+    }
+    adapter.step(&scaled(truth)).unwrap()
+}
+
+fn no_canaries() -> AdaptOptions {
+    AdaptOptions {
+        canaries: 0,
+        labels_per_arrival: 5.0,
+        ..AdaptOptions::default()
+    }
+}
+
+#[test]
+fn adapts_only_while_there_is_something_to_gain() {
+    let mut adapter = trained(scaled(1.0), no_canaries());
+    let quiet = run(&mut adapter, 0, 1.0, true);
+    assert_eq!((quiet.mode.any(), quiet.labels), (false, 0));
+    let drift = run(&mut adapter, 1, 8.0, true);
+    assert_eq!(
+        (drift.mode.to_string(), drift.published),
+        ("c2".into(), true)
+    );
+    assert_eq!(drift.labels, 200, "what 40 arrivals paid for");
+    assert_eq!(adapter.model().inner().factor, 8.0);
+    let modes: Vec<_> = (2..10)
+        .map(|step| run(&mut adapter, step, 8.0, true).mode.any())
+        .collect();
+    assert!(modes[0] && !modes[7]);
+}
+
+#[test]
+fn enough_queries_need_no_generator() {
+    let mut adapter = trained(
+        scaled(1.0),
+        AdaptOptions {
+            gamma: 10,
+            ..no_canaries()
+        },
+    );
+    let report = run(&mut adapter, 0, 8.0, true);
+    assert_eq!((report.mode.to_string(), report.labels), ("c4".into(), 0));
+}
+
+#[test]
+fn uncounted_arrivals_are_counted() {
+    let mut adapter = trained(scaled(1.0), no_canaries());
+    run(&mut adapter, 0, 8.0, false);
+    assert_eq!(run(&mut adapter, 1, 8.0, false).mode.to_string(), "c2+c3");
+    assert_eq!(adapter.model().inner().factor, 8.0);
+}
+
+#[test]
+fn reported_changes_add_up_and_stale_labels_are_never_learned() {
+    let mut adapter = trained(scaled(1.0), no_canaries());
+    adapter.data_changed(&"t".into(), 0.03);
+    assert!(!run(&mut adapter, 0, 1.0, true).mode.data);
+    adapter.data_changed(&"t".into(), 0.03);
+    assert!(run(&mut adapter, 1, 2.0, true).mode.data);
+    assert_eq!(adapter.model().inner().factor, 2.0);
+}
+
+#[test]
+fn canaries_notice_an_unreported_change() {
+    let mut adapter = trained(scaled(1.0), AdaptOptions::default());
+    assert!(!run(&mut adapter, 0, 1.0, true).mode.data);
+    assert!(run(&mut adapter, 1, 2.0, false).mode.data);
+}
+
+#[test]
+fn a_worse_model_is_not_published_but_the_range_widens() {
+    for flaw in [100.0, f64::NAN] {
+        let mut adapter = trained(Scaled { factor: 1.0, flaw }, no_canaries());
+        assert!(!run(&mut adapter, 0, 8.0, true).published);
+        let estimate = adapter.model().estimate(&query(0)).unwrap();
+        assert_eq!((estimate.rows, estimate.high), (1000.0, 8000.0));
+    }
+}
+
+#[test]
+fn what_was_learned_survives_a_new_base_only_if_it_still_helps() {
+    let mut adapter = Adapter::new(scaled(1.0), AdaptOptions::light());
+    assert!(run(&mut adapter, 0, 8.0, true).published);
+    assert!(adapter.rebase(scaled(1.0), scaled(8.0)));
+    assert!(!adapter.rebase(scaled(7.0), scaled(56.0)));
+    assert_eq!(adapter.model().inner().factor, 7.0);
+}
+
+#[test]
+fn no_time_means_no_labels() {
+    let options = AdaptOptions {
+        max_seconds: Some(0.0),
+        ..AdaptOptions::default()
+    };
+    assert_eq!(
+        run(&mut trained(scaled(1.0), options), 0, 8.0, true).labels,
+        0
+    );
+}
+
+#[test]
+fn the_pool_is_bounded_repeatable_and_storable_under_every_method() {
+    let mut paper = AdaptOptions::paper();
+    (paper.gan.width, paper.gan.pretraining, paper.gan.iterations) = (16, 20, 5);
+    for options in [
+        no_canaries(),
+        paper,
+        AdaptOptions::augment(),
+        AdaptOptions::hard_examples(),
+    ] {
+        let pool = || {
+            let options = AdaptOptions {
+                pool_size: 200,
+                ..options.clone()
+            };
+            let mut adapter = Adapter::new(scaled(1.0), options);
+            (0..5).for_each(|step| drop(run(&mut adapter, step, 8.0, true)));
+            adapter.pool().clone()
+        };
+        let first = pool();
+        assert!(first.records().len() <= 200);
+        assert!(first.records().any(|r| r.origin == Origin::Generated));
+        assert_eq!(first, pool());
+        let bytes = postcard::to_stdvec(&first).unwrap();
+        assert_eq!(first, postcard::from_bytes(&bytes).unwrap());
+    }
+}

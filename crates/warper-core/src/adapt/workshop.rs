@@ -1,0 +1,291 @@
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use rand::SeedableRng;
+use rand::seq::{IndexedRandom, IteratorRandom};
+
+use super::gan::{Class, Gan};
+use super::pool::{Label, Origin, Pool, Record, Serial};
+use super::{AdaptOptions, Generator, GeneratorKind, Picker, generate, picker};
+use crate::features::differs;
+use crate::learner::log_error;
+use crate::{
+    Estimator, Featurizer, LearnError, Query, Random, RangeFeaturizer, fingerprint, log_rows,
+};
+
+/// Candidates for each pick, when the discriminator chooses among them. Arbitrary.
+const CANDIDATES_PER_PICK: usize = 3;
+
+/// The most records that stand for a workload in a network or a distance. Arbitrary.
+const SAMPLE: usize = 2000;
+
+/// The most counted records that the picker searches for neighbours. Arbitrary.
+const NEIGHBOURHOOD: usize = 400;
+
+/// Divides a log count so that it is about as large as a feature: e^20 is half a billion rows.
+const LOG_SCALE: f32 = 20.0;
+
+/// The generate and pick stages of Algorithm 1, with the features and networks that they share.
+pub struct Workshop {
+    pub declared: Option<Arc<dyn Featurizer>>,
+    pub custom: Vec<Arc<dyn Generator>>,
+    pub random: Random,
+    featurizer: Arc<dyn Featurizer>,
+    gan: Option<Gan>,
+}
+
+/// What both stages look at.
+#[derive(Clone, Copy)]
+pub struct Scene<'a> {
+    pub pool: &'a Pool,
+    pub model: &'a dyn Estimator,
+    pub options: &'a AdaptOptions,
+}
+
+impl<'a> Scene<'a> {
+    /// The arrivals that generators may imitate.
+    fn arrivals(self) -> Vec<&'a Record> {
+        let present = self.pool.present().map(|(_, record)| record);
+        present
+            .filter(|r| r.origin == Origin::Arrival && !r.held_out && r.label != Label::Uncountable)
+            .collect()
+    }
+
+    fn earlier(self, random: &mut Random) -> Vec<&'a Record> {
+        let past = self.pool.past().map(|(_, record)| record);
+        past.filter(|record| record.is_real())
+            .sample(random, SAMPLE)
+    }
+
+    fn learned_picker(self) -> bool {
+        matches!(self.options.picker, Picker::Warper | Picker::Entropy)
+    }
+}
+
+impl Workshop {
+    pub fn new(seed: u64) -> Self {
+        Self {
+            declared: None,
+            custom: Vec::new(),
+            random: Random::seed_from_u64(seed),
+            featurizer: Arc::new(RangeFeaturizer::new(Vec::new())),
+            gan: None,
+        }
+    }
+
+    /// Infers features from the pool if none were declared. Networks pin the features that they
+    /// were trained on, until a `new_workload` makes them start over.
+    pub fn refresh(&mut self, pool: &Pool, new_workload: bool) {
+        if let Some(declared) = &self.declared {
+            self.featurizer = Arc::clone(declared);
+        } else if new_workload || self.gan.is_none() {
+            let real = pool.records().rev().filter(|record| record.is_real());
+            self.featurizer = Arc::new(RangeFeaturizer::infer(real.take(SAMPLE).map(|r| &r.query)));
+            self.gan = None;
+        }
+    }
+
+    /// Whether the arrivals are unlike the earlier queries, whatever the model makes of either.
+    pub fn workload_moved(&mut self, scene: Scene<'_>) -> bool {
+        let features = |records: Vec<&Record>| -> Vec<_> {
+            records
+                .iter()
+                .map(|r| self.featurizer.features(&r.query))
+                .collect()
+        };
+        let (recent, past) = (
+            features(scene.arrivals()),
+            features(scene.earlier(&mut self.random)),
+        );
+        !recent.is_empty()
+            && (past.len() < recent.len() || differs(&recent, &past, &mut self.random))
+    }
+
+    /// Trains the networks, if anything uses them: adversarially, or as an auto-encoder.
+    pub fn update_networks(
+        &mut self,
+        scene: Scene<'_>,
+        adversarial: bool,
+    ) -> Result<(), LearnError> {
+        if !scene.learned_picker() && !scene.options.generators.contains(&GeneratorKind::Gan) {
+            return Ok(());
+        }
+        let earlier = scene.earlier(&mut self.random);
+        let (new, train) = (
+            self.rows(scene, &scene.arrivals()),
+            self.rows(scene, &earlier),
+        );
+        let all = [&new[..], &train[..]].concat();
+        if all.is_empty() {
+            return Ok(());
+        }
+        let random = &mut self.random;
+        let gan = match &mut self.gan {
+            Some(gan) => gan,
+            none => none.insert(Gan::pretrained(&all, scene.options.gan, random)?),
+        };
+        if adversarial && !new.is_empty() {
+            Ok(gan.update_multi_task(&new, &train, random)?)
+        } else {
+            Ok(gan.update_auto_encoder(&all, random)?)
+        }
+    }
+
+    /// Candidates that are not in the pool, enough to pick `wanted` from.
+    pub fn generate(&mut self, scene: Scene<'_>, wanted: usize) -> Vec<Query> {
+        let records = scene.arrivals();
+        let sources = scene.options.generators.len() + self.custom.len();
+        if records.is_empty() || sources == 0 {
+            return Vec::new();
+        }
+        let arrivals: Vec<_> = records.iter().map(|record| &record.query).collect();
+        // Even with no choosing, some candidates are lost as repeats.
+        let surplus = if scene.learned_picker() {
+            CANDIDATES_PER_PICK
+        } else {
+            2
+        };
+        let each = (wanted * surplus).div_ceil(sources);
+        let mut made = Vec::new();
+        for kind in &scene.options.generators {
+            made.extend(match kind {
+                GeneratorKind::Recombine => generate::recombine(&arrivals, each, &mut self.random),
+                GeneratorKind::Gan => self.sample_gan(scene, &records, each),
+                GeneratorKind::Noise => self.perturb(&records, each, |_| 1.0),
+                GeneratorKind::HardExamples => self.perturb(&records, each, |record| {
+                    let error = record.example().and_then(|e| log_error(scene.model, &e));
+                    error.unwrap_or(0.0) + f64::EPSILON
+                }),
+            });
+        }
+        for generator in &self.custom {
+            made.extend(generator.generate(&arrivals, each, &mut self.random));
+        }
+        let mut seen = HashSet::new();
+        made.retain(|query| !scene.pool.contains(query) && seen.insert(fingerprint(query)));
+        made
+    }
+
+    fn sample_gan(&mut self, scene: Scene<'_>, seeds: &[&Record], count: usize) -> Vec<Query> {
+        let rows = self.rows(scene, seeds);
+        let made = self
+            .gan
+            .iter()
+            .flat_map(|gan| gan.generate(&rows, count, &mut self.random));
+        made.filter_map(|(seed, features)| self.featurizer.decode(&features, &seeds[seed].query))
+            .collect()
+    }
+
+    fn perturb(
+        &mut self,
+        seeds: &[&Record],
+        count: usize,
+        weight: impl Fn(&Record) -> f64,
+    ) -> Vec<Query> {
+        let weighted: Vec<_> = seeds.iter().map(|r| (&r.query, weight(r))).collect();
+        let one = |_| {
+            let (seed, _) = weighted
+                .choose_weighted(&mut self.random, |seed| seed.1)
+                .ok()?;
+            generate::perturb(seed, &*self.featurizer, &mut self.random)
+        };
+        (0..count).filter_map(one).collect()
+    }
+
+    /// The `count` generated candidates that are most worth a label.
+    pub fn pick_generated(
+        &mut self,
+        scene: Scene<'_>,
+        candidates: &[Query],
+        count: usize,
+    ) -> Vec<Query> {
+        let weights = self.weights(scene, candidates.iter());
+        let picks = picker::weighted(&weights, count, &mut self.random);
+        picks
+            .into_iter()
+            .map(|pick| candidates[pick].clone())
+            .collect()
+    }
+
+    /// The `count` real queries among `candidates` that are most worth a label.
+    pub fn pick_real(
+        &mut self,
+        scene: Scene<'_>,
+        mut candidates: Vec<Serial>,
+        count: usize,
+    ) -> Vec<Serial> {
+        if candidates.len() <= count || count == 0 {
+            candidates.truncate(count);
+            return candidates;
+        }
+        let candidates = candidates
+            .into_iter()
+            .sample(&mut self.random, SAMPLE.max(count));
+        let queries = candidates
+            .iter()
+            .map(|serial| &scene.pool.get(*serial).query);
+        let picks = if matches!(scene.options.picker, Picker::Warper | Picker::Stratified) {
+            let present = scene.pool.present().rev().filter(|(_, r)| r.is_real());
+            let counted: Vec<_> = present
+                .filter_map(|(_, r)| r.example())
+                .take(NEIGHBOURHOOD)
+                .collect();
+            let errors = counted
+                .iter()
+                .map(|e| log_error(scene.model, e).unwrap_or(0.0));
+            let places = self.embed(scene, counted.iter().map(|example| &example.query));
+            let counted: Vec<_> = places.into_iter().zip(errors).collect();
+            picker::stratified(
+                &self.embed(scene, queries),
+                &counted,
+                count,
+                &mut self.random,
+            )
+        } else {
+            picker::weighted(&self.weights(scene, queries), count, &mut self.random)
+        };
+        picks.into_iter().map(|pick| candidates[pick]).collect()
+    }
+
+    fn weights<'q>(&self, scene: Scene<'_>, queries: impl Iterator<Item = &'q Query>) -> Vec<f32> {
+        let Some(gan) = self.gan.as_ref().filter(|_| scene.learned_picker()) else {
+            return queries.map(|_| 1.0).collect();
+        };
+        let rows: Vec<_> = queries.map(|query| self.row(scene, query, None)).collect();
+        let weight = |verdict: Vec<f32>| match scene.options.picker {
+            Picker::Entropy => verdict.iter().map(|p| -p * p.max(f32::EPSILON).ln()).sum(),
+            _ => verdict[Class::New as usize],
+        };
+        gan.discriminate(&rows).into_iter().map(weight).collect()
+    }
+
+    /// Labels are left out here, so that counted and uncounted queries are comparable.
+    fn embed<'q>(
+        &self,
+        scene: Scene<'_>,
+        queries: impl Iterator<Item = &'q Query>,
+    ) -> Vec<Vec<f32>> {
+        let rows: Vec<_> = queries.map(|query| self.row(scene, query, None)).collect();
+        match &self.gan {
+            Some(gan) if scene.learned_picker() => gan.embed(&rows),
+            _ => rows,
+        }
+    }
+
+    fn rows(&self, scene: Scene<'_>, records: &[&Record]) -> Vec<Vec<f32>> {
+        let row = |record: &&Record| match record.label {
+            Label::Fresh(rows) => self.row(scene, &record.query, Some(rows)),
+            _ => self.row(scene, &record.query, None),
+        };
+        records.iter().map(row).collect()
+    }
+
+    /// A query's features and its count. A missing count is estimated: the paper's -1 would give
+    /// generated queries away to the discriminator.
+    fn row(&self, scene: Scene<'_>, query: &Query, rows: Option<f64>) -> Vec<f32> {
+        let estimate = || Some(scene.model.estimate(query)?.checked()?.rows);
+        let mut row = self.featurizer.features(query);
+        row.push(log_rows(rows.or_else(estimate).unwrap_or(0.0)) / LOG_SCALE);
+        row
+    }
+}

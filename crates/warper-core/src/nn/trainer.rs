@@ -1,0 +1,194 @@
+use std::sync::OnceLock;
+
+use candle_core::backprop::GradStore;
+use candle_core::{CpuStorage, CustomOp2, Device, Error, Layout, Result, Tensor, Var};
+
+use super::Network;
+use super::network::Shape;
+
+/// Adam's decay rates and its guard against division by zero (Kingma and Ba).
+const BETAS: (f32, f32) = (0.9, 0.999);
+const EPSILON: f32 = 1e-8;
+
+/// The average of the weights spans about this share of the steps so far. Arbitrary.
+const AVERAGED_SHARE: f32 = 0.1;
+
+/// A [`Network`] in training: its weights as a candle variable, and Adam's state.
+#[derive(Debug)]
+pub struct Trainer {
+    network: Network,
+    variable: Var,
+    momentum: Vec<f32>,
+    variance: Vec<f32>,
+    average: Vec<f32>,
+    steps: i32,
+}
+
+impl Trainer {
+    /// Starts from `network`'s weights.
+    pub fn new(network: &Network) -> Result<Self> {
+        Ok(Self {
+            variable: Var::new(network.weights.as_slice(), &Device::Cpu)?,
+            momentum: vec![0.0; network.weights.len()],
+            variance: vec![0.0; network.weights.len()],
+            average: network.weights.clone(),
+            network: network.clone(),
+            steps: 0,
+        })
+    }
+
+    /// Maps a matrix of input rows to one of output rows. Gradients reach the weights and the input.
+    pub fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        self.apply(input, &self.variable)
+    }
+
+    /// Like [`Self::forward`], but gradients reach only the input.
+    pub fn frozen(&self, input: &Tensor) -> Result<Tensor> {
+        self.apply(input, &self.variable.detach())
+    }
+
+    fn apply(&self, input: &Tensor, weights: &Tensor) -> Result<Tensor> {
+        if input.dims2()?.1 != self.network.inputs() {
+            candle_core::bail!("{:?} does not fit the network's input", input.dims());
+        }
+        let pass = Pass {
+            shape: self.network.shape.clone(),
+            outputs: self.network.outputs(),
+            activations: OnceLock::new(),
+        };
+        input.contiguous()?.apply_op2(weights, pass)
+    }
+
+    /// Takes one step of Adam.
+    pub fn step(&mut self, gradients: &GradStore, learning_rate: f32) -> Result<()> {
+        let Some(gradient) = gradients.get(&self.variable) else {
+            return Ok(());
+        };
+        self.steps = self.steps.saturating_add(1);
+        let unbias = |beta: f32| 1.0 - beta.powi(self.steps);
+        let rate = learning_rate * unbias(BETAS.1).sqrt() / unbias(BETAS.0);
+        let blend = 1.0 / (1.0 + AVERAGED_SHARE * (self.steps - 1) as f32);
+        let moments = self.momentum.iter_mut().zip(&mut self.variance);
+        let weights = self.network.weights.iter_mut().zip(&mut self.average);
+        for (((weight, average), (m, v)), g) in weights.zip(moments).zip(gradient.to_vec1::<f32>()?)
+        {
+            *m += (1.0 - BETAS.0) * (g - *m);
+            *v += (1.0 - BETAS.1) * (g * g - *v);
+            *weight -= rate * *m / (v.sqrt() + EPSILON);
+            *average += blend * (*weight - *average);
+        }
+        self.variable = Var::new(self.network.weights.as_slice(), &Device::Cpu)?;
+        Ok(())
+    }
+
+    /// The network after the last step.
+    pub fn latest(&self) -> &Network {
+        &self.network
+    }
+
+    /// The network with its recent weights averaged, which does what a decaying rate would.
+    pub fn averaged(&self) -> Network {
+        Network {
+            shape: self.network.shape.clone(),
+            weights: self.average.clone(),
+        }
+    }
+}
+
+/// One pass through a network, as a candle operation on its input and its weights.
+struct Pass {
+    shape: Shape,
+    outputs: usize,
+    activations: OnceLock<Vec<Vec<f32>>>,
+}
+
+fn values<'a>(storage: &'a CpuStorage, layout: &Layout) -> Result<&'a [f32]> {
+    let offsets = layout.contiguous_offsets();
+    let (start, end) = offsets.ok_or(Error::RequiresContiguous { op: "network" })?;
+    Ok(&storage.as_slice()?[start..end])
+}
+
+impl CustomOp2 for Pass {
+    fn name(&self) -> &'static str {
+        "network"
+    }
+
+    fn cpu_fwd(
+        &self,
+        input: &CpuStorage,
+        input_layout: &Layout,
+        weights: &CpuStorage,
+        weights_layout: &Layout,
+    ) -> Result<(CpuStorage, candle_core::Shape)> {
+        let (input, weights) = (
+            values(input, input_layout)?,
+            values(weights, weights_layout)?,
+        );
+        let mut activations = self.shape.forward(weights, input);
+        let output = activations.pop().unwrap_or_default();
+        self.activations.get_or_init(|| activations);
+        let size = (input_layout.dims()[0], self.outputs);
+        Ok((CpuStorage::F32(output), size.into()))
+    }
+
+    fn bwd(
+        &self,
+        input: &Tensor,
+        weights: &Tensor,
+        _output: &Tensor,
+        gradient: &Tensor,
+    ) -> Result<(Option<Tensor>, Option<Tensor>)> {
+        let flat = |tensor: &Tensor| tensor.flatten_all()?.to_vec1::<f32>();
+        let hidden = self.activations.get().map_or(&[][..], Vec::as_slice);
+        let mut by_weight = weights.track_op().then(|| vec![0.0; weights.elem_count()]);
+        let by_input = self.shape.backward(
+            &flat(weights)?,
+            (&flat(input)?, hidden),
+            flat(gradient)?,
+            by_weight.as_deref_mut(),
+            input.track_op(),
+        );
+        let shaped = |values: Option<Vec<f32>>, like: &Tensor| {
+            let tensor = values.map(|values| Tensor::from_vec(values, like.shape(), &Device::Cpu));
+            tensor.transpose()
+        };
+        Ok((shaped(by_input, input)?, shaped(by_weight, weights)?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::SeedableRng;
+
+    use super::*;
+    use crate::Random;
+
+    #[test]
+    fn gradients_match_candles_own_layers() -> std::result::Result<(), crate::LearnError> {
+        let network = Network::new(&[5, 19, 3], &mut Random::seed_from_u64(1));
+        let values: Vec<_> = (0..30).map(|i| (i as f32).sin()).collect();
+        let input = Var::from_vec(values, (6, 5), &Device::Cpu)?;
+        let trainer = Trainer::new(&network)?;
+        let fused = trainer.forward(&input)?.sqr()?.sum_all()?.backward()?;
+
+        let tensors = network.tensors("n")?;
+        let first = Var::from_tensor(&tensors["n.0.weight"])?;
+        let bias = Var::from_tensor(&tensors["n.0.bias"])?;
+        let hidden = input.matmul(&first)?.broadcast_add(&bias)?;
+        let output = candle_nn::ops::leaky_relu(&hidden, 0.01)?.matmul(&tensors["n.1.weight"])?;
+        let plain = output.sqr()?.sum_all()?.backward()?;
+
+        let flat =
+            |store: &GradStore, of: &Var| store.get(of).unwrap().flatten_all()?.to_vec1::<f32>();
+        let got = [flat(&fused, &input)?, flat(&fused, &trainer.variable)?].concat();
+        let expected = [
+            flat(&plain, &input)?,
+            flat(&plain, &first)?,
+            flat(&plain, &bias)?,
+        ];
+        for (got, expected) in got.iter().zip(expected.concat()) {
+            assert!((got - expected).abs() < 1e-4, "{got} against {expected}");
+        }
+        Ok(())
+    }
+}
