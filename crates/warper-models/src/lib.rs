@@ -1,1 +1,17 @@
-//! Learned cardinality models for Warper.
+//! Learned cardinality models for Warper. Each is a [`warper_core::Learner`].
+
+mod gbt;
+mod kernel;
+mod mlp;
+mod mscn;
+#[cfg(test)]
+mod tests;
+mod training;
+mod weights;
+
+pub use gbt::LmGbt;
+pub use kernel::{Kernel, LmKernel};
+pub use mlp::LmMlp;
+pub use mscn::{JoinSchema, Mscn, TableSample};
+pub use training::regress;
+pub use weights::{from_safetensors, to_safetensors};
