@@ -1,0 +1,50 @@
+//! What the tests of operators and data sets share.
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::util::display::array_value_to_string;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::prelude::SessionContext;
+use proptest::test_runner::{Config, RngSeed};
+
+/// The same cases on every run.
+pub fn seeded(cases: u32) -> Config {
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    }
+}
+
+/// Each row as text, sorted.
+pub fn sorted_rows(batches: &[RecordBatch]) -> Vec<String> {
+    let mut rows = Vec::new();
+    for batch in batches {
+        rows.extend((0..batch.num_rows()).map(|row| {
+            let cells = batch
+                .columns()
+                .iter()
+                .map(|column| match column.is_null(row) {
+                    true => "NULL".to_owned(),
+                    false => array_value_to_string(column, row).unwrap(),
+                });
+            cells.collect::<Vec<_>>().join("|")
+        }));
+    }
+    rows.sort();
+    rows
+}
+
+pub async fn rows_of(context: &SessionContext, sql: &str) -> Vec<String> {
+    sorted_rows(&context.sql(sql).await.unwrap().collect().await.unwrap())
+}
+
+/// The bytes that the nodes called `name` have spilled.
+pub fn spilled_bytes(plan: &dyn ExecutionPlan, name: &str) -> usize {
+    let own = plan.metrics().filter(|_| plan.name() == name);
+    let below = plan
+        .children()
+        .into_iter()
+        .map(|child| spilled_bytes(child.as_ref(), name));
+    own.and_then(|metrics| metrics.spilled_bytes()).unwrap_or(0) + below.sum::<usize>()
+}
