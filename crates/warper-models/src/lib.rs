@@ -1,6 +1,7 @@
 //! Learned cardinality models for Warper. Each is a [`warper_core::Learner`].
 
 mod gbt;
+mod hybrid;
 mod kernel;
 mod mlp;
 mod mscn;
@@ -10,6 +11,7 @@ mod training;
 mod weights;
 
 pub use gbt::LmGbt;
+pub use hybrid::Hybrid;
 pub use kernel::{Kernel, LmKernel};
 pub use mlp::LmMlp;
 pub use mscn::{JoinSchema, Mscn, TableSample};

@@ -1,15 +1,26 @@
 use std::any::Any;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::SchemaRef;
-use warper_core::{Evaluator, Opaque};
+use warper_core::{Evaluator, Opaque, TableId};
 
 use crate::{Result, ScanError};
 
 /// A stream of batches.
 pub type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + Send + 'a>;
+
+/// Some rows of a table, from all over it.
+pub struct TablePart<'a> {
+    /// The rows.
+    pub batches: Batches<'a>,
+    /// How many they are.
+    pub rows: usize,
+    /// How many rows the whole table has.
+    pub table_rows: usize,
+}
 
 /// A table that can be read any number of times.
 pub trait BatchSource: Send + Sync {
@@ -19,9 +30,9 @@ pub trait BatchSource: Send + Sync {
     /// Streams every row, with the given columns in the given order.
     fn scan(&self, columns: &[usize]) -> Result<Batches<'_>>;
 
-    /// Streams a spread-out part of a large table, and gives the row count of the whole.
+    /// Streams a spread-out part of a large table.
     /// `None` if the table is small, or a part costs as much to read as the whole.
-    fn scan_part(&self, _columns: &[usize]) -> Result<Option<(Batches<'_>, usize)>> {
+    fn scan_part(&self, _columns: &[usize]) -> Result<Option<TablePart<'_>>> {
         Ok(None)
     }
 }
@@ -74,5 +85,56 @@ impl BatchSource for MemorySource {
         let columns = columns.to_vec();
         let batches = self.batches.iter();
         Ok(Box::new(batches.map(move |b| Ok(b.project(&columns)?))))
+    }
+}
+
+/// Tables by name.
+#[derive(Clone, Default)]
+pub struct Sources(BTreeMap<TableId, Arc<dyn BatchSource>>);
+
+impl Sources {
+    /// Adds or replaces a table.
+    pub fn insert(&mut self, table: TableId, source: Arc<dyn BatchSource>) {
+        self.0.insert(table, source);
+    }
+
+    /// Drops the tables that fail `keep`.
+    pub fn retain(&mut self, mut keep: impl FnMut(&TableId) -> bool) {
+        self.0.retain(|table, _| keep(table));
+    }
+
+    /// The names of the tables.
+    pub fn tables(&self) -> impl Iterator<Item = &TableId> {
+        self.0.keys()
+    }
+
+    /// One table.
+    pub fn get(&self, table: &TableId) -> Result<&dyn BatchSource> {
+        let source = self.0.get(table).map(Arc::as_ref);
+        source.ok_or_else(|| ScanError::Unsupported(format!("the unknown table {table}")))
+    }
+}
+
+impl FromIterator<(TableId, Arc<dyn BatchSource>)> for Sources {
+    fn from_iter<I: IntoIterator<Item = (TableId, Arc<dyn BatchSource>)>>(tables: I) -> Self {
+        Self(tables.into_iter().collect())
+    }
+}
+
+/// The columns that a scan reads, and where each lands in its batches.
+pub(crate) struct Projected(Vec<usize>);
+
+impl Projected {
+    pub fn new<'a>(columns: impl IntoIterator<Item = &'a usize>) -> Self {
+        let columns: BTreeSet<usize> = columns.into_iter().copied().collect();
+        Self(columns.into_iter().collect())
+    }
+
+    pub fn as_slice(&self) -> &[usize] {
+        &self.0
+    }
+
+    pub fn get<'a>(&self, batch: &'a RecordBatch, column: usize) -> &'a ArrayRef {
+        batch.column(self.0.partition_point(|&read| read < column))
     }
 }

@@ -1,0 +1,62 @@
+//! Aliases, qualifiers and repeated names make columns hard to follow through a plan. So
+//! expressions are rewritten to name each column by its position in one list.
+
+use datafusion::arrow::datatypes::FieldRef;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, DFSchema, ExprSchema, Result, internal_datafusion_err};
+use datafusion::logical_expr::Expr;
+
+pub(crate) fn numbered(position: usize) -> Expr {
+    Expr::Column(Column::new_unqualified(position.to_string()))
+}
+
+pub(crate) fn number(column: &Column) -> Result<usize> {
+    let position = column.name.parse();
+    position.map_err(|_| internal_datafusion_err!("{column} is not a numbered column"))
+}
+
+/// The columns of a numbered expression, in order of first use.
+pub(crate) fn column_numbers(expr: &Expr) -> Vec<usize> {
+    let mut numbers = Vec::new();
+    let visited = expr.apply(|node| {
+        if let Expr::Column(column) = node
+            && let Ok(position) = number(column)
+            && !numbers.contains(&position)
+        {
+            numbers.push(position);
+        }
+        Ok(TreeNodeRecursion::Continue)
+    });
+    debug_assert!(visited.is_ok());
+    numbers
+}
+
+pub(super) fn replace_columns(expr: &Expr, with: impl Fn(&Column) -> Result<Expr>) -> Result<Expr> {
+    let replaced = expr.clone().transform_up(|node| match node {
+        Expr::Column(column) => with(&column).map(Transformed::yes),
+        Expr::Alias(alias) => Ok(Transformed::yes(*alias.expr)),
+        other => Ok(Transformed::no(other)),
+    });
+    Ok(replaced?.data)
+}
+
+/// Replaces each column of `schema` by the expression at its position.
+pub(super) fn resolve(expr: &Expr, schema: &DFSchema, columns: &[Expr]) -> Result<Expr> {
+    replace_columns(expr, |c| Ok(columns[schema.index_of_column(c)?].clone()))
+}
+
+/// Replaces each column of a numbered expression.
+pub(crate) fn renumber(expr: &Expr, with: impl Fn(usize) -> Result<Expr>) -> Result<Expr> {
+    replace_columns(expr, |column| with(number(column)?))
+}
+
+/// Gives numbered expressions their types.
+#[derive(Debug)]
+pub(super) struct NumberedFields<'a>(pub &'a [FieldRef]);
+
+impl ExprSchema for NumberedFields<'_> {
+    fn field_from_column(&self, column: &Column) -> Result<&FieldRef> {
+        let field = self.0.get(number(column)?);
+        field.ok_or_else(|| internal_datafusion_err!("there is no column {column}"))
+    }
+}

@@ -1,0 +1,318 @@
+use std::ops::Range;
+
+use datafusion::arrow::datatypes::FieldRef;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{JoinType, NullEquality, Result};
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{Expr, ExprSchemable, Join, LogicalPlan};
+use warper_core::RelationSet;
+
+use super::movable::is_movable;
+use super::numbered::{NumberedFields, column_numbers, numbered, replace_columns, resolve};
+
+/// A tree of inner, semi and anti joins, as its inputs and the conditions among them.
+///
+/// Every column of every leaf has a slot, and all expressions here are numbered by slot.
+#[derive(Default)]
+pub(crate) struct Region<'a> {
+    pub leaves: Vec<Leaf<'a>>,
+    /// For each slot.
+    pub fields: Vec<FieldRef>,
+    /// Groups of equal keys, closed transitively.
+    pub classes: Vec<Vec<Member>>,
+    /// The other conditions of inner joins, those of lower joins first.
+    pub conditions: Vec<Condition>,
+    /// The slot of each column that the region outputs.
+    pub outputs: Vec<usize>,
+    /// Equalities that have joined two groups of keys so far.
+    merges: usize,
+}
+
+/// An input of a region.
+pub(crate) struct Leaf<'a> {
+    pub plan: &'a LogicalPlan,
+    pub slots: Range<usize>,
+    /// Set if the leaf is the right side of a semi or anti join.
+    pub attachment: Option<Attachment>,
+}
+
+/// A semi or anti join. It acts as a filter on any join of the leaves that it `requires`.
+pub(crate) struct Attachment {
+    pub join_type: JoinType,
+    pub on: Vec<(Expr, Expr)>,
+    pub filter: Option<Expr>,
+    pub requires: RelationSet,
+}
+
+/// A join key that reads one leaf.
+pub(crate) struct Member {
+    pub expr: Expr,
+    pub leaf: usize,
+}
+
+/// A join condition. It is applied by the first join that has all it `requires`.
+pub(crate) struct Condition {
+    pub expr: Expr,
+    pub requires: RelationSet,
+    /// Whether `expr` is an equality between the left and right side of a pinned join.
+    pub is_key: bool,
+}
+
+/// The joins as the query wrote them.
+pub(crate) enum Written<'a> {
+    Leaf(usize),
+    Join {
+        join: &'a Join,
+        inputs: Box<[Written<'a>; 2]>,
+        leaves: RelationSet,
+        /// The join has a condition that can fail, so it must see no rows that it does not now.
+        /// Joins can move within each of its sides, but not across it.
+        pinned: bool,
+        /// How many equalities of keys it and the joins below it enforce.
+        equalities: usize,
+    },
+}
+
+impl Written<'_> {
+    pub fn leaves(&self) -> RelationSet {
+        match self {
+            Self::Leaf(leaf) => RelationSet::of(*leaf),
+            Self::Join { leaves, .. } => *leaves,
+        }
+    }
+}
+
+impl<'a> Region<'a> {
+    /// Whether `plan` is the top of a region with several leaves, and not too many.
+    pub fn starts_at(plan: &LogicalPlan) -> bool {
+        (2..=RelationSet::CAPACITY).contains(&count_leaves(plan, 0))
+    }
+
+    pub fn flatten(plan: &'a LogicalPlan) -> Result<(Self, Written<'a>)> {
+        let mut region = Self::default();
+        let (written, outputs) = region.add(plan)?;
+        region.outputs = outputs.iter().flat_map(column_numbers).collect();
+        Ok((region, written))
+    }
+
+    pub fn leaf_of(&self, slot: usize) -> usize {
+        self.leaves.partition_point(|leaf| leaf.slots.end <= slot)
+    }
+
+    pub fn leaves_read(&self, expr: &Expr) -> RelationSet {
+        let slots = column_numbers(expr).into_iter();
+        slots.map(|slot| self.leaf_of(slot)).collect()
+    }
+
+    /// Whether each written join enforces all the equalities that follow for its leaves.
+    pub fn is_closed(&self, written: &Written) -> bool {
+        let Written::Join {
+            inputs,
+            leaves,
+            equalities,
+            ..
+        } = written
+        else {
+            return true;
+        };
+        let implied = self.classes.iter().map(|class| {
+            let members = class.iter().map(|m| m.leaf).filter(|&l| leaves.contains(l));
+            let joined = members.clone().collect::<RelationSet>().len() > 1;
+            if joined { members.count() - 1 } else { 0 }
+        });
+        implied.sum::<usize>() == *equalities && inputs.iter().all(|side| self.is_closed(side))
+    }
+
+    /// The region's `plan` as written, with the given leaves in place of its own.
+    pub fn replace_leaves(
+        &self,
+        plan: &LogicalPlan,
+        leaves: &[Option<&LogicalPlan>],
+    ) -> Result<LogicalPlan> {
+        if let Some(at) = self.leaves.iter().position(|l| std::ptr::eq(l.plan, plan)) {
+            return Ok(leaves[at].unwrap_or(plan).clone());
+        }
+        let mut inputs = plan.inputs().into_iter();
+        let replaced = plan.clone().map_children(|input| match inputs.next() {
+            Some(original) => self.replace_leaves(original, leaves).map(Transformed::yes),
+            None => Ok(Transformed::no(input)),
+        });
+        Ok(replaced?.data)
+    }
+
+    /// Adds a plan, and gives the slots of its columns.
+    fn add(&mut self, plan: &'a LogicalPlan) -> Result<(Written<'a>, Vec<Expr>)> {
+        match plan {
+            _ if top_join(plan).is_none() => Ok(self.add_leaf(plan)),
+            LogicalPlan::Join(join) => self.add_join(join),
+            LogicalPlan::Projection(projection) => {
+                let (written, columns) = self.add(&projection.input)?;
+                let (exprs, schema) = (projection.expr.iter(), projection.input.schema());
+                let outputs = exprs.map(|expr| resolve(expr, schema, &columns));
+                Ok((written, outputs.collect::<Result<_>>()?))
+            }
+            alias => self.add(alias.inputs()[0]),
+        }
+    }
+
+    fn add_leaf(&mut self, plan: &'a LogicalPlan) -> (Written<'a>, Vec<Expr>) {
+        let start = self.fields.len();
+        self.fields.extend_from_slice(plan.schema().fields());
+        let slots = start..self.fields.len();
+        self.leaves.push(Leaf {
+            plan,
+            slots: slots.clone(),
+            attachment: None,
+        });
+        (
+            Written::Leaf(self.leaves.len() - 1),
+            slots.map(numbered).collect(),
+        )
+    }
+
+    fn add_join(&mut self, join: &'a Join) -> Result<(Written<'a>, Vec<Expr>)> {
+        let merges_before = self.merges;
+        let is_inner = join.join_type == JoinType::Inner;
+        let (left, mut columns) = self.add(&join.left)?;
+        let (right, right_columns) = match is_inner {
+            true => self.add(&join.right)?,
+            false => self.add_leaf(&join.right),
+        };
+        let leaves = left.leaves() | right.leaves();
+
+        let (left_schema, right_schema) = (join.left.schema(), join.right.schema());
+        let on = join.on.iter().map(|(left, right)| {
+            let left = resolve(left, left_schema, &columns)?;
+            Ok((left, resolve(right, right_schema, &right_columns)?))
+        });
+        let on: Vec<(Expr, Expr)> = on.collect::<Result<_>>()?;
+        let filter = join.filter.as_ref().map(|filter| {
+            replace_columns(filter, |column| {
+                match left_schema.maybe_index_of_column(column) {
+                    Some(at) => Ok(columns[at].clone()),
+                    None => Ok(right_columns[right_schema.index_of_column(column)?].clone()),
+                }
+            })
+        });
+        let filter = filter.transpose()?;
+
+        let pinned = if is_inner {
+            columns.extend(right_columns);
+            self.add_conditions(on, filter, leaves)
+        } else {
+            let keys = on.iter().flat_map(|(left, right)| [left, right]);
+            let exprs: Vec<_> = keys.chain(&filter).collect();
+            let read = exprs.iter().map(|expr| self.leaves_read(expr));
+            let requires = read.fold(RelationSet::EMPTY, |all, some| all | some) & left.leaves();
+            let pinned =
+                requires.is_empty() || !exprs.iter().all(|expr| is_movable(expr, &self.fields));
+            self.leaves.last_mut().expect("just added").attachment = Some(Attachment {
+                join_type: join.join_type,
+                on,
+                filter,
+                requires: if pinned { left.leaves() } else { requires },
+            });
+            pinned
+        };
+        let written = Written::Join {
+            join,
+            inputs: Box::new([left, right]),
+            leaves,
+            pinned,
+            equalities: self.merges - merges_before,
+        };
+        Ok((written, columns))
+    }
+
+    /// Adds the conditions of an inner join of `leaves`, and tells whether they pin it.
+    fn add_conditions(
+        &mut self,
+        on: Vec<(Expr, Expr)>,
+        filter: Option<Expr>,
+        leaves: RelationSet,
+    ) -> bool {
+        let mut pinned = false;
+        for (left, right) in on {
+            let fields = NumberedFields(&self.fields);
+            let same_type = left.get_type(&fields).ok() == right.get_type(&fields).ok();
+            match (self.member(&left), self.member(&right)) {
+                (Some(left), Some(right)) if same_type => self.equate(left, right),
+                _ => {
+                    pinned = true;
+                    self.conditions.push(Condition {
+                        expr: left.eq(right),
+                        requires: leaves,
+                        is_key: true,
+                    });
+                }
+            }
+        }
+        for expr in filter.iter().flat_map(split_conjunction) {
+            let read = self.leaves_read(expr);
+            let movable = read.len() > 1 && is_movable(expr, &self.fields);
+            pinned |= !movable;
+            self.conditions.push(Condition {
+                expr: expr.clone(),
+                requires: if movable { read } else { leaves },
+                is_key: false,
+            });
+        }
+        pinned
+    }
+
+    fn member(&self, expr: &Expr) -> Option<Member> {
+        let read = self.leaves_read(expr);
+        (read.len() == 1 && is_movable(expr, &self.fields)).then_some(Member {
+            expr: expr.clone(),
+            leaf: read.first()?,
+        })
+    }
+
+    fn equate(&mut self, left: Member, right: Member) {
+        let mut take_class = |key: Member| {
+            let has_key = |class: &Vec<Member>| class.iter().any(|m| m.expr == key.expr);
+            match self.classes.iter().position(has_key) {
+                Some(at) => self.classes.remove(at),
+                None => vec![key],
+            }
+        };
+        let mut merged = take_class(left);
+        if merged.iter().all(|member| member.expr != right.expr) {
+            merged.extend(take_class(right));
+            self.merges += 1;
+        }
+        self.classes.push(merged);
+    }
+}
+
+/// The join that `plan` is, under any nodes that only pick or rename columns, if it can be moved.
+fn top_join(mut plan: &LogicalPlan) -> Option<&Join> {
+    let is_column = |expr: &Expr| match expr {
+        Expr::Alias(alias) => alias.metadata.is_none() && matches!(*alias.expr, Expr::Column(_)),
+        other => matches!(other, Expr::Column(_)),
+    };
+    loop {
+        plan = match plan {
+            LogicalPlan::SubqueryAlias(alias) => &alias.input,
+            LogicalPlan::Projection(picks) if picks.expr.iter().all(is_column) => &picks.input,
+            LogicalPlan::Join(join) => {
+                use JoinType::{Inner, LeftAnti, LeftSemi};
+                let plain = join.null_equality == NullEquality::NullEqualsNothing;
+                let known = matches!(join.join_type, Inner | LeftSemi | LeftAnti);
+                return (known && plain && !join.null_aware).then_some(join);
+            }
+            _ => return None,
+        };
+    }
+}
+
+fn count_leaves(plan: &LogicalPlan, depth: usize) -> usize {
+    match top_join(plan) {
+        Some(_) if depth > RelationSet::CAPACITY => depth,
+        Some(join) if join.join_type == JoinType::Inner => {
+            count_leaves(&join.left, depth + 1) + count_leaves(&join.right, depth + 1)
+        }
+        Some(join) => count_leaves(&join.left, depth + 1) + 1,
+        None => 1,
+    }
+}

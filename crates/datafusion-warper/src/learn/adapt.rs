@@ -1,0 +1,213 @@
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use warper_core::{Adapter, Annotator, Filter, Pool, Query, TableId};
+use warper_models::Hybrid;
+use warper_scan::{ScanAnnotator, Sketches};
+
+use super::Worker;
+use super::annotator::EngineAnnotator;
+use super::run::{Feedback, NodeRows};
+use crate::analyse::{Analysis, Subject};
+use crate::builder::Config;
+
+/// Arrivals between two steps of adaptation; about the paper's 18.
+const ARRIVALS_PER_STEP: usize = 20;
+/// A query with a longer `IN` list is not kept, so that the pool's size in bytes is bounded too.
+const MAX_POOLED_VALUES: usize = 100;
+/// Sub-plans remembered so that a repeated query arrives only once.
+const MAX_ARRIVED: usize = 16_384;
+
+/// The hybrid model and its adaptation.
+pub(super) struct Learning {
+    pub adapter: Adapter<Hybrid>,
+    arrived: HashSet<u64>,
+    /// Arrivals since the last step. A change of data counts as enough of them.
+    waiting: usize,
+}
+
+impl Learning {
+    pub fn new(config: &Config) -> Self {
+        Self::resume(
+            Hybrid::new(Arc::new(Sketches::default())),
+            Pool::default(),
+            config,
+        )
+    }
+
+    pub fn resume(model: Hybrid, pool: Pool, config: &Config) -> Self {
+        Self {
+            adapter: Adapter::new(model, config.adapt.clone()).with_pool(pool),
+            arrived: HashSet::default(),
+            waiting: 0,
+        }
+    }
+}
+
+impl Worker {
+    pub(super) fn absorb(&mut self, feedback: Feedback) {
+        let tables: Arc<[TableId]> = feedback.tables.iter().map(|t| t.table.id.clone()).collect();
+        if !feedback.tables.iter().all(|used| self.draft.knows(used)) {
+            return;
+        }
+        let unchanged = feedback
+            .tables
+            .iter()
+            .all(|used| used.is_current() && self.draft.is_current(used));
+        for node in feedback.nodes {
+            let rows = node.rows.filter(|_| unchanged);
+            self.arrive(NodeRows { rows, ..node }, &tables);
+        }
+        if let Some((plan, elapsed)) = feedback.plan.zip(feedback.elapsed) {
+            self.history.record(plan, elapsed, &tables, &mut self.draft);
+        }
+    }
+
+    fn arrive(&mut self, node: NodeRows, tables: &Arc<[TableId]>) {
+        let Some(key) = node.key else {
+            return;
+        };
+        if let Some(rows) = node.rows {
+            self.draft.observed.insert(key, (rows, Arc::clone(tables)));
+        }
+        let learning = &mut self.learning;
+        if learning.arrived.len() >= MAX_ARRIVED {
+            learning.arrived.clear();
+        }
+        if !learning.arrived.insert(key) {
+            return;
+        }
+        self.persistence.changed = true;
+        let Some(query) = node
+            .subject
+            .as_ref()
+            .map(Subject::to_query)
+            .filter(is_worth_pooling)
+        else {
+            return;
+        };
+        if let Some((rows, estimate)) = node
+            .rows
+            .and_then(|rows| Some((rows, self.draft.estimator().estimate(&query)?)))
+        {
+            Arc::make_mut(&mut self.draft.journal).score(&query, estimate, rows);
+        }
+        if query.relations.iter().all(|r| {
+            self.watches
+                .get(&r.table)
+                .is_some_and(|w| w.version.is_some())
+        }) {
+            learning.adapter.observe(query, node.rows);
+            learning.waiting += 1;
+        }
+    }
+
+    pub(super) fn note_data_change(&mut self, table: &TableId, share: f64) {
+        self.learning.adapter.data_changed(table, share);
+        self.learning.arrived.clear();
+        let what = format!("{:.1}% of the table changed", share * 100.0);
+        Arc::make_mut(&mut self.draft.journal).drift(Arc::new([table.clone()]), "data", what);
+    }
+
+    pub(super) fn forget_queries(&mut self, table: &TableId) {
+        self.learning.adapter.forget(table);
+        Arc::make_mut(&mut self.draft.journal).forget(table);
+    }
+
+    /// A correction is for the errors of one sample, so on new sketches it must prove itself again.
+    pub(super) fn use_sketches(&mut self, sketches: Sketches) {
+        self.draft.sketches = Arc::new(sketches);
+        let (adapter, base) = (&mut self.learning.adapter, &self.draft.sketches);
+        let carried = adapter.model().inner().on(Arc::clone(base) as _);
+        adapter.rebase(Hybrid::new(Arc::clone(base) as _), carried);
+        self.draft.model = Some(Arc::new(adapter.model().inner().clone()));
+        self.persistence.changed = true;
+    }
+
+    /// One step of Algorithm 1, if enough has arrived.
+    pub(super) fn adapt(&mut self) {
+        if self.learning.waiting < ARRIVALS_PER_STEP {
+            return;
+        }
+        self.learning.waiting = 0;
+        let annotator = EngineAnnotator::new(self.sources(), &self.reader);
+        let adapter = &mut self.learning.adapter;
+        match adapter.step(&annotator) {
+            Ok(report) if report.published => {
+                self.draft.model = Some(Arc::new(adapter.model().inner().clone()));
+                let pooled = adapter
+                    .pool()
+                    .records()
+                    .flat_map(|record| &record.query.relations);
+                let tables: std::collections::BTreeSet<_> =
+                    pooled.map(|r| r.table.clone()).collect();
+                let gmq = report.held_out_gmq.unwrap_or(1.0);
+                let what = format!(
+                    "published a model after {} labels; held-out GMQ {gmq:.2}",
+                    report.labels
+                );
+                Arc::make_mut(&mut self.draft.journal).drift(
+                    tables.into_iter().collect(),
+                    &report.mode.to_string(),
+                    what,
+                );
+                self.persistence.changed = true;
+                self.publish();
+            }
+            Ok(_) => {}
+            Err(error) => {
+                tracing::warn!(%error, "Warper could not update its model, and keeps the last one")
+            }
+        }
+    }
+
+    /// Learns from the sub-plans of queries that have not run.
+    pub fn study(&mut self, analyses: Vec<Analysis>) {
+        let mut nodes = Vec::new();
+        for Analysis { root, found } in &analyses {
+            let tables: Arc<[TableId]> = found.tables.iter().map(|t| t.table.id.clone()).collect();
+            let notes = root.landmarks.iter().flat_map(|landmark| landmark.notes());
+            let notes = notes.chain([&root.note]);
+            nodes.extend(
+                notes.filter_map(|note| {
+                    Some((note.key, note.subject.clone()?, Arc::clone(&tables)))
+                }),
+            );
+        }
+        let queries: Vec<_> = nodes
+            .iter()
+            .map(|(_, subject, _)| subject.to_query())
+            .collect();
+        let counts = EngineAnnotator::new(self.sources(), &self.reader).count(&queries);
+        for ((key, subject, tables), rows) in nodes.into_iter().zip(counts) {
+            let subject = Some(subject);
+            self.arrive(NodeRows { key, subject, rows }, &tables);
+            self.adapt();
+        }
+        self.publish();
+    }
+
+    pub fn count_now(&mut self, queries: Vec<Option<Query>>) -> Vec<Option<u64>> {
+        let countable: Vec<_> = queries.iter().flatten().cloned().collect();
+        let mut counts = ScanAnnotator::new(self.sources())
+            .count(&countable)
+            .into_iter();
+        // Past 2^53 a float no longer holds every whole number.
+        let exact =
+            |rows: f64| (rows < (1u64 << f64::MANTISSA_DIGITS) as f64).then_some(rows as u64);
+        let queries = queries.iter();
+        queries
+            .map(|query| exact(query.as_ref().and_then(|_| counts.next())??))
+            .collect()
+    }
+}
+
+fn is_worth_pooling(query: &Query) -> bool {
+    let mut filters = query
+        .relations
+        .iter()
+        .flat_map(|relation| &relation.filters)
+        .peekable();
+    let is_small = |filter: &Filter| !matches!(filter, Filter::In { values, .. } if values.len() > MAX_POOLED_VALUES);
+    (query.relations.len() > 1 || filters.peek().is_some()) && filters.all(is_small)
+}

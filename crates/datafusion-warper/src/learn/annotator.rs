@@ -1,0 +1,174 @@
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::filter_record_batch;
+use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::common::{DataFusionError, Result, internal_datafusion_err, resources_err};
+use datafusion::datasource::{MemTable, provider_as_source};
+use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident};
+use datafusion::physical_plan::execute_stream;
+use datafusion::prelude::SessionConfig;
+use futures::TryStreamExt;
+use itertools::Itertools;
+use warper_core::{Annotator, ColumnRef, Query};
+use warper_scan::{ScanAnnotator, Sources};
+
+use crate::describe::{ExprFilter, renumber};
+use crate::tables::Reader;
+
+/// What DataFusion may spend on one batch of queries. Arbitrary.
+const ENGINE_TIME: Duration = Duration::from_millis(500);
+const ENGINE_BYTES: usize = 64 << 20;
+
+/// Counts by scans where it can. DataFusion runs cyclic joins and those with other conditions.
+pub(super) struct EngineAnnotator<'a> {
+    sources: Sources,
+    reader: &'a Reader,
+}
+
+impl<'a> EngineAnnotator<'a> {
+    pub fn new(sources: Sources, reader: &'a Reader) -> Self {
+        Self { sources, reader }
+    }
+
+    fn run(&self, query: &Query, time: Duration) -> Result<f64> {
+        let plan = self.plan(query)?;
+        let no_disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
+        let runtime = RuntimeEnvBuilder::new().with_memory_limit(ENGINE_BYTES, 1.0);
+        let session = SessionStateBuilder::new()
+            .with_config(SessionConfig::new().with_target_partitions(1))
+            .with_runtime_env(runtime.with_disk_manager_builder(no_disk).build_arc()?)
+            .build();
+        let count = async {
+            let batches = execute_stream(
+                session.create_physical_plan(&plan).await?,
+                session.task_ctx(),
+            )?;
+            batches
+                .try_fold(0.0, async |rows, batch| Ok(rows + batch.num_rows() as f64))
+                .await
+        };
+        let timed = self
+            .reader
+            .runtime
+            .block_on(async { tokio::time::timeout(time, count).await });
+        timed.unwrap_or_else(|_| resources_err!("out of time"))
+    }
+
+    fn plan(&self, query: &Query) -> Result<LogicalPlan> {
+        let mut conditions = Vec::new();
+        let mut columns: BTreeSet<ColumnRef> = query.classes.iter().flatten().copied().collect();
+        for class in &query.classes {
+            conditions.extend(
+                class
+                    .iter()
+                    .tuple_windows()
+                    .map(|(a, b)| ident(name(a)).eq(ident(name(b)))),
+            );
+        }
+        for residual in &query.residuals {
+            let filter = residual
+                .opaque()
+                .and_then(|opaque| Some((opaque, ExprFilter::of(opaque)?)));
+            let (opaque, filter) =
+                filter.ok_or_else(|| internal_datafusion_err!("no evaluator"))?;
+            columns.extend(&opaque.columns);
+            conditions.push(renumber(&filter.expr, |at| {
+                Ok(ident(name(&opaque.columns[at])))
+            })?);
+        }
+
+        let mut plan = LogicalPlanBuilder::empty(true);
+        let mut room = ENGINE_BYTES;
+        for relation in query.all() {
+            let own: Vec<_> = columns
+                .iter()
+                .filter(|c| c.relation == relation)
+                .copied()
+                .collect();
+            let table = Arc::new(self.passing_rows(query, relation, &own, &mut room)?);
+            let scan =
+                LogicalPlanBuilder::scan(format!("r{relation}"), provider_as_source(table), None)?;
+            plan = if relation == 0 {
+                scan
+            } else {
+                plan.cross_join(scan.build()?)?
+            };
+        }
+        let condition = conjunction(conditions).unwrap_or(datafusion::logical_expr::lit(true));
+        plan.filter(condition)?.project(Vec::<Expr>::new())?.build()
+    }
+
+    /// Some columns of the rows that pass a relation's filters.
+    fn passing_rows(
+        &self,
+        query: &Query,
+        relation: usize,
+        columns: &[ColumnRef],
+        room: &mut usize,
+    ) -> Result<MemTable> {
+        let external = |error| DataFusionError::External(Box::new(error));
+        let relation = &query.relations[relation];
+        let source = self.sources.get(&relation.table).map_err(external)?;
+        let filtered = relation.filters.iter().flat_map(|filter| filter.columns());
+        let read = columns
+            .iter()
+            .map(|c| c.column)
+            .chain(filtered.copied())
+            .unique()
+            .collect_vec();
+        let fields = columns.iter().map(|c| {
+            Field::new(
+                name(c),
+                source.schema().field(c.column).data_type().clone(),
+                true,
+            )
+        });
+        let schema = Arc::new(Schema::new(fields.collect_vec()));
+
+        let mut batches = Vec::new();
+        for batch in source.scan(&read).map_err(external)? {
+            let batch = batch.map_err(external)?;
+            let column =
+                |at| Arc::clone(batch.column(read.iter().take_while(|&&c| c != at).count()));
+            let mask = warper_scan::mask(&relation.filters, &column, batch.num_rows())
+                .map_err(external)?;
+            let kept =
+                RecordBatch::try_new(Arc::clone(&schema), batch.columns()[..columns.len()].into())?;
+            let kept = filter_record_batch(&kept, &mask.into())?;
+            let Some(left) = room.checked_sub(kept.get_array_memory_size()) else {
+                return resources_err!("out of memory");
+            };
+            *room = left;
+            batches.push(kept);
+        }
+        MemTable::try_new(schema, vec![batches])
+    }
+}
+
+impl Annotator for EngineAnnotator<'_> {
+    fn count(&self, queries: &[Query]) -> Vec<Option<f64>> {
+        let mut counts = ScanAnnotator::new(self.sources.clone()).count(queries);
+        let started = Instant::now();
+        for (count, query) in counts.iter_mut().zip(queries) {
+            if let (None, 2.., Some(time)) = (
+                *count,
+                query.relations.len(),
+                ENGINE_TIME.checked_sub(started.elapsed()),
+            ) {
+                *count = self.run(query, time).ok();
+            }
+        }
+        counts
+    }
+}
+
+fn name(column: &ColumnRef) -> String {
+    format!("r{}c{}", column.relation, column.column)
+}

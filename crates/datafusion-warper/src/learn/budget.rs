@@ -1,0 +1,72 @@
+use std::time::{Duration, Instant};
+
+/// A token bucket that starts full.
+#[derive(Debug)]
+pub(crate) struct Budget {
+    per_second: f64,
+    capacity: f64,
+    level: f64,
+    updated: Instant,
+}
+
+impl Budget {
+    pub fn new(per_second: f64, capacity: f64) -> Self {
+        Self {
+            per_second,
+            capacity,
+            level: capacity,
+            updated: Instant::now(),
+        }
+    }
+
+    fn refill(&mut self) {
+        let earlier = std::mem::replace(&mut self.updated, Instant::now());
+        let earned = (self.updated - earlier).as_secs_f64() * self.per_second;
+        self.level = (self.level + earned).min(self.capacity);
+    }
+
+    /// Spends what is already used, into debt if need be.
+    pub fn spend(&mut self, amount: f64) {
+        self.refill();
+        self.level -= amount;
+    }
+
+    pub fn try_spend(&mut self, amount: f64) -> bool {
+        self.refill();
+        let affordable = amount <= self.level;
+        if affordable {
+            self.level -= amount;
+        }
+        affordable
+    }
+
+    pub fn is_half_full(&mut self) -> bool {
+        self.refill();
+        self.level >= self.capacity / 2.0
+    }
+
+    /// How long until any debt is paid off.
+    pub fn debt(&mut self) -> Duration {
+        self.refill();
+        match self.level < 0.0 {
+            true => {
+                Duration::try_from_secs_f64(-self.level / self.per_second).unwrap_or(Duration::MAX)
+            }
+            false => Duration::ZERO,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn debt_is_paid_at_the_rate() {
+        let mut budget = Budget::new(0.001, 2.0);
+        assert!(!budget.try_spend(3.0));
+        assert!(budget.try_spend(1.5) && !budget.is_half_full());
+        budget.spend(1.5);
+        assert!((900..=1000).contains(&budget.debt().as_secs()));
+    }
+}

@@ -1,0 +1,110 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use datafusion::execution::SessionState;
+use parking_lot::{Condvar, Mutex};
+use warper_core::TableId;
+use warper_scan::KeyDomains;
+
+use super::Worker;
+use super::run::Feedback;
+use crate::tables::{Table, TableUse};
+
+/// Reports past this many are dropped until the background thread catches up.
+const MAX_FEEDBACK: usize = 256;
+
+type Job = Box<dyn FnOnce(&mut Worker) + Send>;
+
+#[derive(Default)]
+pub(super) struct Mail {
+    /// New tables, each with a session that can read it.
+    pub tables: BTreeMap<TableId, (Arc<Table>, Arc<SessionState>)>,
+    pub keys: KeyDomains,
+    pub feedback: Vec<Feedback>,
+    pub jobs: Vec<Job>,
+    /// Something has come that should not wait for the next round.
+    urgent: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Inbox {
+    mail: Mutex<Mail>,
+    arrived: Condvar,
+    published: (Mutex<()>, Condvar),
+    pub stopped: Arc<AtomicBool>,
+}
+
+impl fmt::Debug for Inbox {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Inbox")
+    }
+}
+
+impl Inbox {
+    pub(super) fn report(&self, feedback: Feedback) {
+        let mut mail = self.mail.lock();
+        if mail.feedback.len() < MAX_FEEDBACK {
+            mail.feedback.push(feedback);
+        }
+    }
+
+    /// Asks for sketches. `session` is called only if a table is not yet asked for.
+    pub fn want(
+        &self,
+        tables: &[&TableUse],
+        keys: &KeyDomains,
+        session: impl FnOnce() -> Option<SessionState>,
+    ) {
+        let new = {
+            let mail = self.mail.lock();
+            tables
+                .iter()
+                .any(|used| !mail.tables.contains_key(&used.table.id))
+        };
+        let session = new.then(session).flatten().map(Arc::new);
+        let mut mail = self.mail.lock();
+        mail.keys.merge(keys);
+        for (used, session) in tables.iter().zip(session.iter().cycle()) {
+            let entry = (Arc::clone(&used.table), Arc::clone(session));
+            mail.tables.insert(used.table.id.clone(), entry);
+        }
+    }
+
+    pub fn wake(&self) {
+        self.mail.lock().urgent = true;
+        self.arrived.notify_one();
+    }
+
+    pub fn ask(&self, job: Job) {
+        self.mail.lock().jobs.push(job);
+        self.arrived.notify_one();
+    }
+
+    pub fn stop(&self) {
+        self.stopped.store(true, SeqCst);
+        self.wake();
+    }
+
+    /// Waits out `debt`, and then `pause` unless something is urgent. A job or a stop ends both.
+    pub(super) fn receive(&self, debt: Duration, pause: Duration) -> Mail {
+        let mut mail = self.mail.lock();
+        let unasked = |mail: &mut Mail| mail.jobs.is_empty() && !self.stopped.load(SeqCst);
+        self.arrived.wait_while_for(&mut mail, unasked, debt);
+        self.arrived
+            .wait_while_for(&mut mail, |mail| unasked(mail) && !mail.urgent, pause);
+        std::mem::take(&mut *mail)
+    }
+
+    pub(super) fn announce_snapshot(&self) {
+        let _waiters = self.published.0.lock();
+        self.published.1.notify_all();
+    }
+
+    pub fn wait_for_snapshot(&self, is_ready: impl Fn() -> bool, most: Duration) {
+        let (lock, published) = &self.published;
+        published.wait_while_for(&mut lock.lock(), |()| !is_ready(), most);
+    }
+}

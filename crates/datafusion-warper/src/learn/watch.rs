@@ -1,0 +1,304 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use datafusion::execution::SessionState;
+use warper_core::TableId;
+use warper_scan::{BatchSource, KeyDomains, Sources};
+
+use super::Worker;
+use crate::WarperError;
+use crate::tables::{BatchHashes, Storage, Table, TableSource, TableUse, Version, plain_name};
+
+/// How often a table is checked for changes. Listing a remote store may be metered.
+const LOCAL_POLL: Duration = Duration::from_secs(1);
+const REMOTE_POLL: Duration = Duration::from_secs(60);
+/// How long a table that could not be read is left alone, unless it changes.
+const RETRY: Duration = Duration::from_secs(60);
+
+/// A table is sketched again once this share of it has changed, which is about a sample's error.
+const STALE_SHARE: f64 = 0.02;
+/// Tables of this many stored bytes in all are sketched in about the time that a join waits.
+const QUICK_BYTES: f64 = 24e6;
+/// Every key takes a part of the sample, so a table's later keys go by distinct counts.
+const MAX_KEYS_PER_TABLE: usize = 12;
+/// Tables that no session has any longer, but that may come back.
+const MAX_DORMANT: usize = 256;
+
+/// What the background thread knows of one table.
+#[derive(Default)]
+pub(super) struct Watch {
+    /// `None` for a table that is known only from stored state.
+    live: Option<(Arc<Table>, Arc<SessionState>)>,
+    pub version: Option<Version>,
+    /// The share of the table that has changed since it was sketched.
+    pub stale_share: f64,
+    hashes: BatchHashes,
+    polled: Option<Instant>,
+    failure: Option<(Instant, String)>,
+}
+
+impl Watch {
+    pub fn stored(version: Version, stale_share: f64) -> Self {
+        Self {
+            version: Some(version),
+            stale_share,
+            ..Self::default()
+        }
+    }
+
+    pub fn is_dormant(&self) -> bool {
+        self.live
+            .as_ref()
+            .is_none_or(|(table, _)| table.is_dropped())
+    }
+
+    fn fail(&mut self, table: &TableId, cause: String) {
+        if self.failure.is_none() {
+            tracing::warn!(
+                table = plain_name(table),
+                cause,
+                "Warper cannot read a table, and has no estimates for it"
+            );
+        }
+        self.failure = Some((Instant::now(), cause));
+    }
+}
+
+impl Worker {
+    pub(super) fn watch_new(
+        &mut self,
+        tables: BTreeMap<TableId, (Arc<Table>, Arc<SessionState>)>,
+        keys: &KeyDomains,
+    ) {
+        for (id, live) in tables {
+            let is_namesake = |(other, watch): (&TableId, &Watch)| {
+                watch.live.is_none() && plain_name(other) == plain_name(&id)
+            };
+            if !self.watches.contains_key(&id) && self.watches.iter().any(is_namesake) {
+                tracing::warn!(
+                    table = plain_name(&id),
+                    "the stored state is of a table with another schema or location; it is kept, and not used"
+                );
+            }
+            self.watches.entry(id).or_default().live = Some(live);
+        }
+        if !self.draft.keys.covers(keys) {
+            let mut keys = keys.clone();
+            let known = &self.draft.keys;
+            keys.retain(|key| {
+                let own = known.keys_of(&key.table).collect::<Vec<_>>();
+                self.watches.contains_key(&key.table)
+                    && (own.len() < MAX_KEYS_PER_TABLE || own.contains(&key))
+            });
+            Arc::make_mut(&mut self.draft.keys).merge(&keys);
+        }
+    }
+
+    /// Looks at the tables that are new, reported as changed or due, or else at `all`.
+    pub(super) fn poll_versions(&mut self, all: bool) {
+        let watches = self.watches.values().filter(|watch| !watch.is_dormant());
+        let due = watches.filter_map(|watch| {
+            let now = TableUse::new(&watch.live.as_ref()?.0);
+            let remote = now.table.storage == Storage::RemoteFiles;
+            let interval = if remote { REMOTE_POLL } else { LOCAL_POLL };
+            let due = watch.polled.is_none_or(|at| at.elapsed() >= interval);
+            (all || due || !self.draft.is_current(&now)).then_some(now)
+        });
+        due.collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|now| self.poll(now));
+    }
+
+    fn poll(&mut self, mut now: TableUse) {
+        let id = now.table.id.clone();
+        let (is_new, reported) = (!self.draft.knows(&now), !self.draft.is_current(&now));
+        let provider = self.shared.readable_provider(&now.table);
+        let Some(watch) = self.watches.get_mut(&id) else {
+            return;
+        };
+        watch.polled = Some(Instant::now());
+        let version = provider
+            .zip(watch.live.as_ref())
+            .and_then(|(provider, (_, session))| {
+                let read = Version::read(provider.as_ref(), session, &mut watch.hashes);
+                Some(self.reader.runtime.block_on(read))
+            });
+        let version =
+            version.and_then(|read| read.map_err(|e| watch.fail(&id, e.to_string())).ok());
+
+        let tells_changes = now.table.storage != Storage::Unknown;
+        let changed = match (&watch.version, &version) {
+            (Some(old), Some(new)) if old.fingerprint() != new.fingerprint() => {
+                Some(new.changed_since(old))
+            }
+            (Some(_), Some(_)) if tells_changes => None,
+            (Some(_), None) => Some(1.0),
+            _ => reported.then_some(1.0),
+        };
+        let had_version = std::mem::replace(&mut watch.version, version).is_some();
+        match changed {
+            Some(_) if is_new => {
+                if had_version && !self.draft.tables.contains_key(&id) {
+                    tracing::warn!(
+                        table = plain_name(&id),
+                        "the stored state is of other data, so Warper learns the table anew"
+                    );
+                }
+                self.forget_contents(&id);
+            }
+            Some(share) => {
+                if !reported {
+                    // Queries that are running may have read either version.
+                    now.table.note_change();
+                    now.changes += 1;
+                }
+                watch.stale_share += share;
+                watch.failure.take_if(|_| watch.version.is_some());
+                self.draft.observed.forget(&id);
+                self.note_data_change(&id, share);
+            }
+            None => {}
+        }
+        self.draft.tables.insert(id, now);
+    }
+
+    /// The tables that Warper may read now.
+    pub(super) fn sources(&self) -> Sources {
+        let sources = self.watches.iter().filter_map(|(id, watch)| {
+            let (table, session) = watch.live.as_ref()?;
+            let resting = watch
+                .failure
+                .as_ref()
+                .is_some_and(|(at, _)| at.elapsed() < RETRY);
+            let source = TableSource {
+                stored_bytes: watch.version.as_ref()?.bytes(),
+                provider: self.shared.readable_provider(table)?,
+                session: Arc::clone(session),
+                reader: self.reader.clone(),
+            };
+            (!resting || self.reader.budget.is_none())
+                .then(|| (id.clone(), Arc::new(source) as Arc<dyn BatchSource>))
+        });
+        sources.collect()
+    }
+
+    pub(super) fn has_quick_sketches(&self) -> bool {
+        let watches = self.watches.iter().filter(|(_, watch)| !watch.is_dormant());
+        let wanted = watches.filter(|(id, watch)| {
+            watch.stale_share >= STALE_SHARE || self.draft.sketches.table(id).is_none()
+        });
+        wanted
+            .filter_map(|(_, w)| Some(w.version.as_ref()?.bytes()))
+            .sum::<f64>()
+            <= QUICK_BYTES
+    }
+
+    /// Sketches what is new or stale; with `exactly`, what has changed at all.
+    pub(super) fn refresh_sketches(&mut self, exactly: bool) {
+        let (config, old) = (&self.shared.config, Arc::clone(&self.draft.sketches));
+        let mut sources = self.sources();
+        let held: usize = self
+            .watches
+            .keys()
+            .filter_map(|id| Some(old.table(id)?.bytes()))
+            .sum();
+        let mut room = config
+            .max_sketch_bytes
+            .saturating_sub(held)
+            .div_ceil(config.sketch.sample_bytes);
+        sources.retain(|id| {
+            old.table(id).is_some() || room.checked_sub(1).inspect(|left| room = *left).is_some()
+        });
+
+        let least = if exactly {
+            f64::MIN_POSITIVE
+        } else {
+            STALE_SHARE
+        };
+        let stale = sources
+            .tables()
+            .filter(|id| self.watches[id].stale_share >= least);
+        let stale: Vec<_> = stale.cloned().collect();
+        if let Some((new, failures)) =
+            old.refresh(&sources, &self.draft.keys, &stale, &config.sketch)
+        {
+            for (id, watch) in &mut self.watches {
+                if let Some((_, error)) = failures.iter().find(|(failed, _)| failed == id) {
+                    watch.fail(id, error.to_string());
+                } else if stale.contains(id) || old.table(id).is_none() && new.table(id).is_some() {
+                    (watch.stale_share, watch.failure) = (0.0, None);
+                }
+            }
+            stale
+                .iter()
+                .for_each(|id| self.history.forget(id, &mut self.draft));
+            self.use_sketches(new);
+        }
+        let watched = self
+            .watches
+            .values()
+            .filter_map(|watch| watch.live.as_ref());
+        watched.for_each(|(table, _)| table.unpin());
+    }
+
+    /// Brings every sketch up to date, and reports a table that cannot be read.
+    pub fn sketch_now(&mut self) -> Result<(), WarperError> {
+        self.poll_versions(true);
+        self.refresh_sketches(true);
+        self.publish();
+        let mut watches = self.watches.iter().filter(|(_, watch)| !watch.is_dormant());
+        match watches.find_map(|(id, watch)| Some((id, &watch.failure.as_ref()?.1))) {
+            Some((id, cause)) => Err(WarperError::Table {
+                table: plain_name(id).to_owned(),
+                cause: cause.clone(),
+            }),
+            None => Ok(()),
+        }
+    }
+
+    /// Forgets dropped tables. Files may be registered again, and stored state may be wanted by
+    /// another process, so those are kept while there is room.
+    pub(super) fn forget_dropped(&mut self) {
+        let config = &self.shared.config;
+        let mut room = (MAX_DORMANT, config.max_sketch_bytes / 2);
+        let dropped = self.watches.iter().filter(|(id, watch)| {
+            let in_files = (watch.live.as_ref()).is_some_and(|(table, _)| {
+                matches!(table.storage, Storage::LocalFiles | Storage::RemoteFiles)
+            });
+            let bytes = self
+                .draft
+                .sketches
+                .table(id)
+                .map_or(0, |sketch| sketch.bytes());
+            if !watch.is_dormant() {
+                return false;
+            }
+            let may_return = watch.version.is_some() && (in_files || config.store.is_some());
+            let left = room
+                .0
+                .checked_sub(1)
+                .zip(room.1.checked_sub(bytes))
+                .filter(|_| may_return);
+            left.inspect(|left| room = *left).is_none()
+        });
+        for id in dropped.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+            self.forget_contents(&id);
+            self.watches.remove(&id);
+            self.draft.tables.remove(&id);
+            Arc::make_mut(&mut self.draft.keys).retain(|key| key.table != id);
+        }
+    }
+
+    /// Forgets all that was learned from a table's rows.
+    fn forget_contents(&mut self, id: &TableId) {
+        self.draft.observed.forget(id);
+        self.history.forget(id, &mut self.draft);
+        self.forget_queries(id);
+        if self.draft.sketches.table(id).is_some() {
+            let mut sketches = (*self.draft.sketches).clone();
+            sketches.retain(|table| table != id);
+            self.use_sketches(sketches);
+        }
+    }
+}

@@ -1,0 +1,39 @@
+use datafusion::common::config::ConfigExtension;
+use datafusion::common::extensions_options;
+
+extensions_options! {
+    /// The settings of one session, which `SET warper.name = value` changes.
+    pub struct WarperOptions {
+        /// If false, plans are DataFusion's own, and nothing is learned.
+        pub enabled: bool, default = true
+        /// Whether to reorder joins.
+        pub join_order: bool, default = true
+        /// Whether estimates choose the side that a join builds on.
+        pub build_side: bool, default = true
+        /// Whether to choose among broadcast, partitioned, sort-merge and nested-loop joins.
+        pub join_type: bool, default = true
+        /// Whether hash joins spill to disk when the memory pool is finite.
+        pub spill: bool, default = true
+        /// Whether the session's queries report their row counts and run times.
+        pub learning: bool, default = true
+        /// The longest that a join waits for the first sketches of its tables, in milliseconds.
+        pub sketch_wait_ms: u64, default = 200
+    }
+}
+
+impl ConfigExtension for WarperOptions {
+    const PREFIX: &'static str = "warper";
+}
+
+/// A choice that estimates feed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Decision {
+    /// The order of joins.
+    JoinOrder,
+    /// The side that a join builds on.
+    BuildSide,
+    /// The algorithm of a join.
+    JoinType,
+    /// Whether a join starts in memory or on disk.
+    Spill,
+}

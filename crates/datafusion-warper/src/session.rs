@@ -1,0 +1,52 @@
+use std::any::Any;
+use std::sync::Arc;
+
+use datafusion::execution::SessionStateBuilder;
+
+use crate::physical::{EstimateProvider, with_our_rules};
+use crate::planner::WarperPlanner;
+use crate::{Warper, WarperOptions, status};
+
+/// Adds [`with_warper`](Self::with_warper) to DataFusion's session builder.
+pub trait WarperSessionExt {
+    /// Installs Warper around the query planner, rules and providers that the builder has.
+    ///
+    /// Call it last: a later `with_config`, `with_query_planner` or `with_physical_optimizer_rules`
+    /// replaces a part of Warper.
+    #[must_use]
+    fn with_warper(self, warper: Warper) -> Self;
+}
+
+impl WarperSessionExt for SessionStateBuilder {
+    fn with_warper(self, warper: Warper) -> Self {
+        // Only a built state shows its statistics providers, and all its rules in their order.
+        let state = self.build();
+        let mut providers = state.statistics_registry().cloned().unwrap_or_default();
+        providers.register(Arc::new(EstimateProvider));
+        let rules = with_our_rules(state.physical_optimizers());
+        let mut inner = Arc::clone(state.query_planner());
+        if let Some(earlier) = (inner.as_ref() as &dyn Any).downcast_ref::<WarperPlanner>() {
+            inner = Arc::clone(&earlier.inner);
+        }
+
+        let id = state.session_id().to_owned();
+        let mut builder = Self::new_from_existing(state).with_session_id(id);
+        let extensions = &mut builder
+            .config()
+            .get_or_insert_default()
+            .options_mut()
+            .extensions;
+        if extensions.get::<WarperOptions>().is_none() {
+            extensions.insert(WarperOptions::default());
+        }
+        let functions = status::table_functions(&warper).map(|f| (f.name().to_owned(), f));
+        builder
+            .table_functions()
+            .get_or_insert_default()
+            .extend(functions);
+        builder
+            .with_statistics_registry(providers)
+            .with_physical_optimizer_rules(rules)
+            .with_query_planner(Arc::new(WarperPlanner { warper, inner }))
+    }
+}

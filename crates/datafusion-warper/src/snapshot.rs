@@ -1,0 +1,104 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use warper_core::{Estimate, Estimator, Source, TableId};
+use warper_models::Hybrid;
+use warper_scan::{KeyDomains, Sketches};
+
+use crate::learn::Journal;
+use crate::tables::TableUse;
+
+/// All that planning reads. It never changes, and the same snapshot gives the same plan.
+#[derive(Clone, Default)]
+pub(crate) struct Snapshot {
+    /// Each table as it was when it was last looked at.
+    pub tables: BTreeMap<TableId, TableUse>,
+    /// The join keys that have been asked for, whether or not they have bins yet.
+    pub keys: Arc<KeyDomains>,
+    pub sketches: Arc<Sketches>,
+    pub model: Option<Arc<Hybrid>>,
+    pub observed: Observed,
+    /// The keys of the queries that are to run as DataFusion plans them.
+    pub stock_plans: Arc<HashSet<u64>>,
+    pub journal: Arc<Journal>,
+}
+
+impl Snapshot {
+    /// Whether what is known under the table's id is about this table, and not a dropped one.
+    pub fn knows(&self, used: &TableUse) -> bool {
+        let seen = self.tables.get(&used.table.id);
+        seen.is_some_and(|seen| seen.incarnation == used.incarnation)
+    }
+
+    /// Whether the table has had no chance to change since.
+    pub fn is_current(&self, used: &TableUse) -> bool {
+        let seen = self.tables.get(&used.table.id);
+        seen.is_some_and(|seen| {
+            (seen.incarnation, seen.changes) == (used.incarnation, used.changes)
+        })
+    }
+
+    pub fn estimator(&self) -> &dyn Estimator {
+        match &self.model {
+            Some(model) => model.as_ref(),
+            None => self.sketches.as_ref(),
+        }
+    }
+}
+
+/// A count, and the tables of the query that it came from.
+pub(crate) type Count = (f64, Arc<[TableId]>);
+
+/// Row counts of recent sub-plans, by key. A count is dropped when one of its tables changes.
+#[derive(Clone, Default)]
+pub(crate) struct Observed {
+    /// Newest first. Only the newest is copied when a snapshot is published.
+    generations: [Arc<HashMap<u64, Count>>; 8],
+}
+
+impl Observed {
+    const GENERATION: usize = 2048;
+
+    pub fn get(&self, key: u64) -> Option<Estimate> {
+        let (rows, _) = self
+            .generations
+            .iter()
+            .find_map(|counts| counts.get(&key))?;
+        Some(Estimate::point(*rows, Source::Observed))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.generations.iter().all(|counts| counts.is_empty())
+    }
+
+    pub fn insert(&mut self, key: u64, count: Count) {
+        if self.generations[0]
+            .get(&key)
+            .is_some_and(|known| known.0 == count.0)
+        {
+            return;
+        }
+        if self.generations[0].len() >= Self::GENERATION {
+            self.generations.rotate_right(1);
+            self.generations[0] = Arc::default();
+        }
+        Arc::make_mut(&mut self.generations[0]).insert(key, count);
+    }
+
+    pub fn forget(&mut self, table: &TableId) {
+        for counts in &mut self.generations {
+            if counts.values().any(|(_, tables)| tables.contains(table)) {
+                Arc::make_mut(counts).retain(|_, (_, tables)| !tables.contains(table));
+            }
+        }
+    }
+
+    /// Oldest first.
+    pub fn iter(&self) -> impl Iterator<Item = (&u64, &Count)> {
+        self.generations
+            .iter()
+            .rev()
+            .flat_map(|counts| counts.iter())
+    }
+}

@@ -1,0 +1,221 @@
+//! The SQL table functions that show what Warper knows. Each shows only the tables that the
+//! caller's catalog has, and no literals.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::UNIX_EPOCH;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::{
+    ArrayRef, Float64Array, RecordBatch, StringArray, TimestampMillisecondArray, UInt64Array,
+};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableFunction, TableFunctionArgs, TableFunctionImpl};
+use datafusion::common::{Result, plan_err};
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::datasource::{TableProvider, TableType};
+use datafusion::logical_expr::Expr;
+use datafusion::physical_plan::ExecutionPlan;
+use itertools::Itertools;
+
+use crate::Warper;
+use crate::learn::Event;
+use crate::snapshot::Snapshot;
+use crate::tables::{Table, plain_name};
+
+type Columns = Vec<(&'static str, ArrayRef)>;
+type View = fn(&Snapshot, &[Arc<Table>]) -> Columns;
+
+const VIEWS: [(&str, View); 4] = [
+    ("warper_tables", tables),
+    ("warper_accuracy", accuracy),
+    ("warper_drifts", |snapshot, visible| {
+        events(&snapshot.journal.drifts, visible)
+    }),
+    ("warper_plans", |snapshot, visible| {
+        events(&snapshot.journal.plans, visible)
+    }),
+];
+
+pub(crate) fn table_functions(warper: &Warper) -> [Arc<TableFunction>; 4] {
+    VIEWS.map(|(name, view)| {
+        let warper = warper.clone();
+        Arc::new(TableFunction::new(
+            name.into(),
+            Arc::new(Status { warper, view }),
+        ))
+    })
+}
+
+#[derive(Clone, Debug)]
+struct Status {
+    warper: Warper,
+    view: View,
+}
+
+impl Status {
+    fn batch(&self, visible: &[Arc<Table>]) -> RecordBatch {
+        let columns = (self.view)(&self.warper.snapshot(), visible).into_iter();
+        RecordBatch::try_from_iter_with_nullable(columns.map(|(name, array)| (name, array, true)))
+            .expect("a view's columns are of one length")
+    }
+
+    async fn is_visible(&self, table: &Arc<Table>, session: &dyn Session) -> bool {
+        let defaults = &session.config_options().catalog;
+        for name in table.references() {
+            let name = name.resolve(&defaults.default_catalog, &defaults.default_schema);
+            let catalog = session.catalog_list().catalog(&name.catalog);
+            if let Some(schema) = catalog.and_then(|catalog| catalog.schema(&name.schema))
+                && let Ok(Some(provider)) = schema.table(&name.table).await
+                && (self.warper.tables().find(&provider))
+                    .is_some_and(|own| Arc::ptr_eq(&own, table))
+            {
+                return true;
+            }
+        }
+        false
+    }
+}
+
+impl TableFunctionImpl for Status {
+    fn call_with_args(&self, args: TableFunctionArgs) -> Result<Arc<dyn TableProvider>> {
+        match args.exprs() {
+            [] => Ok(Arc::new(self.clone())),
+            _ => plan_err!("Warper's table functions take no arguments"),
+        }
+    }
+}
+
+#[async_trait]
+impl TableProvider for Status {
+    fn schema(&self) -> SchemaRef {
+        self.batch(&[]).schema()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&[usize]>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let snapshot = self.warper.snapshot();
+        let mut visible = Vec::new();
+        for table in self.warper.tables().all() {
+            if snapshot.knows(&crate::tables::TableUse::new(&table))
+                && self.is_visible(&table, session).await
+            {
+                visible.push(table);
+            }
+        }
+        let batch = self.batch(&visible);
+        let schema = batch.schema();
+        Ok(MemorySourceConfig::try_new_exec(
+            &[vec![batch]],
+            schema,
+            projection.map(<[_]>::to_vec),
+        )?)
+    }
+}
+
+fn text(values: impl Iterator<Item = impl AsRef<str>>) -> ArrayRef {
+    Arc::new(StringArray::from_iter_values(values))
+}
+
+fn tables(snapshot: &Snapshot, visible: &[Arc<Table>]) -> Columns {
+    let sketches = || {
+        visible
+            .iter()
+            .map(|table| snapshot.sketches.table(&table.id))
+    };
+    let numbers = |number: fn(&warper_scan::TableSketch) -> usize| -> ArrayRef {
+        Arc::new(UInt64Array::from_iter(
+            sketches().map(|sketch| Some(number(sketch?) as u64)),
+        ))
+    };
+    let keys = visible.iter().map(|table| {
+        let keys = snapshot.sketches.domains().keys_of(&table.id);
+        let name = |&at: &usize| table.schema.field(at).name().as_str();
+        keys.map(|key| key.columns.iter().map(name).join(" + "))
+            .join(", ")
+    });
+    vec![
+        ("name", text(visible.iter().map(|table| table.name()))),
+        ("rows", numbers(|sketch| sketch.rows() as usize)),
+        ("sampled_rows", numbers(|sketch| sketch.sampled_rows())),
+        ("sketch_bytes", numbers(|sketch| sketch.bytes())),
+        ("join_keys", text(keys)),
+    ]
+}
+
+fn accuracy(snapshot: &Snapshot, visible: &[Arc<Table>]) -> Columns {
+    let scored = visible
+        .iter()
+        .filter_map(|t| Some((t.name(), snapshot.journal.scores.get(&t.id)?)));
+    let quantile = |share: f64| -> ArrayRef {
+        Arc::new(Float64Array::from_iter(scored.clone().map(
+            |(_, scores)| {
+                let mut errors = scores
+                    .iter()
+                    .map(|score| score.q_error)
+                    .sorted_by(f64::total_cmp);
+                errors.nth((share * scores.len() as f64) as usize)
+            },
+        )))
+    };
+    let coverage = scored.clone().map(|(_, scores)| {
+        scores.iter().filter(|score| score.in_range).count() as f64 / scores.len() as f64
+    });
+    let counts = scored.clone().map(|(_, scores)| scores.len() as u64);
+    vec![
+        (
+            "name",
+            text(
+                scored
+                    .clone()
+                    .map(|(name, _)| name)
+                    .collect_vec()
+                    .into_iter(),
+            ),
+        ),
+        ("estimates", Arc::new(UInt64Array::from_iter_values(counts))),
+        ("q_error_p50", quantile(0.5)),
+        ("q_error_p95", quantile(0.95)),
+        (
+            "range_coverage",
+            Arc::new(Float64Array::from_iter_values(coverage)),
+        ),
+    ]
+}
+
+fn events(events: &VecDeque<Arc<Event>>, visible: &[Arc<Table>]) -> Columns {
+    let is_visible = |id: &warper_core::TableId| visible.iter().any(|table| table.id == *id);
+    let events = events
+        .iter()
+        .filter(|event| event.tables.iter().all(is_visible))
+        .collect_vec();
+    let since_epoch = events
+        .iter()
+        .map(|event| event.time.duration_since(UNIX_EPOCH).ok());
+    let times = since_epoch.map(|time| Some(time?.as_millis() as i64));
+    vec![
+        (
+            "time",
+            Arc::new(TimestampMillisecondArray::from_iter(times).with_timezone_utc()),
+        ),
+        (
+            "tables",
+            text(
+                events
+                    .iter()
+                    .map(|e| e.tables.iter().map(plain_name).join(", ")),
+            ),
+        ),
+        ("kind", text(events.iter().map(|event| &event.kind))),
+        ("detail", text(events.iter().map(|event| &event.detail))),
+    ]
+}

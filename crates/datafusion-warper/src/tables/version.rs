@@ -1,0 +1,143 @@
+use std::sync::{Arc, Weak};
+
+use datafusion::arrow::array::{Array, RecordBatch};
+use datafusion::common::hash_utils::{RandomState, create_hashes};
+use datafusion::common::{Result, exec_err};
+use datafusion::datasource::TableProvider;
+use datafusion::datasource::listing::ListingTable;
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::execution::SessionState;
+use foldhash::HashMap;
+use futures::TryStreamExt;
+use serde::{Deserialize, Serialize};
+use warper_core::fingerprint;
+
+/// A table's content, as the hash and size of each file or batch.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Version(Vec<(u64, u64)>);
+
+impl Version {
+    /// Files are known by path, size and time of change, and batches by their values.
+    pub async fn read(
+        provider: &dyn TableProvider,
+        session: &SessionState,
+        hashes: &mut BatchHashes,
+    ) -> Result<Self> {
+        if let Some(files) = provider.downcast_ref::<ListingTable>() {
+            return Self::of_files(files, session).await;
+        }
+        if provider.is::<datafusion::datasource::MemTable>() {
+            let plan = provider.scan(session, None, &[], None).await?;
+            let source = plan
+                .downcast_ref::<DataSourceExec>()
+                .map(DataSourceExec::data_source);
+            let memory = source.and_then(|source| source.downcast_ref::<MemorySourceConfig>());
+            let batches = memory
+                .iter()
+                .flat_map(|memory| memory.partitions())
+                .flatten();
+            return hashes.refresh(batches).map(Self);
+        }
+        let statistics = provider.statistics();
+        let size =
+            statistics.map(|s| [s.num_rows, s.total_byte_size].map(|n| n.get_value().copied()));
+        let bytes = size.and_then(|[_, bytes]| bytes).unwrap_or(1);
+        Ok(Self(vec![(fingerprint(&size), bytes as u64)]))
+    }
+
+    async fn of_files(table: &ListingTable, session: &SessionState) -> Result<Self> {
+        let mut parts = Vec::new();
+        for url in table.table_paths() {
+            // Opening a pipe would block, and reading it would take the app's rows.
+            if let Ok(path) = url.get_url().to_file_path()
+                && url.scheme() == "file"
+                && path
+                    .metadata()
+                    .is_ok_and(|file| !file.is_file() && !file.is_dir())
+            {
+                return exec_err!("it is not a regular file");
+            }
+            let store = session.runtime_env().object_store(url)?;
+            let extension = &table.options().file_extension;
+            let mut files = url
+                .list_all_files(session, store.as_ref(), extension)
+                .await?;
+            while let Some(file) = files.try_next().await? {
+                let changed = file.last_modified.timestamp_nanos_opt();
+                let identity = (file.location.as_ref(), file.size, changed, &file.e_tag);
+                parts.push((fingerprint(&identity), file.size));
+            }
+        }
+        Ok(Self(parts))
+    }
+
+    /// The same for the same rows, however they are split into batches.
+    pub fn fingerprint(&self) -> u64 {
+        let hashes = self.0.iter().map(|(hash, _)| *hash);
+        hashes.fold(0, u64::wrapping_add)
+    }
+
+    pub fn bytes(&self) -> f64 {
+        self.0.iter().map(|(_, bytes)| *bytes as f64).sum()
+    }
+
+    /// The share of the table that was added, or that went, since `earlier`.
+    pub fn changed_since(&self, earlier: &Self) -> f64 {
+        let mut balance = HashMap::<u64, f64>::default();
+        for (version, sign) in [(self, 1.0), (earlier, -1.0)] {
+            for &(hash, bytes) in &version.0 {
+                *balance.entry(hash).or_default() += sign * bytes as f64;
+            }
+        }
+        let side = |sign: f64| balance.values().map(|b| (b * sign).max(0.0)).sum::<f64>();
+        side(1.0).max(side(-1.0)) / self.bytes().max(earlier.bytes()).max(1.0)
+    }
+}
+
+/// The hash and size of each batch of a table in memory, so that only new batches are read.
+#[derive(Default)]
+pub(crate) struct BatchHashes(HashMap<Vec<usize>, HashedBatch>);
+
+#[derive(Clone)]
+struct HashedBatch {
+    part: (u64, u64),
+    /// Keeps the addresses from being used again.
+    _columns: Vec<Weak<dyn Array>>,
+}
+
+impl BatchHashes {
+    fn refresh<'a>(
+        &mut self,
+        batches: impl Iterator<Item = &'a RecordBatch>,
+    ) -> Result<Vec<(u64, u64)>> {
+        let mut known = std::mem::take(&mut self.0);
+        let parts = batches.map(|batch| {
+            let columns = batch.columns().iter();
+            let addresses: Vec<_> = columns.map(|c| Arc::as_ptr(c).addr()).collect();
+            let hashed = known
+                .remove(&addresses)
+                .map_or_else(|| hash_batch(batch), Ok)?;
+            let part = hashed.part;
+            self.0.insert(addresses, hashed);
+            Ok(part)
+        });
+        parts.collect()
+    }
+}
+
+fn hash_batch(batch: &RecordBatch) -> Result<HashedBatch> {
+    let mut rows = vec![0; batch.num_rows()];
+    create_hashes(batch.columns(), &RandomState::default(), &mut rows)?;
+    let hash = rows
+        .iter()
+        .fold(0u64, |sum, row| sum.wrapping_add(fingerprint(row)));
+    let widths = batch
+        .columns()
+        .iter()
+        .map(|c| c.data_type().primitive_width().unwrap_or(32));
+    Ok(HashedBatch {
+        part: (hash, (widths.sum::<usize>() * batch.num_rows()) as u64),
+        _columns: batch.columns().iter().map(Arc::downgrade).collect(),
+    })
+}

@@ -1,0 +1,148 @@
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use datafusion::common::TableReference;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_warper::{StateStore, Warper, WarperOptions, WarperSessionExt};
+use object_store::aws::AmazonS3Builder;
+use url::Url;
+use warper_sim::files::{self, Storage};
+
+use crate::args::Session;
+use crate::script::Script;
+
+pub fn runtime() -> Result<tokio::runtime::Runtime> {
+    // As large as the main thread's, since planning recurses.
+    const STACK_BYTES: usize = 8 << 20;
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    Ok(runtime
+        .thread_stack_size(STACK_BYTES)
+        .enable_all()
+        .build()?)
+}
+
+/// Two sessions on the same tables.
+pub struct Engine {
+    pub stock: SessionContext,
+    pub ctx: SessionContext,
+    pub warper: Warper,
+}
+
+impl Engine {
+    pub async fn open(args: &Session, learning: bool) -> Result<Self> {
+        let mut builder = Warper::builder().learning(learning).seed(args.seed);
+        if let Some(rows) = args.sample_rows {
+            builder = builder.sample_rows(rows as usize);
+        }
+        if let Some(location) = &args.state {
+            builder = builder.state(StateStore::open(location, s3_options())?);
+        }
+        let warper = builder.build();
+
+        let stock = stock_session(args)?;
+        let state = SessionStateBuilder::new_from_existing(stock.state());
+        let engine = Self {
+            ctx: SessionContext::new_with_state(state.with_warper(warper.clone()).build()),
+            stock,
+            warper,
+        };
+        let mut tables = args.table.clone();
+        for folder in &args.data {
+            let found = files::tables_in(folder)?.into_iter();
+            tables.extend(found.map(|(name, path)| (name, path.display().to_string())));
+        }
+        let storage = if args.in_memory {
+            Storage::Memory
+        } else {
+            Storage::Disk
+        };
+        for (name, location) in &tables {
+            engine.register(name, location, storage).await?;
+        }
+        Ok(engine)
+    }
+
+    async fn register(&self, name: &str, location: &str, storage: Storage) -> Result<()> {
+        let url = Url::parse(location)
+            .ok()
+            .filter(|_| location.contains("://"));
+        if let Some(url) = url.filter(|url| url.scheme() != "file") {
+            ensure!(
+                url.username().is_empty() && url.password().is_none() && url.query().is_none(),
+                "table {name}: give credentials in AWS_ variables, not in the URL"
+            );
+            ensure!(
+                url.scheme() == "s3",
+                "table {name}: only s3:// URLs can be read"
+            );
+            let store = AmazonS3Builder::from_env().with_url(location).build()?;
+            self.stock.register_object_store(&url, Arc::new(store));
+        }
+        files::register(&self.stock, name, location, storage).await?;
+        let table = self
+            .stock
+            .table_provider(TableReference::bare(name))
+            .await?;
+        // Naming a remote table on the command line is the consent to read it.
+        self.warper.allow_scans(&table);
+        Ok(())
+    }
+
+    /// The optimized plan of each query, made on all cores.
+    pub async fn plans(&self, script: &Script) -> Result<Vec<LogicalPlan>> {
+        let state = Arc::new(self.ctx.state());
+        let tasks = script.statements.iter().map(|statement| {
+            let (state, statement) = (Arc::clone(&state), statement.parsed.clone());
+            tokio::spawn(async move {
+                let plan = state.statement_to_plan(statement).await?;
+                use LogicalPlan::{Analyze, Copy, Ddl, Dml, Explain, Statement};
+                if let Analyze(_) | Copy(_) | Ddl(_) | Dml(_) | Explain(_) | Statement(_) = plan {
+                    bail!("it is not a query; `warper sql` runs any statement");
+                }
+                Ok(state.optimize(&plan)?)
+            })
+        });
+        let mut plans = Vec::new();
+        for (task, statement) in tasks
+            .collect::<Vec<_>>()
+            .into_iter()
+            .zip(&script.statements)
+        {
+            plans.push(task.await?.with_context(|| statement.place.clone())?);
+        }
+        Ok(plans)
+    }
+}
+
+fn stock_session(args: &Session) -> Result<SessionContext> {
+    let config = SessionConfig::new().with_information_schema(true);
+    let mut config = config.with_option_extension(WarperOptions::default());
+    if let Some(partitions) = args.partitions {
+        config = config.with_target_partitions(partitions.get().into());
+    }
+    for (key, value) in &args.set {
+        config
+            .options_mut()
+            .set(key, value)
+            .with_context(|| format!("--set {key}"))?;
+    }
+    let mut runtime = RuntimeEnvBuilder::new();
+    if let Some(bytes) = args.memory_limit {
+        runtime = runtime.with_memory_limit(bytes, 1.0);
+    }
+    Ok(SessionContext::new_with_config_rt(
+        config,
+        runtime.build_arc()?,
+    ))
+}
+
+/// The `AWS_` variables, under the names that object stores take them by.
+fn s3_options() -> impl Iterator<Item = (String, String)> {
+    std::env::vars_os().filter_map(|(key, value)| {
+        let key = key.to_str().filter(|key| key.starts_with("AWS_"))?;
+        Some((key.to_ascii_lowercase(), value.into_string().ok()?))
+    })
+}

@@ -1,0 +1,18 @@
+//! What exact counts and sketches of equi-joins share.
+//!
+//! | File | Job |
+//! | --- | --- |
+//! | `codes` | turns key columns into 64-bit codes |
+//! | `graph` | finds the keys between relations, and a join tree over them |
+//! | `domains` | groups the keys that join with each other |
+//! | `count` | counts acyclic joins without running them |
+
+mod codes;
+mod count;
+mod domains;
+mod graph;
+
+pub(crate) use codes::{KeyCodes, column_codes, mix};
+pub(crate) use count::count_joins;
+pub use domains::{JoinKey, KeyDomains};
+pub(crate) use graph::JoinGraph;

@@ -1,0 +1,114 @@
+use serde::{Deserialize, Serialize};
+
+use super::bins::{DomainBins, NULL_BIN};
+use crate::join::KeyCodes;
+use crate::{Result, TableSketch};
+
+/// How many sampled rows of a bin it takes to outweigh what the other bins suggest.
+const PRIOR_ROWS: f32 = 1.0;
+
+/// One join key of one table, in the bins of its domain.
+///
+/// A sum over a bin's rows is estimated in three parts. Sampled rows count once each. The
+/// unsampled rows are split between copies of the sampled ones, and `borrowed` rows that take
+/// the table's mean. So the estimate is exact without a filter, and smooth where samples are few.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct KeySketch {
+    pub columns: Vec<usize>,
+    pub domain: u64,
+    /// For each sampled row, its bin.
+    pub bins: Vec<u16>,
+    /// For each sampled row, itself and its copies.
+    pub weights: Vec<f32>,
+    pub rows: Vec<f32>,
+    pub unsampled: Vec<f32>,
+    pub borrowed: Vec<f32>,
+    /// For each bin, the variance of its estimate for each row that passes a rare filter.
+    pub noise: Vec<f32>,
+    /// For each bin, 1 over its keys; 0 if it has none.
+    pub per_key: Vec<f32>,
+}
+
+impl KeySketch {
+    pub fn new(table: &TableSketch, domain: &DomainBins, member: usize) -> Result<Self> {
+        let columns = domain.members[member].columns.clone();
+        let codes = KeyCodes::new(columns.iter().map(|&at| table.sample.column(at)))?;
+        let bins: Vec<u16> = codes.iter().map(|code| domain.bin(code)).collect();
+        let rows: Vec<f32> = (domain.rows_per_bin[member].iter().map(|&n| n as f32)).collect();
+
+        let (mut sampled, mut copies) = (vec![0.0f32; rows.len()], vec![0.0f32; rows.len()]);
+        for (&bin, weight) in bins.iter().zip(&table.weights) {
+            sampled[usize::from(bin)] += 1.0;
+            copies[usize::from(bin)] += weight - 1.0;
+        }
+        let each_bin = |value: &dyn Fn(usize) -> f32| (0..rows.len()).map(value).collect();
+        let unsampled: Vec<f32> = each_bin(&|bin| (rows[bin] - sampled[bin]).max(0.0));
+        let borrowed: Vec<f32> = each_bin(&|bin| match copies[bin] > 0.0 {
+            true => unsampled[bin] * PRIOR_ROWS / (PRIOR_ROWS + sampled[bin]),
+            false => unsampled[bin],
+        });
+        let weights = bins.iter().zip(&table.weights).map(|(&bin, weight)| {
+            let bin = usize::from(bin);
+            let share = (weight - 1.0) / copies[bin].max(f32::MIN_POSITIVE);
+            1.0 + share * (unsampled[bin] - borrowed[bin])
+        });
+        Ok(Self {
+            columns,
+            domain: domain.id,
+            weights: weights.collect(),
+            noise: each_bin(&|bin| unsampled[bin] / (sampled[bin] + PRIOR_ROWS)),
+            per_key: each_bin(&|bin| match domain.keys_per_bin[bin] {
+                0.0 => 0.0,
+                keys => keys.recip() as f32,
+            }),
+            bins,
+            rows,
+            unsampled,
+            borrowed,
+        })
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(&*self.bins) + size_of_val(&*self.weights) + 5 * size_of_val(&*self.rows)
+    }
+
+    fn total(&self) -> f64 {
+        self.rows
+            .iter()
+            .map(|&n| f64::from(n))
+            .sum::<f64>()
+            .max(1.0)
+    }
+}
+
+/// How the rows of two join keys pair up, before any filter.
+pub struct KeyOverlap<'a> {
+    left: &'a KeySketch,
+    right: &'a KeySketch,
+}
+
+impl<'a> KeyOverlap<'a> {
+    pub(super) fn new(left: &'a KeySketch, right: &'a KeySketch) -> Option<Self> {
+        (left.domain == right.domain).then_some(Self { left, right })
+    }
+
+    /// The share of all pairs of rows whose keys are equal.
+    pub fn selectivity(&self) -> f64 {
+        self.mean_over_left(|partners| partners) / self.right.total()
+    }
+
+    /// The share of left rows that have a partner, if each right row is kept with chance `kept`.
+    pub fn matched(&self, kept: f64) -> f64 {
+        let lost = 1.0 - kept.clamp(0.0, 1.0);
+        self.mean_over_left(|partners| partners.min(1.0) * (1.0 - lost.powf(partners.max(1.0))))
+    }
+
+    fn mean_over_left(&self, value: impl Fn(f64) -> f64) -> f64 {
+        let bins = usize::from(NULL_BIN) + 1..self.left.rows.len();
+        let sums = bins.map(|bin| {
+            let partners = self.right.rows[bin] * self.right.per_key[bin];
+            f64::from(self.left.rows[bin]) * value(partners.into())
+        });
+        sums.sum::<f64>() / self.left.total()
+    }
+}
