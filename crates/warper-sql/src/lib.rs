@@ -1,0 +1,38 @@
+//! DataFusion's SQL entry points, compiled once.
+//!
+//! They are `async fn`s over a generic planner, so each crate that calls one optimises its own
+//! copy of the planner, for minutes, at every rebuild. A boxed future keeps that copy here.
+
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::prelude::{DataFrame, SessionContext};
+use datafusion::sql::parser::{DFParser, Statement};
+use futures::future::BoxFuture;
+
+/// [`SessionContext::sql`].
+#[inline(never)]
+pub fn sql<'a>(context: &'a SessionContext, sql: &'a str) -> BoxFuture<'a, Result<DataFrame>> {
+    Box::pin(context.sql(sql))
+}
+
+/// [`SessionState::create_logical_plan`].
+#[inline(never)]
+pub fn plan<'a>(state: &'a SessionState, sql: &'a str) -> BoxFuture<'a, Result<LogicalPlan>> {
+    Box::pin(state.create_logical_plan(sql))
+}
+
+/// [`SessionState::statement_to_plan`], on a copy of `statement`.
+#[inline(never)]
+pub fn plan_statement<'a>(
+    state: &'a SessionState,
+    statement: &Statement,
+) -> BoxFuture<'a, Result<LogicalPlan>> {
+    Box::pin(state.statement_to_plan(statement.clone()))
+}
+
+/// The statements of a script, each as text with no comments.
+pub fn split(script: &str) -> Result<Vec<String>> {
+    let statements = DFParser::parse_sql(script)?;
+    Ok(statements.iter().map(Statement::to_string).collect())
+}
