@@ -132,7 +132,8 @@ impl<M: Learner> Adapter<M> {
         if errors.len() < MIN_EVIDENCE {
             return false;
         }
-        let new_workload = self.detector.weigh(&errors);
+        let shifted = self.detector.adapting && self.workshop.arrivals_moved(&self.pool, first);
+        let new_workload = self.detector.weigh(&errors, shifted);
         if new_workload {
             self.pool.start_present_at(first);
         }

@@ -90,14 +90,15 @@ impl Detector {
         self.stalls = 0;
     }
 
-    /// Weighs the errors on the latest arrivals. Says whether they are of a new workload.
-    pub fn weigh(&mut self, errors: &[f64]) -> bool {
+    /// Weighs the errors on the latest arrivals, and whether their features have `shifted`.
+    /// Says whether they are of a new workload.
+    pub fn weigh(&mut self, errors: &[f64], shifted: bool) -> bool {
         let count = errors.len() as f64;
         let mean = errors.iter().sum::<f64>() / count;
         let variance = errors.iter().map(|e| (e - mean).powi(2)).sum::<f64>() / (count - 1.0);
         let gap = mean - self.expected;
         let drifted = gap > self.threshold * self.raise;
-        let jumped = drifted && gap > JUMP * (variance / count).sqrt();
+        let jumped = shifted || (drifted && gap > JUMP * (variance / count).sqrt());
         if jumped || (drifted && !self.adapting) {
             self.start();
         } else if !self.adapting {
@@ -146,16 +147,16 @@ mod tests {
     #[test]
     fn an_early_stop_raises_the_threshold_until_quiet_steps_relax_it() {
         let mut detector = Detector::new(0.1, 100);
-        assert!(detector.weigh(&[1.0; 8]));
+        assert!(detector.weigh(&[1.0; 8], false));
         stall(&mut detector, DriftMode::default());
-        assert!(!detector.weigh(&[1.15; 8]) && !detector.adapting);
-        assert!((0..5).any(|_| detector.weigh(&[1.15; 8])));
+        assert!(!detector.weigh(&[1.15; 8], false) && !detector.adapting);
+        assert!((0..5).any(|_| detector.weigh(&[1.15; 8], false)));
     }
 
     #[test]
     fn one_outlier_does_not_discard_the_present_workload() {
         let mut detector = Detector::new(0.1, 100);
-        assert!(!detector.weigh(&[0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 9.0]));
+        assert!(!detector.weigh(&[0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 9.0], false));
     }
 
     #[test]

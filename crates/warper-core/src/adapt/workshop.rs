@@ -101,6 +101,21 @@ impl Workshop {
             && (past.len() < recent.len() || differs(&recent, &past, &mut self.random))
     }
 
+    /// Whether the arrivals since `first` are unlike the rest of the present workload. The error
+    /// does not show this when the new queries are easier, though the model may not suit them.
+    pub fn arrivals_moved(&mut self, pool: &Pool, first: Serial) -> bool {
+        let (mut recent, mut before) = (Vec::new(), Vec::new());
+        for (serial, record) in pool.present().filter(|(_, r)| r.origin == Origin::Arrival) {
+            let side = if serial < first {
+                &mut before
+            } else {
+                &mut recent
+            };
+            side.push(self.featurizer.features(&record.query));
+        }
+        differs(&recent, &before, &mut self.random)
+    }
+
     /// Trains the networks, if anything uses them: adversarially, or as an auto-encoder.
     pub fn update_networks(
         &mut self,

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use nalgebra::{DMatrix, DVector};
-use rand::seq::IndexedRandom;
+use rand::seq::SliceRandom;
 
 use crate::Random;
 
@@ -12,8 +12,9 @@ const BINS: usize = 3;
 /// A handful of arrivals can fill 27 buckets, but not the paper's 59,049.
 const TEST_COMPONENTS: usize = 3;
 
-/// With 19 draws, the same workload is taken for another once in 20 tests.
-const TEST_DRAWS: usize = 19;
+/// The splits alone would raise a false alarm once in 100 tests, and the margin makes that rarer.
+const TEST_SPLITS: usize = 99;
+const TEST_MARGIN: f64 = 1.1;
 
 /// The leading principal components of some feature rows.
 #[derive(Clone, Debug)]
@@ -56,14 +57,17 @@ pub fn workload_distance(one: &[Vec<f32>], other: &[Vec<f32>]) -> f64 {
     divergence(one, other)
 }
 
-/// Whether `recent` is further from `past` than equally few of `past`'s own rows tend to be.
-pub fn differs(recent: &[Vec<f32>], past: &[Vec<f32>], random: &mut Random) -> bool {
-    let buckets = buckets(recent, past, TEST_COMPONENTS);
-    let (recent, past) = buckets.split_at(recent.len());
-    let distance = divergence(recent, past);
-    (0..TEST_DRAWS).all(|_| {
-        let draw = recent.iter().filter_map(|_| past.choose(random).copied());
-        divergence(&draw.collect::<Vec<_>>(), past) < distance
+/// Whether two workloads are clearly further apart than random splits of their rows are.
+pub fn differs(one: &[Vec<f32>], other: &[Vec<f32>], random: &mut Random) -> bool {
+    if one.is_empty() || other.is_empty() {
+        return false;
+    }
+    let mut buckets = buckets(one, other, TEST_COMPONENTS);
+    let distance = |buckets: &[usize]| divergence(&buckets[..one.len()], &buckets[one.len()..]);
+    let observed = distance(&buckets);
+    (0..TEST_SPLITS).all(|_| {
+        buckets.shuffle(random);
+        TEST_MARGIN * distance(&buckets) < observed
     })
 }
 
