@@ -6,11 +6,9 @@ use super::*;
 use crate::*;
 
 fn query(i: i128) -> Query {
+    let low = |column: u8| i128::from(fingerprint(&(i, column)) % 1000);
     let range = |column, low| Filter::between(column, Value::Int(low), Value::Int(low + 2000));
-    Query::single(
-        "t".into(),
-        vec![range(0, i * 37 % 1009), range(1, i * 11 % 997)],
-    )
+    Query::single("t".into(), vec![range(0, low(0)), range(1, low(1))])
 }
 
 fn size(query: &Query) -> f64 {
@@ -149,7 +147,8 @@ fn a_worse_model_is_not_published_but_the_range_widens() {
         let mut adapter = trained(Scaled { factor: 1.0, flaw }, no_canaries());
         assert!(!run(&mut adapter, 0, 8.0, true).published);
         let estimate = adapter.model().estimate(&query(0)).unwrap();
-        assert_eq!((estimate.rows, estimate.high), (1000.0, 8000.0));
+        assert_eq!(estimate.rows, size(&query(0)));
+        assert_eq!(estimate.high, 8.0 * estimate.rows);
     }
 }
 
