@@ -1,1 +1,34 @@
-//! Distances and similarity cardinality estimators on Arrow columns.
+//! Distances on Arrow columns: exact searches and joins, and estimates of their sizes.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `distance`, `decode`, `points` | What each distance is, and the columns that it applies to |
+//! | `kernel` | Measures from queries to many points, with SIMD chosen at run time |
+//! | `segments` | Groups points by k-means |
+//! | `join`, `annotator` | Finds pairs, and counts them |
+//! | `estimate` | The default estimator, alone and within larger queries |
+//! | `paper` | The estimators of Sun, Li and Tang (SIGMOD 2021), and their baselines |
+
+mod annotator;
+mod decode;
+mod distance;
+mod error;
+mod estimate;
+mod join;
+mod kernel;
+mod paper;
+mod points;
+mod segments;
+#[cfg(test)]
+mod tests;
+
+pub use annotator::VectorAnnotator;
+pub use decode::{Decoded, point_at, supports};
+pub use distance::distances;
+pub use error::{Result, VectorError};
+pub use estimate::{
+    NearbySearches, SketchOptions, VectorColumn, VectorModel, VectorModels, VectorSketch,
+};
+pub use join::{Index, Pair, Search, Strategy};
+pub use paper::{Design, KernelEstimator, PaperModel, Sample, SearchEstimator};
+pub use points::Points;

@@ -1,0 +1,138 @@
+use std::sync::Arc;
+
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use warper_core::{
+    Annotator, Example, Generator, LearnError, Learner, Lesson, Metric, Query, Random,
+};
+
+use super::profile::{KNOTS, Profile};
+use super::{VectorModel, VectorSketch};
+use crate::Points;
+use crate::distance::from_raw;
+use crate::points::Data;
+
+/// The searches that a model practises on. More gain little on the benchmark.
+const PRACTICE_SEARCHES: usize = 3000;
+
+/// The share of them that reach beyond most of the near rows. Arbitrary.
+const WIDE_SHARE: f64 = 0.2;
+
+/// Items compared to count those searches: about a second's work.
+const PRACTICE_WORK: f64 = 4e10;
+
+/// How far a generated threshold strays from one that arrived, as a factor. Arbitrary.
+const THRESHOLD_JITTER: f64 = 1.05;
+
+impl VectorModel {
+    /// Trains on searches around the column's own points, before any query has arrived. Returns
+    /// them, counted.
+    pub fn practise(
+        &mut self,
+        annotator: &dyn Annotator,
+        seed: u64,
+    ) -> Result<Vec<Example>, LearnError> {
+        let (sketch, mut random) = (Arc::clone(self.sketch()), Random::seed_from_u64(seed));
+        // What a pair costs, in the vector items that take as long.
+        let pair = match sketch.of.metric {
+            Metric::Edit => 4000,
+            Metric::Jaccard => 200,
+            _ => sketch.segments.centres.width().unwrap_or(0).max(32),
+        };
+        let count = (PRACTICE_WORK / (sketch.table_rows * pair as f64)) as usize;
+        let search = |_| {
+            let point = sketch.points([random.random_range(0..sketch.len())]);
+            let profile = Profile::new(&sketch, &point, 0);
+            let mut distances = profile.near().to_vec();
+            // Most keep a log-uniform number of rows, as searches do. Joins also reach further.
+            let raw = if random.random_bool(WIDE_SHARE) {
+                let knots = profile.knots().raw;
+                knots[KNOTS / 2] + random.random::<f32>() * (knots[KNOTS - 1] - knots[KNOTS / 2])
+            } else {
+                let rank = (distances.len() as f64).powf(random.random()) as usize;
+                let (nearer, &mut next, _) = distances
+                    .select_nth_unstable_by(rank.min(profile.near().len() - 1), f32::total_cmp);
+                let last = nearer.iter().copied().reduce(f32::max).unwrap_or(next);
+                last + random.random::<f32>() * (next - last)
+            };
+            sketch
+                .of
+                .search(point.get(0), from_raw(sketch.of.metric, raw.into()))
+        };
+        let queries: Vec<_> = (0..count.clamp(200, PRACTICE_SEARCHES))
+            .map(search)
+            .collect();
+        let counted = annotator.count(&queries).into_iter().zip(queries);
+        let examples: Vec<_> = counted
+            .filter_map(|(rows, query)| Some(Example { query, rows: rows? }))
+            .collect();
+        let (validation, training) = examples.split_at(examples.len() / 8);
+        self.update(&Lesson {
+            examples: training,
+            history: &[],
+            validation,
+            steps: 1500,
+            learning_rate: 4e-3,
+            seed,
+        })?;
+        Ok(examples)
+    }
+}
+
+/// Makes searches like those that arrived: from points near theirs, with thresholds like theirs.
+#[derive(Clone, Debug)]
+pub struct NearbySearches(pub Arc<VectorSketch>);
+
+impl NearbySearches {
+    fn one(&self, arrivals: &[&Query], random: &mut Random) -> Option<Query> {
+        let sketch = &self.0;
+        let mut arrival = || sketch.of.as_search(arrivals.choose(random)?);
+        let (seed, other) = (arrival()?, arrival()?);
+        let mut points = sketch.points([]);
+        points.push(&seed.point).then_some(())?;
+
+        // Two near rows give a step of the data's own size and shape, so a point that was off
+        // the data stays about as far off. Other kinds of point are replaced by a near row.
+        let profile = Profile::new(sketch, &points, 0);
+        let near: Vec<_> = profile.near_rows().collect();
+        let nearest = near
+            .iter()
+            .zip(profile.near())
+            .min_by(|a, b| a.1.total_cmp(b.1))?
+            .0;
+        let rows = sketch.points([*nearest, *near.choose(random)?]);
+        let point = match (&points.data, &rows.data) {
+            (Data::Dense(seed), Data::Dense(rows)) => {
+                let steps = rows
+                    .row(1)
+                    .iter()
+                    .zip(rows.row(0))
+                    .map(|(to, from)| to - from);
+                let mut moved = Points::new(points.metric, points.width);
+                moved.push_mean(
+                    seed.row(0)
+                        .iter()
+                        .zip(steps)
+                        .map(|(item, step)| item + step),
+                );
+                moved.get(0)
+            }
+            _ => rows.get(1),
+        };
+        let threshold = if random.random() {
+            seed.threshold
+        } else {
+            other.threshold
+        };
+        let jitter = THRESHOLD_JITTER.powf(random.random_range(-1.0..1.0));
+        Some(sketch.of.search(point, threshold * jitter))
+    }
+}
+
+impl Generator for NearbySearches {
+    fn generate(&self, arrivals: &[&Query], count: usize, random: &mut Random) -> Vec<Query> {
+        (0..count)
+            .filter_map(|_| self.one(arrivals, random))
+            .collect()
+    }
+}

@@ -1,0 +1,148 @@
+use std::collections::BTreeMap;
+
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
+use arrow::compute::{concat, take};
+use warper_core::fingerprint;
+use warper_scan::BatchSource;
+
+use super::{SketchOptions, VectorColumn};
+use crate::points::Data;
+use crate::{Decoded, Points, Result};
+
+/// A column with more bytes a row than this is prose or a blob, and is not kept. Arbitrary.
+const MAX_ATTRIBUTE_BYTES: usize = 64;
+
+/// The most other columns that are kept. Arbitrary.
+const MAX_ATTRIBUTES: usize = 16;
+
+/// What is left of a sample each time that it outgrows its cap. Arbitrary.
+const THINNING: f64 = 0.85;
+
+/// A uniform sample of a column's points.
+pub struct Kept {
+    pub table_rows: usize,
+    /// How many points the whole column has.
+    pub all_points: usize,
+    pub points: Points,
+    /// Pieces of some other columns, for the same rows.
+    attributes: BTreeMap<usize, Vec<ArrayRef>>,
+    /// Each point's ticket. It is kept while that is below `share`.
+    tickets: Vec<f64>,
+    share: f64,
+    bytes: usize,
+}
+
+impl Kept {
+    /// Reads the table once.
+    pub fn read(
+        source: &dyn BatchSource,
+        of: &VectorColumn,
+        options: &SketchOptions,
+    ) -> Result<Self> {
+        let schema = source.schema();
+        let is_attribute =
+            |&c: &usize| c != of.column && warper_scan::supports(schema.field(c).data_type());
+        let others = (0..schema.fields().len())
+            .filter(is_attribute)
+            .take(MAX_ATTRIBUTES);
+        let columns: Vec<_> = [of.column].into_iter().chain(others).collect();
+        let mut kept = Self {
+            table_rows: 0,
+            all_points: 0,
+            points: Points::new(of.metric, None),
+            attributes: columns[1..].iter().map(|&c| (c, Vec::new())).collect(),
+            tickets: Vec::new(),
+            share: options.max_share,
+            bytes: 0,
+        };
+        for batch in source.scan(&columns)? {
+            let batch = batch?;
+            let Decoded { points, rows, .. } =
+                Decoded::new(batch.column(0), of.metric, kept.points.width())?;
+            let ticket = |i: usize| fingerprint(&(kept.all_points + i)) as f64 / u64::MAX as f64;
+            let drawn: Vec<_> = points.all().filter(|&i| ticket(i) <= kept.share).collect();
+            kept.tickets.extend(drawn.iter().map(|&i| ticket(i)));
+            kept.table_rows += batch.num_rows();
+            kept.all_points += points.len();
+            kept.points.extend(&points, drawn.iter().copied());
+            kept.bytes += packed_bytes(&points) * drawn.len() / points.len().max(1);
+
+            let rows = UInt32Array::from_iter_values(drawn.iter().map(|&i| rows[i]));
+            for (column, values) in columns.iter().zip(batch.columns()).skip(1) {
+                kept.keep_attribute(*column, values, &rows)?;
+            }
+            while kept.bytes > options.max_bytes {
+                kept.thin()?;
+            }
+        }
+        Ok(kept)
+    }
+
+    fn keep_attribute(
+        &mut self,
+        column: usize,
+        values: &ArrayRef,
+        rows: &UInt32Array,
+    ) -> Result<()> {
+        let Some(pieces) = self
+            .attributes
+            .get_mut(&column)
+            .filter(|_| !rows.is_empty())
+        else {
+            return Ok(());
+        };
+        let piece = gather(values, rows)?;
+        let bytes = piece.to_data().get_slice_memory_size()?;
+        if pieces.is_empty() && bytes > MAX_ATTRIBUTE_BYTES * rows.len() {
+            self.attributes.remove(&column);
+        } else {
+            pieces.push(piece);
+            self.bytes += bytes;
+        }
+        Ok(())
+    }
+
+    fn thin(&mut self) -> Result<()> {
+        self.share *= THINNING;
+        let stay = self.points.all().filter(|&i| self.tickets[i] <= self.share);
+        let stay: Vec<_> = stay.map(|i| i as u32).collect();
+        self.bytes = self.bytes * stay.len() / self.tickets.len().max(1);
+        self.points = self.points.take(stay.iter().map(|&i| i as usize));
+        self.tickets.retain(|&ticket| ticket <= self.share);
+        for (column, values) in self.attributes_in(&stay)? {
+            self.attributes.insert(column, vec![values]);
+        }
+        Ok(())
+    }
+
+    /// The other columns, for the given points.
+    pub fn attributes_in(&self, order: &[u32]) -> Result<BTreeMap<usize, ArrayRef>> {
+        let order = UInt32Array::from(order.to_vec());
+        let columns = self
+            .attributes
+            .iter()
+            .filter(|(_, pieces)| !pieces.is_empty());
+        let reorder = |(&column, pieces): (&usize, &Vec<ArrayRef>)| {
+            let whole = concat(&Vec::from_iter(pieces.iter().map(AsRef::as_ref)))?;
+            Ok((column, gather(&whole, &order)?))
+        };
+        columns.map(reorder).collect()
+    }
+}
+
+/// Some rows, sharing no memory with the rest.
+fn gather(values: &ArrayRef, rows: &UInt32Array) -> Result<ArrayRef> {
+    let taken = take(values, rows, None)?;
+    Ok(match taken.as_string_view_opt() {
+        Some(views) => std::sync::Arc::new(views.gc()),
+        None => taken,
+    })
+}
+
+/// The bytes that points take once they are laid out.
+fn packed_bytes(points: &Points) -> usize {
+    match &points.data {
+        Data::Dense(rows) if rows.are_bytes() => rows.values.len() + 8 * points.len(),
+        _ => points.bytes(),
+    }
+}

@@ -1,0 +1,217 @@
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use arrow::buffer::BooleanBuffer;
+use warper_core::{Filter, Metric};
+use warper_scan::BatchSource;
+
+use super::VectorColumn;
+use super::keep::Kept;
+use crate::distance::{from_raw, is_squared, to_raw};
+use crate::kernel::Block;
+use crate::segments::{Segments, spaced};
+use crate::{Index, Points, Result, VectorError};
+
+/// A query measures every centre, and about this share of the column in its nearest segments.
+const NEAR_SHARE: f64 = 0.0065;
+
+/// The same in rows, at least and at most. A column of fewer than the least is counted exactly.
+const NEAR_ROWS: Range<usize> = 290..2000;
+
+/// Centres, and sampled rows from all over, for each of those rows. Tuned on the benchmark.
+const CENTRES_PER_NEAR_ROW: f64 = 1.0;
+const FAR_PER_NEAR_ROW: f64 = 0.2;
+
+/// The centres are kept for new data until a segment has this many times its share. Arbitrary.
+const MAX_IMBALANCE: usize = 16;
+
+/// Rows and queries that show how well a join could prune. Arbitrary.
+const PRUNING_ROWS: usize = 8192;
+const PRUNING_QUERIES: usize = 32;
+const PRUNING_QUANTILES: usize = 128;
+
+/// How much of a column a [`VectorSketch`] keeps.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SketchOptions {
+    /// The most bytes.
+    pub max_bytes: usize,
+    /// The largest share of the rows.
+    pub max_share: f64,
+}
+
+impl Default for SketchOptions {
+    fn default() -> Self {
+        Self {
+            max_bytes: 64 << 20,
+            max_share: 1.0,
+        }
+    }
+}
+
+/// A sample of a column's points in segments, with the narrow columns of the same rows.
+#[derive(Debug)]
+pub struct VectorSketch {
+    pub(super) of: VectorColumn,
+    options: SketchOptions,
+    pub(super) table_rows: f64,
+    /// How many of the column's points each kept one stands for.
+    pub(super) weight: f64,
+    pub(super) segments: Segments,
+    pub(super) centres: Block,
+    pub(super) near_rows: usize,
+    /// Some rows of the segments' block, their positions in it, and those of each segment.
+    pub(super) far: Block,
+    pub(super) far_rows: Vec<usize>,
+    pub(super) far_of_segment: Vec<Range<usize>>,
+    attributes: BTreeMap<usize, ArrayRef>,
+    /// Quantiles of the raw threshold below which a join prunes a pair.
+    prunable: Vec<f64>,
+}
+
+impl VectorSketch {
+    /// Reads the table once, and clusters on rayon's current pool.
+    pub fn new(source: &dyn BatchSource, of: VectorColumn, options: SketchOptions) -> Result<Self> {
+        Self::build(source, of, options, None)
+    }
+
+    /// The sketch of the table as it is now. Rows join their nearest segment, unless that leaves
+    /// the segments so uneven that they must be found anew.
+    pub fn refreshed(&self, source: &dyn BatchSource) -> Result<Self> {
+        Self::build(
+            source,
+            self.of.clone(),
+            self.options,
+            Some(&self.segments.centres),
+        )
+    }
+
+    fn build(
+        source: &dyn BatchSource,
+        of: VectorColumn,
+        options: SketchOptions,
+        centres: Option<&Points>,
+    ) -> Result<Self> {
+        let kept = Kept::read(source, &of, &options)?;
+        let points = &kept.points;
+        if points.is_empty() {
+            return Err(VectorError::Empty(of.metric));
+        }
+        let near_rows =
+            ((NEAR_SHARE * kept.all_points as f64) as usize).clamp(NEAR_ROWS.start, NEAR_ROWS.end);
+        let count =
+            ((CENTRES_PER_NEAR_ROW * near_rows as f64) as usize).min(points.len().div_ceil(32));
+        let is_even = |s: &Segments| {
+            s.rows
+                .iter()
+                .all(|rows| rows.len() <= MAX_IMBALANCE * points.len() / count)
+        };
+        let segments = centres
+            .filter(|centres| centres.width() == points.width())
+            .map(|centres| Segments::around(points, centres))
+            .filter(is_even)
+            .unwrap_or_else(|| Segments::cluster(points, count));
+
+        let far_rows = Vec::from_iter(spaced(
+            points.len(),
+            (FAR_PER_NEAR_ROW * near_rows as f64) as usize,
+        ));
+        let far_before = |row| far_rows.partition_point(|&far| far < row);
+        Ok(Self {
+            of,
+            options,
+            table_rows: kept.table_rows as f64,
+            weight: kept.all_points as f64 / points.len() as f64,
+            centres: Block::of(&segments.centres),
+            near_rows,
+            far: Block::new(
+                points,
+                far_rows.iter().map(|&row| segments.order[row] as usize),
+            ),
+            far_of_segment: segments
+                .rows
+                .iter()
+                .map(|r| far_before(r.start)..far_before(r.end))
+                .collect(),
+            attributes: kept.attributes_in(&segments.order)?,
+            prunable: prunable(points),
+            far_rows,
+            segments,
+        })
+    }
+
+    /// The column.
+    pub fn column(&self) -> &VectorColumn {
+        &self.of
+    }
+
+    /// The memory that it holds.
+    pub fn bytes(&self) -> usize {
+        let attributes = self.attributes.values().map(|a| a.get_array_memory_size());
+        self.segments.bytes() + self.centres.bytes() + self.far.bytes() + attributes.sum::<usize>()
+    }
+
+    /// The share of pairs that a pruned join of this column must still measure.
+    pub fn unpruned_share(&self, threshold: f64) -> f64 {
+        let raw = to_raw(self.of.metric, threshold);
+        let below = self.prunable.partition_point(|&limit| limit <= raw);
+        ((below + 1) as f64 / self.prunable.len() as f64).min(1.0)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.segments.order.len()
+    }
+
+    /// Some kept rows' points.
+    pub(super) fn points(&self, rows: impl IntoIterator<Item = usize>) -> Points {
+        let mut points = self.segments.centres.take([]);
+        rows.into_iter()
+            .for_each(|row| self.segments.block.copy_to(row, &mut points));
+        points
+    }
+
+    /// The kept rows that pass those of `filters` that read only kept columns, if there are any.
+    pub(super) fn passing(&self, filters: &[Filter]) -> Option<BooleanBuffer> {
+        let is_kept = |filter: &&Filter| {
+            filter
+                .columns()
+                .iter()
+                .all(|c| self.attributes.contains_key(c))
+        };
+        let filters: Vec<_> = filters.iter().filter(is_kept).cloned().collect();
+        let column = |column| Arc::clone(&self.attributes[&column]);
+        let mask =
+            (!filters.is_empty()).then(|| warper_scan::mask(&filters, &column, self.len()))?;
+        mask.ok().filter(|mask| mask.count_set_bits() > 0)
+    }
+}
+
+/// Clusters a sample as a join would, and sees how far its points are from other segments.
+fn prunable(points: &Points) -> Vec<f64> {
+    if points.metric == Metric::InnerProduct {
+        return Vec::new();
+    }
+    let sample = points.take(spaced(points.len(), PRUNING_ROWS));
+    let count = Index::segments(points.len() as f64).min(sample.len() as f64 / 32.0);
+    let segments = Segments::cluster(&sample, count.max(1.0) as usize);
+    let centres = Block::of(&segments.centres);
+    let plain = if is_squared(points.metric) {
+        Metric::Euclidean
+    } else {
+        Metric::Manhattan
+    };
+    let (mut limits, mut distances) = (Vec::new(), Vec::new());
+    for query in spaced(sample.len(), PRUNING_QUERIES) {
+        distances.clear();
+        centres.distances(&[segments.centres.all()], &sample, query, &mut distances);
+        for ((rows, &radius), &raw) in segments.rows.iter().zip(&segments.radii).zip(&distances) {
+            let gap = from_raw(plain, raw.into()) - from_raw(plain, radius);
+            limits.extend(std::iter::repeat_n(to_raw(plain, gap) as f32, rows.len()));
+        }
+    }
+    limits.sort_by(f32::total_cmp);
+    spaced(limits.len(), PRUNING_QUANTILES)
+        .map(|i| limits[i].into())
+        .collect()
+}

@@ -1,0 +1,118 @@
+use warper_core::fingerprint;
+
+use crate::Points;
+use crate::distance::from_raw;
+use crate::kernel::Block;
+use crate::points::Data;
+
+/// Sets and strings are hashed into this many numbers. The paper's BMS has 512.
+const HASHED_WIDTH: usize = 512;
+
+/// Vectors are padded to a multiple of this, so that every tried number of segments divides them.
+const PADDING: usize = 16;
+
+/// What the networks see of a query point: the paper's x_q and x_D.
+#[derive(Clone)]
+pub struct Input {
+    pub vector: Vec<f32>,
+    pub anchors: Vec<f32>,
+}
+
+/// Shifts and scales numbers to about the standard normal.
+#[derive(Clone, Copy, Debug)]
+pub struct Standard {
+    mean: f32,
+    spread: f32,
+}
+
+impl Standard {
+    const NONE: Self = Self {
+        mean: 0.0,
+        spread: 1.0,
+    };
+
+    pub fn of(values: impl Iterator<Item = f64> + Clone) -> Self {
+        let count = values.clone().count().max(1) as f64;
+        let mean = values.clone().sum::<f64>() / count;
+        let variance = values.map(|v| (v - mean).powi(2)).sum::<f64>() / count;
+        Self {
+            mean: mean as f32,
+            spread: if variance > 0.0 {
+                variance.sqrt() as f32
+            } else {
+                1.0
+            },
+        }
+    }
+
+    pub fn apply(self, value: f32) -> f32 {
+        (value - self.mean) / self.spread
+    }
+}
+
+/// Turns query points into [`Input`]s.
+#[derive(Clone, Debug)]
+pub struct Encoder {
+    /// No points, but their metric and width.
+    pub like: Points,
+    /// The centres of the segments, or else some sampled rows.
+    anchors: Block,
+    anchor_count: usize,
+    items: Standard,
+    distances: Standard,
+}
+
+impl Encoder {
+    /// Fits the scales to `queries`.
+    pub fn new(anchors: &Points, queries: &Points) -> Self {
+        let mut encoder = Self {
+            like: anchors.take([]),
+            anchors: Block::of(anchors),
+            anchor_count: anchors.len(),
+            items: Standard::NONE,
+            distances: Standard::NONE,
+        };
+        let inputs: Vec<_> = queries.all().map(|q| encoder.input(queries, q)).collect();
+        encoder.distances = Standard::of(inputs.iter().flat_map(|i| &i.anchors).map(|&v| v.into()));
+        // Hashed items are sparse and small, and best left so.
+        if matches!(queries.data, Data::Dense(_) | Data::Bits(_)) {
+            encoder.items = Standard::of(inputs.iter().flat_map(|i| &i.vector).map(|&v| v.into()));
+        }
+        encoder
+    }
+
+    pub fn input(&self, queries: &Points, query: usize) -> Input {
+        let mut vector = match &queries.data {
+            Data::Dense(rows) => rows.row(query).to_vec(),
+            Data::Bits(rows) => {
+                let bits = |&word: &u64| (0..64).map(move |bit| (word >> bit & 1) as f32);
+                rows.row(query).iter().flat_map(bits).collect()
+            }
+            Data::Sets(rows) => hashed(rows.row(query).iter().map(fingerprint)),
+            Data::Texts(rows) => hashed(rows.row(query).windows(2).map(fingerprint)),
+        };
+        vector
+            .iter_mut()
+            .for_each(|item| *item = self.items.apply(*item));
+        vector.resize(vector.len().next_multiple_of(PADDING), 0.0);
+
+        let (mut anchors, all) = (Vec::new(), 0..self.anchor_count);
+        self.anchors.distances(&[all], queries, query, &mut anchors);
+        for distance in &mut anchors {
+            *distance = self
+                .distances
+                .apply(from_raw(queries.metric, (*distance).into()) as f32);
+        }
+        Input { vector, anchors }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.anchors.bytes()
+    }
+}
+
+fn hashed(hashes: impl Iterator<Item = u64>) -> Vec<f32> {
+    let mut counts = vec![0.0; HASHED_WIDTH];
+    hashes.for_each(|hash| counts[hash as usize % HASHED_WIDTH] += 1.0);
+    counts
+}
