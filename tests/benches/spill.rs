@@ -2,14 +2,15 @@
 //!
 //! `TPCH_DIR` may name a folder that `warper generate tpch` wrote, to save generating one.
 
-#[path = "../support/spill_everywhere.rs"]
-mod spill_everywhere;
+#[path = "../support/forced.rs"]
+mod forced;
 
 use std::path::Path;
 use std::time::Instant;
 
 use anyhow::Result;
 use datafusion::prelude::SessionConfig;
+use forced::Replace;
 use warper_sim::files::{self, Storage};
 use warper_tpch::Tpch;
 
@@ -29,16 +30,19 @@ async fn compare(
     pool: usize,
     reorder: bool,
 ) -> Result<()> {
-    for (arm, budget) in [("stock", None), ("spilling", Some(pool / 2))] {
+    for (arm, replace) in [
+        ("stock", Replace::Nothing),
+        ("spilling", Replace::HashJoins(pool / 2)),
+    ] {
         let config = SessionConfig::new().set_bool("datafusion.optimizer.join_reordering", reorder);
-        let context = spill_everywhere::session(config, pool, budget)?;
+        let context = forced::session(config, pool, replace)?;
         for (table, path) in files::tables_in(data)? {
             files::register(&context, &table, &path.to_string_lossy(), Storage::Disk).await?;
         }
         let (mut seconds, mut failed) = (0.0, Vec::new());
         for (number, sql) in (1..).zip(queries) {
             let start = Instant::now();
-            match context.sql(sql).await?.collect().await {
+            match warper_sql::sql(&context, sql).await?.collect().await {
                 Ok(_) => seconds += start.elapsed().as_secs_f64(),
                 Err(_) => failed.push(number),
             }

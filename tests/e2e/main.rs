@@ -3,7 +3,8 @@
 mod datasets;
 mod files;
 mod filter_counts;
+#[path = "../support/forced.rs"]
+mod forced;
 mod operators;
-#[path = "../support/spill_everywhere.rs"]
-mod spill_everywhere;
+mod similarity_join;
 mod spilling_join;

@@ -36,7 +36,14 @@ pub fn sorted_rows(batches: &[RecordBatch]) -> Vec<String> {
 }
 
 pub async fn rows_of(context: &SessionContext, sql: &str) -> Vec<String> {
-    sorted_rows(&context.sql(sql).await.unwrap().collect().await.unwrap())
+    sorted_rows(
+        &warper_sql::sql(context, sql)
+            .await
+            .unwrap()
+            .collect()
+            .await
+            .unwrap(),
+    )
 }
 
 /// The bytes that the nodes called `name` have spilled.

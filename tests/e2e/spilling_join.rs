@@ -22,8 +22,8 @@ use warper_exec::{SpillOptions, SpillingJoinExec};
 use warper_sim::files::{self, Storage};
 use warper_tpch::Tpch;
 
+use crate::forced::{Replace, session};
 use crate::operators::{rows_of, seeded, sorted_rows, spilled_bytes};
-use crate::spill_everywhere::session;
 
 const NAME: &str = "SpillingJoinExec";
 
@@ -209,7 +209,7 @@ fn a_null_aware_join_is_not_replaced() {
 async fn tpch_on_parquet_gives_stocks_rows() {
     let (tpch, data) = (Tpch::new(0.01).unwrap(), tempfile::tempdir().unwrap());
     tpch.write(data.path()).unwrap();
-    let open = async |budget, broadcast_bytes| -> SessionContext {
+    let open = async |replace, broadcast_bytes| -> SessionContext {
         let config = SessionConfig::new()
             .with_target_partitions(4)
             .set_bool("datafusion.execution.parquet.pushdown_filters", true)
@@ -221,7 +221,7 @@ async fn tpch_on_parquet_gives_stocks_rows() {
                 "datafusion.optimizer.hash_join_single_partition_threshold_rows",
                 broadcast_bytes,
             );
-        let context = session(config, 1 << 30, budget).unwrap();
+        let context = session(config, 1 << 30, replace).unwrap();
         for (name, path) in files::tables_in(data.path()).unwrap() {
             files::register(&context, &name, path.to_str().unwrap(), Storage::Disk)
                 .await
@@ -229,11 +229,11 @@ async fn tpch_on_parquet_gives_stocks_rows() {
         }
         context
     };
-    let stock = open(None, 0).await;
+    let stock = open(Replace::Nothing, 0).await;
     let ours = [
-        open(Some(2000), 0).await,
-        open(Some(40_000), 1 << 20).await,
-        open(Some(1 << 28), 0).await,
+        open(Replace::HashJoins(2000), 0).await,
+        open(Replace::HashJoins(40_000), 1 << 20).await,
+        open(Replace::HashJoins(1 << 28), 0).await,
     ];
     for sql in tpch.queries() {
         let expected = rows_of(&stock, &sql).await;
@@ -249,8 +249,7 @@ async fn tpch_on_parquet_gives_stocks_rows() {
         rows_of(&ours[0], skewed).await,
         rows_of(&stock, skewed).await
     );
-    let plan = ours[0]
-        .sql(skewed)
+    let plan = warper_sql::sql(&ours[0], skewed)
         .await
         .unwrap()
         .create_physical_plan()

@@ -1,6 +1,14 @@
-//! The join operators that Warper adds to DataFusion.
+//! The join operators and distance functions that Warper adds to DataFusion.
 
+mod batches;
 mod memory;
+mod similarity;
 mod spill;
+mod wrapper;
 
+pub use similarity::{
+    DistancePredicate, Operand, SimilarityCosts, SimilarityJoinExec, SimilarityOptions,
+    distance_functions, is_distance_function,
+};
 pub use spill::{SpillOptions, SpillingJoinExec, build_bytes};
+pub use warper_vector::Strategy;

@@ -1,4 +1,3 @@
-use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
@@ -20,7 +19,9 @@ use datafusion::physical_plan::{
     PlanProperties, StatisticsArgs, displayable,
 };
 
-use super::run::{Broadcast, Run};
+use super::run::{Built, Run};
+use crate::batches::Broadcast;
+use crate::wrapper;
 
 /// How a [`SpillingJoinExec`] uses memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +46,7 @@ pub struct SpillingJoinExec {
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
     run: Arc<Run>,
-    broadcast: Broadcast,
+    broadcast: Broadcast<Built>,
 }
 
 impl SpillingJoinExec {
@@ -92,7 +93,7 @@ impl SpillingJoinExec {
         let metrics = ExecutionPlanMetricsSet::new();
         Ok(Self {
             run: Arc::new(Run::new(Arc::clone(&join), options, metrics.clone())?),
-            broadcast: Broadcast::default(),
+            broadcast: Broadcast::new(),
             properties: Arc::new(properties),
             join,
             options,
@@ -100,69 +101,43 @@ impl SpillingJoinExec {
         })
     }
 
-    /// Puts this operator around the hash join that a rewrite of the inner one produced.
     fn rewrap(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
-        match (Arc::clone(&plan) as Arc<dyn Any + Send + Sync>).downcast() {
-            Ok(join) => Ok(Arc::new(Self::wrap(join, self.options)?)),
-            // A projection above the join.
-            Err(_) => {
-                let children = plan.children().into_iter();
-                let children = children.map(|child| self.rewrap(Arc::clone(child)));
-                let children = children.collect::<Result<_>>()?;
-                datafusion::physical_plan::replace_children_if_necessary(plan, children)
-            }
-        }
+        wrapper::rewrap(plan, &|join| Ok(Arc::new(Self::wrap(join, self.options)?)))
     }
 }
 
 impl fmt::Debug for SpillingJoinExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut node = f.debug_struct(self.name());
-        node.field("join", &self.join)
-            .field("options", &self.options);
-        node.finish_non_exhaustive()
+        wrapper::debug(self.join(), self.name(), &self.options, f)
     }
 }
 
 impl DisplayAs for SpillingJoinExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let join = fmt::from_fn(|f| self.join.fmt_as(format, f)).to_string();
-        let join = join.replacen(self.join.name(), self.name(), 1);
-        let separator = match format {
-            DisplayFormatType::TreeRender => "\n",
-            DisplayFormatType::Default | DisplayFormatType::Verbose => ", ",
-        };
-        let budget = human_readable_size(self.options.budget);
-        write!(f, "{}{separator}budget={budget}", join.trim_end())?;
-        match self.options.partitions_from_start {
-            Some(parts) => write!(f, "{separator}partitions_from_start={parts}"),
-            None => Ok(()),
-        }
+        let budget = format!("budget={}", human_readable_size(self.options.budget));
+        let parts = self
+            .options
+            .partitions_from_start
+            .map(|n| format!("partitions_from_start={n}"));
+        wrapper::display(
+            self.join(),
+            self.name(),
+            [budget].into_iter().chain(parts),
+            format,
+            f,
+        )
     }
 }
 
 impl ExecutionPlan for SpillingJoinExec {
+    wrapper::delegate_to_join!();
+
     fn name(&self) -> &str {
         "SpillingJoinExec"
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
         &self.properties
-    }
-
-    fn input_distribution_requirements(&self) -> InputDistributionRequirements {
-        self.join.input_distribution_requirements()
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        self.join.children()
-    }
-
-    fn apply_expressions(
-        &self,
-        f: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        self.join.apply_expressions(f)
     }
 
     fn dynamic_expressions_produced(&self) -> Vec<Arc<dyn PhysicalExpr>> {
@@ -177,10 +152,6 @@ impl ExecutionPlan for SpillingJoinExec {
         self.rewrap(join.with_new_children(children)?.build_exec()?)
     }
 
-    fn reset_state(self: Arc<Self>) -> Result<Arc<dyn ExecutionPlan>> {
-        self.rewrap(Arc::clone(&self.join).reset_state()?)
-    }
-
     fn execute(
         &self,
         partition: usize,
@@ -192,35 +163,6 @@ impl ExecutionPlan for SpillingJoinExec {
         let batches = self.run.execute(partition, &self.broadcast, context)?;
         let stream = RecordBatchStreamAdapter::new(self.schema(), batches);
         Ok(Box::pin(stream))
-    }
-
-    /// The hash join counts for the partitions that fit, and this node for those that did not.
-    fn metrics(&self) -> Option<MetricsSet> {
-        let mut all = self.metrics.clone_inner();
-        for metric in self.join.metrics()?.iter() {
-            all.push(Arc::clone(metric));
-        }
-        Some(all)
-    }
-
-    fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {
-        self.join.child_stats_requests(partition)
-    }
-
-    fn statistics_from_inputs(
-        &self,
-        inputs: &[Arc<Statistics>],
-        args: &StatisticsArgs,
-    ) -> Result<Arc<Statistics>> {
-        self.join.statistics_from_inputs(inputs, args)
-    }
-
-    fn try_swapping_with_projection(
-        &self,
-        projection: &ProjectionExec,
-    ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
-        let swapped = self.join.try_swapping_with_projection(projection)?;
-        swapped.map(|plan| self.rewrap(plan)).transpose()
     }
 
     fn gather_filters_for_pushdown(

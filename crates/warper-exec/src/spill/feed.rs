@@ -1,7 +1,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -10,14 +9,9 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
-use futures::stream::{self, BoxStream, StreamExt};
 use parking_lot::Mutex;
 
-pub type Batches = BoxStream<'static, Result<RecordBatch>>;
-
-pub fn replay(batches: Vec<RecordBatch>) -> Batches {
-    stream::iter(batches).map(Ok).boxed()
-}
+use crate::batches::{Batches, replay};
 
 /// A leaf whose partitions yield the streams put in them, and are otherwise empty.
 pub struct Feed {

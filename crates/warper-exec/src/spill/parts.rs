@@ -8,9 +8,10 @@ use datafusion::physical_plan::joins::{HashJoinExec, HashJoinExecBuilder, Partit
 use datafusion::physical_plan::metrics::Time;
 use futures::stream::{self, StreamExt, TryStreamExt};
 
-use super::feed::{Batches, Feed, replay};
+use super::feed::Feed;
 use super::split::{Part, Side};
 use super::table::{Table, peak_bytes};
+use crate::batches::{Batches, replay};
 use crate::memory::{Allowance, Size};
 
 /// Enough splits to bring a terabyte down to megabytes. Past this, parts are joined in chunks.

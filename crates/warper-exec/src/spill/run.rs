@@ -1,22 +1,23 @@
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
-use datafusion::common::{DataFusionError, JoinSide, Result};
+use datafusion::common::{JoinSide, Result};
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion::physical_plan::metrics::{
     BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder, RecordOutput, SpillMetrics,
 };
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, SpillManager};
-use futures::future::{BoxFuture, FutureExt, Shared, TryFutureExt};
+use futures::future::{FutureExt, TryFutureExt};
 use futures::stream::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use super::SpillOptions;
-use super::feed::{Batches, Feed, replay};
+use super::feed::Feed;
 use super::parts::{PartJoiner, tracks_build_rows};
 use super::split::{Part, Side};
 use super::table::{Table, peak_bytes};
+use crate::batches::{Batches, Broadcast, replay};
 use crate::memory::{Allowance, Size, compact};
 
 /// Files that one input is split into at once, over all partitions. A join then stays well under
@@ -28,13 +29,11 @@ const DEFAULT_FAN_OUT: usize = 16;
 
 /// Where a build side ended up.
 #[derive(Clone)]
-enum Built {
+pub enum Built {
     /// In the hash join's feed.
     Memory(Arc<Table>),
     Disk(Vec<Part>),
 }
-
-type SharedBuild = Shared<BoxFuture<'static, Result<Built, Arc<DataFusionError>>>>;
 
 /// What the partitions of one execution share.
 pub struct Run {
@@ -48,10 +47,6 @@ pub struct Run {
     /// The spilled probe sides that wait for the last of their fellows.
     probes: Mutex<Vec<Vec<Part>>>,
 }
-
-/// The build side of a broadcast join, which the first partition to execute starts.
-#[derive(Default)]
-pub struct Broadcast(OnceLock<SharedBuild>);
 
 impl Run {
     pub fn new(
@@ -78,15 +73,12 @@ impl Run {
     pub fn execute(
         self: &Arc<Self>,
         partition: usize,
-        broadcast: &Broadcast,
+        broadcast: &Broadcast<Built>,
         context: Arc<TaskContext>,
     ) -> Result<Batches> {
         let build = |partition| Arc::clone(self).build(partition, Arc::clone(&context));
         let built = if self.is_broadcast() {
-            let shared = broadcast
-                .0
-                .get_or_init(|| build(0).map_err(Arc::new).boxed().shared());
-            shared.clone().map_err(DataFusionError::Shared).boxed()
+            broadcast.get_or_start(|| build(0))
         } else {
             build(partition).boxed()
         };

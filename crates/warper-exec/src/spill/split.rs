@@ -11,7 +11,7 @@ use datafusion::physical_plan::SpillManager;
 use datafusion::physical_plan::metrics::Time;
 use futures::stream::{self, StreamExt, TryStreamExt};
 
-use super::feed::Batches;
+use crate::batches::Batches;
 use crate::memory::{Allowance, Size, compact};
 
 /// Rows gathered for each file before a write. Smaller batches cost more to write and to join.

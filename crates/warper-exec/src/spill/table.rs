@@ -7,7 +7,7 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::stream::{self, StreamExt};
 
-use super::feed::Batches;
+use crate::batches::Batches;
 use crate::memory::{Allowance, Size};
 
 /// The most memory that a hash join takes to build on `rows` rows of `row_width` bytes.

@@ -1,0 +1,169 @@
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Result, Statistics, plan_err};
+use datafusion::execution::memory_pool::MemoryLimit;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::joins::{NestedLoopJoinExec, NestedLoopJoinExecBuilder};
+use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties,
+    InputDistributionRequirements, PlanProperties, StatisticsArgs, displayable,
+    replace_children_if_necessary,
+};
+use futures::{StreamExt, TryFutureExt};
+use warper_vector::Strategy;
+
+use super::DistancePredicate;
+use super::matcher::Condition;
+use super::passes::{Built, Passes};
+use crate::batches::Broadcast;
+use crate::wrapper;
+
+/// How a [`SimilarityJoinExec`] runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SimilarityOptions {
+    /// How it finds the pairs.
+    pub strategy: Strategy,
+    /// The bytes that it may hold, over all its partitions.
+    pub budget: usize,
+}
+
+/// An inner [`NestedLoopJoinExec`] on a distance, run by SIMD kernels.
+///
+/// It gives the nested loop's rows: the join's own filter decides every pair that is near the
+/// threshold, or has a value that the kernels do not take. The left input is indexed, and the
+/// right is streamed. If the left does not fit in memory, the join takes several passes over it.
+pub struct SimilarityJoinExec {
+    join: Arc<NestedLoopJoinExec>,
+    condition: Arc<Condition>,
+    options: SimilarityOptions,
+    metrics: ExecutionPlanMetricsSet,
+    built: Broadcast<Built>,
+}
+
+impl SimilarityJoinExec {
+    /// The distance between the two inputs that `join` bounds, if this operator can stand in.
+    pub fn predicate_of(join: &NestedLoopJoinExec) -> Option<DistancePredicate> {
+        Some(Condition::of(join)?.predicate)
+    }
+
+    /// A stand-in for `join`, on the same inputs.
+    pub fn try_new(join: &NestedLoopJoinExec, options: SimilarityOptions) -> Result<Self> {
+        Self::wrap(
+            Arc::new(NestedLoopJoinExecBuilder::from(join).build()?),
+            options,
+        )
+    }
+
+    /// The join's inputs, filter and projection.
+    pub fn join(&self) -> &NestedLoopJoinExec {
+        &self.join
+    }
+
+    /// How the join runs.
+    pub fn options(&self) -> SimilarityOptions {
+        self.options
+    }
+
+    fn wrap(join: Arc<NestedLoopJoinExec>, options: SimilarityOptions) -> Result<Self> {
+        let Some(condition) = Condition::of(&join) else {
+            return plan_err!(
+                "not an inner join on a distance: {}",
+                displayable(join.as_ref()).one_line()
+            );
+        };
+        Ok(Self {
+            join,
+            condition: Arc::new(condition),
+            options,
+            metrics: ExecutionPlanMetricsSet::new(),
+            built: Broadcast::new(),
+        })
+    }
+
+    fn rewrap(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+        wrapper::rewrap(plan, &|join| Ok(Arc::new(Self::wrap(join, self.options)?)))
+    }
+}
+
+impl fmt::Debug for SimilarityJoinExec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        wrapper::debug(self.join(), self.name(), &self.options, f)
+    }
+}
+
+impl DisplayAs for SimilarityJoinExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let DistancePredicate {
+            metric, threshold, ..
+        } = self.condition.predicate;
+        let strategy = format!("strategy={:?}", self.options.strategy);
+        let settings = [
+            strategy,
+            format!("metric={metric:?}"),
+            format!("threshold={threshold}"),
+        ];
+        wrapper::display(self.join(), self.name(), settings, format, f)
+    }
+}
+
+impl ExecutionPlan for SimilarityJoinExec {
+    wrapper::delegate_to_join!();
+
+    fn name(&self) -> &str {
+        "SimilarityJoinExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.join.properties()
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        children: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        self.rewrap(replace_children_if_necessary(
+            Arc::clone(&self.join) as _,
+            children,
+        )?)
+    }
+
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        // An index takes more memory than the nested loop does, and could not be spilled.
+        let is_limited = !matches!(context.memory_pool().memory_limit(), MemoryLimit::Infinite);
+        if is_limited && !context.runtime_env().disk_manager.tmp_files_enabled() {
+            return self.join.execute(partition, context);
+        }
+        let right = self
+            .join
+            .right()
+            .execute(partition, Arc::clone(&context))?
+            .boxed();
+        let partitions = self.join.right().output_partitioning().partition_count();
+        let passes = Passes {
+            condition: Arc::clone(&self.condition),
+            options: self.options,
+            metrics: self.metrics.clone(),
+            baseline: BaselineMetrics::new(&self.metrics, partition),
+            partition,
+            context,
+        };
+        let built = self
+            .built
+            .get_or_start(|| passes.clone().build(Arc::clone(self.join.left())));
+        let batches = built.map_ok(move |built| passes.probe(built, right, partitions));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(
+            self.schema(),
+            batches.try_flatten_stream(),
+        )))
+    }
+}

@@ -1,0 +1,29 @@
+//! Distances in SQL, and a join on them.
+//!
+//! | File | Job |
+//! | --- | --- |
+//! | `functions` | The distances that DataFusion lacks |
+//! | `predicate` | Recognises a bound on a distance, in logical and physical expressions |
+//! | `cost` | What each way to join costs |
+//! | `exec` | The plan node |
+//! | `passes` | Indexes one side, whole or a chunk at a time |
+//! | `matcher` | Turns the pairs that an index finds into rows |
+
+mod cost;
+mod exec;
+mod functions;
+mod matcher;
+mod passes;
+mod predicate;
+
+use datafusion::common::DataFusionError;
+use warper_vector::VectorError;
+
+pub use cost::SimilarityCosts;
+pub use exec::{SimilarityJoinExec, SimilarityOptions};
+pub use functions::{distance_functions, is_distance_function};
+pub use predicate::{DistancePredicate, Operand};
+
+fn failed(error: VectorError) -> DataFusionError {
+    DataFusionError::Execution(error.to_string())
+}

@@ -1,0 +1,202 @@
+use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::common::{Column, ScalarValue};
+use datafusion::logical_expr::{Expr, Operator, ScalarUDF};
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr, expressions as physical};
+use warper_core::Metric;
+use warper_vector::supports;
+
+use super::functions::metric_of;
+
+/// `metric(a, b) <= threshold`, however the query spelled it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DistancePredicate {
+    /// The distance.
+    pub metric: Metric,
+    /// What it is between, with any casts that change no value removed.
+    pub operands: [Operand; 2],
+    /// The largest distance that passes, but for rounding.
+    pub threshold: f64,
+}
+
+/// One end of a distance.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Operand {
+    /// The column at a position, and its type.
+    Column(usize, DataType),
+    /// A constant.
+    Literal(ScalarValue),
+}
+
+impl Operand {
+    /// Its type.
+    pub fn data_type(&self) -> DataType {
+        match self {
+            Self::Column(_, data_type) => data_type.clone(),
+            Self::Literal(value) => value.data_type(),
+        }
+    }
+}
+
+/// A node of a logical or physical expression.
+enum Node<'a, E: ?Sized> {
+    Binary(&'a E, Operator, &'a E),
+    Call(&'a ScalarUDF, &'a E, &'a E),
+    Cast(&'a E, &'a DataType),
+    Negative(&'a E),
+    Leaf(Operand),
+}
+
+impl DistancePredicate {
+    /// Recognises a logical expression. `column` gives each column's position and type.
+    pub fn of_logical(
+        expr: &Expr,
+        column: &dyn Fn(&Column) -> Option<(usize, DataType)>,
+    ) -> Option<Self> {
+        Reader(&|expr: &Expr| {
+            Some(match expr {
+                Expr::BinaryExpr(binary) => Node::Binary(&*binary.left, binary.op, &*binary.right),
+                Expr::ScalarFunction(call) if call.args.len() == 2 => {
+                    Node::Call(&call.func, &call.args[0], &call.args[1])
+                }
+                Expr::Cast(cast) => Node::Cast(&*cast.expr, cast.field.data_type()),
+                Expr::Negative(inner) => Node::Negative(&**inner),
+                Expr::Literal(value, _) => Node::Leaf(Operand::Literal(value.clone())),
+                Expr::Column(name) => {
+                    column(name).map(|(at, t)| Node::Leaf(Operand::Column(at, t)))?
+                }
+                _ => return None,
+            })
+        })
+        .predicate(expr)
+    }
+
+    /// Recognises a physical expression on `schema`.
+    pub fn of_physical(expr: &dyn PhysicalExpr, schema: &Schema) -> Option<Self> {
+        Reader::<dyn PhysicalExpr>(&|expr| {
+            Some(
+                if let Some(binary) = expr.downcast_ref::<physical::BinaryExpr>() {
+                    Node::Binary(
+                        binary.left().as_ref(),
+                        *binary.op(),
+                        binary.right().as_ref(),
+                    )
+                } else if let Some(call) = expr.downcast_ref::<ScalarFunctionExpr>() {
+                    let [a, b] = call.args().as_array()?;
+                    Node::Call(call.fun(), a.as_ref(), b.as_ref())
+                } else if let Some(cast) = expr.downcast_ref::<physical::CastExpr>() {
+                    Node::Cast(cast.expr().as_ref(), cast.cast_type())
+                } else if let Some(negative) = expr.downcast_ref::<physical::NegativeExpr>() {
+                    Node::Negative(negative.arg().as_ref())
+                } else if let Some(literal) = expr.downcast_ref::<physical::Literal>() {
+                    Node::Leaf(Operand::Literal(literal.value().clone()))
+                } else {
+                    let at = expr.downcast_ref::<physical::Column>()?.index();
+                    Node::Leaf(Operand::Column(
+                        at,
+                        schema.fields().get(at)?.data_type().clone(),
+                    ))
+                },
+            )
+        })
+        .predicate(expr)
+    }
+
+    /// Whether the types alone rule out an error for unequal lengths.
+    pub fn cannot_fail(&self) -> bool {
+        let length = |operand: &Operand| match (operand, operand.data_type()) {
+            (_, DataType::FixedSizeList(_, length) | DataType::FixedSizeBinary(length)) => {
+                Some(length)
+            }
+            (_, DataType::Int64 | DataType::UInt64) => Some(8),
+            (Operand::Literal(ScalarValue::List(list)), _) => Some(list.value_length(0)),
+            _ => None,
+        };
+        let [a, b] = self.operands.each_ref().map(length);
+        matches!(self.metric, Metric::Edit | Metric::Jaccard) || (a.is_some() && a == b)
+    }
+}
+
+struct Reader<'r, E: ?Sized>(&'r dyn for<'a> Fn(&'a E) -> Option<Node<'a, E>>);
+
+impl<E: ?Sized> Reader<'_, E> {
+    fn predicate(&self, expr: &E) -> Option<DistancePredicate> {
+        let Node::Binary(left, op, right) = self.0(expr)? else {
+            return None;
+        };
+        let (measure, op, bound) = match self.number(right) {
+            Some(bound) => (left, op, bound),
+            None => (right, op.swap()?, self.number(left)?),
+        };
+        let (upper, strict) = match op {
+            Operator::Lt | Operator::LtEq => (true, op == Operator::Lt),
+            Operator::Gt | Operator::GtEq => (false, op == Operator::Gt),
+            _ => return None,
+        };
+        let mut predicate = self.bounded(measure, upper, bound)?;
+        predicate.threshold = match (predicate.metric, strict) {
+            (_, false) => predicate.threshold,
+            (Metric::Edit | Metric::Hamming, true) => predicate.threshold.ceil() - 1.0,
+            (_, true) => predicate.threshold.next_down(),
+        };
+        Some(predicate)
+    }
+
+    /// `expr <= bound` if `upper`, and else `expr >= bound`.
+    fn bounded(&self, expr: &E, upper: bool, bound: f64) -> Option<DistancePredicate> {
+        match self.0(expr)? {
+            Node::Call(function, a, b) => {
+                let metric = metric_of(function)?;
+                let threshold = match (metric == Metric::InnerProduct, upper) {
+                    (false, true) => bound,
+                    (true, false) => -bound,
+                    _ => return None,
+                };
+                let operands = [self.operand(a, metric)?, self.operand(b, metric)?];
+                Some(DistancePredicate {
+                    metric,
+                    operands,
+                    threshold,
+                })
+            }
+            Node::Cast(inner, DataType::Float64) => self.bounded(inner, upper, bound),
+            Node::Cast(inner, DataType::Int64) => {
+                let inner = self.bounded(inner, upper, bound);
+                inner.filter(|inner| matches!(inner.metric, Metric::Edit | Metric::Hamming))
+            }
+            Node::Negative(inner) => self.bounded(inner, !upper, -bound),
+            // A similarity. These distances are small, so the subtraction rounds off next to nothing.
+            Node::Binary(one, Operator::Minus, inner) if self.number(one) == Some(1.0) => {
+                let inner = self.bounded(inner, !upper, 1.0 - bound);
+                inner.filter(|inner| matches!(inner.metric, Metric::Cosine | Metric::Jaccard))
+            }
+            _ => None,
+        }
+    }
+
+    fn number(&self, expr: &E) -> Option<f64> {
+        match self.0(expr)? {
+            Node::Leaf(Operand::Literal(ScalarValue::Float64(number))) => {
+                number.filter(|n| n.is_finite())
+            }
+            Node::Leaf(Operand::Literal(ScalarValue::Int32(number))) => number.map(f64::from),
+            Node::Leaf(Operand::Literal(ScalarValue::Int64(number))) => number.map(|n| n as f64),
+            _ => None,
+        }
+    }
+
+    fn operand(&self, expr: &E, metric: Metric) -> Option<Operand> {
+        match self.0(expr)? {
+            Node::Leaf(operand) => supports(metric, &operand.data_type()).then_some(operand),
+            Node::Cast(inner, to) => {
+                let keeps_values = match to {
+                    DataType::List(item) | DataType::LargeList(item) => {
+                        *item.data_type() == DataType::Float64
+                    }
+                    _ => metric == Metric::Edit && to.is_string(),
+                };
+                self.operand(inner, metric).filter(|_| keeps_values)
+            }
+            _ => None,
+        }
+    }
+}
