@@ -7,4 +7,5 @@ mod filter_counts;
 mod forced;
 mod operators;
 mod similarity_join;
+mod similarity_plans;
 mod spilling_join;

@@ -19,6 +19,7 @@
 //! | `analyse` | estimates every node from one `snapshot` |
 //! | `order` | chooses the order of joins, by `cost` |
 //! | `physical` | the statistics provider, and each join's side, type and spilling |
+//! | `similarity` | distance filters and distance joins |
 //! | `tables` | identity, versions and background reads |
 //! | `learn` | the background thread that publishes snapshots |
 //! | `state` | snapshots in an object store |
@@ -35,6 +36,7 @@ mod order;
 mod physical;
 mod planner;
 mod session;
+mod similarity;
 mod snapshot;
 mod state;
 mod status;

@@ -164,6 +164,7 @@ impl<'a> Request<'a> {
                 MemoryLimit::Finite(bytes) if self.options.spill => Some(bytes),
                 _ => None,
             },
+            vectors: Arc::clone(&snapshot.vectors),
             explain: self.explain,
             run: run.map(Arc::new),
         };

@@ -29,8 +29,16 @@ impl WarperSessionExt for SessionStateBuilder {
             inner = Arc::clone(&earlier.inner);
         }
 
+        // The app's own function of the same name stays.
+        let mut distances = warper_exec::distance_functions();
+        distances.retain(|function| !state.scalar_functions().contains_key(function.name()));
+
         let id = state.session_id().to_owned();
         let mut builder = Self::new_from_existing(state).with_session_id(id);
+        builder
+            .scalar_functions()
+            .get_or_insert_default()
+            .extend(distances);
         let extensions = &mut builder
             .config()
             .get_or_insert_default()

@@ -1,10 +1,11 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use warper_core::{Estimate, Estimator, Source, TableId};
+use warper_core::{Estimate, Estimator, Query, Source, Subplans, TableId};
 use warper_models::Hybrid;
 use warper_scan::{KeyDomains, Sketches};
+use warper_vector::{VectorColumn, VectorModels};
 
 use crate::learn::Journal;
 use crate::tables::TableUse;
@@ -18,6 +19,9 @@ pub(crate) struct Snapshot {
     pub keys: Arc<KeyDomains>,
     pub sketches: Arc<Sketches>,
     pub model: Option<Arc<Hybrid>>,
+    /// The vector columns that have been asked for, whether or not they have models yet.
+    pub vector_columns: Arc<BTreeSet<VectorColumn>>,
+    pub vectors: Arc<VectorModels>,
     pub observed: Observed,
     /// The keys of the queries that are to run as DataFusion plans them.
     pub stock_plans: Arc<HashSet<u64>>,
@@ -38,11 +42,17 @@ impl Snapshot {
             (seen.incarnation, seen.changes) == (used.incarnation, used.changes)
         })
     }
+}
 
-    pub fn estimator(&self) -> &dyn Estimator {
+impl Estimator for Snapshot {
+    fn estimate(&self, query: &Query) -> Option<Estimate> {
+        self.subplans(query)(query.all())
+    }
+
+    fn subplans<'a>(&'a self, query: &'a Query) -> Subplans<'a> {
         match &self.model {
-            Some(model) => model.as_ref(),
-            None => self.sketches.as_ref(),
+            Some(model) => self.vectors.subplans(model.as_ref(), query),
+            None => self.vectors.subplans(self.sketches.as_ref(), query),
         }
     }
 }

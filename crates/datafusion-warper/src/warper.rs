@@ -246,11 +246,14 @@ impl Warper {
             .iter()
             .filter(|used| !snapshot.knows(used))
             .collect();
-        if new.is_empty() && snapshot.keys.covers(&found.keys) {
+        if new.is_empty()
+            && snapshot.keys.covers(&found.keys)
+            && snapshot.vector_columns.is_superset(&found.vectors)
+        {
             return false;
         }
         let reader = || Reader::session(session).ok();
-        inbox.want(&new, &found.keys, reader);
+        inbox.want(&new, found, reader);
         if !new.is_empty() {
             inbox.wake();
         }
@@ -294,9 +297,7 @@ impl Warper {
             let analysis = self.analyse(plan, session, &snapshot, Task::DESCRIBE)?;
             let tables: Vec<_> = analysis.found.tables.iter().collect();
             let inbox = &self.0.shared.inbox;
-            inbox.want(&tables, &analysis.found.keys, || {
-                Reader::session(session).ok()
-            });
+            inbox.want(&tables, &analysis.found, || Reader::session(session).ok());
             Ok(analysis)
         });
         analyses.collect()

@@ -213,7 +213,7 @@ fn main() -> Result<()> {
             options,
         )?));
         let (sketching, mut model) = (start.elapsed().as_secs_f64(), untrained.clone());
-        let history = model.practise(&annotator, 1)?;
+        let (history, _) = model.practise(&annotator, 1)?;
         let (practising, practised) = (start.elapsed().as_secs_f64(), model.clone());
         let (validation, examples) = examples.split_at(examples.len() / 10);
         model.update(&Lesson {

@@ -4,6 +4,7 @@ use datafusion::common::{JoinType, Result, internal_datafusion_err};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use itertools::Itertools;
 use warper_core::{ColumnRef, Estimate, Query, RelationSet, Residual, fingerprint};
+use warper_vector::VectorColumn;
 
 use super::nodes::combine;
 use super::outer::Side;
@@ -136,6 +137,7 @@ impl Analyser<'_> {
         if query.relations.len() > 1 {
             self.found.keys.learn(&query);
         }
+        self.found.vectors.extend(VectorColumn::used_by(&query));
         inputs.query = Arc::new(query);
         Ok(inputs)
     }
@@ -181,7 +183,7 @@ impl Analyser<'_> {
             let field = &inputs.relations[relation].table.schema.fields()[column];
             (ColumnRef { relation, column }, Arc::clone(field))
         })?;
-        Some(Residual::Opaque(opaque))
+        Some(crate::similarity::residual(opaque))
     }
 
     fn attachment(

@@ -18,7 +18,7 @@ mod regions;
 mod sources;
 mod subsets;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use datafusion::common::Result;
@@ -26,6 +26,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan, Subquery};
 use warper_core::{Estimator, TableId, fingerprint};
 use warper_scan::{KeyDomains, TableSketch};
+use warper_vector::VectorColumn;
 
 pub(crate) use self::profile::{Note, Profile, Subject};
 pub(crate) use self::regions::Reordering;
@@ -63,6 +64,7 @@ pub(crate) struct Analysis {
 pub(crate) struct Found {
     pub tables: Vec<TableUse>,
     pub keys: KeyDomains,
+    pub vectors: BTreeSet<VectorColumn>,
     pub reorderings: Vec<Reordering>,
 }
 

@@ -39,7 +39,7 @@ impl<'a> Subsets<'a> {
         let has_sketch = |&at: &usize| analyser.sketch(&query.relations[at].table).is_some();
         let sketched: RelationSet = query.all().filter(has_sketch).collect();
         if scope.estimate && !sketched.is_empty() {
-            sources.push(scope.snapshot.estimator(), query, sketched);
+            sources.push(scope.snapshot, query, sketched);
         }
 
         let classes = inputs.members.iter().map(|class| {

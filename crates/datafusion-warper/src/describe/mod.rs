@@ -17,7 +17,7 @@ mod region;
 mod relation;
 
 pub(crate) use filter::plain_column;
-pub(crate) use numbered::{column_numbers, numbered, renumber};
+pub(crate) use numbered::{column_numbers, number, numbered, renumber};
 pub(crate) use opaque::{Conditions, ExprFilter};
 pub(crate) use region::{Attachment, Member, Region, Written};
 pub(crate) use relation::BaseRelation;

@@ -34,6 +34,7 @@ pub(super) fn is_movable(expr: &Expr, fields: &[FieldRef]) -> bool {
         _ => true,
     };
     matches!(expr.exists(|node| Ok(may_fail(node))), Ok(false))
+        || crate::similarity::is_safe_distance(expr, fields)
 }
 
 fn operator_may_fail(left: &DataType, op: Operator, right: &DataType) -> bool {

@@ -68,6 +68,7 @@ impl Conditions<'_> {
             Expr::ScalarFunction(call) => {
                 call.func.signature().volatility == Volatility::Immutable
                     && (BUILT_IN.contains(&implementation(&call.func))
+                        || warper_exec::is_distance_function(&call.func)
                         || self.allowed_functions.contains(call.name()))
             }
             Expr::ScalarSubquery(_)
@@ -87,7 +88,7 @@ impl Conditions<'_> {
 /// queries without joins never reach.
 pub(crate) struct ExprFilter {
     pub expr: Expr,
-    fields: Vec<FieldRef>,
+    pub fields: Vec<FieldRef>,
     props: ExecutionProps,
     compiled: OnceLock<Option<(Arc<dyn PhysicalExpr>, SchemaRef)>>,
 }

@@ -89,7 +89,7 @@ impl BaseRelation {
     fn add_filter(&mut self, predicate: Expr, conditions: &Conditions) {
         let fields = self.table.schema.fields();
         let opaque = || conditions.opaque(&predicate, |at| (at, Arc::clone(&fields[at])));
-        match typed_filter(&predicate, fields).or_else(|| opaque().map(Filter::Opaque)) {
+        match typed_filter(&predicate, fields).or_else(|| opaque().map(crate::similarity::filter)) {
             Some(filter) => conjoin(&mut self.filters, filter),
             None => self.private_filters.push(predicate),
         }

@@ -1,12 +1,12 @@
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use warper_core::{Adapter, Annotator, Filter, Pool, Query, TableId};
+use warper_core::{Adapter, Annotator, Estimator, Filter, Pool, Query, TableId};
 use warper_models::Hybrid;
-use warper_scan::{ScanAnnotator, Sketches};
+use warper_scan::Sketches;
 
 use super::Worker;
-use super::annotator::EngineAnnotator;
+use super::annotator::{EngineAnnotator, count_by_scans};
 use super::run::{Feedback, NodeRows};
 use crate::analyse::{Analysis, Subject};
 use crate::builder::Config;
@@ -88,9 +88,12 @@ impl Worker {
         };
         if let Some((rows, estimate)) = node
             .rows
-            .and_then(|rows| Some((rows, self.draft.estimator().estimate(&query)?)))
+            .and_then(|rows| Some((rows, self.draft.estimate(&query)?)))
         {
             Arc::make_mut(&mut self.draft.journal).score(&query, estimate, rows);
+        }
+        if self.vectors.observe(&query, node.rows) {
+            return;
         }
         if query.relations.iter().all(|r| {
             self.watches
@@ -104,6 +107,7 @@ impl Worker {
 
     pub(super) fn note_data_change(&mut self, table: &TableId, share: f64) {
         self.learning.adapter.data_changed(table, share);
+        self.vectors.data_changed(table, share);
         self.learning.arrived.clear();
         let what = format!("{:.1}% of the table changed", share * 100.0);
         Arc::make_mut(&mut self.draft.journal).drift(Arc::new([table.clone()]), "data", what);
@@ -111,6 +115,7 @@ impl Worker {
 
     pub(super) fn forget_queries(&mut self, table: &TableId) {
         self.learning.adapter.forget(table);
+        self.vectors.forget(table, &mut self.draft);
         Arc::make_mut(&mut self.draft.journal).forget(table);
     }
 
@@ -161,6 +166,22 @@ impl Worker {
         }
     }
 
+    /// Brings the vector models up to date. Each is published first untrained, which is usable.
+    pub(super) fn refresh_vectors(&mut self, exactly: bool) {
+        if !self.vectors.is_empty() {
+            let (sources, shared) = (self.sources(), Arc::clone(&self.shared));
+            self.vectors
+                .refresh(&sources, exactly, &shared.config, &mut self.draft);
+            self.publish();
+            if exactly || self.cpu.is_half_full() {
+                self.vectors
+                    .practise(&sources, &shared.config, &mut self.draft);
+                self.vectors.adapt(&sources, &mut self.draft);
+                self.publish();
+            }
+        }
+    }
+
     /// Learns from the sub-plans of queries that have not run.
     pub fn study(&mut self, analyses: Vec<Analysis>) {
         let mut nodes = Vec::new();
@@ -184,14 +205,13 @@ impl Worker {
             self.arrive(NodeRows { key, subject, rows }, &tables);
             self.adapt();
         }
+        self.refresh_vectors(true);
         self.publish();
     }
 
     pub fn count_now(&mut self, queries: Vec<Option<Query>>) -> Vec<Option<u64>> {
         let countable: Vec<_> = queries.iter().flatten().cloned().collect();
-        let mut counts = ScanAnnotator::new(self.sources())
-            .count(&countable)
-            .into_iter();
+        let mut counts = count_by_scans(&self.sources(), &countable).into_iter();
         // Past 2^53 a float no longer holds every whole number.
         let exact =
             |rows: f64| (rows < (1u64 << f64::MANTISSA_DIGITS) as f64).then_some(rows as u64);

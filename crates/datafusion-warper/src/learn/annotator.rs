@@ -18,6 +18,7 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 use warper_core::{Annotator, ColumnRef, Query};
 use warper_scan::{ScanAnnotator, Sources};
+use warper_vector::VectorAnnotator;
 
 use crate::describe::{ExprFilter, renumber};
 use crate::tables::Reader;
@@ -154,7 +155,7 @@ impl<'a> EngineAnnotator<'a> {
 
 impl Annotator for EngineAnnotator<'_> {
     fn count(&self, queries: &[Query]) -> Vec<Option<f64>> {
-        let mut counts = ScanAnnotator::new(self.sources.clone()).count(queries);
+        let mut counts = count_by_scans(&self.sources, queries);
         let started = Instant::now();
         for (count, query) in counts.iter_mut().zip(queries) {
             if let (None, 2.., Some(time)) = (
@@ -167,6 +168,21 @@ impl Annotator for EngineAnnotator<'_> {
         }
         counts
     }
+}
+
+/// Distances by their own kernels, and the rest by the general ones.
+pub(super) fn count_by_scans(sources: &Sources, queries: &[Query]) -> Vec<Option<f64>> {
+    let counts = VectorAnnotator::new(sources.clone()).count(queries);
+    let rest = queries
+        .iter()
+        .zip(&counts)
+        .filter(|(_, count)| count.is_none());
+    let rest = rest.map(|(query, _)| query.clone()).collect_vec();
+    let mut rest = ScanAnnotator::new(sources.clone()).count(&rest).into_iter();
+    counts
+        .into_iter()
+        .map(|count| count.or_else(|| rest.next()?))
+        .collect()
 }
 
 fn name(column: &ColumnRef) -> String {

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -8,9 +8,11 @@ use datafusion::execution::SessionState;
 use parking_lot::{Condvar, Mutex};
 use warper_core::TableId;
 use warper_scan::KeyDomains;
+use warper_vector::VectorColumn;
 
 use super::Worker;
 use super::run::Feedback;
+use crate::analyse::Found;
 use crate::tables::{Table, TableUse};
 
 /// Reports past this many are dropped until the background thread catches up.
@@ -23,6 +25,7 @@ pub(super) struct Mail {
     /// New tables, each with a session that can read it.
     pub tables: BTreeMap<TableId, (Arc<Table>, Arc<SessionState>)>,
     pub keys: KeyDomains,
+    pub vectors: BTreeSet<VectorColumn>,
     pub feedback: Vec<Feedback>,
     pub jobs: Vec<Job>,
     /// Something has come that should not wait for the next round.
@@ -55,7 +58,7 @@ impl Inbox {
     pub fn want(
         &self,
         tables: &[&TableUse],
-        keys: &KeyDomains,
+        found: &Found,
         session: impl FnOnce() -> Option<SessionState>,
     ) {
         let new = {
@@ -66,7 +69,8 @@ impl Inbox {
         };
         let session = new.then(session).flatten().map(Arc::new);
         let mut mail = self.mail.lock();
-        mail.keys.merge(keys);
+        mail.keys.merge(&found.keys);
+        mail.vectors.extend(found.vectors.iter().cloned());
         for (used, session) in tables.iter().zip(session.iter().cycle()) {
             let entry = (Arc::clone(&used.table), Arc::clone(session));
             mail.tables.insert(used.table.id.clone(), entry);

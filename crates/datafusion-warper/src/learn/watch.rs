@@ -246,6 +246,7 @@ impl Worker {
     pub fn sketch_now(&mut self) -> Result<(), WarperError> {
         self.poll_versions(true);
         self.refresh_sketches(true);
+        self.refresh_vectors(true);
         self.publish();
         let mut watches = self.watches.iter().filter(|(_, watch)| !watch.is_dormant());
         match watches.find_map(|(id, watch)| Some((id, &watch.failure.as_ref()?.1))) {

@@ -15,6 +15,7 @@ use super::history::History;
 use super::inbox::Mail;
 use super::persist::Persistence;
 use super::watch::Watch;
+use crate::similarity::VectorLearning;
 use crate::snapshot::Snapshot;
 use crate::tables::Reader;
 use crate::warper::Shared;
@@ -33,10 +34,11 @@ pub(crate) struct Worker {
     pub(super) draft: Snapshot,
     pub(super) watches: BTreeMap<TableId, Watch>,
     pub(super) learning: Learning,
+    pub(super) vectors: VectorLearning,
     pub(super) history: History,
     pub(super) persistence: Persistence,
     pub(super) reader: Reader,
-    cpu: Budget,
+    pub(super) cpu: Budget,
 }
 
 impl Worker {
@@ -55,6 +57,7 @@ impl Worker {
             draft: Snapshot::default(),
             watches: BTreeMap::new(),
             learning: Learning::new(config),
+            vectors: VectorLearning::default(),
             history: History::default(),
             persistence: Persistence::default(),
             reader: Reader {
@@ -91,6 +94,7 @@ impl Worker {
         self.load_if_due();
         self.watch_new(mail.tables, &mail.keys);
         self.poll_versions(false);
+        self.vectors.want(mail.vectors, &mut self.draft);
         mail.feedback
             .into_iter()
             .for_each(|feedback| self.absorb(feedback));
@@ -107,6 +111,7 @@ impl Worker {
         if self.cpu.is_half_full() {
             self.adapt();
         }
+        self.refresh_vectors(false);
         self.forget_dropped();
         self.save_if_due();
     }

@@ -11,7 +11,7 @@ use datafusion::physical_plan::joins::{
 use datafusion::physical_plan::{ExecutionPlan, displayable};
 use itertools::Itertools;
 use warper_core::fingerprint;
-use warper_exec::SpillingJoinExec;
+use warper_exec::{SimilarityJoinExec, SpillingJoinExec, Strategy};
 
 /// A way to run a join.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -25,9 +25,21 @@ pub enum JoinAlgorithm {
     SortMerge,
     /// A test of every pair of rows.
     NestedLoop,
+    /// A SIMD measurement of the distance of every pair.
+    BlockedSimilarity,
+    /// The same, but for the clusters that are too far apart.
+    PrunedSimilarity,
 }
 
 impl JoinAlgorithm {
+    pub(crate) fn of_strategy(strategy: Option<Strategy>) -> Self {
+        match strategy {
+            None => Self::NestedLoop,
+            Some(Strategy::Blocked) => Self::BlockedSimilarity,
+            Some(Strategy::Pruned) => Self::PrunedSimilarity,
+        }
+    }
+
     pub(super) fn of_mode(mode: PartitionMode) -> Self {
         match mode {
             PartitionMode::Partitioned => Self::PartitionedHash,
@@ -43,6 +55,8 @@ impl fmt::Display for JoinAlgorithm {
             Self::PartitionedHash => "partitioned hash",
             Self::SortMerge => "sort-merge",
             Self::NestedLoop => "nested loop",
+            Self::BlockedSimilarity => "blocked similarity",
+            Self::PrunedSimilarity => "pruned similarity",
         })
     }
 }
@@ -64,6 +78,13 @@ impl<'a> JoinView<'a> {
             (join.join_type, join.on(), JoinAlgorithm::of_mode(join.mode))
         } else if let Some(join) = node.downcast_ref::<SortMergeJoinExec>() {
             (join.join_type(), join.on(), JoinAlgorithm::SortMerge)
+        } else if let Some(join) = node.downcast_ref::<SimilarityJoinExec>() {
+            let strategy = Some(join.options().strategy);
+            (
+                JoinType::Inner,
+                &[][..],
+                JoinAlgorithm::of_strategy(strategy),
+            )
         } else if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>() {
             (*join.join_type(), &[][..], JoinAlgorithm::NestedLoop)
         } else {

@@ -22,7 +22,7 @@ use crate::analyse::Note;
 use crate::cost::{CostModel, Size};
 
 /// What the statistics providers say of one input of a join.
-pub(super) struct Input {
+pub(crate) struct Input {
     note: Note,
     exact_rows: Option<f64>,
 }
@@ -203,7 +203,7 @@ fn builds_on_wrong_side(sizes: &Sizes, costs: CostModel, memory_limit: Option<us
 }
 
 /// Adds to the reasons that the landmark of `node` carries.
-pub(super) fn with_reasons(
+pub(crate) fn with_reasons(
     node: Arc<dyn ExecutionPlan>,
     reasons: Vec<String>,
 ) -> Result<Arc<dyn ExecutionPlan>> {

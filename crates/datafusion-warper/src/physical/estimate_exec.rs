@@ -18,7 +18,7 @@ use crate::learn::RowCounter;
 
 /// Passes its input through, and says how many rows it expects.
 #[derive(Clone, Debug)]
-pub(super) struct EstimateExec {
+pub(crate) struct EstimateExec {
     pub input: Arc<dyn ExecutionPlan>,
     pub note: Note,
     pub role: Role,
@@ -26,7 +26,7 @@ pub(super) struct EstimateExec {
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Role {
+pub(crate) enum Role {
     /// An input of a landmark, while joins are chosen.
     Input {
         landmark: Arc<Landmark>,

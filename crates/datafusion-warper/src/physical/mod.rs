@@ -24,7 +24,8 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 pub use choices::{JoinAlgorithm, JoinChoice, plan_choices};
-use estimate_exec::EstimateExec;
+pub(crate) use decide::{Input, with_reasons};
+pub(crate) use estimate_exec::EstimateExec;
 pub(crate) use landmark::Landmark;
 pub(crate) use provider::EstimateProvider;
 pub(crate) use rules::with_our_rules;
@@ -41,6 +42,7 @@ pub(crate) struct Planning {
     pub choose_join_type: bool,
     /// The memory pool's limit, if it has one and joins may spill.
     pub memory_limit: Option<usize>,
+    pub vectors: Arc<warper_vector::VectorModels>,
     pub explain: bool,
     /// Set if the plan is to report its row counts.
     pub run: Option<Arc<RunHeader>>,

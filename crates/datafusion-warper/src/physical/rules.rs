@@ -104,6 +104,9 @@ fn choose(
     let plan = plan
         .transform_up(|node| decide::decide(node, planning, context))?
         .data;
+    let plan = plan
+        .transform_up(|node| crate::similarity::choose_join(node, planning, context))?
+        .data;
     spill::share_memory(plan, planning, context)
 }
 

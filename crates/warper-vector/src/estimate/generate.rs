@@ -26,12 +26,12 @@ const THRESHOLD_JITTER: f64 = 1.05;
 
 impl VectorModel {
     /// Trains on searches around the column's own points, before any query has arrived. Returns
-    /// them, counted.
+    /// them with their counts: those that it trained on, and those that it was judged on.
     pub fn practise(
         &mut self,
         annotator: &dyn Annotator,
         seed: u64,
-    ) -> Result<Vec<Example>, LearnError> {
+    ) -> Result<(Vec<Example>, Vec<Example>), LearnError> {
         let (sketch, mut random) = (Arc::clone(self.sketch()), Random::seed_from_u64(seed));
         // What a pair costs, in the vector items that take as long.
         let pair = match sketch.of.metric {
@@ -75,7 +75,7 @@ impl VectorModel {
             learning_rate: 4e-3,
             seed,
         })?;
-        Ok(examples)
+        Ok((training.to_vec(), validation.to_vec()))
     }
 }
 

@@ -1,0 +1,247 @@
+//! A distance's threshold changes the plan, and for the better.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, FixedSizeListArray, Int64Array, RecordBatch};
+use datafusion::arrow::datatypes::Float32Type;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::collect;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_warper::{JoinAlgorithm, JoinChoice, Warper, WarperSessionExt, plan_choices};
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use warper_core::q_error;
+
+use crate::operators::{rows_of, sorted_rows, spilled_bytes};
+
+const ITEMS: i64 = 20_000;
+const SALES: i64 = 100_000;
+
+/// The first cluster's centre. Its points are within 2 of it, and all others within 1,000.
+const NEAR: &str = "array_distance(i.v, [0.0, 0.0, 0.0, 0.0])";
+
+struct Shop {
+    warper: Warper,
+    context: SessionContext,
+}
+
+impl Shop {
+    /// Items in 100 clusters on a grid, their sales, and 50 stores.
+    fn open(pool: Option<usize>) -> Self {
+        let mut runtime = RuntimeEnvBuilder::new();
+        if let Some(bytes) = pool {
+            runtime = runtime.with_memory_limit(bytes, 1.0);
+        }
+        let warper = Warper::new();
+        let config = SessionConfig::new().with_target_partitions(2);
+        let state = SessionStateBuilder::new_with_default_features()
+            .with_config(config)
+            .with_runtime_env(runtime.build_arc().unwrap())
+            .with_warper(warper.clone());
+        let context = SessionContext::new_with_state(state.build());
+
+        let mut rng = StdRng::seed_from_u64(1);
+        let vectors = (0..ITEMS).map(|id| {
+            let centre = [id % 10, id / 10 % 10, 0, 0];
+            Some(centre.map(|at| Some(20.0 * at as f32 + rng.random_range(-1.0..1.0))))
+        });
+        let vectors = FixedSizeListArray::from_iter_primitive::<Float32Type, _, _>(vectors, 4);
+        let ints = |rows, of: fn(i64) -> i64| {
+            Arc::new(Int64Array::from_iter_values((0..rows).map(of))) as ArrayRef
+        };
+        for (name, columns) in [
+            (
+                "items",
+                [("id", ints(ITEMS, |id| id)), ("v", Arc::new(vectors))],
+            ),
+            (
+                "sales",
+                [
+                    ("item", ints(SALES, |row| row * 7 % ITEMS)),
+                    ("store", ints(SALES, |row| row / 3 % 50)),
+                ],
+            ),
+            (
+                "stores",
+                [
+                    ("number", ints(50, |row| row)),
+                    ("region", ints(50, |row| row % 10)),
+                ],
+            ),
+        ] {
+            context
+                .register_batch(name, RecordBatch::try_from_iter(columns).unwrap())
+                .unwrap();
+        }
+        Self { warper, context }
+    }
+
+    async fn prepared(&self, sql: &str) -> LogicalPlan {
+        let query = warper_sql::sql(&self.context, sql).await.unwrap();
+        let plan = query.into_optimized_plan().unwrap();
+        self.warper
+            .prepare(&self.context.state(), std::slice::from_ref(&plan))
+            .await
+            .unwrap();
+        plan
+    }
+
+    async fn choices(&self, sql: &str) -> Vec<JoinChoice> {
+        let plan = self.prepared(sql).await;
+        plan_choices(
+            &self
+                .context
+                .state()
+                .create_physical_plan(&plan)
+                .await
+                .unwrap(),
+        )
+    }
+
+    async fn count(&self, from: &str) -> f64 {
+        rows_of(&self.context, &format!("SELECT count(*) FROM {from}")).await[0]
+            .parse()
+            .unwrap()
+    }
+
+    async fn stock_rows(&self, sql: &str) -> Vec<String> {
+        rows_of(&self.context, "SET warper.enabled = false").await;
+        let rows = rows_of(&self.context, sql).await;
+        rows_of(&self.context, "SET warper.enabled = true").await;
+        rows
+    }
+}
+
+#[tokio::test]
+async fn the_smaller_join_of_three_tables_goes_first() {
+    let shop = Shop::open(None);
+    for (threshold, first_key) in [(1.0, "id"), (1000.0, "number")] {
+        let near = format!("i.id = item AND {NEAR} <= {threshold}");
+        let local = "store = number AND region = 3";
+        let sql = format!("SELECT sum(i.id) FROM items i, sales, stores WHERE {near} AND {local}");
+        assert_eq!(shop.choices(&sql).await[0].build_keys, [first_key]);
+        let items_first = shop.count(&format!("items i, sales WHERE {near}")).await;
+        let stores_first = shop.count(&format!("sales, stores WHERE {local}")).await;
+        assert_eq!(items_first < stores_first, first_key == "id");
+        assert_eq!(
+            rows_of(&shop.context, &sql).await,
+            shop.stock_rows(&sql).await
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_distance_join_moves_to_where_it_tests_fewer_pairs() {
+    let shop = Shop::open(None);
+    let sql = "SELECT count(*) FROM items a JOIN items b ON array_distance(a.v, b.v) <= 0.3 \
+        JOIN stores ON a.id = number";
+    let algorithms = Vec::from_iter(
+        shop.choices(sql)
+            .await
+            .iter()
+            .map(|choice| choice.algorithm),
+    );
+    assert_eq!(
+        algorithms,
+        [
+            JoinAlgorithm::BroadcastHash,
+            JoinAlgorithm::BlockedSimilarity
+        ]
+    );
+}
+
+#[tokio::test]
+async fn a_join_builds_on_the_side_with_fewer_rows() {
+    let shop = Shop::open(None);
+    let sales = shop.count("sales WHERE store = 1").await;
+    for (threshold, build_key) in [(1.0, "id"), (1000.0, "item")] {
+        let sql = format!(
+            "SELECT count(*) FROM sales JOIN items i ON i.id = item WHERE store = 1 AND {NEAR} <= {threshold}"
+        );
+        assert_eq!(shop.choices(&sql).await[0].build_keys, [build_key]);
+        let items = shop
+            .count(&format!("items i WHERE {NEAR} <= {threshold}"))
+            .await;
+        assert_eq!(items < sales, build_key == "id");
+    }
+}
+
+#[tokio::test]
+async fn a_join_starts_on_disk_only_if_its_build_side_would_not_fit() {
+    let shop = Shop::open(Some(800_000));
+    for (threshold, on_disk) in [(1.0, false), (1000.0, true)] {
+        let sql = format!(
+            "SELECT sum(i.id + store) FROM items i JOIN sales ON i.id = item WHERE {NEAR} <= {threshold}"
+        );
+        let plan = shop
+            .context
+            .state()
+            .create_physical_plan(&shop.prepared(&sql).await)
+            .await
+            .unwrap();
+        assert_eq!(plan_choices(&plan)[0].spill_partitions.is_some(), on_disk);
+        let rows = sorted_rows(
+            &collect(plan.clone(), shop.context.task_ctx())
+                .await
+                .unwrap(),
+        );
+        assert_eq!(
+            spilled_bytes(plan.as_ref(), "SpillingJoinExec") > 0,
+            on_disk
+        );
+        assert_eq!(rows, Shop::open(None).stock_rows(&sql).await);
+    }
+}
+
+#[tokio::test]
+async fn a_distance_join_prunes_only_when_most_clusters_are_out_of_reach() {
+    let shop = Shop::open(None);
+    let sql = |threshold, rows| {
+        format!(
+            "SELECT count(*) FROM items a JOIN items b ON array_distance(a.v, b.v) <= {threshold} \
+         WHERE a.id < {rows} AND b.id < {rows}"
+        )
+    };
+    for (threshold, rows, algorithm) in [
+        (0.3, ITEMS, JoinAlgorithm::PrunedSimilarity),
+        (500.0, ITEMS, JoinAlgorithm::BlockedSimilarity),
+        (0.3, 3, JoinAlgorithm::NestedLoop),
+    ] {
+        assert_eq!(
+            shop.choices(&sql(threshold, rows)).await[0].algorithm,
+            algorithm
+        );
+    }
+    let small = sql(1.0, 500);
+    assert_eq!(
+        rows_of(&shop.context, &small).await,
+        shop.stock_rows(&small).await
+    );
+}
+
+#[tokio::test]
+async fn searches_and_joins_are_estimated_and_counted_as_the_data_changes() {
+    let shop = Shop::open(None);
+    let queries = [
+        format!("items i WHERE 1.2 >= {NEAR}"),
+        "items i WHERE manhattan_distance([20, 0, 0, 0], v) < 25 AND id < 9000".into(),
+        "items a, items b WHERE array_distance(a.v, b.v) <= 0.8 AND a.id BETWEEN 100 AND 250"
+            .into(),
+    ];
+    for _ in 0..2 {
+        for from in &queries {
+            let plan = shop.prepared(&format!("SELECT 1 FROM {from}")).await;
+            let state = shop.context.state();
+            let estimate = shop.warper.estimate(&state, &plan).unwrap().unwrap();
+            let counted = shop.warper.count(&state, &[plan]).await.unwrap()[0].unwrap() as f64;
+            assert_eq!(counted, shop.count(from).await);
+            assert!(
+                q_error(estimate.rows, counted, 1.0) < 1.4,
+                "{from}: {estimate:?} for {counted}"
+            );
+        }
+        rows_of(&shop.context, "INSERT INTO items SELECT * FROM items").await;
+    }
+}
