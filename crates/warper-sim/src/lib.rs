@@ -1,3 +1,37 @@
 //! Replays data and workload drifts and measures what adaptation is worth.
+//!
+//! ```no_run
+//! use warper_sim::{Experiment, Simulator};
+//!
+//! let experiment = Experiment::load("driftA", &["data.scale=0.1".into()])?;
+//! println!("{}", Simulator::default().run(&experiment)?);
+//! # Ok::<(), warper_sim::SimError>(())
+//! ```
+//!
+//! A run goes through these modules in turn: `scenario`, `data` and `workload`, `world`, `trial`,
+//! `replay`, `latency` and `report`. `simulation` calls them.
 
+mod data;
+mod error;
 pub mod files;
+mod latency;
+mod models;
+mod progress;
+mod replay;
+mod report;
+mod scenario;
+mod simulation;
+mod trial;
+mod workload;
+mod world;
+
+pub use data::{Scope, Table, Tables};
+pub use error::{Result, SimError};
+pub use models::ModelSetup;
+pub use progress::Progress;
+pub use report::{
+    ArmSummary, Check, CurvePoint, PhaseSummary, QueryCloud, Regret, Report, Row, Run,
+    SettingSummary,
+};
+pub use scenario::{Experiment, SHIPPED};
+pub use simulation::Simulator;

@@ -1,0 +1,152 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use warper_core::{Annotator, FeatureColumn, Query, RangeFeaturizer, TableId};
+use warper_scan::{PreparedTable, ScanAnnotator};
+
+use super::{Calendar, DataSet, Scope, Tables};
+use crate::workload::{Case, Joins, Ranges, Statements, Workload, WorkloadSpec};
+use crate::{Result, SimError};
+
+/// Where a data set's queries come from.
+pub enum Asked {
+    /// The workloads w1 to w5, with this many clauses on each table.
+    Ranges(Joins, [usize; 2]),
+    /// A user's statements, by the name of their file, and whether to redraw their literals.
+    Statements(BTreeMap<String, Vec<Case>>, bool),
+}
+
+/// Tables that are filtered by ranges and joined by equalities.
+pub struct Relational {
+    pub provenance: String,
+    pub tables: Tables,
+    pub scopes: Vec<Scope>,
+    pub asked: Asked,
+    pub calendar: Calendar,
+    pub select_list: &'static [&'static str],
+}
+
+impl Relational {
+    pub fn new(provenance: String, tables: Tables, scopes: Vec<Scope>, asked: Asked) -> Self {
+        Self {
+            provenance,
+            tables,
+            scopes,
+            asked,
+            calendar: Calendar::default(),
+            select_list: &["count(*)"],
+        }
+    }
+
+    fn columns(&self) -> impl Iterator<Item = &FeatureColumn> {
+        self.scopes.iter().flat_map(|scope| scope.ranges.columns())
+    }
+}
+
+impl Scope {
+    /// The scope of whole queries that filter `columns` and follow `joins`.
+    pub(crate) fn of_ranges(
+        columns: Vec<FeatureColumn>,
+        joins: Vec<[(TableId, usize); 2]>,
+    ) -> Self {
+        let ranges = RangeFeaturizer::new(columns);
+        Self {
+            table: None,
+            featurizer: Arc::new(ranges.clone()),
+            ranges,
+            joins,
+        }
+    }
+}
+
+impl DataSet for Relational {
+    fn provenance(&self) -> String {
+        self.provenance.clone()
+    }
+
+    fn tables(&self) -> &Tables {
+        &self.tables
+    }
+
+    fn scopes(&self) -> &[Scope] {
+        &self.scopes
+    }
+
+    fn workload(&self, spec: &WorkloadSpec, tables: &Tables) -> Result<Box<dyn Workload>> {
+        Ok(match &self.asked {
+            Asked::Ranges(joins, clauses) => {
+                let mixture = spec.name.parse().map_err(SimError::Data)?;
+                let joins = joins.among(&spec.tables);
+                Box::new(Ranges::new(
+                    mixture,
+                    joins,
+                    *clauses,
+                    self.columns(),
+                    tables,
+                ))
+            }
+            Asked::Statements(files, vary) => {
+                Box::new(Statements::new(&files[&spec.name], spec, *vary, tables)?)
+            }
+        })
+    }
+
+    fn annotator(&self, tables: &Tables) -> Result<Arc<dyn Annotator>> {
+        let columns = self
+            .columns()
+            .map(|c| (c.table.clone(), c.column))
+            .into_group_map();
+        let prepare = |(table, columns): (TableId, Vec<usize>)| {
+            let prepared = PreparedTable::new(tables[&table].source(), &columns)?;
+            Ok((table, prepared))
+        };
+        Ok(Arc::new(Counter {
+            prepared: columns.into_iter().map(prepare).collect::<Result<_>>()?,
+            joins: ScanAnnotator::new(tables.sources()),
+        }))
+    }
+
+    fn calendar(&self) -> Calendar {
+        self.calendar.clone()
+    }
+
+    fn select_list(&self) -> &[&str] {
+        self.select_list
+    }
+}
+
+/// Counts single tables on copies prepared for it, since a replay asks for so many.
+struct Counter {
+    prepared: BTreeMap<TableId, PreparedTable>,
+    joins: ScanAnnotator,
+}
+
+impl Annotator for Counter {
+    fn count(&self, queries: &[Query]) -> Vec<Option<f64>> {
+        let mut counts = vec![None; queries.len()];
+        for (table, prepared) in &self.prepared {
+            let is_alone =
+                |query: &Query| matches!(&query.relations[..], [only] if only.table == *table);
+            let own: Vec<_> = queries.iter().positions(is_alone).collect();
+            let predicates: Vec<_> = own
+                .iter()
+                .map(|i| &queries[*i].relations[0].filters[..])
+                .collect();
+            if !own.is_empty() {
+                let found = prepared.count(&predicates).unwrap_or_default();
+                own.into_iter()
+                    .zip(found)
+                    .for_each(|(i, rows)| counts[i] = Some(rows as f64));
+            }
+        }
+        let rest: Vec<_> = counts.iter().positions(Option::is_none).collect();
+        let found = self
+            .joins
+            .count(&rest.iter().map(|i| queries[*i].clone()).collect_vec());
+        rest.into_iter()
+            .zip(found)
+            .for_each(|(i, rows)| counts[i] = rows);
+        counts
+    }
+}

@@ -1,0 +1,191 @@
+use std::fs::File;
+use std::sync::Arc;
+
+use cpu_time::ThreadTime;
+use datafusion::common::TableReference;
+use datafusion::execution::memory_pool::GreedyMemoryPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::parquet::arrow::ArrowWriter;
+use datafusion::parquet::basic::Compression;
+use datafusion::parquet::file::properties::WriterProperties;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_warper::{
+    Decision, JoinChoice, Warper, WarperOptions, WarperSessionExt, plan_choices,
+};
+use rayon::prelude::*;
+use tempfile::TempDir;
+use tokio::runtime::Handle;
+use warper_core::Estimator;
+
+use super::logical;
+use crate::data::{Table, Tables};
+use crate::files::{self, Storage};
+use crate::scenario::{Setting, Timing};
+use crate::workload::Case;
+use crate::{Result, SimError};
+
+/// DataFusion with one version of the tables, stored as a setting wants them.
+pub struct Engine {
+    pub runtime: Handle,
+    context: SessionContext,
+    join_order: bool,
+    /// The Parquet files, which are removed with the engine.
+    folder: Option<TempDir>,
+}
+
+/// Plans of one query with equal keys do the same work.
+pub type PlanKey = (Vec<JoinChoice>, bool);
+
+/// A session that plans from one source of estimates.
+pub struct Planner {
+    pub state: SessionState,
+    pub is_stock: bool,
+    is_oracle: bool,
+}
+
+impl Engine {
+    pub fn new(
+        tables: &Tables,
+        setting: Setting,
+        timing: &Timing,
+        runtime: &Handle,
+    ) -> Result<Self> {
+        let config = SessionConfig::new().with_target_partitions(timing.partitions);
+        let mut environment = RuntimeEnvBuilder::new();
+        let mut folder = None;
+        if setting == Setting::Spill {
+            let limit = (timing.memory_mib * f64::from(1 << 20)) as usize;
+            environment = environment.with_memory_pool(Arc::new(GreedyMemoryPool::new(limit)));
+            folder = Some(TempDir::new().map_err(SimError::at(std::env::temp_dir()))?);
+        }
+        let context = SessionContext::new_with_config_rt(config, environment.build_arc()?);
+        let tables: Vec<_> = tables.iter().collect();
+        let written = tables
+            .par_iter()
+            .map(|t| folder.as_ref().map(|f| write_parquet(t, f)).transpose());
+        for (table, path) in tables.iter().zip(written.collect::<Result<Vec<_>>>()?) {
+            let name = table.name().as_str();
+            if let Some(path) = path {
+                let registered =
+                    runtime.block_on(files::register(&context, name, &path, Storage::Disk));
+                registered.map_err(SimError::other)?;
+            } else {
+                context.register_table(
+                    TableReference::bare(name),
+                    table.provider(timing.partitions)?,
+                )?;
+            }
+        }
+        Ok(Self {
+            runtime: runtime.clone(),
+            context,
+            join_order: timing.join_order,
+            folder,
+        })
+    }
+
+    /// A session in which `estimator` drives the setting's decisions, and `oracle` the others.
+    /// With no estimator it is stock DataFusion.
+    pub fn planner(
+        &self,
+        setting: Setting,
+        estimator: Option<Arc<dyn Estimator>>,
+        oracle: &Arc<dyn Estimator>,
+    ) -> Planner {
+        let mut planner = Planner {
+            state: self.context.state(),
+            is_stock: estimator.is_none(),
+            is_oracle: estimator.as_ref().is_some_and(|e| Arc::ptr_eq(e, oracle)),
+        };
+        let Some(estimator) = estimator else {
+            return planner;
+        };
+        let warper = Warper::builder().learning(false).sketches(false);
+        let decision = match setting {
+            Setting::Spill => Some(Decision::Spill),
+            Setting::JoinType => Some(Decision::JoinType),
+            Setting::BuildSide => Some(Decision::BuildSide),
+            Setting::Joins => None,
+        };
+        let warper = match decision {
+            Some(decision) => warper
+                .estimator(Arc::clone(oracle))
+                .estimator_for(decision, estimator),
+            None => warper.estimator(estimator),
+        };
+        planner.state = SessionStateBuilder::new_from_existing(planner.state)
+            .with_warper(warper.build())
+            .build();
+        let options = planner
+            .state
+            .config_mut()
+            .options_mut()
+            .extensions
+            .get_mut::<WarperOptions>();
+        options
+            .into_iter()
+            .for_each(|options| options.join_order = self.join_order);
+        planner
+    }
+
+    /// The optimised logical plan, which all arms share, and the milliseconds that it took.
+    pub fn logical(&self, case: &Case, select_list: &[&str]) -> Result<(LogicalPlan, f64)> {
+        let (state, started) = (self.context.state(), ThreadTime::now());
+        let plan = match &case.sql {
+            Some(sql) => self.runtime.block_on(warper_sql::plan(&state, sql)),
+            None => self
+                .runtime
+                .block_on(logical::plan(&self.context, &case.query, select_list)),
+        };
+        Ok((
+            state.optimize(&plan?)?,
+            started.elapsed().as_secs_f64() * 1e3,
+        ))
+    }
+
+    pub fn physical(
+        &self,
+        planner: &Planner,
+        logical: &LogicalPlan,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let state = &planner.state;
+        Ok(self
+            .runtime
+            .block_on(state.query_planner().create_physical_plan(logical, state))?)
+    }
+
+    /// What `planner` decides, and the milliseconds of CPU that deciding took.
+    pub fn choose(&self, planner: &Planner, logical: &LogicalPlan) -> Result<(PlanKey, f64)> {
+        if planner.is_oracle {
+            // The oracle is not charged for finding its counts.
+            self.physical(planner, logical)?;
+        }
+        let started = ThreadTime::now();
+        let plan = self.physical(planner, logical)?;
+        let elapsed = started.elapsed().as_secs_f64() * 1e3;
+        // Under a memory limit, stock's joins fail where the same choices of Warper's would not.
+        let cannot_spill = planner.is_stock && self.folder.is_some();
+        Ok(((plan_choices(&plan), cannot_spill), elapsed))
+    }
+}
+
+fn write_parquet(table: &Table, folder: &TempDir) -> Result<String> {
+    let path = folder.path().join(format!("{}.parquet", table.name()));
+    let file = File::create(&path).map_err(SimError::at(&path))?;
+    let properties = WriterProperties::builder()
+        .set_compression(Compression::SNAPPY)
+        .build();
+    let write = || {
+        let mut writer = ArrowWriter::try_new(file, Arc::clone(table.schema()), Some(properties))?;
+        table
+            .batches()
+            .iter()
+            .try_for_each(|batch| writer.write(batch))?;
+        writer.close()
+    };
+    write().map_err(SimError::other)?;
+    Ok(path.to_string_lossy().into())
+}

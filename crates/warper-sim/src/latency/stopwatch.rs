@@ -1,0 +1,111 @@
+use std::time::{Duration, Instant};
+
+use cpu_time::ProcessTime;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use futures::TryStreamExt;
+
+use super::engine::{Engine, Planner};
+use crate::Result;
+use crate::report::quantile;
+use crate::scenario::{Clock, Timing};
+
+/// One of the plans that arms chose for a query.
+pub struct Rival<'a> {
+    pub description: String,
+    pub planner: &'a Planner,
+    /// How many results it counts towards.
+    pub uses: usize,
+    pub only_stock: bool,
+}
+
+/// The runs of one plan.
+#[derive(Clone, Debug, Default)]
+pub struct Measured {
+    pub description: String,
+    pub runs_ms: Vec<f64>,
+    /// Whether it failed or timed out. It is then not run again.
+    pub failed: bool,
+    pub rows_built: usize,
+    pub bytes_spilled: usize,
+}
+
+impl Measured {
+    /// The median run, unless the plan failed.
+    pub fn ms(&self) -> Option<f64> {
+        quantile(self.runs_ms.iter().copied(), 0.5).filter(|_| !self.failed)
+    }
+}
+
+/// Times a query's plans in turn, so that a slow spell of the machine falls on all alike.
+///
+/// Repeats go where noise would show: to plans that count often, when the arms disagree.
+pub fn race(
+    engine: &Engine,
+    logical: &LogicalPlan,
+    rivals: Vec<Rival<'_>>,
+    timing: &Timing,
+) -> Result<Vec<Measured>> {
+    let contested = rivals.iter().filter(|rival| !rival.only_stock).count() > 1;
+    let mut results = vec![Measured::default(); rivals.len()];
+    for round in 0..if contested { timing.repeats } else { 1 } {
+        for (rival, result) in rivals.iter().zip(&mut results) {
+            if !result.failed && (round == 0 || (round < rival.uses && !rival.only_stock)) {
+                run(engine, rival, logical, timing, result)?;
+            }
+        }
+    }
+    Ok(results)
+}
+
+fn run(
+    engine: &Engine,
+    rival: &Rival<'_>,
+    logical: &LogicalPlan,
+    timing: &Timing,
+    result: &mut Measured,
+) -> Result<()> {
+    let plan = engine.physical(rival.planner, logical)?;
+    let (wall, cpu) = (Instant::now(), ProcessTime::now());
+    let outcome = engine.runtime.block_on(async {
+        let drain = async {
+            let batches = execute_stream(plan.clone(), rival.planner.state.task_ctx())?;
+            batches.try_for_each(|_| async { Ok(()) }).await
+        };
+        tokio::time::timeout(Duration::from_secs_f64(timing.timeout_seconds), drain).await
+    });
+    let elapsed = match timing.clock {
+        Clock::Wall => wall.elapsed(),
+        Clock::Cpu => cpu.elapsed(),
+    };
+    result.description.clone_from(&rival.description);
+    result.runs_ms.push(elapsed.as_secs_f64() * 1e3);
+    result.failed = !matches!(outcome, Ok(Ok(())));
+    (result.rows_built, result.bytes_spilled) = work(&*plan);
+    if result.failed {
+        tracing::debug!(plan = rival.description, ?outcome, "a timed query failed");
+        drop(plan);
+        wait_for_memory(rival.planner);
+    }
+    Ok(())
+}
+
+/// The rows that a plan put in hash tables, and the bytes that it spilled.
+fn work(plan: &dyn ExecutionPlan) -> (usize, usize) {
+    let metrics = plan.metrics().unwrap_or_default();
+    let built = metrics
+        .sum_by_name("build_input_rows")
+        .map_or(0, |rows| rows.as_usize());
+    let own = (built, metrics.spilled_bytes().unwrap_or(0));
+    let children = plan.children().into_iter().map(|child| work(&**child));
+    children.fold(own, |sum, child| (sum.0 + child.0, sum.1 + child.1))
+}
+
+/// A failed query's tasks end a moment after it does, and must not starve the next one.
+fn wait_for_memory(planner: &Planner) {
+    let started = Instant::now();
+    while planner.state.runtime_env().memory_pool.reserved() > 0 && started.elapsed().as_secs() < 1
+    {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}

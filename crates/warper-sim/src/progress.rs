@@ -1,0 +1,10 @@
+/// Hears how far a simulation has come. It may be called from several threads.
+pub trait Progress: Send + Sync {
+    /// A stage of `total` parts begins.
+    fn begin(&self, _stage: &str, _total: usize) {}
+
+    /// One part of the stage is done.
+    fn advance(&self) {}
+}
+
+impl Progress for () {}

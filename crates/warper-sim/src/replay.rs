@@ -1,0 +1,228 @@
+//! One arm's walk through the timeline, on the virtual clock.
+
+use std::sync::Arc;
+
+use cpu_time::ThreadTime;
+use itertools::Itertools;
+use warper_core::{
+    AdaptOptions, Adapter, Annotator, Estimate, Estimator, Generator, Origin, Query, Subplans,
+    THETA, fingerprint, q_error,
+};
+
+use crate::data::Scope;
+use crate::models::AnyModel;
+use crate::scenario::{Arm, Method, Scenario};
+use crate::trial::Trial;
+use crate::world::{Step, Version, World};
+use crate::{Progress, Result};
+
+/// An arm's published models: one for each scope.
+#[derive(Clone)]
+pub struct Published(pub Vec<(Scope, Arc<dyn Estimator>)>);
+
+impl Estimator for Published {
+    fn estimate(&self, query: &Query) -> Option<Estimate> {
+        // The engine knows the size of a whole table.
+        let alone = query.relations.iter().exactly_one().ok();
+        if alone.is_some_and(|relation| relation.filters.is_empty()) {
+            return None;
+        }
+        let serves = |scope: &Scope| {
+            scope.table.is_none() || scope.table.as_ref() == alone.map(|r| &r.table)
+        };
+        self.0
+            .iter()
+            .find(|(scope, _)| serves(scope))?
+            .1
+            .estimate(query)
+    }
+
+    fn subplans<'a>(&'a self, query: &'a Query) -> Subplans<'a> {
+        match &self.0[..] {
+            [(Scope { table: None, .. }, model)] => {
+                let mut joins = model.subplans(query);
+                Box::new(move |set| match set.len() {
+                    1 => self.estimate(&query.restrict(set)),
+                    _ => joins(set),
+                })
+            }
+            _ => Box::new(move |set| self.estimate(&query.restrict(set))),
+        }
+    }
+}
+
+/// How one scope's model did on a step's test queries.
+#[derive(Clone, Copy, Default)]
+pub struct Score {
+    pub queries: usize,
+    /// The sum of the logarithms of the q-errors.
+    pub log_error: f64,
+    /// How many counts lay within the estimate's range.
+    pub covered: usize,
+}
+
+impl Score {
+    /// The scores of each scope's model. A query that it declines counts as estimated empty.
+    pub fn of<'a>(models: impl Iterator<Item = &'a dyn Estimator>, step: &Step) -> Vec<Self> {
+        let score = |(scope, model): (usize, &dyn Estimator)| {
+            let mut score = Self::default();
+            for example in step
+                .tests
+                .iter()
+                .filter_map(|test| test.parts[scope].as_ref())
+            {
+                let estimate = model.estimate(&example.query).and_then(Estimate::checked);
+                score.queries += 1;
+                score.log_error +=
+                    q_error(estimate.map_or(0.0, |e| e.rows), example.rows, THETA).ln();
+                score.covered +=
+                    usize::from(estimate.is_some_and(|e| (e.low..=e.high).contains(&example.rows)));
+            }
+            score
+        };
+        models.enumerate().map(score).collect()
+    }
+
+    /// The GMQ and the coverage of some scores together.
+    pub fn combine(scores: &[Self]) -> Option<(f64, f64)> {
+        let queries = scores.iter().map(|score| score.queries).sum::<usize>() as f64;
+        let mean = |of: fn(&Self) -> f64| scores.iter().map(of).sum::<f64>() / queries;
+        (queries > 0.0).then(|| (mean(|s| s.log_error).exp(), mean(|s| s.covered as f64)))
+    }
+}
+
+/// An arm at the end of one step. Labels and CPU time are totals so far.
+#[derive(Clone)]
+pub struct Snapshot {
+    pub published: Arc<Published>,
+    pub scores: Vec<Score>,
+    pub modes: String,
+    pub labels: usize,
+    pub cpu_seconds: f64,
+}
+
+#[derive(Default)]
+pub struct Replay {
+    pub snapshots: Vec<Snapshot>,
+    /// The first scope's synthetic queries in the first phase: the latest candidates, and all picks.
+    pub generated: Vec<Query>,
+    pub picked: Vec<Query>,
+}
+
+/// Refuses to count test queries, which a generator could hit on by chance.
+struct Invigilator<'a>(&'a World, &'a dyn Annotator);
+
+impl Annotator for Invigilator<'_> {
+    fn count(&self, queries: &[Query]) -> Vec<Option<f64>> {
+        let counts = self.1.count(queries).into_iter().zip(queries);
+        counts
+            .map(|(rows, query)| rows.filter(|_| !self.0.is_reserved(query)))
+            .collect()
+    }
+}
+
+/// Replays an arm that has a model. Its CPU time is this thread's, so rayon must have no other.
+pub fn replay(
+    (scenario, world, trial): (&Scenario, &World, &Trial),
+    arm: &Arm,
+    generator: Option<&Arc<dyn Generator>>,
+    progress: &dyn Progress,
+) -> Result<Replay> {
+    let scopes = world.data.scopes();
+    let mut adapters: Vec<_> = (0..scopes.len())
+        .map(|s| adapter(world, trial, arm, s))
+        .collect();
+    if let Some(generator) = generator {
+        adapters = adapters
+            .into_iter()
+            .map(|a| a.with_generator(Arc::clone(generator)))
+            .collect();
+    }
+    let mut replay = Replay::default();
+    let (mut version, mut labels, mut cpu_seconds) = (0, 0, 0.0);
+    for (index, step) in world.steps.iter().enumerate() {
+        let adapts = index > 0 && arm.method != Method::Static;
+        let mut modes = Vec::new();
+        if adapts {
+            let started = ThreadTime::now();
+            let changes = &world.versions
+                [std::mem::replace(&mut version, step.version) + 1..step.version + 1];
+            let annotator = Invigilator(world, &*world.versions[version].annotator);
+            for (scope, adapter) in adapters.iter_mut().enumerate() {
+                follow_data(adapter, &scopes[scope], changes)?;
+                for example in &trial.arrivals[index][scope] {
+                    adapter.observe(
+                        example.query.clone(),
+                        scenario.arrivals.counted.then_some(example.rows),
+                    );
+                }
+                let report = adapter.step(&annotator)?;
+                labels += report.labels;
+                modes.push(report.mode.to_string());
+                if (scope, step.phase) == (0, 0) && !report.generated.is_empty() {
+                    let picked = adapter
+                        .pool()
+                        .records()
+                        .filter(|r| r.origin == Origin::Generated);
+                    replay.picked = picked
+                        .rev()
+                        .take(report.generated.len())
+                        .map(|r| r.query.clone())
+                        .collect();
+                    replay.generated = report.generated;
+                }
+            }
+            cpu_seconds += started.elapsed().as_secs_f64();
+        }
+        let published = match replay.snapshots.last() {
+            Some(last) if !adapts => Arc::clone(&last.published),
+            _ => {
+                let models = adapters
+                    .iter()
+                    .map(|adapter| adapter.model() as Arc<dyn Estimator>);
+                Arc::new(Published(scopes.iter().cloned().zip(models).collect()))
+            }
+        };
+        replay.snapshots.push(Snapshot {
+            scores: Score::of(published.0.iter().map(|(_, model)| &**model), step),
+            modes: modes.join(" "),
+            published,
+            labels,
+            cpu_seconds,
+        });
+        progress.advance();
+    }
+    Ok(replay)
+}
+
+/// Tells `adapter` of new versions of the data, and gives a hybrid model new sketches as an app would.
+fn follow_data(adapter: &mut Adapter<AnyModel>, scope: &Scope, versions: &[Version]) -> Result<()> {
+    let changed = versions.iter().flat_map(|version| &version.changed);
+    let changed: Vec<_> = changed.filter(|(table, _)| scope.covers(table)).collect();
+    changed
+        .iter()
+        .for_each(|(table, share)| adapter.data_changed(table, *share));
+    if let Some(latest) = versions.last().filter(|_| !changed.is_empty())
+        && let Some([plain, carried]) = adapter.model().inner().resketched(scope, &latest.tables)?
+    {
+        adapter.rebase(plain, carried);
+    }
+    Ok(())
+}
+
+fn adapter(world: &World, trial: &Trial, arm: &Arm, scope: usize) -> Adapter<AnyModel> {
+    let scopes = world.data.scopes();
+    let mut options = match &arm.method {
+        Method::Adaptive(options) => (**options).clone(),
+        _ => AdaptOptions::default(),
+    };
+    options.seed = fingerprint(&(options.seed, trial.seed, scope));
+    // An arrival has a part in each scope, and they share what it pays for.
+    if options.generated_per_arrival > 0.0 {
+        options.labels_per_arrival /= scopes.len() as f64;
+    }
+    let course = &trial.courses[scope];
+    Adapter::new(trial.models[&arm.model][scope].clone(), options)
+        .with_featurizer(Arc::clone(&scopes[scope].featurizer))
+        .with_training(course.examples.clone(), &course.held_out)
+}

@@ -1,0 +1,73 @@
+use minijinja::{Environment, Value, context};
+use plotters::style::RGBColor;
+
+use super::{Report, Run, SettingSummary, chart};
+use crate::{Result, SimError};
+
+/// One page with everything inline, so that it works offline. The template escapes all text.
+pub fn page(report: &Report) -> Result<String> {
+    let runs = report.runs.iter().map(run).collect::<Result<Vec<_>>>()?;
+    let about = report.runs.first().map(|run| run.scenario.about.clone());
+    let page = context! { name => report.name.clone(), about, runs };
+    let rendered =
+        Environment::new().render_named_str("report.html", include_str!("report.html"), page);
+    rendered.map_err(SimError::other)
+}
+
+fn key(name: &str, RGBColor(red, green, blue): RGBColor) -> Value {
+    context! { name, colour => format!("#{red:02x}{green:02x}{blue:02x}") }
+}
+
+fn run(run: &Run) -> Result<Value> {
+    let settings = run.settings.iter().map(|summary| setting(run, summary));
+    let clouds = run
+        .clouds
+        .iter()
+        .enumerate()
+        .filter(|(_, cloud)| !cloud.points.is_empty());
+    let legend: Vec<_> = clouds
+        .map(|(i, cloud)| key(cloud.kind, chart::cloud_colour(i)))
+        .collect();
+    Ok(context! {
+        cell => run.cell.clone(),
+        facts => run.facts(),
+        checks => run.checks.iter().map(ToString::to_string).collect::<Vec<_>>(),
+        settings => settings.collect::<Result<Vec<_>>>()?,
+        scatter => Value::from_safe_string(chart::scatter(&run.clouds)?),
+        legend,
+    })
+}
+
+fn setting(run: &Run, setting: &SettingSummary) -> Result<Value> {
+    let arms = &setting.arms;
+    let charts = [
+        chart::timeline(arms, &run.phases, ("GMQ", |point| point.gmq))?,
+        chart::timeline(
+            arms,
+            &run.phases,
+            ("mean latency, ms", |point| point.latency_ms),
+        )?,
+    ];
+    let legend = arms
+        .iter()
+        .enumerate()
+        .map(|(i, arm)| key(&arm.name, chart::arm_colour(arms, i)));
+    let plans = arms.iter().flat_map(|arm| {
+        let row = |(plan, share): &(String, f64)| {
+            vec![
+                arm.name.clone(),
+                format!("{:.0}%", 100.0 * share),
+                plan.clone(),
+            ]
+        };
+        arm.plans.iter().map(row)
+    });
+    Ok(context! {
+        name => setting.name,
+        verdict => setting.verdict(),
+        table => setting.table(),
+        charts => charts.into_iter().flatten().map(Value::from_safe_string).collect::<Vec<_>>(),
+        legend => legend.collect::<Vec<_>>(),
+        plans => plans.collect::<Vec<_>>(),
+    })
+}

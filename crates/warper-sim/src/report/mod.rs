@@ -1,0 +1,164 @@
+//! What a simulation found, and the forms in which it is written.
+
+mod chart;
+mod check;
+mod html;
+mod regret;
+mod rows;
+mod speedup;
+mod summary;
+mod tables;
+mod view;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use itertools::Itertools;
+use serde::Serialize;
+
+pub use check::Check;
+pub use regret::Regret;
+pub use rows::Row;
+pub use summary::{ArmSummary, CurvePoint, SettingSummary};
+pub use view::{PhaseSummary, QueryCloud};
+
+use crate::latency::Latencies;
+use crate::replay::{Replay, Score};
+use crate::scenario::{Arm, Scenario};
+use crate::trial::Trial;
+use crate::world::World;
+use crate::{Result, SimError};
+
+/// Everything that one cell's replay produced.
+pub(crate) struct Evidence<'a> {
+    pub scenario: &'a Scenario,
+    pub world: &'a World,
+    pub arms: &'a [Arm],
+    pub trials: &'a [Trial],
+    /// By seed and name, each arm that has a model.
+    pub replays: BTreeMap<(u64, &'a str), Replay>,
+    /// How a model trained only on the first phase does there.
+    pub retrained: Option<Vec<Score>>,
+    pub latencies: Latencies,
+}
+
+/// The results of an experiment. Its `Display` is the short summary.
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    /// The scenario's name.
+    pub name: String,
+    /// One for each cell of the sweep.
+    pub runs: Vec<Run>,
+}
+
+/// The results of one cell.
+#[derive(Clone, Debug, Serialize)]
+pub struct Run {
+    /// The swept keys and their values. Empty without a sweep.
+    pub cell: String,
+    /// What the data is, and whether it was generated.
+    pub data: String,
+    /// The paper's delta-m: the GMQ at the first drift, less that of a model trained for it.
+    pub delta_m: Option<f64>,
+    /// The timeline.
+    pub phases: Vec<PhaseSummary>,
+    /// The results in each setting.
+    pub settings: Vec<SettingSummary>,
+    /// The scenario's expectations, met or not.
+    pub checks: Vec<Check>,
+    /// Training, new, generated and picked queries on their two principal components.
+    pub clouds: Vec<QueryCloud>,
+    /// The rows of `steps.csv`.
+    #[serde(skip)]
+    pub rows: Vec<Row>,
+    scenario: Scenario,
+}
+
+impl Run {
+    pub(crate) fn new(cell: &str, evidence: &Evidence<'_>) -> Self {
+        let timed = evidence.scenario.settings.iter().copied().map(Some);
+        let settings: Vec<_> = timed.pad_using(1, |_| None).collect();
+        let rows: Vec<_> = settings
+            .iter()
+            .map(|setting| Row::all(cell, *setting, evidence))
+            .collect();
+        let summaries = settings.iter().zip(&rows);
+        let settings: Vec<_> = summaries
+            .map(|(s, rows)| SettingSummary::new(*s, rows, evidence))
+            .collect();
+        let gmq = |scores: &[Score]| Some(Score::combine(scores)?.0);
+        let arm = evidence
+            .arms
+            .iter()
+            .find(|arm| arm.has_model() && arm.model == evidence.scenario.model);
+        let drifted = arm.map(|arm| {
+            &evidence.replays[&(evidence.scenario.seed, arm.name.as_str())].snapshots[0]
+        });
+        let gap = || Some(gmq(&drifted?.scores)? - gmq(evidence.retrained.as_ref()?)?);
+        Self {
+            cell: cell.into(),
+            data: evidence.world.data.provenance(),
+            delta_m: gap(),
+            phases: view::phases(evidence),
+            checks: check::all(&evidence.scenario.expect, &settings),
+            clouds: view::clouds(evidence),
+            rows: rows.concat(),
+            settings,
+            scenario: evidence.scenario.clone(),
+        }
+    }
+}
+
+impl Report {
+    /// Writes `steps.csv`, `report.json` and `report.html` into `folder`, which exists.
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        let mut steps = csv::Writer::from_writer(Vec::new());
+        let mut rows = self.runs.iter().flat_map(|run| &run.rows);
+        rows.try_for_each(|row| steps.serialize(row))
+            .map_err(SimError::other)?;
+        let files = [
+            (
+                "steps.csv",
+                steps
+                    .into_inner()
+                    .map_err(|error| SimError::other(error.into_error()))?,
+            ),
+            (
+                "report.json",
+                serde_json::to_vec_pretty(self).map_err(SimError::other)?,
+            ),
+            ("report.html", html::page(self)?.into_bytes()),
+        ];
+        files.into_iter().try_for_each(|(name, bytes)| {
+            let path = folder.join(name);
+            fs::write(&path, bytes).map_err(SimError::at(path))
+        })
+    }
+
+    /// Whether every expectation of every cell is met.
+    pub fn passed(&self) -> bool {
+        self.runs
+            .iter()
+            .flat_map(|run| &run.checks)
+            .all(|check| check.passed)
+    }
+}
+
+/// The value below which a `share` of `values` lie, interpolated.
+pub(crate) fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> Option<f64> {
+    let sorted: Vec<_> = values.into_iter().sorted_by(f64::total_cmp).collect();
+    let place = share * sorted.len().checked_sub(1)? as f64;
+    let (below, above) = (
+        sorted[place.floor() as usize],
+        sorted[place.ceil() as usize],
+    );
+    Some(below + (above - below) * place.fract())
+}
+
+fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    let (sum, count) = values
+        .into_iter()
+        .fold((0.0, 0.0), |(sum, count), v| (sum + v, count + 1.0));
+    (count > 0.0).then_some(sum / count)
+}

@@ -1,0 +1,140 @@
+use itertools::iproduct;
+use serde::{Serialize, Serializer};
+
+use super::{Evidence, mean};
+use crate::latency::Slot;
+use crate::replay::Score;
+use crate::scenario::{Method, Setting};
+
+/// The setting's name when a scenario times nothing.
+pub const UNTIMED: &str = "accuracy";
+
+/// One arm of one seed, at one step, in one setting.
+#[derive(Clone, Debug, Serialize)]
+pub struct Row {
+    /// The seed.
+    pub seed: u64,
+    /// The setting's name.
+    pub setting: &'static str,
+    /// The arm's name.
+    #[serde(serialize_with = "as_text")]
+    pub arm: String,
+    /// Step 0 is the moment of the first drift, before any adaptation.
+    pub step: usize,
+    /// The part of the timeline, from 0.
+    pub phase: usize,
+    /// Real queries so far.
+    pub arrivals: usize,
+    /// Counts that the arm has computed so far.
+    pub labels: usize,
+    /// Seconds of CPU that it has spent adapting, counts included.
+    pub cpu_s: f64,
+    /// The geometric mean q-error on the test queries.
+    pub gmq: Option<f64>,
+    /// The mean latency of the timed queries that finished, planning included.
+    pub latency_ms: Option<f64>,
+    /// How many timed queries failed or timed out.
+    pub failed: Option<usize>,
+    /// The virtual time.
+    pub minute: f64,
+    /// The share of test queries whose count lay within the estimate's range.
+    pub coverage: Option<f64>,
+    /// The rows that the timed queries put in hash tables.
+    pub rows_built: Option<usize>,
+    /// The bytes that they spilled.
+    pub bytes_spilled: Option<usize>,
+    /// The share of them that got the oracle's plan.
+    pub oracle_plans: Option<f64>,
+    /// The drift that each of the arm's models found.
+    pub mode: String,
+    /// The cell of the sweep.
+    #[serde(serialize_with = "as_text")]
+    pub cell: String,
+}
+
+/// Keeps a spreadsheet from reading a user's name as a formula.
+fn as_text<S: Serializer>(text: &str, serializer: S) -> Result<S::Ok, S::Error> {
+    let guard = if text.starts_with(['=', '+', '-', '@', '\t', '\r']) {
+        "'"
+    } else {
+        ""
+    };
+    serializer.serialize_str(&format!("{guard}{text}"))
+}
+
+impl Row {
+    pub(super) fn all(cell: &str, setting: Option<Setting>, evidence: &Evidence<'_>) -> Vec<Self> {
+        let Evidence {
+            world, latencies, ..
+        } = evidence;
+        let oracle = evidence
+            .arms
+            .iter()
+            .position(|arm| arm.method == Method::Oracle);
+        let cases = iproduct!(
+            evidence.trials,
+            evidence.arms.iter().enumerate(),
+            world.steps.iter().enumerate()
+        );
+        let rows = cases.map(|(trial, (index, arm), (step, conditions))| {
+            let seed = trial.seed;
+            let snapshot = evidence
+                .replays
+                .get(&(seed, arm.name.as_str()))
+                .map(|r| &r.snapshots[step]);
+            // Under `spill`, only the first table is filtered.
+            let scopes = if setting == Some(Setting::Spill) {
+                1
+            } else {
+                world.data.scopes().len()
+            };
+            let accuracy = snapshot.and_then(|snapshot| Score::combine(&snapshot.scores[..scopes]));
+            let choices_of = |arm| {
+                let choices = latencies.choices.get(&Slot {
+                    setting: setting?,
+                    seed,
+                    arm,
+                    step,
+                });
+                choices.filter(|choices| !choices.is_empty())
+            };
+            let choices = choices_of(index);
+            let timed = || {
+                choices
+                    .into_iter()
+                    .flatten()
+                    .map(|choice| (choice, &latencies.plans[choice.plan]))
+            };
+            let best = oracle.and_then(choices_of).into_iter().flatten();
+            Self {
+                seed,
+                setting: setting.map_or(UNTIMED, Setting::name),
+                arm: arm.name.clone(),
+                step,
+                phase: conditions.phase,
+                arrivals: conditions.arrivals,
+                labels: snapshot.map_or(0, |snapshot| snapshot.labels),
+                cpu_s: snapshot.map_or(0.0, |snapshot| snapshot.cpu_seconds),
+                gmq: accuracy
+                    .map(|a| a.0)
+                    .or((arm.method == Method::Oracle).then_some(1.0)),
+                latency_ms: mean(
+                    timed().filter_map(|(choice, plan)| Some(choice.planning_ms + plan.ms()?)),
+                ),
+                failed: choices.map(|_| timed().filter(|(_, plan)| plan.failed).count()),
+                minute: conditions.minute,
+                coverage: accuracy.map(|a| a.1),
+                rows_built: choices.map(|_| timed().map(|(_, plan)| plan.rows_built).sum()),
+                bytes_spilled: choices.map(|_| timed().map(|(_, plan)| plan.bytes_spilled).sum()),
+                oracle_plans: mean(
+                    timed()
+                        .zip(best)
+                        .map(|((own, _), best)| f64::from(own.plan == best.plan)),
+                ),
+                mode: snapshot.map_or(String::new(), |snapshot| snapshot.modes.clone()),
+                cell: cell.into(),
+            }
+        });
+        rows.collect()
+    }
+}

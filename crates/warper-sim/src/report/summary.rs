@@ -1,0 +1,174 @@
+use std::cmp::Reverse;
+
+use itertools::Itertools;
+use serde::Serialize;
+
+use super::speedup::{SHARES, speedup};
+use super::{Evidence, Regret, Row, mean, quantile};
+use crate::scenario::{BASELINE, Method, Setting};
+
+/// How many of an arm's most frequent plans are listed. Arbitrary.
+const LISTED_PLANS: usize = 4;
+
+/// The results in one setting.
+#[derive(Clone, Debug, Serialize)]
+pub struct SettingSummary {
+    /// The setting's name.
+    pub name: &'static str,
+    /// The paper's Table 9: the most that any model's plan slowed a query, against true counts.
+    pub latency_gap: Option<f64>,
+    /// The arms, in the scenario's order.
+    pub arms: Vec<ArmSummary>,
+}
+
+/// One arm's results in one setting. Figures are medians over the seeds unless they say otherwise.
+#[derive(Clone, Debug, Serialize)]
+pub struct ArmSummary {
+    /// The arm's name.
+    pub name: String,
+    /// Whether it updates its model.
+    pub adapts: bool,
+    /// The GMQ at the end of each phase.
+    pub phase_gmq: Vec<f64>,
+    /// The paper's delta at 0.5, 0.8 and 1 over the first phase, where the curve gets there.
+    pub speedups: [Option<f64>; 3],
+    /// The mean latency of the queries that finished, from step 1.
+    pub latency_ms: Option<f64>,
+    /// Its latency above the oracle's.
+    pub regret: Option<Regret>,
+    /// Failed queries, over all steps and seeds.
+    pub failures: Option<usize>,
+    /// The mean share of timed queries that got the oracle's plan, from step 1.
+    pub oracle_plans: Option<f64>,
+    /// Its most frequent plans, with their shares.
+    pub plans: Vec<(String, f64)>,
+    /// The mean share of counts within its 5% to 95% ranges, from step 1.
+    pub coverage: Option<f64>,
+    /// The counts that it computed.
+    pub labels: f64,
+    /// The seconds of CPU that it spent adapting.
+    pub cpu_s: f64,
+    /// Each step.
+    pub curve: Vec<CurvePoint>,
+}
+
+/// An arm at one step. Each triple is the lower quartile, median and upper quartile of the seeds.
+#[derive(Clone, Debug, Serialize)]
+pub struct CurvePoint {
+    /// The virtual time.
+    pub minute: f64,
+    /// The part of the timeline.
+    pub phase: usize,
+    /// Real queries so far.
+    pub arrivals: usize,
+    /// The geometric mean q-error.
+    pub gmq: Option<[f64; 3]>,
+    /// The mean latency.
+    pub latency_ms: Option<[f64; 3]>,
+}
+
+impl SettingSummary {
+    pub(super) fn new(setting: Option<Setting>, rows: &[Row], evidence: &Evidence<'_>) -> Self {
+        let arms = 0..evidence.arms.len();
+        let mut arms: Vec<_> = arms
+            .map(|arm| ArmSummary::new(setting, arm, rows, evidence))
+            .collect();
+        let baseline = arms
+            .iter()
+            .find(|arm| arm.name == BASELINE)
+            .map(ArmSummary::first_phase);
+        for arm in arms.iter_mut().filter(|arm| arm.adapts) {
+            arm.speedups =
+                SHARES.map(|share| speedup(baseline.as_ref()?, &arm.first_phase(), share));
+        }
+        let modelled = arms
+            .iter()
+            .zip(evidence.arms)
+            .filter(|(_, arm)| arm.has_model());
+        let gaps = modelled.filter_map(|(summary, _)| Some(summary.regret.as_ref()?.worst_ratio));
+        Self {
+            name: rows[0].setting,
+            latency_gap: gaps.reduce(f64::max),
+            arms,
+        }
+    }
+
+    /// The arm named `name`.
+    pub fn arm(&self, name: &str) -> Option<&ArmSummary> {
+        self.arms.iter().find(|arm| arm.name == name)
+    }
+}
+
+impl ArmSummary {
+    fn new(setting: Option<Setting>, index: usize, rows: &[Row], evidence: &Evidence<'_>) -> Self {
+        let arm = &evidence.arms[index];
+        let rows: Vec<_> = rows
+            .iter()
+            .filter(|row| row.arm == arm.name)
+            .sorted_by_key(|row| row.step)
+            .collect();
+        let steps: Vec<_> = rows.chunk_by(|a, b| a.step == b.step).collect();
+        let curve: Vec<_> = steps.iter().map(|seeds| CurvePoint::new(seeds)).collect();
+        let at_end =
+            |of: fn(&Row) -> f64| quantile(steps[steps.len() - 1].iter().map(|row| of(row)), 0.5);
+        let adapted = || rows.iter().filter(|row| row.step > 0);
+
+        let latencies = &evidence.latencies;
+        let own = latencies
+            .choices
+            .iter()
+            .filter(|(slot, _)| Some(slot.setting) == setting && slot.arm == index);
+        let chosen = own
+            .flat_map(|(_, choices)| choices)
+            .map(|c| &latencies.plans[c.plan].description)
+            .counts();
+        let total = chosen.values().sum::<usize>() as f64;
+        let frequent = chosen
+            .into_iter()
+            .sorted_by_key(|(plan, count)| (Reverse(*count), *plan));
+        let phase_ends = curve
+            .chunk_by(|a, b| a.phase == b.phase)
+            .filter_map(<[_]>::last);
+        Self {
+            name: arm.name.clone(),
+            adapts: matches!(arm.method, Method::Adaptive(_)),
+            phase_gmq: phase_ends.filter_map(|point| Some(point.gmq?[1])).collect(),
+            speedups: [None; 3],
+            latency_ms: mean(adapted().filter_map(|row| row.latency_ms)),
+            regret: setting.and_then(|setting| Regret::new(setting, index, evidence)),
+            failures: rows.iter().filter_map(|row| row.failed).sum1(),
+            oracle_plans: mean(adapted().filter_map(|row| row.oracle_plans)),
+            plans: frequent
+                .take(LISTED_PLANS)
+                .map(|(plan, n)| (plan.clone(), n as f64 / total))
+                .collect(),
+            coverage: mean(adapted().filter_map(|row| row.coverage)),
+            labels: at_end(|row| row.labels as f64).unwrap_or(0.0),
+            cpu_s: at_end(|row| row.cpu_s).unwrap_or(0.0),
+            curve,
+        }
+    }
+
+    fn first_phase(&self) -> Vec<(f64, f64)> {
+        let points = self.curve.iter().take_while(|point| point.phase == 0);
+        points
+            .filter_map(|point| Some((point.arrivals as f64, point.gmq?[1])))
+            .collect()
+    }
+}
+
+impl CurvePoint {
+    fn new(seeds: &[&Row]) -> Self {
+        let quartiles = |of: fn(&Row) -> Option<f64>| {
+            let at = |share| quantile(seeds.iter().filter_map(|row| of(row)), share);
+            Some([at(0.25)?, at(0.5)?, at(0.75)?])
+        };
+        Self {
+            minute: seeds[0].minute,
+            phase: seeds[0].phase,
+            arrivals: seeds[0].arrivals,
+            gmq: quartiles(|row| row.gmq),
+            latency_ms: quartiles(|row| row.latency_ms),
+        }
+    }
+}

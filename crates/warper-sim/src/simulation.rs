@@ -1,0 +1,180 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use itertools::Itertools;
+use tokio::runtime::{Builder, Runtime};
+use warper_core::{Generator, Learner};
+
+use crate::models::{ModelSetup, Models};
+use crate::replay::{Score, replay};
+use crate::report::{Evidence, Report, Run};
+use crate::scenario::{Arm, Experiment, Scenario};
+use crate::trial::{Trial, retrained};
+use crate::world::World;
+use crate::{Progress, Result, SimError, data, latency};
+
+/// Runs experiments, with any models and generators of your own beside the built-in ones.
+pub struct Simulator {
+    models: Models,
+    generators: BTreeMap<String, Arc<dyn Generator>>,
+    progress: Arc<dyn Progress>,
+}
+
+impl Default for Simulator {
+    fn default() -> Self {
+        Self {
+            models: Models::default(),
+            generators: BTreeMap::new(),
+            progress: Arc::new(()),
+        }
+    }
+}
+
+impl Simulator {
+    /// Lets scenarios name another model. `make` returns it untrained.
+    pub fn with_model<M: Learner + 'static>(
+        mut self,
+        name: &str,
+        make: impl Fn(ModelSetup<'_>) -> M + Send + Sync + 'static,
+    ) -> Self {
+        self.models.add(name, move |setup| Ok(make(setup)));
+        self
+    }
+
+    /// Gives the arm named `arm` another generator, beside those that the scenario lists for it.
+    pub fn with_generator(mut self, arm: &str, generator: Arc<dyn Generator>) -> Self {
+        self.generators.insert(arm.into(), generator);
+        self
+    }
+
+    /// Reports progress to `progress`.
+    pub fn with_progress(mut self, progress: Arc<dyn Progress>) -> Self {
+        self.progress = progress;
+        self
+    }
+
+    /// Replays every cell of `experiment`. It blocks, so it cannot be called from async code.
+    pub fn run(&self, experiment: &Experiment) -> Result<Report> {
+        let arms = experiment
+            .cells
+            .iter()
+            .map(|(_, scenario)| self.arms(scenario));
+        let arms = arms.collect::<Result<Vec<_>>>()?;
+        let runtime = Builder::new_multi_thread()
+            .enable_all()
+            .build()
+            .map_err(SimError::other)?;
+        let cells = experiment.cells.iter().zip(arms);
+        let runs =
+            cells.map(|((cell, scenario), arms)| self.run_cell(cell, scenario, &arms, &runtime));
+        Ok(Report {
+            name: experiment.name.clone(),
+            runs: runs.collect::<Result<_>>()?,
+        })
+    }
+
+    fn arms(&self, scenario: &Scenario) -> Result<Vec<Arm>> {
+        let arms = scenario.resolve_arms()?;
+        let own = arms
+            .iter()
+            .map(|arm| (format!("adapt.{}.model", arm.name), &arm.model));
+        for (key, model) in [("model".into(), &scenario.model)].into_iter().chain(own) {
+            if !self.models.0.contains_key(model) {
+                return Err(scenario
+                    .source
+                    .unknown(&key, ("model", model), self.models.0.keys()));
+            }
+        }
+        Ok(arms)
+    }
+
+    fn run_cell(
+        &self,
+        cell: &str,
+        scenario: &Scenario,
+        arms: &[Arm],
+        runtime: &Runtime,
+    ) -> Result<Run> {
+        let progress = &*self.progress;
+        let begin =
+            |stage: &str, total| progress.begin(format!("{stage} {cell}").trim_end(), total);
+        begin("preparing the data", 1);
+        let world = World::new(scenario, data::open(scenario, runtime.handle())?)?;
+
+        begin("training", scenario.seeds);
+        let modelled: Vec<_> = arms.iter().filter(|arm| arm.has_model()).collect();
+        let names: Vec<_> = modelled
+            .iter()
+            .map(|arm| arm.model.as_str())
+            .unique()
+            .collect();
+        let seeds: Vec<_> = (scenario.seed..).take(scenario.seeds).collect();
+        let trials = on_own_threads(&seeds, |seed| {
+            Trial::new(scenario, &world, &self.models, &names, *seed)
+                .inspect(|_| progress.advance())
+        })?;
+        let retrained = scenario
+            .measure_gap
+            .then(|| retrained(scenario, &world, &self.models))
+            .transpose()?;
+        let retrained =
+            retrained.map(|models| Score::of(models.iter().map(|m| m as _), &world.steps[0]));
+
+        let jobs: Vec<_> = trials.iter().cartesian_product(&modelled).collect();
+        begin("adapting", jobs.len() * world.steps.len());
+        let replays = on_own_threads(&jobs, |(trial, arm)| {
+            replay(
+                (scenario, &world, trial),
+                arm,
+                self.generators.get(&arm.name),
+                progress,
+            )
+        })?;
+        let keys = jobs
+            .iter()
+            .map(|(trial, arm)| (trial.seed, arm.name.as_str()));
+        let mut evidence = Evidence {
+            scenario,
+            world: &world,
+            arms,
+            trials: &trials,
+            replays: keys.zip(replays).collect(),
+            retrained,
+            latencies: Default::default(),
+        };
+        evidence.latencies = latency::measure(&evidence, runtime.handle(), progress)?;
+        Ok(Run::new(cell, &evidence))
+    }
+}
+
+/// Does each job on one thread, a core's worth at a time. The job's own parallel work stays on
+/// that thread, so its CPU time can be read from it.
+fn on_own_threads<J: Sync, T: Send>(
+    jobs: &[J],
+    work: impl Fn(&J) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let next = AtomicUsize::new(0);
+    let worker = || -> Result<Vec<(usize, T)>> {
+        let pool = rayon::ThreadPoolBuilder::new()
+            .num_threads(1)
+            .build()
+            .map_err(SimError::other)?;
+        let claimed = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        let own = claimed.take_while(|index| *index < jobs.len());
+        own.map(|index| Ok((index, pool.install(|| work(&jobs[index]))?)))
+            .collect()
+    };
+    let mut done: Vec<_> = std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..rayon::current_num_threads())
+            .map(|_| scope.spawn(worker))
+            .collect();
+        let results = workers.into_iter().map(|w| {
+            w.join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        });
+        results.flatten_ok().collect::<Result<_>>()
+    })?;
+    done.sort_by_key(|(index, _)| *index);
+    Ok(done.into_iter().map(|(_, result)| result).collect())
+}

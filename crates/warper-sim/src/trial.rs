@@ -1,0 +1,196 @@
+//! What all arms of one seed share: the training set, the starting models and the arrivals.
+
+use std::collections::BTreeMap;
+
+use rand::RngExt;
+use warper_core::{Example, Learner, Lesson, Random, fingerprint};
+
+use crate::models::{AnyModel, ModelSetup, Models};
+use crate::scenario::Scenario;
+use crate::workload::Case;
+use crate::world::{DRAWS_PER_QUERY, World, random};
+use crate::{Result, SimError};
+
+/// One training query in this many is held out, to stop on and to measure the usual error.
+const HOLD_OUT_EVERY: usize = 20;
+
+/// A model that is `adapted_to` a workload gets this fraction of the queries and steps again.
+const ADAPTED_DIVISOR: usize = 4;
+
+/// The best of 1, 3 and 10 thousandths for training from nothing.
+const LEARNING_RATE: f32 = 3e-3;
+
+/// Counted queries for one scope's model.
+#[derive(Clone, Default)]
+pub struct Course {
+    pub examples: Vec<Example>,
+    pub held_out: Vec<Example>,
+}
+
+pub struct Trial {
+    pub seed: u64,
+    /// For each scope, all that its starting model learned, and the latest held-out queries.
+    pub courses: Vec<Course>,
+    /// By name, the starting model of each scope.
+    pub models: BTreeMap<String, Vec<AnyModel>>,
+    /// For each step and scope, the queries that arrive.
+    pub arrivals: Vec<Vec<Vec<Example>>>,
+}
+
+impl Trial {
+    pub fn new(
+        scenario: &Scenario,
+        world: &World,
+        models: &Models,
+        names: &[&str],
+        seed: u64,
+    ) -> Result<Self> {
+        let lessons = world.lessons.iter().zip([1, ADAPTED_DIVISOR]);
+        let lessons =
+            lessons.map(|(stream, divisor)| courses(scenario, world, (*stream, 0), divisor, seed));
+        let lessons = lessons.collect::<Result<Vec<_>>>()?;
+        let mut trial = Self {
+            seed,
+            courses: vec![Course::default(); world.data.scopes().len()],
+            models: BTreeMap::new(),
+            arrivals: Vec::new(),
+        };
+        for name in names {
+            let trained = train(scenario, world, (models, name), &lessons, seed)?;
+            trial.models.insert(name.to_string(), trained);
+        }
+        for (all, course) in lessons
+            .into_iter()
+            .flat_map(|lesson| lesson.into_iter().enumerate())
+        {
+            trial.courses[all].examples.extend(course.examples);
+            trial.courses[all].held_out = course.held_out;
+        }
+        let mut arrived = 0;
+        for (index, step) in world.steps.iter().enumerate() {
+            let stream =
+                |random: &mut Random| step.streams[usize::from(random.random_bool(step.share))];
+            let count = step.arrivals - std::mem::replace(&mut arrived, step.arrivals);
+            let random = random(("arrivals", seed, index));
+            trial
+                .arrivals
+                .push(draw(world, stream, count, step.version, random));
+        }
+        Ok(trial)
+    }
+}
+
+/// A model for each scope, trained only on the first phase's workload and data.
+pub fn retrained(scenario: &Scenario, world: &World, models: &Models) -> Result<Vec<AnyModel>> {
+    let first = &world.steps[0];
+    let lesson = courses(
+        scenario,
+        world,
+        (first.streams[1], first.version),
+        1,
+        scenario.seed,
+    )?;
+    train(
+        scenario,
+        world,
+        (models, &scenario.model),
+        &[lesson],
+        scenario.seed,
+    )
+}
+
+/// For each scope, `count` counted queries that are not test queries.
+fn draw(
+    world: &World,
+    stream: impl Fn(&mut Random) -> usize,
+    count: usize,
+    version: usize,
+    mut random: Random,
+) -> Vec<Vec<Example>> {
+    let scopes = world.data.scopes();
+    let is_new = |case: &Case| {
+        !scopes
+            .iter()
+            .filter_map(|s| s.part(&case.query))
+            .any(|q| world.is_reserved(&q))
+    };
+    let one = |_| {
+        world.streams[stream(&mut random)]
+            .workload
+            .draw(&mut random)
+    };
+    let cases: Vec<_> = (0..count * DRAWS_PER_QUERY)
+        .map(one)
+        .filter(is_new)
+        .take(count)
+        .collect();
+    let mut by_scope = vec![Vec::new(); scopes.len()];
+    for parts in world.label(&cases, version) {
+        by_scope
+            .iter_mut()
+            .zip(parts)
+            .for_each(|(examples, part)| examples.extend(part));
+    }
+    by_scope
+}
+
+fn courses(
+    scenario: &Scenario,
+    world: &World,
+    (stream, version): (usize, usize),
+    divisor: usize,
+    seed: u64,
+) -> Result<Vec<Course>> {
+    let count = scenario.workload.train_queries / divisor;
+    let drawn = draw(
+        world,
+        |_| stream,
+        count,
+        version,
+        random(("training", seed, stream)),
+    );
+    let course = |examples: Vec<Example>| {
+        // By fingerprint, so that a repeated query is never on both sides.
+        let is_held_out =
+            |e: &Example| (fingerprint(&e.query) as usize).is_multiple_of(HOLD_OUT_EVERY);
+        let (held_out, examples): (_, Vec<_>) = examples.into_iter().partition(is_held_out);
+        if examples.is_empty() {
+            let name = &world.streams[stream].spec.name;
+            return Err(SimError::Data(format!(
+                "{name} has too few distinct queries to both train and test on"
+            )));
+        }
+        Ok(Course { examples, held_out })
+    };
+    drawn.into_iter().map(course).collect()
+}
+
+fn train(
+    scenario: &Scenario,
+    world: &World,
+    (models, name): (&Models, &str),
+    lessons: &[Vec<Course>],
+    seed: u64,
+) -> Result<Vec<AnyModel>> {
+    let tables = &world.versions[0].tables;
+    let one = |(index, scope)| {
+        let mut model = models.0[name](ModelSetup {
+            scope,
+            tables,
+            seed,
+        })?;
+        for (courses, divisor) in lessons.iter().zip([1, ADAPTED_DIVISOR]) {
+            let course: &Course = &courses[index];
+            model.update(&Lesson {
+                examples: &course.examples,
+                history: &[],
+                validation: &course.held_out,
+                steps: scenario.training_steps / divisor,
+                learning_rate: LEARNING_RATE,
+                seed,
+            })?;
+        }
+        Ok(model)
+    };
+    world.data.scopes().iter().enumerate().map(one).collect()
+}

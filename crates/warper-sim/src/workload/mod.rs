@@ -1,0 +1,48 @@
+//! Sources of random queries.
+
+mod joins;
+mod ranges;
+mod statements;
+
+use std::sync::Arc;
+
+use warper_core::{Query, Random, TableId};
+
+pub use joins::Joins;
+pub use ranges::{Mixture, Ranges};
+pub use statements::Statements;
+
+/// A query of a workload.
+#[derive(Clone, Debug, Hash)]
+pub struct Case {
+    /// What models and annotators see.
+    pub query: Query,
+    /// What DataFusion runs, if that is not the data set's aggregates over `query`.
+    pub sql: Option<Arc<str>>,
+}
+
+impl From<Query> for Case {
+    fn from(query: Query) -> Self {
+        Self { query, sql: None }
+    }
+}
+
+/// A workload as a scenario names it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct WorkloadSpec {
+    /// A name such as `w34`, or the path of some SQL.
+    pub name: String,
+    /// The tables that its queries may read. Empty allows all.
+    pub tables: Vec<TableId>,
+}
+
+/// A distribution of queries.
+pub trait Workload: Send + Sync {
+    /// A query to train on, or to arrive.
+    fn draw(&self, random: &mut Random) -> Case;
+
+    /// A query to test on.
+    fn draw_test(&self, random: &mut Random) -> Case {
+        self.draw(random)
+    }
+}

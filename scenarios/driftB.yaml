@@ -1,0 +1,11 @@
+about: The paper's drift B on lineitem JOIN orders. w4 replaces w1 in the first half of each phase.
+data: {kind: tpch, scale: 1}
+model: lm-mlp
+arms: [stock, static, fine-tune, warper, oracle]
+settings: [spill, join-type, build-side]
+workload: {train: w1}
+timeline:
+  - {workload: w4, shape: short-lived}
+  - {workload: w4, shape: short-lived}
+expect:
+  max_failures: 0

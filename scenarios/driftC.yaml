@@ -1,0 +1,12 @@
+about: The paper's drift C on lineitem JOIN orders. A model adapted to w4 meets w1 again, as half of lineitem goes.
+data: {kind: tpch, scale: 1}
+model: lm-mlp
+arms: [stock, static, fine-tune, warper, oracle]
+settings: [spill, join-type, build-side]
+workload: {train: w1, adapted_to: w4}
+timeline:
+  - workload: w1
+    changes:
+      - {kind: sort-and-truncate, table: lineitem, column: l_shipdate}
+expect:
+  max_failures: 0

@@ -1,0 +1,8 @@
+about: Table 7d of the paper. MSCN adapts from w4 to w1 on joins of IMDb.
+data: {kind: imdb, scale: 0.01}
+model: mscn
+arms: [fine-tune, aug, paper, warper]
+workload: {train: w4, drift: w1}
+measure_gap: true
+expect:
+  max_gmq_ratio: 1.05
