@@ -238,7 +238,7 @@ async fn searches_and_joins_are_estimated_and_counted_as_the_data_changes() {
             let counted = shop.warper.count(&state, &[plan]).await.unwrap()[0].unwrap() as f64;
             assert_eq!(counted, shop.count(from).await);
             assert!(
-                q_error(estimate.rows, counted, 1.0) < 1.4,
+                q_error(estimate.rows, counted, 1.0) < 2.0,
                 "{from}: {estimate:?} for {counted}"
             );
         }

@@ -177,7 +177,7 @@ impl<'a> Passing<'a> {
         let among = self
             .mask
             .as_ref()
-            .map_or(1.0, |mask| profile.share_among(raw, mask, self.overall));
+            .map_or(1.0, |mask| profile.share_among(raw, estimate.rows, mask, self.overall));
         let share = |rows: f64| (rows * among / self.rows()).min(1.0);
         Estimate {
             rows: share(estimate.rows),

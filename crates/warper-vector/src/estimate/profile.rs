@@ -107,18 +107,24 @@ impl<'a> Profile<'a> {
         [near, far].map(|distances| within(distances, [raw])[0].into())
     }
 
-    /// The share of the matches that are among `passing`, as far as those that were seen tell.
-    pub fn share_among(&self, raw: f32, passing: &BooleanBuffer, overall: f64) -> f64 {
+    /// The share of about `rows` matches that are among `passing`, which is `overall` of all rows.
+    pub fn share_among(&self, raw: f32, rows: f64, passing: &BooleanBuffer, overall: f64) -> f64 {
+        // The matches among some rows, and the share of them that pass. `prior` counts as one.
+        let tally = |rows: &mut dyn Iterator<Item = usize>, distances: &[f32], prior: f64| {
+            let (mut matches, mut passed) = (0.0, 0.0);
+            for (row, _) in rows.zip(distances).filter(|(_, distance)| **distance <= raw) {
+                matches += 1.0;
+                passed += f64::from(passing.value(row));
+            }
+            (matches, (passed + prior) / (matches + 1.0))
+        };
         let [_, far, near] = self.parts();
-        let near = self.near_rows().zip(near);
-        let seen = near.chain(self.sketch.far_rows.iter().copied().zip(far));
-        let (mut matches, mut passed) = (0.0, 0.0);
-        for (row, _) in seen.filter(|(_, distance)| **distance <= raw) {
-            matches += 1.0;
-            passed += f64::from(passing.value(row));
-        }
-        // Independence counts as one more match.
-        (passed + overall) / (matches + 1.0)
+        let (seen, of_near) = tally(&mut self.near_rows(), near, overall);
+        // Matches in other segments are less like the query, and more like any row.
+        let far_rows = &mut self.sketch.far_rows.iter().copied();
+        let (_, of_far) = tally(far_rows, far, of_near.midpoint(overall));
+        let near_part = (seen * self.sketch.weight / rows.max(1.0)).min(1.0);
+        near_part * of_near + (1.0 - near_part) * of_far
     }
 
     pub fn knots(&self) -> Knots {
