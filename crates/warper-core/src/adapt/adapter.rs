@@ -10,9 +10,6 @@ use crate::{Example, Featurizer, Learner, Query, TableId, gmq};
 /// The fewest held-out real queries on which a model may be published. Arbitrary.
 const MIN_HELD_OUT: usize = 3;
 
-/// With this many held-out real queries, the 5% tails show without help from generated ones.
-const ENOUGH_FOR_RANGES: usize = 19;
-
 /// Keeps one model accurate while its workload and data drift.
 ///
 /// Tell it of queries and data changes as they happen, call [`Self::step`] now and then, and serve
@@ -22,6 +19,8 @@ pub struct Adapter<M> {
     pub(super) published: Arc<Calibrated<M>>,
     /// The model in training. It keeps its progress when a few unlucky queries hold it back.
     pub(super) candidate: M,
+    /// The models of earlier workloads, oldest first.
+    pub(super) shelf: Vec<M>,
     pub(super) pool: Pool,
     pub(super) detector: Detector,
     pub(super) signals: DataSignals,
@@ -38,8 +37,9 @@ impl<M: Learner> Adapter<M> {
     /// Starts from a model with no training set. Any error of its own is a reason to adapt.
     pub fn new(model: M, options: AdaptOptions) -> Self {
         Self {
-            published: Arc::new(Calibrated::new(model.clone(), &[])),
+            published: Arc::new(Calibrated::new(model.clone(), &[], &[])),
             candidate: model,
+            shelf: Vec::new(),
             pool: Pool::default(),
             detector: Detector::new(options.threshold, options.gamma),
             signals: DataSignals::default(),
@@ -56,7 +56,7 @@ impl<M: Learner> Adapter<M> {
     /// Says what the model was trained on, and measures its usual error on `held_out`.
     pub fn with_training(self, training: Vec<Example>, held_out: &[Example]) -> Self {
         let mut adapter = self.with_pool(Pool::of_training(training));
-        adapter.published = Arc::new(Calibrated::new(adapter.candidate.clone(), held_out));
+        adapter.published = Arc::new(Calibrated::new(adapter.candidate.clone(), held_out, &[]));
         adapter.detector.expected = gmq(&adapter.candidate, held_out).map_or(0.0, f64::ln);
         adapter
     }
@@ -142,6 +142,7 @@ impl<M: Learner> Adapter<M> {
         let keep = self.is_no_worse(&carried, &plain);
         self.publish(if keep { carried.clone() } else { plain });
         self.candidate = carried;
+        self.shelf.clear();
         if !keep {
             self.detector.start();
         }
@@ -155,12 +156,12 @@ impl<M: Learner> Adapter<M> {
 
     /// Publishes `model` with ranges from its held-out errors, and returns their GMQ.
     pub(super) fn publish(&mut self, model: M) -> Option<f64> {
-        let mut held_out = self.held_out(Record::is_real);
-        let error = gmq(&model, &held_out);
-        if held_out.len() < ENOUGH_FOR_RANGES {
-            held_out = self.held_out(|_| true);
-        }
-        self.published = Arc::new(Calibrated::new(model, &held_out));
+        let (real, generated) = (
+            self.held_out(Record::is_real),
+            self.held_out(|r| !r.is_real()),
+        );
+        let error = gmq(&model, &real);
+        self.published = Arc::new(Calibrated::new(model, &real, &generated));
         error
     }
 

@@ -136,10 +136,36 @@ impl<M: Learner> Adapter<M> {
         let new_workload = self.detector.weigh(&errors, shifted);
         if new_workload {
             self.pool.start_present_at(first);
+            self.recall();
         }
         self.detector.arrivals += arrivals;
         self.unweighed = (self.pool.next_serial(), 0);
         new_workload
+    }
+
+    /// Shelves the model of the workload that ended, and goes on from whichever suits the new one.
+    fn recall(&mut self) {
+        if self.options.recall == 0 {
+            return;
+        }
+        self.shelf.push(self.candidate.clone());
+        let arrivals = self
+            .pool
+            .present()
+            .filter(|(_, r)| r.is_real() && !r.held_out);
+        let arrivals: Vec<_> = arrivals
+            .filter_map(|(_, record)| record.example())
+            .collect();
+        let errors = self
+            .shelf
+            .iter()
+            .rev()
+            .filter_map(|model| Some((model, gmq(model, &arrivals)?)));
+        if let Some((best, _)) = errors.min_by(|a, b| a.1.total_cmp(&b.1)) {
+            self.candidate = best.clone();
+        }
+        self.shelf
+            .drain(..self.shelf.len().saturating_sub(self.options.recall));
     }
 
     fn workshop(&mut self) -> (&mut Workshop, Scene<'_>) {

@@ -3,28 +3,66 @@ use crate::{Estimate, Estimator, Example, Query, Subplans, THETA};
 /// The share of counts that may lie beyond each bound.
 const TAIL: f64 = 0.05;
 
+/// Errors in each band of size. With 19 the tails just show; twice that steadies them.
+const BAND: usize = 38;
+
+/// The most that ranges are stretched, in logarithms, for real queries being harder. Arbitrary.
+const MAX_STRETCH: f64 = 2.0;
+
 /// A published model. Where it gives one number, its held-out errors supply the range.
+///
+/// Models miss small counts by far more than large ones, so each band of size has its own errors.
 #[derive(Clone, Debug)]
 pub struct Calibrated<M> {
     model: M,
+    /// In ascending order of size.
+    bands: Vec<Band>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Band {
+    /// The largest estimate in the band.
+    up_to: f64,
     low: f64,
     high: f64,
 }
 
 impl<M: Estimator> Calibrated<M> {
-    /// Measures `model`'s errors on examples that it was not trained on.
-    pub fn new(model: M, held_out: &[Example]) -> Self {
-        let ratio = |example: &Example| {
-            let estimate = model.estimate(&example.query)?.checked()?;
-            Some(example.rows.max(THETA) / estimate.rows.max(THETA))
+    /// Measures `model`'s errors on examples that it was not trained on. The `generated` ones add
+    /// detail, but they resemble its training set, so their errors are stretched to match the `real`.
+    pub fn new(model: M, real: &[Example], generated: &[Example]) -> Self {
+        let miss = |example: &Example| {
+            let rows = model.estimate(&example.query)?.checked()?.rows.max(THETA);
+            Some((rows, (example.rows.max(THETA) / rows).ln()))
         };
-        let mut ratios: Vec<_> = held_out.iter().filter_map(ratio).collect();
-        ratios.sort_by(f64::total_cmp);
-        // The split-conformal rank, which errs towards a wide range when there are few errors.
-        let beyond = ((TAIL * (ratios.len() + 1) as f64) as usize).saturating_sub(1);
+        let [mut misses, easier] =
+            [real, generated].map(|set| set.iter().filter_map(miss).collect::<Vec<_>>());
+        let mean = |set: &[(f64, f64)]| {
+            set.iter().map(|miss| miss.1.abs()).sum::<f64>() / set.len() as f64
+        };
+        let stretch = Some(mean(&misses) / mean(&easier)).filter(|ratio| *ratio > 1.0);
+        let stretch = stretch.unwrap_or(1.0).min(MAX_STRETCH);
+        misses.extend(
+            easier
+                .into_iter()
+                .map(|(rows, error)| (rows, error * stretch)),
+        );
+        misses.sort_by(|a, b| a.0.total_cmp(&b.0));
+
+        let band = |misses: &mut [(f64, f64)]| {
+            let up_to = misses[misses.len() - 1].0;
+            misses.sort_by(|a, b| a.1.total_cmp(&b.1));
+            // The split-conformal rank, which errs towards a wide range when there are few errors.
+            let beyond = ((TAIL * (misses.len() + 1) as f64) as usize).saturating_sub(1);
+            Band {
+                up_to,
+                low: misses[beyond].1.min(0.0).exp(),
+                high: misses[misses.len() - 1 - beyond].1.max(0.0).exp(),
+            }
+        };
+        let size = misses.len().div_ceil((misses.len() / BAND).max(1)).max(1);
         Self {
-            low: ratios.get(beyond).map_or(1.0, |r| r.min(1.0)),
-            high: ratios.iter().nth_back(beyond).map_or(1.0, |r| r.max(1.0)),
+            bands: misses.chunks_mut(size).map(band).collect(),
             model,
         }
     }
@@ -35,13 +73,17 @@ impl<M: Estimator> Calibrated<M> {
     }
 
     fn widen(&self, estimate: Estimate) -> Estimate {
-        if estimate.low < estimate.high {
+        let band = self.bands.iter().find(|band| estimate.rows <= band.up_to);
+        let Some(band) = band
+            .or(self.bands.last())
+            .filter(|_| estimate.low >= estimate.high)
+        else {
             return estimate;
-        }
-        let low = estimate.rows * self.low;
+        };
+        let low = estimate.rows * band.low;
         Estimate {
             low: if low > THETA { low } else { 0.0 },
-            high: estimate.rows.max(THETA) * self.high,
+            high: estimate.rows.max(THETA) * band.high,
             ..estimate
         }
     }
@@ -55,5 +97,40 @@ impl<M: Estimator> Estimator for Calibrated<M> {
     fn subplans<'a>(&'a self, query: &'a Query) -> Subplans<'a> {
         let mut subplans = self.model.subplans(query);
         Box::new(move |relations| Some(self.widen(subplans(relations)?)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Source, TableId};
+
+    /// Reads its estimate from the table's name.
+    struct Named;
+
+    impl Estimator for Named {
+        fn estimate(&self, query: &Query) -> Option<Estimate> {
+            Some(Estimate::point(
+                query.relations[0].table.as_str().parse().ok()?,
+                Source::Model,
+            ))
+        }
+    }
+
+    #[test]
+    fn large_estimates_do_not_pay_for_the_errors_of_small_ones() {
+        let query = |rows: f64| Query::single(TableId::from(rows.to_string().as_str()), Vec::new());
+        let example = |(estimate, rows)| Example {
+            query: query(estimate),
+            rows,
+        };
+        let held_out: Vec<_> = [(100.0, 5000.0), (1e6, 2e6)]
+            .repeat(BAND)
+            .into_iter()
+            .map(example)
+            .collect();
+        let model = Calibrated::new(Named, &held_out, &[]);
+        let high = |rows| model.estimate(&query(rows)).unwrap().high.round();
+        assert_eq!((high(50.0), high(3e6)), (2500.0, 6e6));
     }
 }

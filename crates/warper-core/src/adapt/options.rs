@@ -80,6 +80,8 @@ pub struct AdaptOptions {
     pub learning_rate: f32,
     /// Examples of earlier workloads to train on, for each of the present one.
     pub replay: f64,
+    /// Models of earlier workloads to keep. A new workload starts from the one that suits it best.
+    pub recall: usize,
     /// Seconds after which a step trains its networks and counts no further.
     /// With a limit, a seed no longer fixes the outcome.
     pub max_seconds: Option<f64>,
@@ -115,6 +117,7 @@ impl Default for AdaptOptions {
             steps: 1000,
             learning_rate: 2e-3,
             replay: 0.0,
+            recall: 4,
             max_seconds: None,
             periodic: false,
             threshold: 0.1,
@@ -140,6 +143,7 @@ impl AdaptOptions {
             max_labels: 200,
             steps: 300,
             replay: 0.5,
+            recall: 0,
             canaries: 0,
             pool_size: 4000,
             ..Self::default()
@@ -152,7 +156,7 @@ impl AdaptOptions {
             generators: vec![GeneratorKind::Gan],
             picker: Picker::Warper,
             generated_per_arrival: 0.1,
-            learning_rate: Self::fine_tune().learning_rate,
+            recall: 0,
             ..Self::default()
         }
     }
@@ -164,7 +168,7 @@ impl AdaptOptions {
             picker: Picker::Random,
             generated_per_arrival: 0.0,
             labels_per_arrival: 1.0,
-            learning_rate: 2e-3,
+            recall: 0,
             periodic: true,
             canaries: 0,
             ..Self::default()
@@ -184,6 +188,7 @@ impl AdaptOptions {
         Self {
             generators: vec![GeneratorKind::Noise],
             picker: Picker::Random,
+            recall: 0,
             periodic: true,
             ..Self::default()
         }

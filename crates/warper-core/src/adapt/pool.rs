@@ -11,7 +11,7 @@ const HOLD_OUT_EVERY: u64 = 4;
 const MAX_HELD_OUT: usize = 64;
 
 /// One generated query in this many is held out, to steady early stopping. Arbitrary.
-const HOLD_OUT_GENERATED_EVERY: u64 = 32;
+const HOLD_OUT_GENERATED_EVERY: u64 = 16;
 
 /// Generated queries may fill this share of the pool, and never push real ones out. Arbitrary.
 const GENERATED_SHARE: f64 = 0.6;

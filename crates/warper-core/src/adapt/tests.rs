@@ -53,6 +53,9 @@ impl Learner for Scaled {
         for held_out in lesson.validation {
             assert!(!lesson.examples.contains(held_out) && !lesson.history.contains(held_out));
         }
+        if lesson.steps == 0 {
+            return Ok(());
+        }
         let factors = lesson.examples.iter().map(|e| e.rows / size(&e.query));
         self.factor = self.flaw * factors.sum::<f64>() / lesson.examples.len() as f64;
         Ok(())
@@ -148,7 +151,7 @@ fn a_worse_model_is_not_published_but_the_range_widens() {
         assert!(!run(&mut adapter, 0, 8.0, true).published);
         let estimate = adapter.model().estimate(&query(0)).unwrap();
         assert_eq!(estimate.rows, size(&query(0)));
-        assert_eq!(estimate.high, 8.0 * estimate.rows);
+        assert!((estimate.high / estimate.rows - 8.0).abs() < 1e-9);
     }
 }
 
@@ -159,6 +162,17 @@ fn what_was_learned_survives_a_new_base_only_if_it_still_helps() {
     assert!(adapter.rebase(scaled(1.0), scaled(8.0)));
     assert!(!adapter.rebase(scaled(7.0), scaled(56.0)));
     assert_eq!(adapter.model().inner().factor, 7.0);
+}
+
+#[test]
+fn a_workload_that_returns_finds_its_old_model() {
+    let mut adapter = trained(scaled(1.0), no_canaries());
+    run(&mut adapter, 0, 8.0, true);
+    run(&mut adapter, 1, 8.0, true);
+    // From here on training changes nothing, so only the shelf can bring the factor back.
+    adapter.options.steps = 0;
+    run(&mut adapter, 2, 1.0, true);
+    assert_eq!(adapter.model().inner().factor, 1.0);
 }
 
 #[test]
