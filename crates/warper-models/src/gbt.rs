@@ -20,8 +20,8 @@ const DAMPING: f32 = 5.0;
 const PER_TREE: usize = 5000;
 const MAX_HISTORY: usize = 8000;
 
-/// A present example counts as up to this many earlier ones, while they are outnumbered. Arbitrary.
-const MAX_WEIGHT: f32 = 8.0;
+/// A present example counts as up to this many earlier ones, while outnumbered. Better than 8.
+const MAX_WEIGHT: f32 = 30.0;
 
 /// Each feature is cut at this many quantiles of its positive values.
 const BINS: usize = 64;
@@ -90,7 +90,9 @@ impl Estimator for LmGbt {
 impl Learner for LmGbt {
     fn update(&mut self, lesson: &Lesson<'_>) -> Result<(), LearnError> {
         let mut random = Random::seed_from_u64(lesson.seed);
-        let history = lesson.history.sample(&mut random, MAX_HISTORY);
+        // History helps a few new examples, but holds back many.
+        let wanted = MAX_HISTORY.saturating_sub(4 * lesson.examples.len());
+        let history = lesson.history.sample(&mut random, wanted);
         let weight = (history.len() as f32 / lesson.examples.len() as f32).clamp(1.0, MAX_WEIGHT);
         let mut rows: Vec<_> = history.map(|example| self.row(example, 1.0)).collect();
         rows.extend(

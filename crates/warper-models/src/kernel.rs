@@ -12,8 +12,10 @@ const MAX_EXAMPLES: usize = 2000;
 /// Errors within this margin cost nothing: a tenth of a natural logarithm.
 const MARGIN: f32 = 0.025;
 
-/// The bound on a coefficient, C. With `Kernel`'s constants, the best of a coarse search.
-const COST: f32 = 1.0;
+/// The bound on a coefficient, C, and each kernel's gamma: from a coarse search on PRSA.
+const COST: f32 = 5.0;
+const POLYNOMIAL_SCALE: f32 = 0.12;
+const RADIAL_SCALE: f32 = 0.3;
 
 /// Passes of coordinate descent. More change little.
 const PASSES: usize = 25;
@@ -57,9 +59,12 @@ impl Fit {
         let square: f32 = row.iter().map(|v| v * v).sum();
         let pairs = products.iter().zip(&self.squares);
         match kernel {
-            Kernel::Polynomial => products.iter().map(|p| (1.0 + 0.15 * p).powi(5)).collect(),
+            Kernel::Polynomial => products
+                .iter()
+                .map(|p| (1.0 + POLYNOMIAL_SCALE * p).powi(5))
+                .collect(),
             Kernel::RadialBasis => pairs
-                .map(|(p, s)| (0.5 * (2.0 * p - s - square)).exp())
+                .map(|(p, s)| (RADIAL_SCALE * (2.0 * p - s - square)).exp())
                 .collect(),
         }
     }
@@ -87,15 +92,12 @@ impl Estimator for LmKernel {
 }
 
 impl Learner for LmKernel {
-    /// Dual coordinate descent (Ho and Lin, JMLR 2012), on the present examples and then on history.
+    /// Dual coordinate descent (Ho and Lin, JMLR 2012).
+    ///
+    /// History is left out: even at a hundredth of the weight, it drowns a few new examples.
     fn update(&mut self, lesson: &Lesson<'_>) -> Result<(), LearnError> {
         let mut random = Random::seed_from_u64(lesson.seed);
-        let mut examples: Vec<_> = lesson.examples.sample(&mut random, MAX_EXAMPLES).collect();
-        examples.extend(
-            lesson
-                .history
-                .sample(&mut random, MAX_EXAMPLES - examples.len()),
-        );
+        let examples: Vec<_> = lesson.examples.sample(&mut random, MAX_EXAMPLES).collect();
         let rows: Vec<_> = examples
             .iter()
             .map(|e| self.featurizer.features(&e.query))
