@@ -43,7 +43,6 @@ pub type PlanKey = (Vec<JoinChoice>, bool);
 pub struct Planner {
     pub state: SessionState,
     pub is_stock: bool,
-    is_oracle: bool,
 }
 
 impl Engine {
@@ -98,7 +97,6 @@ impl Engine {
         let mut planner = Planner {
             state: self.context.state(),
             is_stock: estimator.is_none(),
-            is_oracle: estimator.as_ref().is_some_and(|e| Arc::ptr_eq(e, oracle)),
         };
         let Some(estimator) = estimator else {
             return planner;
@@ -159,10 +157,6 @@ impl Engine {
 
     /// What `planner` decides, and the milliseconds of CPU that deciding took.
     pub fn choose(&self, planner: &Planner, logical: &LogicalPlan) -> Result<(PlanKey, f64)> {
-        if planner.is_oracle {
-            // The oracle is not charged for finding its counts.
-            self.physical(planner, logical)?;
-        }
         let started = ThreadTime::now();
         let plan = self.physical(planner, logical)?;
         let elapsed = started.elapsed().as_secs_f64() * 1e3;

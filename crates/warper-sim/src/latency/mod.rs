@@ -74,7 +74,13 @@ pub fn measure(
             progress.begin(&format!("loading for {names}"), 1);
             let engine = Engine::new(&data.tables, settings[0], &scenario.timing, runtime)?;
             let mut agenda = Agenda::new(evidence, version, settings, &engine, &oracle);
-            agenda.time(evidence, &engine, &mut latencies, (progress, &names))?;
+            let warm_up = engine.planner(Setting::Joins, Some(Arc::clone(&oracle)), &oracle);
+            agenda.time(
+                evidence,
+                (&engine, &warm_up),
+                &mut latencies,
+                (progress, &names),
+            )?;
         }
     }
     Ok(latencies)
@@ -176,7 +182,7 @@ impl Agenda {
     fn time(
         &mut self,
         evidence: &Evidence<'_>,
-        engine: &Engine,
+        (engine, warm_up): (&Engine, &Planner),
         latencies: &mut Latencies,
         (progress, names): (&dyn Progress, &str),
     ) -> Result<()> {
@@ -184,6 +190,8 @@ impl Agenda {
         let select_list = evidence.world.data.select_list();
         let plan = |(case, asked): &(Case, Vec<usize>)| {
             let (logical, logical_ms) = engine.logical(case, select_list)?;
+            // Nobody is charged for the oracle's counts, or for reading a file's footer.
+            engine.physical(warm_up, &logical)?;
             let mut by_plan = HashMap::<_, Vec<_>>::new();
             for planner in asked.iter().copied().unique() {
                 let (choices, ms) = engine.choose(&self.planners[planner], &logical)?;

@@ -95,7 +95,8 @@ pub fn timeline(
             )
         };
         let mut mesh = chart.configure_mesh();
-        mesh.x_desc("virtual minutes")
+        mesh.x_label_formatter(&|minute| minute.to_string())
+            .x_desc("virtual minutes")
             .y_desc(title)
             .y_labels(7)
             .y_label_formatter(&unlog);

@@ -63,7 +63,7 @@ pub struct CurvePoint {
     pub arrivals: usize,
     /// The geometric mean q-error.
     pub gmq: Option<[f64; 3]>,
-    /// The mean latency.
+    /// The mean latency, where no query failed.
     pub latency_ms: Option<[f64; 3]>,
 }
 
@@ -168,7 +168,7 @@ impl CurvePoint {
             phase: seeds[0].phase,
             arrivals: seeds[0].arrivals,
             gmq: quartiles(|row| row.gmq),
-            latency_ms: quartiles(|row| row.latency_ms),
+            latency_ms: quartiles(|row| row.latency_ms.filter(|_| row.failed == Some(0))),
         }
     }
 }
