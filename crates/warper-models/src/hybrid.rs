@@ -3,6 +3,7 @@
 //! only as far as the estimate's own range allows.
 
 use std::fmt;
+use std::ops::Bound;
 use std::sync::Arc;
 
 use rand::SeedableRng;
@@ -10,8 +11,8 @@ use rand::seq::SliceRandom;
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use warper_core::{
-    Estimate, Estimator, LearnError, Learner, Lesson, Query, Random, RelationSet, Source, Subplans,
-    fingerprint,
+    ColumnRef, Estimate, Estimator, Filter, LearnError, Learner, Lesson, Query, Random, Relation,
+    RelationSet, Source, Subplans, Value, fingerprint,
 };
 
 /// Features are hashed into this many weights.
@@ -19,8 +20,8 @@ const WEIGHTS: usize = 1 << 16;
 /// The largest correction, in standard deviations of the base's estimate.
 const MAX_SIGMAS: f64 = 4.0;
 /// How much of an error is taken to be chance, next to 1 for what the features explain.
-const NOISE: f64 = 0.3;
-/// Passes of coordinate descent.
+const NOISE: f64 = 2.0;
+/// Passes of coordinate descent; the fit changes little after this many.
 const PASSES: usize = 12;
 
 /// A learned correction on top of another estimator, such as a sketch.
@@ -87,17 +88,17 @@ impl Estimator for Hybrid {
         if self.weights.is_empty() {
             return base;
         }
-        let features = features(query);
+        let sums = sum_by_relations(&features(query), &self.weights);
         Box::new(move |relations| {
             let estimate = base(relations)?;
-            let active = features.iter().filter(|f| relations.covers(f.0));
-            let (sum, count) = active.fold((0.0, 0.0), |(s, n), f| {
-                (s + f64::from(self.weights[f.1]), n + 1.0)
+            let active = sums.iter().filter(|(needs, ..)| relations.covers(*needs));
+            let (sum, count) = active.fold((0.0, 0), |(sum, count), more| {
+                (sum + more.1, count + more.2)
             });
-            if sum == 0.0 {
+            if sum == 0.0 || estimate.sigma() == 0.0 {
                 return Some(estimate);
             }
-            let sigmas = (sum / f64::sqrt(count)).clamp(-MAX_SIGMAS, MAX_SIGMAS);
+            let sigmas = (sum / (count as f64).sqrt()).clamp(-MAX_SIGMAS, MAX_SIGMAS);
             let rows = estimate.rows * (sigmas * estimate.sigma()).exp();
             Some(Estimate::log_normal(rows, estimate.sigma(), Source::Model))
         })
@@ -105,6 +106,7 @@ impl Estimator for Hybrid {
 }
 
 impl Learner for Hybrid {
+    /// Fits the weights from nothing, by ridge regression in its dual form.
     fn update(&mut self, lesson: &Lesson<'_>) -> Result<(), LearnError> {
         let examples = lesson.examples.iter().chain(lesson.history);
         let cases = examples.filter_map(|example| {
@@ -134,13 +136,135 @@ impl Learner for Hybrid {
     }
 }
 
+/// Each feature, as the relations that a sub-plan needs to have it and the place of its weight.
 fn features(query: &Query) -> Vec<(RelationSet, usize)> {
     let mut features = Vec::new();
-    for (at, relation) in query.relations.iter().enumerate() {
-        for filter in &relation.filters {
-            let clause = fingerprint(&(&relation.table, filter));
-            features.push((RelationSet::of(at), clause as usize % WEIGHTS));
+    let mut add = |relations, name: u64| features.push((relations, name as usize % WEIGHTS));
+    let clauses: Vec<_> = query.relations.iter().map(clause_names).collect();
+    for (relation, clauses) in clauses.iter().enumerate() {
+        clauses
+            .iter()
+            .for_each(|&clause| add(RelationSet::of(relation), clause));
+    }
+    let key = |c: &ColumnRef| fingerprint(&(&query.relations[c.relation].table, c.column));
+    for class in &query.classes {
+        for own in class {
+            for other in class.iter().filter(|other| other.relation != own.relation) {
+                let pair = RelationSet::of(own.relation) | RelationSet::of(other.relation);
+                let join = fingerprint(&(key(own), key(other)));
+                add(pair, join);
+                for clause in &clauses[own.relation] {
+                    add(pair, fingerprint(&(key(own), clause)));
+                    add(pair, fingerprint(&(join, clause)));
+                }
+            }
         }
     }
     features
+}
+
+/// Each filter under three names: its columns, the rough size of its bounds, and itself. So what
+/// is learned of one literal carries over to others.
+fn clause_names(relation: &Relation) -> Vec<u64> {
+    let magnitude = |bound: &Bound<Value>| match bound {
+        Bound::Included(value) | Bound::Excluded(value) => value
+            .as_f64()
+            .map(|v| v.abs().ln_1p().copysign(v).round() as i64),
+        Bound::Unbounded => None,
+    };
+    let names = relation.filters.iter().flat_map(|filter| {
+        let columns = fingerprint(&(&relation.table, filter.columns()));
+        let bounds = match filter {
+            Filter::Range { low, high, .. } => [low, high].map(magnitude),
+            _ => [None, None],
+        };
+        [
+            columns,
+            fingerprint(&(columns, bounds)),
+            fingerprint(&(columns, filter)),
+        ]
+    });
+    names.collect()
+}
+
+/// The weights of the features that need the same relations, summed, and how many they are.
+fn sum_by_relations(
+    features: &[(RelationSet, usize)],
+    weights: &[f32],
+) -> Vec<(RelationSet, f64, usize)> {
+    let groups = features.chunk_by(|a, b| a.0 == b.0);
+    let sums = groups.map(|group| {
+        let sum = group
+            .iter()
+            .map(|(_, slot)| f64::from(weights[*slot]))
+            .sum();
+        (group[0].0, sum, group.len())
+    });
+    sums.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use warper_core::Example;
+
+    use super::*;
+
+    /// Always says 1,000 rows, give or take the factor of its `sigma`.
+    struct Constant(f64);
+
+    impl Estimator for Constant {
+        fn estimate(&self, _: &Query) -> Option<Estimate> {
+            Some(Estimate::log_normal(1000.0, self.0, Source::Sketch))
+        }
+    }
+
+    fn query(column: usize, high: i128) -> Query {
+        Query::single(
+            "t".into(),
+            vec![Filter::between(column, Value::Int(0), Value::Int(high))],
+        )
+    }
+
+    fn taught(sigma: f64) -> Hybrid {
+        let examples = (100..140).map(|high| Example {
+            query: query(0, high),
+            rows: 4000.0,
+        });
+        let mut model = Hybrid::new(Arc::new(Constant(sigma)));
+        let lesson = Lesson {
+            examples: &examples.collect::<Vec<_>>(),
+            history: &[],
+            validation: &[],
+            steps: 300,
+            learning_rate: 0.0,
+            seed: 0,
+        };
+        model.update(&lesson).unwrap();
+        model
+    }
+
+    #[test]
+    fn corrects_similar_clauses_and_leaves_others_alone() {
+        let model = taught(1.0);
+        assert!((3000.0..4500.0).contains(&model.estimate(&query(0, 145)).unwrap().rows));
+        assert_eq!(
+            model.estimate(&query(1, 145)),
+            Constant(1.0).estimate(&query(1, 145))
+        );
+    }
+
+    #[test]
+    fn moves_only_as_far_as_the_base_is_unsure() {
+        assert!(taught(0.01).estimate(&query(0, 120)).unwrap().rows < 1050.0);
+    }
+
+    #[test]
+    fn survives_a_round_trip_through_safetensors() {
+        let model = taught(1.0);
+        let loaded = Hybrid::from_safetensors(Arc::new(Constant(1.0)), &model.to_safetensors());
+        assert_eq!(
+            loaded.unwrap().estimate(&query(0, 7)),
+            model.estimate(&query(0, 7))
+        );
+    }
 }

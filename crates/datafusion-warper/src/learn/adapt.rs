@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use warper_core::{Adapter, Annotator, Estimator, Filter, Pool, Query, TableId};
+use warper_core::{Adapter, Annotator, Estimator, Filter, Origin, Pool, Query, Record, TableId, gmq};
 use warper_models::Hybrid;
 use warper_scan::Sketches;
 
@@ -13,6 +13,8 @@ use crate::builder::Config;
 
 /// Arrivals between two steps of adaptation; about the paper's 18.
 const ARRIVALS_PER_STEP: usize = 20;
+/// Samples are drawn for the workload ever less often, but at least once in this many arrivals.
+const MAX_ARRIVALS_PER_FOCUS: usize = 2560;
 /// A query with a longer `IN` list is not kept, so that the pool's size in bytes is bounded too.
 const MAX_POOLED_VALUES: usize = 100;
 /// Sub-plans remembered so that a repeated query arrives only once.
@@ -22,8 +24,10 @@ const MAX_ARRIVED: usize = 16_384;
 pub(super) struct Learning {
     pub adapter: Adapter<Hybrid>,
     arrived: HashSet<u64>,
-    /// Arrivals since the last step. A change of data counts as enough of them.
+    /// Arrivals since the last step.
     waiting: usize,
+    /// Arrivals since the samples were last drawn for the workload, and how many make that due.
+    unfocused: (usize, usize),
 }
 
 impl Learning {
@@ -40,6 +44,7 @@ impl Learning {
             adapter: Adapter::new(model, config.adapt.clone()).with_pool(pool),
             arrived: HashSet::default(),
             waiting: 0,
+            unfocused: (0, ARRIVALS_PER_STEP),
         }
     }
 }
@@ -102,6 +107,7 @@ impl Worker {
         }) {
             learning.adapter.observe(query, node.rows);
             learning.waiting += 1;
+            learning.unfocused.0 += 1;
         }
     }
 
@@ -109,6 +115,7 @@ impl Worker {
         self.learning.adapter.data_changed(table, share);
         self.vectors.data_changed(table, share);
         self.learning.arrived.clear();
+        self.learning.unfocused.1 = ARRIVALS_PER_STEP;
         let what = format!("{:.1}% of the table changed", share * 100.0);
         Arc::make_mut(&mut self.draft.journal).drift(Arc::new([table.clone()]), "data", what);
     }
@@ -135,6 +142,12 @@ impl Worker {
             return;
         }
         self.learning.waiting = 0;
+        if let (arrivals, due) = self.learning.unfocused
+            && arrivals >= due
+        {
+            self.learning.unfocused = (0, (due * 2).min(MAX_ARRIVALS_PER_FOCUS));
+            self.refocus();
+        }
         let annotator = EngineAnnotator::new(self.sources(), &self.reader);
         let adapter = &mut self.learning.adapter;
         match adapter.step(&annotator) {
@@ -182,6 +195,29 @@ impl Worker {
         }
     }
 
+    /// Draws samples for the rare filters that have arrived, and uses them if they are no worse.
+    fn refocus(&mut self) {
+        let arrivals = self
+            .learning
+            .adapter
+            .pool()
+            .records()
+            .filter(|r| r.origin == Origin::Arrival);
+        let (held_out, workload): (Vec<_>, Vec<_>) = arrivals.partition(|record| record.held_out);
+        let held_out: Vec<_> = held_out.into_iter().filter_map(Record::example).collect();
+        let workload: Vec<_> = workload.into_iter().map(|record| &record.query).collect();
+        let old = &self.draft.sketches;
+        if !held_out.is_empty()
+            && let Some((new, failures)) =
+                old.refocus(&self.sources(), &workload, &self.shared.config.sketch)
+            && failures.is_empty()
+            && gmq(&new, &held_out) <= gmq(old.as_ref(), &held_out)
+        {
+            self.use_sketches(new);
+            self.publish();
+        }
+    }
+
     /// Learns from the sub-plans of queries that have not run.
     pub fn study(&mut self, analyses: Vec<Analysis>) {
         let mut nodes = Vec::new();
@@ -205,6 +241,7 @@ impl Worker {
             self.arrive(NodeRows { key, subject, rows }, &tables);
             self.adapt();
         }
+        self.refocus();
         self.refresh_vectors(true);
         self.publish();
     }

@@ -6,7 +6,6 @@ use std::collections::BTreeSet;
 use foldhash::{HashMap, HashMapExt};
 use warper_core::fingerprint;
 
-use super::distinct::DistinctCounter;
 use crate::join::{KeyCodes, mix};
 use crate::source::Projected;
 use crate::{JoinKey, Result, Sources};
@@ -16,6 +15,9 @@ const HEAVY_BINS: usize = 128;
 const PATTERN_BINS: usize = 640;
 /// Bounds the memory of a build to about 100 MB, and 16 MB for each table of the domain.
 const MAX_TRACKED_KEYS: usize = 1 << 22;
+
+/// Past that, one key in this many is counted, to tell how often the others match.
+const OVERFLOW_SAMPLING: u64 = 256;
 
 /// The bin of rows whose key is NULL. It has no keys.
 pub(super) const NULL_BIN: u16 = 0;
@@ -48,7 +50,7 @@ impl DomainBins {
         let bin_count = usize::from(*bin_of_key.iter().max().unwrap_or(&OVERFLOW_BIN)) + 1;
 
         let mut keys_per_bin = vec![0.0; bin_count];
-        keys_per_bin[usize::from(OVERFLOW_BIN)] = degrees.overflow.count();
+        keys_per_bin[usize::from(OVERFLOW_BIN)] = degrees.overflow_keys();
         (bin_of_key.iter()).for_each(|&bin| keys_per_bin[usize::from(bin)] += 1.0);
         let rows_per_bin = degrees.members.iter().map(|member| {
             let mut rows = vec![0.0; bin_count];
@@ -116,7 +118,6 @@ impl DomainBins {
 struct Degrees {
     /// Code to position in [`MemberDegrees::tracked`].
     ids: HashMap<u64, u32>,
-    overflow: DistinctCounter,
     members: Vec<MemberDegrees>,
 }
 
@@ -125,6 +126,7 @@ struct MemberDegrees {
     tracked: Vec<u32>,
     nulls: f64,
     overflow: f64,
+    overflow_sample: HashMap<u64, f64>,
 }
 
 impl Degrees {
@@ -147,13 +149,35 @@ impl Degrees {
                     self.ids.insert(code, member.tracked.len() as u32);
                     member.tracked.push(1);
                 } else {
-                    self.overflow.insert(code);
                     member.overflow += 1.0;
+                    if mix(code).is_multiple_of(OVERFLOW_SAMPLING) {
+                        *member.overflow_sample.entry(code).or_default() += 1.0;
+                    }
                 }
             }
         }
         self.members.push(member);
         Ok(())
+    }
+
+    /// The number of equally frequent keys that would make the overflow's joins as large as they are.
+    fn overflow_keys(&self) -> f64 {
+        let samples = || self.members.iter().map(|member| &member.overflow_sample);
+        let (mut pairs, mut matches) = (0.0, 0.0);
+        for (at, left) in samples().enumerate() {
+            for right in samples().skip(at + usize::from(self.members.len() > 1)) {
+                pairs += left.values().sum::<f64>() * right.values().sum::<f64>();
+                let both = left
+                    .iter()
+                    .filter_map(|(code, n)| Some(n * right.get(code)?));
+                matches += both.sum::<f64>();
+            }
+        }
+        let members = self.members.iter();
+        match pairs > 0.0 {
+            true => OVERFLOW_SAMPLING as f64 * pairs / matches.max(0.5),
+            false => members.map(|member| member.overflow).sum(),
+        }
     }
 
     /// Each key's share of the members' self-joins, summed.

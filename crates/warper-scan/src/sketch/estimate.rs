@@ -19,7 +19,7 @@ use crate::row_filter;
 
 /// The variance of a log count that each filtered table adds to a join, because filters of
 /// different tables can favour the same keys of a bin. Set so that 90% ranges cover 90%.
-const CORRELATION_VARIANCE: f64 = 0.004;
+const CORRELATION_VARIANCE: f64 = 0.006;
 
 /// The same for an equality or other condition that is taken to be independent of the rest.
 const INDEPENDENCE_VARIANCE: f64 = 0.25;

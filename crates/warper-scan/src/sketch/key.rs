@@ -5,7 +5,7 @@ use crate::join::KeyCodes;
 use crate::{Result, TableSketch};
 
 /// How many sampled rows of a bin it takes to outweigh what the other bins suggest.
-const PRIOR_ROWS: f32 = 1.0;
+const PRIOR_ROWS: f32 = 0.5;
 
 /// One join key of one table, in the bins of its domain.
 ///
@@ -43,9 +43,11 @@ impl KeySketch {
         }
         let each_bin = |value: &dyn Fn(usize) -> f32| (0..rows.len()).map(value).collect();
         let unsampled: Vec<f32> = each_bin(&|bin| (rows[bin] - sampled[bin]).max(0.0));
-        let borrowed: Vec<f32> = each_bin(&|bin| match copies[bin] > 0.0 {
-            true => unsampled[bin] * PRIOR_ROWS / (PRIOR_ROWS + sampled[bin]),
-            false => unsampled[bin],
+        // Where the sample's weights fall short of the bin, the rest is borrowed and not copied.
+        let borrowed: Vec<f32> = each_bin(&|bin| {
+            let prior = unsampled[bin] * PRIOR_ROWS / (1.0 + sampled[bin]);
+            let prior = prior.max(unsampled[bin] - copies[bin]);
+            unsampled[bin] * prior / (prior + copies[bin]).max(f32::MIN_POSITIVE)
         });
         let weights = bins.iter().zip(&table.weights).map(|(&bin, weight)| {
             let bin = usize::from(bin);
@@ -56,7 +58,7 @@ impl KeySketch {
             columns,
             domain: domain.id,
             weights: weights.collect(),
-            noise: each_bin(&|bin| unsampled[bin] / (sampled[bin] + PRIOR_ROWS)),
+            noise: each_bin(&|bin| unsampled[bin] / (1.0 + sampled[bin])),
             per_key: each_bin(&|bin| match domain.keys_per_bin[bin] {
                 0.0 => 0.0,
                 keys => keys.recip() as f32,

@@ -3,6 +3,8 @@
 //! | File | Job |
 //! | --- | --- |
 //! | `bins` | groups a domain's keys by how many rows they have in each table |
+//! | `focus` | finds a workload's rare filters |
+//! | `chances` | favours rows that have many partners, or pass rare filters |
 //! | `sample` | draws a table's weighted sample, and summarises its columns on the way |
 //! | `column` | histograms, distinct counts and widths |
 //! | `key` | weights that scale a sample up to each bin of one key |
@@ -11,9 +13,11 @@
 //! | `estimate` | estimates joins, by the counting algorithm on samples and bins |
 
 mod bins;
+mod chances;
 mod column;
 mod distinct;
 mod estimate;
+mod focus;
 mod key;
 mod refresh;
 mod sample;

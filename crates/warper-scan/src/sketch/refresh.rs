@@ -2,12 +2,16 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use warper_core::{TableId, fingerprint};
+use warper_core::{Query, TableId, fingerprint};
 
 use super::bins::DomainBins;
+use super::focus::Focus;
 use super::key::KeySketch;
 use super::{SketchOptions, Sketches, TableSketch, sample};
 use crate::{KeyDomains, Result, ScanError, Sources};
+
+/// New sketches, and the tables that could not be read.
+type Refreshed = (Sketches, Vec<(TableId, ScanError)>);
 
 impl Sketches {
     /// Sketches every table of `sources`, with bins for the keys of `domains`.
@@ -28,7 +32,41 @@ impl Sketches {
         domains: &KeyDomains,
         changed: &[TableId],
         options: &SketchOptions,
-    ) -> Option<(Self, Vec<(TableId, ScanError)>)> {
+    ) -> Option<Refreshed> {
+        self.rebuild(sources, domains, changed, &[], options)
+    }
+
+    /// Samples anew the tables on which `workload` has rare filters, with more of the rows that
+    /// pass them. The latest queries come last. `None` if there is no such table.
+    pub fn refocus(
+        &self,
+        sources: &Sources,
+        workload: &[&Query],
+        options: &SketchOptions,
+    ) -> Option<Refreshed> {
+        let has_focus = |table: &&TableId| !self.focus(table, workload, options).groups.is_empty();
+        let tables: Vec<_> = sources.tables().filter(has_focus).cloned().collect();
+        self.rebuild(sources, &self.domains, &tables, workload, options)
+    }
+
+    fn focus<'a>(
+        &self,
+        table: &TableId,
+        workload: &[&'a Query],
+        options: &SketchOptions,
+    ) -> Focus<'a> {
+        let focus = |sketch| Focus::new(table, sketch, workload, options.sample_rows);
+        self.table(table).map(focus).unwrap_or_default()
+    }
+
+    fn rebuild(
+        &self,
+        sources: &Sources,
+        domains: &KeyDomains,
+        changed: &[TableId],
+        workload: &[&Query],
+        options: &SketchOptions,
+    ) -> Option<Refreshed> {
         let mut domains = domains.clone();
         domains.retain(|key| sources.get(&key.table).is_ok());
         let is_new = |keys: &&BTreeSet<_>| !self.domains.has_together(keys);
@@ -61,10 +99,11 @@ impl Sketches {
         tables.extend(&resampled);
         let built: Vec<_> = (tables.par_iter())
             .map(|&table| {
+                let focus = self.focus(table, workload, options);
                 let kept = self.table(table).filter(|_| !resampled.contains(table));
                 (
                     table.clone(),
-                    sketch_table(table, kept, sources, &bins, options),
+                    sketch_table(table, kept, sources, &bins, &focus, options),
                 )
             })
             .collect();
@@ -93,6 +132,7 @@ fn sketch_table(
     kept: Option<&TableSketch>,
     sources: &Sources,
     domains: &[DomainBins],
+    focus: &Focus,
     options: &SketchOptions,
 ) -> Result<TableSketch> {
     let keys: Vec<_> = (domains.iter())
@@ -103,7 +143,7 @@ fn sketch_table(
         Some(kept) => kept.clone(),
         None => {
             let seed = fingerprint(&(options.seed, table));
-            sample::draw(sources.get(table)?, &keys, options, seed)?
+            sample::draw(sources.get(table)?, &keys, focus, options, seed)?
         }
     };
     for (domain, member) in keys {

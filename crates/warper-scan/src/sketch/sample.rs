@@ -11,29 +11,27 @@ use arrow::datatypes::{DataType, Field, Schema};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use super::bins::DomainBins;
+use super::chances::{Chances, Key};
 use super::column::{ColumnSummariser, ColumnSummary};
+use super::focus::Focus;
 use super::{SketchOptions, TableSketch};
-use crate::join::KeyCodes;
 use crate::{BatchSource, Result};
-
-/// The part of the sample that is drawn uniformly, for the sake of filters.
-const UNIFORM_SHARE: f64 = 0.4;
 
 /// Histograms are made from this many times more rows than the sample has.
 const HISTOGRAM_ROWS_PER_SAMPLED: usize = 8;
 
-/// Reads the table once. `keys` are its join keys, each as a domain and a member of it.
+/// Reads all of the table's columns once.
 pub(super) fn draw(
     source: &dyn BatchSource,
-    keys: &[(&DomainBins, usize)],
+    keys: &[Key],
+    focus: &Focus,
     options: &SketchOptions,
     seed: u64,
 ) -> Result<TableSketch> {
     let schema = source.schema();
     let all: Vec<usize> = (0..schema.fields().len()).collect();
     let part = match keys {
-        [] => source.scan_part(&all)?,
+        [] if focus.groups.is_empty() => source.scan_part(&all)?,
         _ => None,
     };
     let (batches, rows, rows_read) = match part {
@@ -47,7 +45,7 @@ pub(super) fn draw(
         }
     };
 
-    let chances = Chances::new(keys, rows_read, options.sample_rows);
+    let chances = Chances::new(source, keys, focus, rows_read, options.sample_rows)?;
     let scale = rows as f64 / rows_read.max(1) as f64;
     let stride = rows_read.div_ceil(options.sample_rows.max(1) * HISTOGRAM_ROWS_PER_SAMPLED);
     let mut rng = StdRng::seed_from_u64(seed);
@@ -58,7 +56,12 @@ pub(super) fn draw(
     for batch in batches {
         let batch = batch?;
         let mut drawn = Vec::new();
-        for (row, chance) in chances.of_rows(&batch)?.into_iter().enumerate() {
+        let column = |at| Arc::clone(batch.column(at));
+        for (row, chance) in chances
+            .of_rows(&column, batch.num_rows())?
+            .into_iter()
+            .enumerate()
+        {
             if draws.takes(chance, &mut rng) && weights.len() < options.sample_rows {
                 drawn.push(row as u32);
                 weights.push((scale / chance) as f32);
@@ -124,63 +127,6 @@ impl Systematic {
     }
 }
 
-/// The chance of each row to be drawn: a uniform part, and a part for each key's bin.
-struct Chances<'a> {
-    uniform: f64,
-    keys: Vec<(&'a DomainBins, usize, Vec<f64>)>,
-}
-
-impl<'a> Chances<'a> {
-    fn new(keys: &[(&'a DomainBins, usize)], rows: usize, sample_rows: usize) -> Self {
-        let share = sample_rows as f64 / rows.max(1) as f64;
-        if keys.is_empty() || share >= 1.0 {
-            return Self {
-                uniform: share.min(1.0),
-                keys: Vec::new(),
-            };
-        }
-        let uniform = UNIFORM_SHARE * share;
-        let budget = (1.0 - UNIFORM_SHARE) * sample_rows as f64 / keys.len() as f64;
-        let keys = keys.iter().map(|&(domain, member)| {
-            let (rows, importance) = (&domain.rows_per_bin[member], domain.importance(member));
-            let chances = spend(budget, rows, &importance, 1.0 - uniform);
-            (domain, member, chances)
-        });
-        Self {
-            uniform,
-            keys: keys.collect(),
-        }
-    }
-
-    fn of_rows(&self, batch: &RecordBatch) -> Result<Vec<f64>> {
-        let mut chances = vec![self.uniform; batch.num_rows()];
-        for (domain, member, by_bin) in &self.keys {
-            let columns = domain.members[*member].columns.iter();
-            let codes = KeyCodes::new(columns.map(|&at| batch.column(at)))?;
-            for (chance, code) in chances.iter_mut().zip(codes.iter()) {
-                *chance = (*chance + by_bin[usize::from(domain.bin(code))]).min(1.0);
-            }
-        }
-        Ok(chances)
-    }
-}
-
-/// Chances in proportion to `importance`, at most `cap` each, that draw at most `budget` rows.
-fn spend(budget: f64, rows: &[f64], importance: &[f64], cap: f64) -> Vec<f64> {
-    let chances = |scale: f64| importance.iter().map(move |i| (i * scale).min(cap));
-    let drawn = |scale| chances(scale).zip(rows).map(|(c, n)| c * n).sum::<f64>();
-    let (mut low, mut high) = (1e-6f64, 1e18);
-    while high > low * 1.001 {
-        let middle = (low * high).sqrt();
-        *(if drawn(middle) > budget {
-            &mut high
-        } else {
-            &mut low
-        }) = middle;
-    }
-    chances(low).collect()
-}
-
 /// The drawn rows, less the widest columns whenever they pass the cap on bytes.
 struct SampleColumns {
     fields: Vec<Field>,
@@ -191,7 +137,7 @@ struct SampleColumns {
 }
 
 impl SampleColumns {
-    fn new(schema: &Schema, keys: &[(&DomainBins, usize)], cap: usize) -> Self {
+    fn new(schema: &Schema, keys: &[Key], cap: usize) -> Self {
         let fields = schema.fields().iter();
         let keyed = keys
             .iter()

@@ -169,12 +169,13 @@ struct Timer {
 
 impl Timer {
     fn time(&mut self, state: &Arc<SessionState>, statement: &Statement) -> Result<Outcome> {
-        let (state, statement) = (Arc::clone(state), statement.parsed.clone());
+        let (state, statement) = (Arc::clone(state), Arc::clone(&statement.parsed));
         let (finish, finished) = std::sync::mpsc::channel();
         self.runtime.spawn(async move {
             let run = async {
                 let started = Instant::now();
-                let logical = state.optimize(&state.statement_to_plan(statement).await?)?;
+                let logical =
+                    state.optimize(&warper_sql::plan_statement(&state, &statement).await?)?;
                 let optimized = Instant::now();
                 let plan = state
                     .query_planner()

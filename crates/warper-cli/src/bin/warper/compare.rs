@@ -94,7 +94,10 @@ mod tests {
 
     async fn same(left: &str, right: &str) -> bool {
         let ctx = SessionContext::new();
-        let (left, right) = (ctx.sql(left).await.unwrap(), ctx.sql(right).await.unwrap());
+        let (left, right) = (
+            warper_sql::sql(&ctx, left).await.unwrap(),
+            warper_sql::sql(&ctx, right).await.unwrap(),
+        );
         let plan = left.clone().into_optimized_plan().unwrap();
         super::same_results(
             &plan,

@@ -95,9 +95,9 @@ impl Engine {
     pub async fn plans(&self, script: &Script) -> Result<Vec<LogicalPlan>> {
         let state = Arc::new(self.ctx.state());
         let tasks = script.statements.iter().map(|statement| {
-            let (state, statement) = (Arc::clone(&state), statement.parsed.clone());
+            let (state, statement) = (Arc::clone(&state), Arc::clone(&statement.parsed));
             tokio::spawn(async move {
-                let plan = state.statement_to_plan(statement).await?;
+                let plan = warper_sql::plan_statement(&state, &statement).await?;
                 use LogicalPlan::{Analyze, Copy, Ddl, Dml, Explain, Statement};
                 if let Analyze(_) | Copy(_) | Ddl(_) | Dml(_) | Explain(_) | Statement(_) = plan {
                     bail!("it is not a query; `warper sql` runs any statement");

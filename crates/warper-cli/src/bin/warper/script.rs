@@ -1,13 +1,14 @@
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use datafusion::sql::parser::{self, DFParserBuilder};
+use datafusion::sql::parser::{self, DFParser};
 
 /// The largest SQL file. The 614 queries of a join benchmark take 0.2 MB.
 const MAX_BYTES: u64 = 64 << 20;
 
 pub struct Statement {
-    pub parsed: parser::Statement,
+    pub parsed: Arc<parser::Statement>,
     /// Names the statement in messages.
     pub place: String,
 }
@@ -46,13 +47,16 @@ impl Script {
 
     fn add(&mut self, sql: &str, file: Option<&Path>) -> Result<()> {
         let sql = sql.strip_prefix('\u{feff}').unwrap_or(sql);
-        for parsed in DFParserBuilder::new(sql).build()?.parse_statements()? {
+        for parsed in DFParser::parse_sql(sql)? {
             let number = self.statements.len() + 1;
             let place = match file {
                 Some(file) => format!("query {number}, in {}", file.display()),
                 None => format!("query {number}"),
             };
-            self.statements.push(Statement { parsed, place });
+            self.statements.push(Statement {
+                parsed: parsed.into(),
+                place,
+            });
         }
         Ok(())
     }

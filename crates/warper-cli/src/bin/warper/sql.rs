@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::util::pretty::pretty_format_batches;
 use datafusion::arrow::{csv, json};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::Statement;
@@ -58,7 +59,7 @@ impl Runner<'_> {
 
     async fn run(&self, script: Script) -> Result<()> {
         for statement in script.statements {
-            self.execute(statement.parsed)
+            self.execute(&statement.parsed)
                 .await
                 .context(statement.place)?;
         }
@@ -90,10 +91,12 @@ impl Runner<'_> {
         }
     }
 
-    async fn execute(&self, statement: Statement) -> Result<()> {
-        let shows_status = statement.to_string().contains("warper_");
+    async fn execute(&self, statement: &Statement) -> Result<()> {
         let state = self.ctx().state();
-        let plan = state.statement_to_plan(statement).await?;
+        let plan = warper_sql::plan_statement(&state, statement).await?;
+        let shows_status = plan.exists(|node| {
+ Ok(matches!(node, LogicalPlan::TableScan(scan) if scan.table_name.table().starts_with("warper_")))
+})?;
 
         // What Warper shows of itself must not depend on how fast its thread is.
         let explained = matches!(plan, LogicalPlan::Explain(_) | LogicalPlan::Analyze(_));

@@ -1,0 +1,44 @@
+//! Measurements of the planner: `cargo bench --profile dev --bench planner -- NAME [ARGUMENTS]`.
+
+mod accuracy;
+mod costs;
+mod load;
+mod overhead;
+#[path = "../../support/workload.rs"]
+mod workload;
+
+use anyhow::{Result, bail};
+
+const USAGE: &str = "expected one of:
+  costs                          the constants of the cost model
+  overhead                       planning time, for short and for very large queries
+  random DATA FILE               q-error on random joins over the keys and filters of FILE
+  folds DATA SUBPLANS QUERIES    what learning adds to the sketch, in 5-fold validation
+  load [QUERIES]                 latency, memory and background CPU under 16 clients";
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let args: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|a| a != "--bench")
+        .collect();
+    match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["costs"] => costs::run().await,
+        ["overhead"] => overhead::run().await,
+        ["random", data, file] => accuracy::random(data, file).await,
+        ["folds", data, subplans, queries] => accuracy::folds(data, subplans, queries).await,
+        ["load"] => load::run(100_000).await,
+        ["load", queries] => load::run(queries.parse()?).await,
+        [] => {
+            eprintln!("{USAGE}");
+            Ok(())
+        }
+        _ => bail!(USAGE),
+    }
+}
+
+/// The value that `share` of `values` are below.
+fn quantile(values: &mut [f64], share: f64) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[((share * values.len() as f64) as usize).min(values.len() - 1)]
+}
