@@ -1,4 +1,5 @@
-//! What a join costs, in nanoseconds of waiting. `docs/architecture.md` says how the constants
+//! What a join costs, in nanoseconds of waiting; each constant is the time of one core.
+//! `docs/architecture.md` says how the constants
 //! were measured.
 
 /// The size of a join's input or output.
@@ -10,25 +11,27 @@ pub(crate) struct Size {
 }
 
 /// To add a row to a hash table that fits the cache, and to one that does not.
-const INSERT: [f64; 2] = [6.0, 16.0];
+const INSERT: [f64; 2] = [8.0, 36.0];
 /// To look a row up in them.
 const LOOKUP: [f64; 2] = [3.0, 12.0];
 /// The hash table sizes, in rows, between which those costs rise.
-const CACHE_ROWS: [f64; 2] = [3e4, 4e6];
+const CACHE_ROWS: [f64; 2] = [6e4, 4e6];
 /// To hash a row and send it to its partition.
-const SHUFFLE: f64 = 5.0;
+const SHUFFLE: f64 = 4.0;
 /// To pair two rows that match.
 const EMIT: f64 = 4.0;
-/// To copy a byte of a row.
+/// To copy a byte of a row. Not measured alone; about the speed of memory.
 const COPY: f64 = 0.15;
 /// To step over a row in a merge.
-const MERGE: f64 = 12.0;
+const MERGE: f64 = 18.0;
 /// To sort a row, for each halving of the input.
-const SORT: f64 = 2.0;
+const SORT: f64 = 2.5;
 /// To test a pair of rows in a nested loop.
 const PAIR: f64 = 1.0;
 /// To set up a repartition's tasks and channels.
-const SHUFFLE_SETUP: f64 = 50_000.0;
+const SHUFFLE_SETUP: f64 = 150_000.0;
+/// A join that multiplies rows has heavy keys, which fill partitions unevenly. Arbitrary.
+const SKEW: f64 = 0.3;
 
 #[derive(Clone, Copy)]
 pub(crate) struct CostModel {
@@ -52,7 +55,7 @@ impl CostModel {
     pub fn partitioned(self, build: Size, probe: Size, output: Size) -> f64 {
         let table_rows = build.rows / self.partitions;
         let probing = probe.rows * by_table_size(LOOKUP, table_rows) + emit(output);
-        self.shuffle(build, probe) + (insert(build, table_rows) + probing) / self.partitions
+        self.shuffle(build, probe, output) + (insert(build, table_rows) + probing) / self.partitions
     }
 
     /// `sorted` tells for each side whether it already is in key order.
@@ -61,7 +64,8 @@ impl CostModel {
             let sort = SORT * (side.rows + 2.0).log2() + 2.0 * COPY * side.width;
             side.rows * (MERGE + if sorted { 0.0 } else { sort })
         });
-        self.shuffle(sides[0], sides[1]) + (per_side.sum::<f64>() + emit(output)) / self.partitions
+        self.shuffle(sides[0], sides[1], output)
+            + (per_side.sum::<f64>() + emit(output)) / self.partitions
     }
 
     pub fn nested_loop(self, left: Size, right: Size, output: Size) -> f64 {
@@ -80,9 +84,10 @@ impl CostModel {
         build_left.min(self.hash_join(right, left, output))
     }
 
-    fn shuffle(self, left: Size, right: Size) -> f64 {
+    fn shuffle(self, left: Size, right: Size, output: Size) -> f64 {
+        let multiplied = (output.rows - left.rows - right.rows).max(0.0);
         let moved = [left, right].map(|side| side.rows * (SHUFFLE + COPY * side.width));
-        SHUFFLE_SETUP + (moved[0] + moved[1]) / self.partitions
+        SHUFFLE_SETUP + (moved[0] + moved[1] + SKEW * EMIT * multiplied) / self.partitions
     }
 }
 

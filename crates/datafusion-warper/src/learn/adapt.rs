@@ -1,7 +1,9 @@
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use warper_core::{Adapter, Annotator, Estimator, Filter, Origin, Pool, Query, Record, TableId, gmq};
+use warper_core::{
+    Adapter, Annotator, Estimator, Filter, Origin, Pool, Query, Record, TableId, gmq,
+};
 use warper_models::Hybrid;
 use warper_scan::Sketches;
 

@@ -3,13 +3,17 @@
 use std::sync::Arc;
 
 use datafusion::arrow::compute::SortOptions;
-use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{JoinSide, JoinType, NullEquality, Result};
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::datasource::source::DataSourceExec;
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{BinaryExpr, Column};
 use datafusion::physical_expr::{PhysicalExpr, PhysicalSortExpr, conjunction};
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
+use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 /// Whether every algorithm treats the join alike: an inner join on integer, date or string
@@ -20,11 +24,7 @@ pub(super) fn is_plain_inner(join: &HashJoinExec) -> bool {
         let data_type = left.data_type(&schema);
         left.is::<Column>()
             && right.is::<Column>()
-            && data_type.is_ok_and(|t| {
-                t.is_integer()
-                    || t.is_string()
-                    || t == datafusion::arrow::datatypes::DataType::Date32
-            })
+            && data_type.is_ok_and(|t| t.is_integer() || t.is_string() || t == DataType::Date32)
     };
     join.join_type == JoinType::Inner
         && join.null_equality == NullEquality::NullEqualsNothing
@@ -32,6 +32,16 @@ pub(super) fn is_plain_inner(join: &HashJoinExec) -> bool {
         && join.projection.is_none()
         && join.fetch().is_none()
         && join.on.iter().all(is_plain_key)
+}
+
+/// Whether a scan below `join` may skip rows by a hash join's dynamic filter.
+pub(super) fn may_prune(join: &Arc<dyn ExecutionPlan>) -> Result<bool> {
+    join.exists(|node| {
+        Ok(match node.downcast_ref::<DataSourceExec>() {
+            Some(scan) => !scan.data_source().is::<MemorySourceConfig>(),
+            None => node.children().is_empty() && !node.is::<PlaceholderRowExec>(),
+        })
+    })
 }
 
 /// Whether each input is in key order, as `ORDER BY` leaves it.

@@ -8,6 +8,7 @@ use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::{
     CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode, SortMergeJoinExec,
 };
+use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlan, displayable};
 use itertools::Itertools;
 use warper_core::fingerprint;
@@ -113,7 +114,8 @@ pub struct JoinChoice {
     pub probe_keys: Vec<String>,
     /// If the join starts on disk, how many times its memory the build side is expected to need.
     pub spill_partitions: Option<usize>,
-    /// Tells apart joins whose keys have the same names: a hash of the scans and filters below.
+    /// Tells apart joins whose keys have the same names: a hash of the scans, filters and
+    /// repartitions below.
     inputs: u64,
 }
 
@@ -144,7 +146,7 @@ fn collect(node: &dyn ExecutionPlan, choices: &mut Vec<JoinChoice>) -> u64 {
         .map(|child| collect(child.as_ref(), choices))
         .collect();
     let inputs = match below[..] {
-        [input] if !node.is::<FilterExec>() => input,
+        [input] if !node.is::<FilterExec>() && !node.is::<RepartitionExec>() => input,
         [] | [_] => fingerprint(&(&below, displayable(node).one_line().to_string())),
         _ => fingerprint(&below),
     };

@@ -153,7 +153,7 @@ pub(super) fn decide(
                 costs.sort_merge([left, right], sorted, output),
             ));
             // A nested loop on an underestimate would never end, so it needs a true count.
-            if inputs[0].exact_rows.is_some() {
+            if inputs[0].exact_rows.is_some() && !algorithms::may_prune(&node)? {
                 candidates.push((
                     JoinAlgorithm::NestedLoop,
                     costs.nested_loop(build, probe, output),

@@ -8,7 +8,7 @@
 //! | `warper_attach` | before `join_selection` | puts an [`EstimateExec`] on each input of a join |
 //! | `warper_joins` | after it | chooses build side, join type and spilling |
 //! | `warper_detach` | next | takes them out again, so that they block no pushdown |
-//! | `warper_observe` | last | puts them back, to count rows and to explain |
+//! | `warper_observe` | last | balances partitions, and puts them back to count rows and explain |
 
 mod algorithms;
 mod choices;
@@ -19,6 +19,7 @@ mod observe;
 mod provider;
 mod rules;
 mod spill;
+mod spread;
 
 use std::cell::RefCell;
 use std::sync::Arc;

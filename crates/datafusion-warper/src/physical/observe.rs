@@ -10,6 +10,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::estimate_exec::Role;
 use super::landmark::rewrite_landmarks;
+use super::spread::spread_probe;
 use super::{EstimateExec, Planning};
 use crate::analyse::Note;
 use crate::learn::Run;
@@ -18,7 +19,8 @@ type Plan = Arc<dyn ExecutionPlan>;
 
 /// Wraps the outputs and inputs of landmarks, and the root.
 pub(super) fn observe(plan: Plan, planning: &mut Planning) -> Result<Plan> {
-    if !planning.explain && planning.run.is_none() {
+    let spread = planning.choose_join_type && planning.memory_limit.is_none();
+    if !planning.explain && planning.run.is_none() && !spread {
         return Ok(plan);
     }
     let mut observer = Observer {
@@ -31,6 +33,9 @@ pub(super) fn observe(plan: Plan, planning: &mut Planning) -> Result<Plan> {
     let plan = rewrite_landmarks(plan, landmarks, |mut node, landmark| {
         let mut output = None;
         if let Some(landmark) = landmark {
+            if spread {
+                node = spread_probe(node, &landmark)?;
+            }
             let inputs = node.children().into_iter().zip(landmark.inputs);
             let inputs = inputs.map(|(input, note)| observer.wrap_input(Arc::clone(input), note));
             let inputs = inputs.collect::<Result<_>>()?;

@@ -73,7 +73,7 @@ pub(super) fn share_memory(
         });
         let options = SpillOptions {
             budget: budget as usize,
-            partitions_from_start: parts.map(|parts| parts.min(MAX_PARTS).ceil() as usize),
+            partitions_from_start: parts.map(|parts| with_headroom(parts)),
         };
         let node = with_reasons(node, reason.into_iter().collect())?;
         Ok(match node.downcast_ref::<HashJoinExec>() {
@@ -84,6 +84,11 @@ pub(super) fn share_memory(
         })
     });
     Ok(plan?.data)
+}
+
+/// The next power of four, which leaves room for an estimate that is too low.
+fn with_headroom(parts: f64) -> usize {
+    4usize.pow(parts.min(MAX_PARTS).log(4.0).ceil() as u32)
 }
 
 /// Meets the smallest needs first, splits the rest evenly among the joins that cannot fit, and

@@ -1,0 +1,59 @@
+//! A Parquet row group is read by one partition, so a small table can leave the others idle.
+//! That costs little until a join multiplies its rows.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::physical_expr::{AcrossPartitions, Partitioning};
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+
+use super::Landmark;
+use crate::Decision;
+
+/// A join must give this many rows, and this many times its probe rows, for dealing those out to
+/// cost less than a hundredth of it.
+const MIN_OUTPUT: f64 = 1e6;
+const MIN_FAN_OUT: f64 = 4.0;
+
+/// Deals the probe batches of a broadcast join with a large output to all its partitions.
+///
+/// This comes after DataFusion's own rules, which would take it out again. So it applies only
+/// where nothing above can rely on which rows are in which partition.
+pub(super) fn spread_probe(
+    node: Arc<dyn ExecutionPlan>,
+    landmark: &Landmark,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let Some(join) = node.downcast_ref::<HashJoinExec>() else {
+        return Ok(node);
+    };
+    let probe = &join.right;
+    let partitions = match *probe.output_partitioning() {
+        Partitioning::UnknownPartitioning(count) | Partitioning::RoundRobinBatch(count) => count,
+        _ => 1,
+    };
+    let constants = probe.equivalence_properties().constants();
+    let may_move = probe.output_ordering().is_none()
+        && constants
+            .iter()
+            .all(|c| c.across_partitions != AcrossPartitions::Heterogeneous);
+    let [output, probed] =
+        [&landmark.output, &landmark.inputs[1]].map(|n| n.estimate_for(Decision::JoinType));
+    let multiplies = output
+        .zip(probed)
+        .is_some_and(|(output, probed)| output.rows >= MIN_OUTPUT.max(MIN_FAN_OUT * probed.rows));
+    if join.mode != PartitionMode::CollectLeft
+        || partitions < 2
+        || !may_move
+        || !multiplies
+        || probe.is::<RepartitionExec>()
+    {
+        return Ok(node);
+    }
+    let spread =
+        RepartitionExec::try_new(Arc::clone(probe), Partitioning::RoundRobinBatch(partitions))?;
+    let inputs = vec![Arc::clone(&join.left), Arc::new(spread) as _];
+    replace_children_if_necessary(node, inputs)
+}
