@@ -34,6 +34,12 @@ async fn csv_as_people_save_it_gives_the_clean_files_table() {
     );
     for (name, text) in [
         (
+            "t.csv",
+            CLEAN
+                .replace("2.5", "$2.5")
+                .replace(",1200.25,", ",\"$1,200.25\","),
+        ),
+        (
             "T [1].CSV",
             format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")),
         ),

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use itertools::Itertools;
 use rand::SeedableRng;
 use warper_core::{
-    ColumnRef, Estimate, Estimator, LearnError, Learner, Lesson, Query, Random, Subplans,
+    ColumnRef, Estimate, Estimator, Generator, LearnError, Learner, Lesson, Query, Random, Subplans,
 };
 use warper_models::{Hybrid, JoinSchema, Kernel, LmGbt, LmKernel, LmMlp, Mscn, TableSample};
 use warper_scan::{KeyDomains, SketchOptions, Sketches};
+use warper_vector::{NearbySearches, VectorModel};
 
-use crate::Result;
 use crate::data::{Scope, Tables};
+use crate::{Result, SimError};
 
 /// The bits in MSCN's bitmaps. The original's 1,000 would not fit the paper's 128 KB.
 const BITMAP_ROWS: usize = 64;
@@ -32,8 +33,29 @@ pub struct ModelSetup<'a> {
 pub struct AnyModel(Arc<dyn Erased>);
 
 impl AnyModel {
-    /// For the hybrid model: new sketches of `tables`, alone and under what it has learned.
+    fn as_vector(&self) -> Option<&VectorModel> {
+        (&*self.0 as &dyn Any).downcast_ref()
+    }
+
+    /// The generator that an app would give this model, beside the usual ones.
+    pub fn generator(&self) -> Option<Arc<dyn Generator>> {
+        Some(Arc::new(NearbySearches(Arc::clone(
+            self.as_vector()?.sketch(),
+        ))))
+    }
+
+    /// For a model on sketches: new sketches of `tables`, alone and under what it has learned.
     pub fn resketched(&self, scope: &Scope, tables: &Tables) -> Result<Option<[Self; 2]>> {
+        if let Some(vector) = self.as_vector() {
+            let source = tables[&vector.sketch().column().table].source();
+            let sketch = vector
+                .sketch()
+                .refreshed(source.as_ref())
+                .map_err(SimError::other)?;
+            // Its inputs do not depend on the sample, so an app keeps what it has learned.
+            let carried = Self(Arc::new(vector.on(Arc::new(sketch))));
+            return Ok(Some([carried.clone(), carried]));
+        }
         let Some(hybrid) = (&*self.0 as &dyn Any).downcast_ref::<Hybrid>() else {
             return Ok(None);
         };
@@ -106,6 +128,7 @@ impl Default for Models {
         models.add("hybrid", |setup| {
             Ok(Hybrid::new(sketch(setup.scope, setup.tables)?))
         });
+        models.add("vector", crate::data::vectors::model);
         models
     }
 }

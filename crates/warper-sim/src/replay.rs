@@ -5,8 +5,8 @@ use std::sync::Arc;
 use cpu_time::ThreadTime;
 use itertools::Itertools;
 use warper_core::{
-    AdaptOptions, Adapter, Annotator, Estimate, Estimator, Generator, Origin, Query, Subplans,
-    THETA, fingerprint, q_error,
+    AdaptOptions, Adapter, Annotator, Estimate, Estimator, Generator, GeneratorKind, Origin, Query,
+    Subplans, THETA, fingerprint, q_error,
 };
 
 use crate::data::Scope;
@@ -222,7 +222,12 @@ fn adapter(world: &World, trial: &Trial, arm: &Arm, scope: usize) -> Adapter<Any
         options.labels_per_arrival /= scopes.len() as f64;
     }
     let course = &trial.courses[scope];
-    Adapter::new(trial.models[&arm.model][scope].clone(), options)
+    let model = &trial.models[&arm.model][scope];
+    let generator = model
+        .generator()
+        .filter(|_| options.generators.contains(&GeneratorKind::Recombine));
+    let adapter = Adapter::new(model.clone(), options)
         .with_featurizer(Arc::clone(&scopes[scope].featurizer))
-        .with_training(course.examples.clone(), &course.held_out)
+        .with_training(course.examples.clone(), &course.held_out);
+    generator.into_iter().fold(adapter, Adapter::with_generator)
 }

@@ -52,6 +52,21 @@ impl VectorAnnotator {
         Self { sources }
     }
 
+    /// Counts what it can, and leaves the other queries to `fallback`.
+    pub fn count_or(&self, fallback: &dyn Annotator, queries: &[Query]) -> Vec<Option<f64>> {
+        let counts = self.count(queries);
+        let rest = queries
+            .iter()
+            .zip(&counts)
+            .filter(|(_, count)| count.is_none());
+        let rest: Vec<_> = rest.map(|(query, _)| query.clone()).collect();
+        let mut rest = fallback.count(&rest).into_iter();
+        counts
+            .into_iter()
+            .map(|count| count.or_else(|| rest.next()?))
+            .collect()
+    }
+
     /// Searches of one column share a scan. One whose point does not fit the column has no count.
     fn count_searches(
         &self,

@@ -4,8 +4,8 @@ use arrow::array::{ArrayRef, FixedSizeListArray, Int32Array, RecordBatch};
 use arrow::datatypes::Float32Type;
 use rand::{RngExt, SeedableRng};
 use warper_core::{
-    Annotator, ColumnRef, DistanceJoin, Estimate, Estimator, Filter, Metric, Point, Query, Random,
-    Residual, Source, Value, q_error,
+    AdaptOptions, Adapter, Annotator, ColumnRef, DistanceJoin, Estimate, Estimator, Example,
+    Filter, Metric, Point, Query, Random, Residual, Source, Value, gmq, q_error,
 };
 use warper_scan::{MemorySource, Sources, count_filters};
 
@@ -58,6 +58,12 @@ impl Fixture {
 
     fn point(&self, row: usize) -> Point {
         point_at(self.table.column(0), row, self.column.metric).unwrap()
+    }
+
+    fn points(&self) -> Points {
+        Decoded::new(self.table.column(0), self.column.metric, None)
+            .unwrap()
+            .points
     }
 
     fn model(&self, options: SketchOptions) -> VectorModel {
@@ -174,6 +180,37 @@ fn the_default_is_usable_untrained_and_better_trained() {
 }
 
 #[test]
+fn the_loop_adapts_the_default_to_queries_from_elsewhere() {
+    let fixture = Fixture::new(Metric::Euclidean, ROWS);
+    let mut random = Random::seed_from_u64(2);
+    let mut outside = |_| {
+        let point = Point::Dense((0..WIDTH).map(|_| random.random_range(-3.0..3.0)).collect());
+        let mut all = Sample::new(&fixture.points(), 1.0, 0)
+            .distances(&point)
+            .unwrap();
+        let rank = random.random_range(20..200);
+        let threshold = *all.select_nth_unstable_by(rank, f64::total_cmp).1;
+        Example {
+            query: fixture.column.search(point, threshold),
+            rows: rank as f64 + 1.0,
+        }
+    };
+    let (arrivals, tests) = ([(); 120].map(&mut outside), [(); 100].map(&mut outside));
+    let model = fixture.model(SketchOptions::default());
+    let generator = Arc::new(NearbySearches(Arc::clone(model.sketch())));
+    let mut adapter = Adapter::new(model, AdaptOptions::light()).with_generator(generator);
+    let before = gmq(&*adapter.model(), &tests).unwrap();
+    for period in arrivals.chunks(20) {
+        period
+            .iter()
+            .for_each(|e| adapter.observe(e.query.clone(), Some(e.rows)));
+        adapter.step(&fixture.annotator).unwrap();
+    }
+    let after = gmq(&*adapter.model(), &tests).unwrap();
+    assert!(after.ln() < 0.7 * before.ln(), "{before} to {after}");
+}
+
+#[test]
 fn an_estimate_never_falls_as_the_threshold_grows() {
     let fixture = Fixture::new(Metric::Euclidean, ROWS);
     let outside = Point::Dense([3.0; WIDTH].into());
@@ -233,9 +270,7 @@ fn a_filter_that_follows_the_vectors_is_not_taken_as_independent() {
 #[test]
 fn every_design_of_the_paper_learns() {
     let fixture = Fixture::new(Metric::Euclidean, ROWS);
-    let data = Decoded::new(fixture.table.column(0), Metric::Euclidean, None)
-        .unwrap()
-        .points;
+    let data = fixture.points();
     let (exact, training) = (Sample::new(&data, 1.0, 0), fixture.searches(0..1000));
     assert!(fixture.error(&exact) < 1.001);
     assert!(fixture.error(&KernelEstimator(Sample::new(&data, 0.1, 0))) < 2.5);

@@ -4,7 +4,7 @@ use super::titles::{Kind, Title};
 use crate::Table;
 
 /// How a table's rows are spread over the titles. The weights are log-normal, and their terms
-/// were fitted to the counts of JOB-light's sub-plans.
+/// were chosen to come near the counts of JOB-light's sub-plans.
 pub struct FanOut {
     pub table: Table,
     /// How many of the real titles have any row.

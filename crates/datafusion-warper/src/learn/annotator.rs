@@ -172,17 +172,7 @@ impl Annotator for EngineAnnotator<'_> {
 
 /// Distances by their own kernels, and the rest by the general ones.
 pub(super) fn count_by_scans(sources: &Sources, queries: &[Query]) -> Vec<Option<f64>> {
-    let counts = VectorAnnotator::new(sources.clone()).count(queries);
-    let rest = queries
-        .iter()
-        .zip(&counts)
-        .filter(|(_, count)| count.is_none());
-    let rest = rest.map(|(query, _)| query.clone()).collect_vec();
-    let mut rest = ScanAnnotator::new(sources.clone()).count(&rest).into_iter();
-    counts
-        .into_iter()
-        .map(|count| count.or_else(|| rest.next()?))
-        .collect()
+    VectorAnnotator::new(sources.clone()).count_or(&ScanAnnotator::new(sources.clone()), queries)
 }
 
 fn name(column: &ColumnRef) -> String {

@@ -7,6 +7,7 @@ mod relational;
 mod single;
 mod table;
 mod tpch;
+pub mod vectors;
 
 use std::sync::Arc;
 
@@ -84,6 +85,7 @@ pub fn open(scenario: &Scenario, runtime: &Handle) -> Result<Box<dyn DataSet>> {
         DataKind::Imdb => Box::new(runtime.block_on(imdb::open(scenario))?),
         DataKind::Poker => Box::new(single::deal(scenario)?),
         DataKind::File => Box::new(runtime.block_on(single::read(scenario))?),
+        DataKind::Vectors => Box::new(runtime.block_on(vectors::open(scenario))?),
         DataKind::Tables => Box::new(runtime.block_on(own::read(scenario))?),
     })
 }

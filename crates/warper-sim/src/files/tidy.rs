@@ -27,6 +27,11 @@ const DATE_FORMATS: [&str; 13] = [
 
 const TIME_FORMATS: [&str; 4] = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"];
 
+/// How R, spreadsheets and databases write a missing number or date.
+const MISSING: [&str; 6] = ["", "NA", "N/A", "#N/A", "NULL", "\\N"];
+
+const CURRENCIES: [char; 4] = ['$', '€', '£', '¥'];
+
 type Result<T> = std::result::Result<T, String>;
 
 /// The cells of a CSV table.
@@ -123,6 +128,16 @@ impl Sheet {
                 "line {line} has {fields} fields, but the header has {width}"
             ));
         }
+        if let Some((line, cells)) = self.rows.last()
+            && cells[0].trim().eq_ignore_ascii_case("total")
+            && self.rows[0].1[0].parse::<f64>().is_ok()
+        {
+            return Err(format!("line {line} is a row of totals; delete it"));
+        }
+        if width > 1 && self.header[1..].iter().all(|name| name.starts_with(' ')) {
+            let cells = self.rows.iter_mut().flat_map(|(_, cells)| cells);
+            cells.for_each(|cell| *cell = cell.trim_start().to_owned());
+        }
         for column in (0..width).rev() {
             let name = self.header[column].trim().to_owned();
             if name.is_empty() && self.cells(column).next().is_none() {
@@ -155,13 +170,13 @@ impl Sheet {
         Ok(())
     }
 
-    /// The line and trimmed text of each cell of a column that is not empty.
+    /// The line and trimmed text of each cell of a column that has a value.
     fn cells(&self, column: usize) -> impl Iterator<Item = (u64, &str)> + Clone {
         let cells = self
             .rows
             .iter()
             .map(move |(line, cells)| (*line, cells[column].trim()));
-        cells.filter(|(_, cell)| !cell.is_empty())
+        cells.filter(|(_, cell)| !is_missing(cell))
     }
 
     /// Rewrites columns of numbers and dates in the spelling that DataFusion reads.
@@ -177,7 +192,8 @@ impl Sheet {
                     .collect::<Option<Vec<_>>>()
             });
             let mut readings = numbers.chain(dates).flatten();
-            let Some(reading) = readings.next() else {
+            let Some(reading) = readings.find(|reading| !reading.is_empty()) else {
+                self.warn_of_stray_text(column);
                 continue;
             };
             // 1.234 with nothing to say otherwise is what it is everywhere in SQL.
@@ -195,7 +211,7 @@ impl Sheet {
             let mut reading = reading.into_iter();
             for row in 0..self.rows.len() {
                 let (line, cell) = (self.rows[row].0, &mut self.rows[row].1[column]);
-                let clean = match cell.trim().is_empty() {
+                let clean = match is_missing(cell.trim()) {
                     true => String::new(),
                     false => reading.next().unwrap_or_default(),
                 };
@@ -206,6 +222,19 @@ impl Sheet {
             }
         }
         Ok(self)
+    }
+
+    /// A row of units or one mistyped cell turns a column of numbers into text.
+    fn warn_of_stray_text(&self, column: usize) {
+        let mut texts = self
+            .cells(column)
+            .filter(|(_, cell)| number(cell, '.', ',').is_none());
+        if 4 * texts.clone().count() <= self.cells(column).count()
+            && let Some((line, _)) = texts.next()
+        {
+            let name = &self.header[column];
+            tracing::warn!("the column {name} is read as text, because line {line} has no number");
+        }
     }
 
     pub fn separator(&self) -> u8 {
@@ -228,8 +257,22 @@ impl Sheet {
     }
 }
 
+fn is_missing(cell: &str) -> bool {
+    MISSING
+        .iter()
+        .any(|missing| cell.eq_ignore_ascii_case(missing))
+}
+
 /// A number with the given decimal point and thousands separator, spelled plainly.
 fn number(cell: &str, point: char, group: char) -> Option<String> {
+    let cell = cell.replace('−', "-").replace(CURRENCIES, "");
+    let bracketed = cell
+        .strip_prefix('(')
+        .and_then(|cell| cell.strip_suffix(')'));
+    let negated = bracketed
+        .or(cell.strip_suffix('-'))
+        .map(|cell| format!("-{cell}"));
+    let cell = negated.as_deref().unwrap_or(&cell).trim();
     let (whole, fraction) = cell
         .split_once(point)
         .map_or((cell, None), |(w, f)| (w, Some(f)));

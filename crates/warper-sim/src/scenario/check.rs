@@ -5,7 +5,7 @@ use warper_core::AdaptOptions;
 
 use super::{ChangeKind, DataKind, Scenario, Setting};
 use crate::Result;
-use crate::workload::Mixture;
+use crate::workload::{Mixture, SearchKind};
 
 const MAX_QUERIES: f64 = 1e6;
 const MAX_STEPS: usize = 2000;
@@ -150,6 +150,9 @@ impl Scenario {
                     &key,
                     &format!("expected a SQL file or a folder of them, not `{name}`"),
                 )?;
+            } else if kind == DataKind::Vectors {
+                name.parse::<SearchKind>()
+                    .map_err(|message| self.source.mistake(&key, message))?;
             } else {
                 name.parse::<Mixture>()
                     .map_err(|message| self.source.mistake(&key, message))?;
@@ -178,7 +181,8 @@ impl Scenario {
             "expected at least one phase",
         )?;
         let period = self.arrivals.period_seconds / 60.0;
-        let can_arrive = self.data.kind == DataKind::Imdb || !self.data.arrive_by.is_empty();
+        let can_arrive = matches!(self.data.kind, DataKind::Imdb | DataKind::Vectors)
+            || !self.data.arrive_by.is_empty();
         let message = "say in `data.arrive_by` which column dates each table's rows";
         self.require(
             can_arrive || self.data.until.is_none(),

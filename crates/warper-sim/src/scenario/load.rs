@@ -25,6 +25,7 @@ pub const SHIPPED: &[(&str, &str)] = shipped![
     "driftC",
     "continuous",
     "imdb",
+    "similarity",
     "own-tables",
     "table",
     "paper-costs",

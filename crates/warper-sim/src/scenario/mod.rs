@@ -73,6 +73,7 @@ pub enum DataKind {
     Poker,
     File,
     Tables,
+    Vectors,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

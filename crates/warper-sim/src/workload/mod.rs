@@ -2,6 +2,7 @@
 
 mod joins;
 mod ranges;
+mod searches;
 mod statements;
 
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use warper_core::{Query, Random, TableId};
 
 pub use joins::Joins;
 pub use ranges::{Mixture, Ranges};
+pub use searches::{SearchFeatures, SearchKind, Searches};
 pub use statements::Statements;
 
 /// A query of a workload.

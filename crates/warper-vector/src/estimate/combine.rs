@@ -174,10 +174,9 @@ impl<'a> Passing<'a> {
     fn share(&self, profile: &Profile, threshold: f64) -> Estimate {
         let raw = self.model.raw(threshold);
         let estimate = self.model.rows(profile, raw);
-        let among = self
-            .mask
-            .as_ref()
-            .map_or(1.0, |mask| profile.share_among(raw, estimate.rows, mask, self.overall));
+        let among = self.mask.as_ref().map_or(1.0, |mask| {
+            profile.share_among(raw, estimate.rows, mask, self.overall)
+        });
         let share = |rows: f64| (rows * among / self.rows()).min(1.0);
         Estimate {
             rows: share(estimate.rows),

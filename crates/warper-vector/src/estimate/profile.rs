@@ -112,7 +112,10 @@ impl<'a> Profile<'a> {
         // The matches among some rows, and the share of them that pass. `prior` counts as one.
         let tally = |rows: &mut dyn Iterator<Item = usize>, distances: &[f32], prior: f64| {
             let (mut matches, mut passed) = (0.0, 0.0);
-            for (row, _) in rows.zip(distances).filter(|(_, distance)| **distance <= raw) {
+            for (row, _) in rows
+                .zip(distances)
+                .filter(|(_, distance)| **distance <= raw)
+            {
                 matches += 1.0;
                 passed += f64::from(passing.value(row));
             }
