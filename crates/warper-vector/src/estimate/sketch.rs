@@ -15,13 +15,13 @@ use crate::segments::{Segments, spaced};
 use crate::{Index, Points, Result, VectorError};
 
 /// A query measures every centre, and about this share of the column in its nearest segments.
-const NEAR_SHARE: f64 = 0.0065;
+const NEAR_SHARE: f64 = 0.0063;
 
 /// The same in rows, at least and at most. A column of fewer than the least is counted exactly.
-const NEAR_ROWS: Range<usize> = 290..2000;
+const NEAR_ROWS: Range<usize> = 300..2048;
 
 /// Centres, and sampled rows from all over, for each of those rows. Tuned on the benchmark.
-const CENTRES_PER_NEAR_ROW: f64 = 1.0;
+const CENTRES_PER_NEAR_ROW: f64 = 0.8;
 const FAR_PER_NEAR_ROW: f64 = 0.2;
 
 /// The centres are kept for new data until a segment has this many times its share. Arbitrary.
