@@ -1,11 +1,18 @@
 //! End-to-end tests, in one binary because each links all of DataFusion.
 
 mod datasets;
+mod decisions;
+mod differential;
+mod embedding;
 mod files;
 mod filter_counts;
 #[path = "../support/forced.rs"]
 mod forced;
 mod operators;
+mod shop;
 mod similarity_join;
 mod similarity_plans;
 mod spilling_join;
+mod state;
+#[path = "../support/workload.rs"]
+mod workload;

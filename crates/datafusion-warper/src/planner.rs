@@ -13,9 +13,11 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 
 use crate::analyse::Analysis;
+use crate::describe::may_fail_in_another_plan;
 use crate::learn::{PlanUse, RunHeader};
 use crate::physical::{Planning, is_nested, with_planning};
 use crate::snapshot::Snapshot;
+use crate::tables::Table;
 use crate::warper::Task;
 use crate::{Decision, Warper, WarperOptions};
 
@@ -115,8 +117,10 @@ impl<'a> Request<'a> {
         if !self.options.enabled || !(self.has_joins || self.explain || self.learn) {
             return None;
         }
-        let reorder =
-            self.options.join_order && self.session.config_options().optimizer.join_reordering;
+        let fixed = self.has_joins && may_fail_in_another_plan(self.query).ok()?;
+        let reorder = !fixed
+            && self.options.join_order
+            && self.session.config_options().optimizer.join_reordering;
         let mut snapshot = self.warper.snapshot();
         let mut analysis = self.analyse(self.query, &snapshot, Decision::JoinOrder, reorder)?;
         if self
@@ -137,7 +141,7 @@ impl<'a> Request<'a> {
             .landmarks
             .last()
             .and_then(|top| top.output.key));
-        let key = key.filter(|_| self.has_joins && !self.explain);
+        let key = key.filter(|_| self.has_joins && !self.explain && !fixed);
         let stock = self.learn && key.is_some_and(|key| snapshot.stock_plans.contains(&key));
         if stock {
             analysis = self.analyse(self.query, &snapshot, Decision::JoinOrder, false)?;
@@ -158,8 +162,8 @@ impl<'a> Request<'a> {
         let planning = Planning {
             landmarks: root.landmarks,
             root: root.note,
-            choose_build_side: self.options.build_side && !stock,
-            choose_join_type: self.options.join_type && !stock,
+            choose_build_side: self.options.build_side && !stock && !fixed,
+            choose_join_type: self.options.join_type && !stock && !fixed,
             memory_limit: match self.session.runtime_env().memory_pool.memory_limit() {
                 MemoryLimit::Finite(bytes) if self.options.spill => Some(bytes),
                 _ => None,
@@ -232,7 +236,7 @@ impl<'a> Request<'a> {
         Some(plan.ok()?.data)
     }
 
-    fn written_table(&self) -> Option<Arc<crate::tables::Table>> {
+    fn written_table(&self) -> Option<Arc<Table>> {
         let LogicalPlan::Dml(statement) = self.query else {
             return None;
         };

@@ -19,6 +19,8 @@ use warper_core::{
 const WEIGHTS: usize = 1 << 16;
 /// The largest correction, in standard deviations of the base's estimate.
 const MAX_SIGMAS: f64 = 4.0;
+/// A wider range counts as this, so that no correction exceeds a factor of 400.
+const MAX_SIGMA: f64 = 1.5;
 /// How much of an error is taken to be chance, next to 1 for what the features explain.
 const NOISE: f64 = 2.0;
 /// Passes of coordinate descent; the fit changes little after this many.
@@ -99,7 +101,7 @@ impl Estimator for Hybrid {
                 return Some(estimate);
             }
             let sigmas = (sum / (count as f64).sqrt()).clamp(-MAX_SIGMAS, MAX_SIGMAS);
-            let rows = estimate.rows * (sigmas * estimate.sigma()).exp();
+            let rows = estimate.rows * (sigmas * estimate.sigma().min(MAX_SIGMA)).exp();
             Some(Estimate::log_normal(rows, estimate.sigma(), Source::Model))
         })
     }
@@ -111,7 +113,8 @@ impl Learner for Hybrid {
         let examples = lesson.examples.iter().chain(lesson.history);
         let cases = examples.filter_map(|example| {
             let base = self.base.estimate(&example.query)?;
-            let sigmas = (example.rows.max(1.0) / base.rows.max(1.0)).ln() / base.sigma();
+            let sigmas =
+                (example.rows.max(1.0) / base.rows.max(1.0)).ln() / base.sigma().min(MAX_SIGMA);
             let slots: Vec<_> = features(&example.query).into_iter().map(|f| f.1).collect();
             (sigmas.is_finite() && !slots.is_empty())
                 .then(|| (slots, sigmas.clamp(-MAX_SIGMAS, MAX_SIGMAS), 0.0))

@@ -70,6 +70,13 @@ pub async fn run() -> Result<()> {
             );
         }
     }
+    let sorted = format!("generate_series(1, {PROBE_ROWS})");
+    query(&ctx, "SET datafusion.optimizer.prefer_hash_join = false").await;
+    let merge = format!("SELECT count(*) FROM {sorted} a JOIN {sorted} b ON a.value = b.value");
+    println!(
+        "merge of sorted inputs, for each row: {:.1}",
+        nanoseconds(&ctx, &merge).await / 2.0 / PROBE_ROWS as f64
+    );
     let pairs =
         "SELECT count(*) FROM (SELECT k FROM b LIMIT 20) b JOIN miss p ON b.k > p.k + 1000000000";
     println!(

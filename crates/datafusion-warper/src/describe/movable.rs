@@ -49,7 +49,7 @@ fn operator_may_fail(left: &DataType, op: Operator, right: &DataType) -> bool {
     }
 }
 
-fn cast_may_fail(from: &DataType, to: &DataType) -> bool {
+pub(super) fn cast_may_fail(from: &DataType, to: &DataType) -> bool {
     let whole_digits = |data_type: &DataType| match data_type {
         DataType::Decimal128(digits, scale) => Some(i16::from(*digits) - i16::from(*scale)),
         DataType::Int8 | DataType::UInt8 => Some(3),

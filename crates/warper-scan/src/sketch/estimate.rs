@@ -323,14 +323,14 @@ fn sum_by_bin(
         None => (0..key.bins.len()).for_each(add),
     }
 
-    let covered = izip!(&key.rows, &key.borrowed).map(|(all, borrowed)| f64::from(all - borrowed));
-    let mean = sums.iter().map(|sum| sum[0]).sum::<f64>() / covered.sum::<f64>().max(1.0);
+    let mean = key.family_means(sums.iter().map(|sum| sum[0]));
     let spread = selection.spread * mean_partners;
     let (rows, bin_variance) = (0..bins)
         .map(|bin| {
-            let seen = sums[bin][0] + f64::from(key.borrowed[bin]) * mean;
+            let borrowed = f64::from(key.borrowed[bin]) * mean(bin);
+            let seen = sums[bin][0] + borrowed;
             let rows = seen * selection.scale + f64::from(key.unsampled[bin]) * spread;
-            let square = sums[bin][1] + f64::from(key.borrowed[bin]) * mean * mean_partners;
+            let square = sums[bin][1] + borrowed * mean_partners;
             let scatter = square / (seen * seen).max(f64::MIN_POSITIVE);
             let scatter = (scatter - f64::from(key.rows[bin].max(1.0)).recip()).max(0.0);
             (

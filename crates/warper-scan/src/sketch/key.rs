@@ -1,3 +1,6 @@
+use std::collections::BTreeMap;
+
+use itertools::{Itertools, izip};
 use serde::{Deserialize, Serialize};
 
 use super::bins::{DomainBins, NULL_BIN};
@@ -7,11 +10,19 @@ use crate::{Result, TableSketch};
 /// How many sampled rows of a bin it takes to outweigh what the other bins suggest.
 const PRIOR_ROWS: f32 = 0.5;
 
+/// A family of bins with fewer sampled rows borrows from all the bins.
+const MIN_FAMILY_ROWS: f32 = 12.0;
+/// The family that stands for all bins but that of NULL keys.
+const ALL_KEYS: u8 = 0;
+const NULL_KEYS: u8 = 1;
+const MAX_FAMILIES: u8 = 64;
+
 /// One join key of one table, in the bins of its domain.
 ///
 /// A sum over a bin's rows is estimated in three parts. Sampled rows count once each. The
 /// unsampled rows are split between copies of the sampled ones, and `borrowed` rows that take
-/// the table's mean. So the estimate is exact without a filter, and smooth where samples are few.
+/// the mean of the bin's family. So the estimate is exact without a filter, and smooth where
+/// samples are few.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct KeySketch {
     pub columns: Vec<usize>,
@@ -23,6 +34,8 @@ pub(super) struct KeySketch {
     pub rows: Vec<f32>,
     pub unsampled: Vec<f32>,
     pub borrowed: Vec<f32>,
+    /// Bins are of one family if their keys occur in the same tables.
+    families: Vec<u8>,
     /// For each bin, the variance of its estimate for each row that passes a rare filter.
     pub noise: Vec<f32>,
     /// For each bin, 1 over its keys; 0 if it has none.
@@ -57,6 +70,7 @@ impl KeySketch {
         Ok(Self {
             columns,
             domain: domain.id,
+            families: families(domain, &sampled),
             weights: weights.collect(),
             noise: each_bin(&|bin| unsampled[bin] / (1.0 + sampled[bin])),
             per_key: each_bin(&|bin| match domain.keys_per_bin[bin] {
@@ -70,6 +84,30 @@ impl KeySketch {
         })
     }
 
+    /// For each bin, the mean value of a row in its family, given each bin's weighted sum.
+    pub fn family_means(&self, sums: impl Iterator<Item = f64>) -> impl Fn(usize) -> f64 {
+        // For each family: the sum, the rows that it stands for, and the rows sampled.
+        let mut totals = [[0.0; 3]; MAX_FAMILIES as usize];
+        for (bin, sum) in sums.enumerate() {
+            let [covered, sampled] =
+                [&self.borrowed, &self.unsampled].map(|rest| f64::from(self.rows[bin] - rest[bin]));
+            let mut add = |family: u8| {
+                izip!(&mut totals[usize::from(family)], [sum, covered, sampled])
+                    .for_each(|(total, more)| *total += more);
+            };
+            add(self.families[bin]);
+            if self.families[bin] > NULL_KEYS {
+                add(ALL_KEYS);
+            }
+        }
+        let mean = |[sum, rows, _]: [f64; 3]| sum / rows.max(1.0);
+        let overall = mean(totals[usize::from(ALL_KEYS)]);
+        // A family with no hit is not sure to have none, so each leans a little on the others.
+        let lean = |sampled: f64| f64::from(PRIOR_ROWS) / (1.0 + sampled);
+        let means = totals.map(|own| mean(own) + lean(own[2]) * (overall - mean(own)));
+        move |bin| means[usize::from(self.families[bin])]
+    }
+
     pub fn bytes(&self) -> usize {
         size_of_val(&*self.bins) + size_of_val(&*self.weights) + 5 * size_of_val(&*self.rows)
     }
@@ -81,6 +119,29 @@ impl KeySketch {
             .sum::<f64>()
             .max(1.0)
     }
+}
+
+fn families(domain: &DomainBins, sampled: &[f32]) -> Vec<u8> {
+    let tables_with = |bin: usize| {
+        domain
+            .rows_per_bin
+            .iter()
+            .map(|rows| rows[bin] > 0.0)
+            .collect_vec()
+    };
+    let mut rows = BTreeMap::<_, f32>::new();
+    (0..sampled.len()).for_each(|bin| *rows.entry(tables_with(bin)).or_default() += sampled[bin]);
+    let large = rows
+        .into_iter()
+        .filter(|(_, rows)| *rows >= MIN_FAMILY_ROWS);
+    let ids: BTreeMap<_, u8> = large
+        .map(|(tables, _)| tables)
+        .zip(NULL_KEYS + 1..MAX_FAMILIES)
+        .collect();
+    let family = |bin| ids.get(&tables_with(bin)).copied().unwrap_or(ALL_KEYS);
+    let mut families = (0..sampled.len()).map(family).collect_vec();
+    families[usize::from(NULL_BIN)] = NULL_KEYS;
+    families
 }
 
 /// How the rows of two join keys pair up, before any filter.

@@ -10,6 +10,9 @@ use crate::filter;
 /// From this many sampled rows on, their count is within 10%, and the histograms add little.
 const ENOUGH_HITS: usize = 100;
 
+/// Independent filters that should hit this many sampled rows hit none once in 150 times.
+const SURE_HITS: f64 = 5.0;
+
 /// The rows of one table that pass some filters.
 pub(super) struct Selection<'a> {
     pub table: &'a TableSketch,
@@ -71,6 +74,13 @@ impl<'a> Selection<'a> {
         let pull = trust / (trust + expected.max(hits));
         self.rows = (seen.rows + pull * (prior - seen.rows)).max(seen.hits as f64);
         self.variance = (hits + trust.sqrt()).recip();
+
+        if seen.hits == 0 && expected > SURE_HITS {
+            // The filters all but exclude each other. The range still reaches one sampled row.
+            let surprise = (expected / SURE_HITS).powi(2);
+            self.rows /= surprise;
+            self.variance += (surprise.ln() / 1.645).powi(2);
+        }
 
         let unseen = (self.rows - seen.hits as f64) / (1.0 + hits);
         self.spread = unseen / table.rows;

@@ -1,0 +1,265 @@
+//! Each decision follows the estimate, and none changes a result.
+
+use std::sync::Arc;
+
+use datafusion::execution::SessionStateBuilder;
+use datafusion::physical_plan::{collect, displayable};
+use datafusion::prelude::SessionContext;
+use datafusion_warper::{Decision, JoinAlgorithm, Query, Warper};
+
+use crate::operators::spilled_bytes;
+use crate::shop::{BAD_ORDER, Says, believing, choices, limited, prepare, shop, text};
+use crate::workload::{run, with_warper};
+
+const JOIN: &str = "SELECT count(*), sum(qty) FROM sales s JOIN items i ON s.item = i.id WHERE qty < 9 AND kind < 9";
+
+fn sized(sales: f64, items: f64) -> impl Fn(&Query) -> Option<f64> + Send + Sync {
+    move |query| match &query.relations[..] {
+        [only] if only.table.as_str() == "sales" => Some(sales),
+        [_] => Some(items),
+        _ => None,
+    }
+}
+
+#[tokio::test]
+async fn the_build_side_is_the_one_estimated_smaller() {
+    let stock = shop().await;
+    for (sales, items, key) in [(10.0, 1e4, "item"), (1e4, 10.0, "id")] {
+        let ctx = with_warper(&stock, &believing(sized(sales, items)));
+        assert_eq!(choices(&ctx, JOIN).await[0].build_keys, [key]);
+        assert_eq!(text(&ctx, JOIN).await, text(&stock, JOIN).await);
+    }
+}
+
+#[tokio::test]
+async fn datafusions_own_rule_flips_a_side_with_only_our_provider() {
+    let stock = shop().await;
+    for (sales, items, key) in [(10.0, 1e4, "item"), (1e4, 10.0, "id")] {
+        let state = with_warper(&stock, &believing(sized(sales, items))).state();
+        let mut rules = state.physical_optimizers().to_vec();
+        rules.retain(|rule| rule.name() != "warper_joins");
+        assert_eq!(rules.len() + 1, state.physical_optimizers().len());
+        let state =
+            SessionStateBuilder::new_from_existing(state).with_physical_optimizer_rules(rules);
+        let ctx = SessionContext::new_with_state(state.build());
+        assert_eq!(choices(&ctx, JOIN).await[0].build_keys, [key]);
+    }
+}
+
+#[tokio::test]
+async fn the_join_type_follows_the_sizes() {
+    let stock = shop().await;
+    for (rows, algorithm) in [
+        (100.0, JoinAlgorithm::BroadcastHash),
+        (1e7, JoinAlgorithm::PartitionedHash),
+    ] {
+        let ctx = with_warper(&stock, &believing(sized(rows, rows)));
+        assert_eq!(choices(&ctx, JOIN).await[0].algorithm, algorithm);
+        assert_eq!(text(&ctx, JOIN).await, text(&stock, JOIN).await);
+    }
+}
+
+#[tokio::test]
+async fn large_sorted_inputs_are_merged() {
+    let stock = shop().await;
+    let side = "(SELECT id FROM sales WHERE qty < 9 ORDER BY id LIMIT 1000000000)";
+    let sql = format!("SELECT count(*), sum(a.id) FROM {side} a JOIN {side} b ON a.id = b.id");
+    for (rows, algorithm) in [
+        (100.0, JoinAlgorithm::BroadcastHash),
+        (1e8, JoinAlgorithm::SortMerge),
+    ] {
+        let ctx = with_warper(&stock, &believing(sized(rows, rows)));
+        assert_eq!(choices(&ctx, &sql).await[0].algorithm, algorithm);
+        assert_eq!(text(&ctx, &sql).await, text(&stock, &sql).await);
+    }
+}
+
+#[tokio::test]
+async fn a_nested_loop_needs_a_build_side_known_to_be_tiny() {
+    let stock = shop().await;
+    let ctx = with_warper(&stock, &believing(sized(1e6, 1.0)));
+    let one_row = "SELECT sum(qty) FROM sales JOIN (SELECT max(area) AS top FROM shops) ON item = top WHERE qty < 9";
+    assert_eq!(
+        choices(&ctx, one_row).await[0].algorithm,
+        JoinAlgorithm::NestedLoop
+    );
+    assert_eq!(text(&ctx, one_row).await, text(&stock, one_row).await);
+    assert_eq!(
+        choices(&ctx, JOIN).await[0].algorithm,
+        JoinAlgorithm::BroadcastHash
+    );
+}
+
+#[tokio::test]
+async fn the_probe_side_of_a_join_that_multiplies_rows_is_dealt_to_all_partitions() {
+    let stock = shop().await;
+    for (output, dealt) in [(100.0, false), (1e8, true)] {
+        let rows = move |query: &Query| {
+            Some(if query.relations.len() > 1 {
+                output
+            } else {
+                100.0
+            })
+        };
+        let ctx = with_warper(&stock, &believing(rows));
+        let plan = text(&ctx, &format!("EXPLAIN {JOIN}")).await;
+        assert_eq!(
+            plan.contains("RoundRobinBatch(2), input_partitions=2"),
+            dealt,
+            "{plan}"
+        );
+        assert_eq!(text(&ctx, JOIN).await, text(&stock, JOIN).await);
+    }
+}
+
+#[tokio::test]
+async fn a_join_starts_on_disk_if_it_may_not_fit_and_finishes_if_it_wrongly_does_not() {
+    let unlimited = shop().await;
+    run(&unlimited, "CREATE TABLE big AS SELECT value * 977 AS id, value % 3 AS tag FROM generate_series(1, 300000)").await;
+    let sql = "SELECT count(*), sum(a.tag + b.tag) FROM big a JOIN big b ON a.id = b.id WHERE a.tag < 5 AND b.tag < 6";
+    let (expected, stock) = (text(&unlimited, sql).await, limited(&unlimited, 4 << 20));
+    assert!(
+        warper_sql::sql(&stock, sql)
+            .await
+            .unwrap()
+            .collect()
+            .await
+            .is_err()
+    );
+
+    for (rows, from_start) in [(10.0, false), (3e5, true)] {
+        let ctx = with_warper(&stock, &believing(sized(rows, rows)));
+        assert_eq!(
+            choices(&ctx, sql).await[0].spill_partitions.is_some(),
+            from_start
+        );
+        let plan = warper_sql::sql(&ctx, sql)
+            .await
+            .unwrap()
+            .create_physical_plan()
+            .await
+            .unwrap();
+        let result = collect(Arc::clone(&plan), ctx.task_ctx()).await.unwrap();
+        assert_eq!(crate::operators::sorted_rows(&result).join("\n"), expected);
+        assert!(spilled_bytes(plan.as_ref(), "SpillingJoinExec") > 0);
+    }
+}
+
+#[tokio::test]
+async fn a_model_for_one_decision_leaves_the_others_alone() {
+    let stock = shop().await;
+    let builder = Warper::builder().learning(false).sketches(false);
+    let builder = builder.estimator(Arc::new(Says(sized(10.0, 100.0))));
+    let warper = builder
+        .estimator_for(Decision::JoinType, Arc::new(Says(sized(2e7, 1e7))))
+        .build();
+    let join = choices(&with_warper(&stock, &warper), JOIN).await.remove(0);
+    assert_eq!(
+        (join.algorithm, &*join.build_keys[0]),
+        (JoinAlgorithm::PartitionedHash, "item")
+    );
+}
+
+#[tokio::test]
+async fn absurd_estimates_and_panics_change_no_result() {
+    let stock = shop().await;
+    let queries = [
+        JOIN,
+        BAD_ORDER,
+        "SELECT count(DISTINCT shop), min(id), max(qty) FROM sales WHERE qty > 9",
+        "SELECT s.id FROM sales s LEFT JOIN items i ON s.item = i.id AND kind = 3 WHERE qty = 1 ORDER BY 1 LIMIT 5",
+    ];
+    for sql in queries {
+        let expected = text(&stock, sql).await;
+        for rows in [0.0, -1.0, f64::NAN, 1e18, f64::INFINITY] {
+            let warper = believing(move |_| Some(rows));
+            for pool in [stock.clone(), limited(&stock, 32 << 20)] {
+                assert_eq!(
+                    text(&with_warper(&pool, &warper), sql).await,
+                    expected,
+                    "{rows}: {sql}"
+                );
+            }
+        }
+        let panicking = believing(|_| std::panic::resume_unwind(Box::new("a broken model")));
+        assert_eq!(text(&with_warper(&stock, &panicking), sql).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn joins_are_reordered_unless_that_is_switched_off() {
+    let (stock, warper) = (shop().await, Warper::builder().learning(false).build());
+    let ctx = with_warper(&stock, &warper);
+    prepare(&warper, &ctx, BAD_ORDER).await;
+    let joins_sales_first = async || {
+        let first = choices(&ctx, BAD_ORDER)
+            .await
+            .into_iter()
+            .find(|join| join.build_keys == join.probe_keys);
+        let last = choices(&ctx, BAD_ORDER).await.pop();
+        first.is_some() && first != last
+    };
+    assert!(!joins_sales_first().await);
+    assert_eq!(text(&ctx, BAD_ORDER).await, text(&stock, BAD_ORDER).await);
+    run(&ctx, "SET warper.join_order = false").await;
+    assert!(joins_sales_first().await);
+}
+
+#[tokio::test]
+async fn disabled_it_gives_stock_plans() {
+    let (stock, warper) = (shop().await, Warper::new());
+    let ctx = with_warper(&stock, &warper);
+    prepare(&warper, &ctx, BAD_ORDER).await;
+    let plan = async |ctx: &SessionContext| {
+        let plan = warper_sql::sql(ctx, BAD_ORDER)
+            .await
+            .unwrap()
+            .create_physical_plan()
+            .await
+            .unwrap();
+        displayable(plan.as_ref()).indent(true).to_string()
+    };
+    assert_ne!(plan(&ctx).await, plan(&stock).await);
+    run(&ctx, "SET warper.enabled = false").await;
+    assert_eq!(plan(&ctx).await, plan(&stock).await);
+}
+
+#[tokio::test]
+async fn a_division_stays_above_the_join_that_guards_it() {
+    let (stock, warper) = (shop().await, Warper::new());
+    let ctx = with_warper(&stock, &warper);
+    run(&ctx, "CREATE TABLE open AS SELECT s.id AS shop FROM shops s, generate_series(1, 200) WHERE area <> 0").await;
+    let sql = "SELECT count(*) FROM open o JOIN shops s ON o.shop = s.id \
+        JOIN items i ON i.id = s.id AND i.kind / s.area < 4 WHERE i.id < 7";
+    prepare(&warper, &ctx, sql).await;
+    assert_eq!(text(&ctx, sql).await, text(&stock, sql).await);
+}
+
+#[tokio::test]
+async fn an_error_that_stock_skips_with_an_empty_build_side_stays_skipped() {
+    let stock = shop().await;
+    let ctx = with_warper(&stock, &believing(sized(1.0, 1e6)));
+    let sql = "SELECT count(*) FROM items i JOIN sales s ON s.item = i.id WHERE kind > 99 AND shop / qty > 1";
+    assert_eq!(text(&ctx, sql).await, text(&stock, sql).await);
+}
+
+#[tokio::test]
+async fn explain_gives_estimates_sources_and_reasons() {
+    let (stock, warper) = (shop().await, Warper::new());
+    let ctx = with_warper(&limited(&stock, 1 << 30), &warper);
+    prepare(&warper, &ctx, JOIN).await;
+    let plan = text(&ctx, &format!("EXPLAIN {JOIN}")).await;
+    for part in [
+        "estimate=450, range=450..450, source=sketch",
+        "build=[450 rows",
+        "cost=[broadcast hash",
+        "starts=[in memory",
+    ] {
+        assert!(plan.contains(part), "{part} is not in {plan}");
+    }
+    let analyzed = text(&ctx, &format!("EXPLAIN ANALYZE {JOIN}")).await;
+    assert!(
+        analyzed.contains("source=sketch, metrics=[output_rows=450]"),
+        "{analyzed}"
+    );
+}

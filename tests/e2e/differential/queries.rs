@@ -1,0 +1,155 @@
+use rand::RngExt;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+
+use super::tables::TABLES;
+
+/// A query whose result SQL fixes.
+pub fn query(rng: &mut StdRng) -> String {
+    let mut writer = Writer { rng, aliases: 0 };
+    let count = writer.rng.random_range(2..=5);
+    let (from, scope) = writer.joins(count, 0);
+    let [x, y, z] = [(); 3].map(|()| writer.pick(&scope).clone());
+    match writer.rng.random_range(0..6) {
+        0 => format!("SELECT count(*), sum({x}.n), min({y}.a), count(DISTINCT {z}.b) FROM {from}"),
+        1 => format!(
+            "SELECT {x}.s, count(*), max({y}.id) FROM {from} GROUP BY {x}.s HAVING count(*) > 1"
+        ),
+        2 => format!("SELECT DISTINCT {x}.b AS p, {y}.n AS q FROM {from}"),
+        3 => format!("SELECT {x}.id AS p, {y}.a AS q FROM {from} ORDER BY p DESC, q LIMIT 7"),
+        _ => format!("SELECT {x}.id AS p, {y}.s AS q, {z}.a AS r FROM {from}"),
+    }
+}
+
+struct Writer<'a> {
+    rng: &'a mut StdRng,
+    aliases: usize,
+}
+
+impl Writer<'_> {
+    fn pick<'t, T>(&mut self, choices: &'t [T]) -> &'t T {
+        choices.choose(self.rng).unwrap()
+    }
+
+    /// What follows `FROM`, and the aliases in scope.
+    fn joins(&mut self, count: usize, depth: usize) -> (String, Vec<String>) {
+        let (mut from, first) = self.relation(depth);
+        let mut scope = vec![first];
+        for _ in 1..count {
+            let (relation, alias) = self.relation(depth);
+            let kind = match self.rng.random_bool(0.7) {
+                true => "INNER",
+                false => *self.pick(&[
+                    "LEFT",
+                    "RIGHT",
+                    "FULL",
+                    "LEFT SEMI",
+                    "LEFT ANTI",
+                    "RIGHT SEMI",
+                    "RIGHT ANTI",
+                ]),
+            };
+            from += &format!(
+                " {kind} JOIN {relation} ON {}",
+                self.condition(&scope, &alias)
+            );
+            match kind {
+                "LEFT SEMI" | "LEFT ANTI" => {}
+                "RIGHT SEMI" | "RIGHT ANTI" => scope = vec![alias],
+                _ => scope.push(alias),
+            }
+        }
+        let filters: Vec<_> = (0..self.rng.random_range(0..3))
+            .map(|_| self.filter(&scope, depth))
+            .collect();
+        if !filters.is_empty() {
+            from += &format!(" WHERE {}", filters.join(" AND "));
+        }
+        (from, scope)
+    }
+
+    /// A table or a subquery with a table's columns, and its alias.
+    fn relation(&mut self, depth: usize) -> (String, String) {
+        let [table, other] = [(); 2].map(|()| format!("t{}", self.rng.random_range(0..TABLES)));
+        let relation = match self.rng.random_range(0..if depth == 0 { 16 } else { 1 }) {
+            1 | 2 => {
+                let count = self.rng.random_range(2..=3);
+                let (from, scope) = self.joins(count, depth + 1);
+                let columns =
+                    ["id", "a", "b", "s", "n", "v"].map(|c| format!("{}.{c}", self.pick(&scope)));
+                format!("(SELECT {} FROM {from})", columns.join(", "))
+            }
+            3 => format!(
+                "(SELECT min(id) AS id, a, max(b) AS b, s, count(*) AS n, [1.0, 0.0, 2.0] AS v FROM {table} GROUP BY a, s)"
+            ),
+            4 => format!("(SELECT * FROM {table} ORDER BY id LIMIT 20 OFFSET 1)"),
+            5 => format!("(SELECT * FROM {table} UNION ALL SELECT * FROM {other} WHERE n < 3)"),
+            _ => table,
+        };
+        self.aliases += 1;
+        (
+            format!("{relation} r{}", self.aliases),
+            format!("r{}", self.aliases),
+        )
+    }
+
+    fn key(&mut self, alias: &str) -> String {
+        format!("{alias}.{}", self.pick(&["id", "id", "a", "b"]))
+    }
+
+    fn condition(&mut self, scope: &[String], new: &str) -> String {
+        let [old, other] = [(); 2].map(|()| self.pick(scope).clone());
+        let (left, right) = (self.key(&old), self.key(new));
+        let equal = match self.rng.random_range(0..16) {
+            0 => format!("{old}.s = {new}.s"),
+            1 => format!("({left} IS NOT DISTINCT FROM {right})"),
+            2 => format!("{old}.id + {other}.n = {new}.id"),
+            3 => format!("CAST({old}.s AS INT) = {new}.id"),
+            4 => format!("array_distance({old}.v, {new}.v) <= 1.0"),
+            5 => format!("{old}.id > {new}.id + 30"),
+            _ => format!("{left} = {right}"),
+        };
+        match self.rng.random_range(0..16) {
+            0 => format!("{equal} AND {} = {}", self.key(&other), self.key(new)),
+            1 => format!("{equal} AND {other}.n <= {new}.n"),
+            2 => format!("{equal} AND ({other}.n < 9 OR {new}.s LIKE '1%')"),
+            3 => format!("{equal} AND {other}.id / {new}.n < 4 AND {new}.n <> 0"),
+            4 => format!("{equal} AND {other}.id / ({new}.id + {old}.id) < 4"),
+            5 => format!("{equal} AND cosine_distance({other}.v, {new}.v) < 1.0"),
+            _ => equal,
+        }
+    }
+
+    fn filter(&mut self, scope: &[String], depth: usize) -> String {
+        let own = self.pick(scope).clone();
+        let (key, value) = (self.key(&own), self.rng.random_range(2..20));
+        let not = *self.pick(&["", "NOT "]);
+        let choice = self.rng.random_range(0..if depth == 0 { 12 } else { 7 });
+        let (inner, alias) = self.relation(depth + 1);
+        let inner_key = self.key(&alias);
+        match choice {
+            0 | 1 => format!("{key} < {value}"),
+            2 => format!("{key} {not}IN (0, 1, 2, 3, {value})"),
+            3 => format!("({own}.s IS NULL OR {own}.n > {value})"),
+            4 => format!("{own}.s {not}LIKE '%1%'"),
+            5 => format!("{key} <> {own}.n"),
+            6 => format!("array_distance({own}.v, [0.0, 1.0, 0.0]) < 3.0"),
+            7 => {
+                format!("{key} {not}IN (SELECT {inner_key} FROM {inner} WHERE {alias}.n < {value})")
+            }
+            8 => format!(
+                "{not}EXISTS (SELECT 1 FROM {inner} WHERE {inner_key} = {key} AND {alias}.n <> {own}.n)"
+            ),
+            9 => {
+                format!("({own}.n < 3 OR EXISTS (SELECT 1 FROM {inner} WHERE {inner_key} = {key}))")
+            }
+            10 => {
+                format!("{own}.n <= (SELECT max({alias}.n) FROM {inner} WHERE {inner_key} = {key})")
+            }
+            _ => {
+                let (from, scope) = self.joins(3, depth + 1);
+                format!("{own}.id < (SELECT count({}.id) FROM {from})", scope[0])
+            }
+        }
+    }
+}

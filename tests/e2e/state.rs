@@ -1,0 +1,306 @@
+//! Stored state: restarts, damage, other versions, other writers and stores that fail.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::prelude::SessionContext;
+use datafusion_warper::{Source, StateError, StateStore, Warper, WarperError};
+use object_store::memory::InMemory;
+use object_store::throttle::{ThrottleConfig, ThrottledStore};
+
+use crate::shop::{BAD_ORDER, estimate, prepare, shop, text};
+use crate::workload::{optimized, run, stock, with_warper};
+
+const FILTER: &str = "SELECT * FROM sales WHERE qty < 3 AND shop > 10";
+const HAVING: &str = "SELECT item FROM sales GROUP BY item HAVING count(*) > 160";
+
+fn keeping(store: StateStore) -> Warper {
+    Warper::builder().sample_rows(256).state(store).build()
+}
+
+/// An app that has started anew on the same data.
+async fn started(store: StateStore) -> (SessionContext, Warper) {
+    let warper = keeping(store);
+    (with_warper(&shop().await, &warper), warper)
+}
+
+async fn learn_and_save(store: StateStore) -> Result<(), WarperError> {
+    let (ctx, warper) = started(store).await;
+    let mut plans = Vec::new();
+    for area in 0..40 {
+        plans.push(optimized(&ctx, &format!("SELECT * FROM sales s JOIN items i ON s.item = i.id WHERE s.id < {}000 AND kind < 5", area + 1)).await);
+    }
+    warper.learn(&ctx.state(), &plans).await.unwrap();
+    run(&ctx, HAVING).await;
+    warper.settle().await.unwrap();
+    warper.save().await
+}
+
+async fn is_warm(store: StateStore) -> bool {
+    let (ctx, warper) = started(store).await;
+    prepare(&warper, &ctx, HAVING).await;
+    estimate(&warper, &ctx, HAVING).await.unwrap().source == Source::Observed
+}
+
+fn folder(path: &Path) -> StateStore {
+    StateStore::folder(path).unwrap()
+}
+
+fn snapshots(path: &Path) -> Vec<PathBuf> {
+    let files = path.join("snapshots").read_dir().unwrap();
+    let mut files: Vec<_> = files.map(|file| file.unwrap().path()).collect();
+    files.sort();
+    files
+}
+
+#[tokio::test]
+async fn a_restarted_app_is_warm_and_the_files_are_private() {
+    let dir = tempfile::tempdir().unwrap();
+    assert!(!is_warm(folder(&dir.path().join("empty"))).await);
+    learn_and_save(folder(dir.path())).await.unwrap();
+    if let Ok(to) = std::env::var("GOLDEN") {
+        std::fs::copy(snapshots(dir.path()).remove(0), to).unwrap();
+    }
+    assert!(is_warm(folder(dir.path())).await);
+    #[cfg(unix)]
+    for path in [
+        dir.path().join("snapshots"),
+        snapshots(dir.path()).remove(0),
+    ] {
+        use std::os::unix::fs::PermissionsExt;
+        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0);
+    }
+}
+
+/// The file must never be written again: it stands for what users stored with format 1.
+#[tokio::test]
+async fn a_state_of_format_1_opens_whole() {
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::create_dir(dir.path().join("snapshots")).unwrap();
+    std::fs::write(
+        dir.path().join("snapshots/0000000001.warper"),
+        include_bytes!("../data/format-1.warper"),
+    )
+    .unwrap();
+    // The stored samples have 256 rows; new ones would have more.
+    let warper = Warper::builder().state(folder(dir.path())).build();
+    let ctx = with_warper(&shop().await, &warper);
+    let join =
+        "SELECT * FROM sales s JOIN items i ON s.item = i.id WHERE s.id < 12345 AND kind < 5";
+    prepare(&warper, &ctx, join).await;
+
+    assert_eq!(
+        text(
+            &ctx,
+            "SELECT name, sampled_rows <= 256, join_keys FROM warper_tables()"
+        )
+        .await,
+        "items|true|id\nsales|true|item"
+    );
+    let counted = estimate(&warper, &ctx, &join.replace("12345", "12000"))
+        .await
+        .unwrap();
+    assert_eq!(
+        (counted.source, counted.rows.to_string()),
+        (
+            Source::Observed,
+            text(
+                &ctx,
+                &join.replace("12345", "12000").replace('*', "count(*)")
+            )
+            .await
+        )
+    );
+    assert_eq!(
+        estimate(&warper, &ctx, join).await.unwrap().source,
+        Source::Model
+    );
+}
+
+#[tokio::test]
+async fn damaged_snapshots_are_passed_over_for_the_last_good_one() {
+    let dir = tempfile::tempdir().unwrap();
+    learn_and_save(folder(dir.path())).await.unwrap();
+    let good = std::fs::read(snapshots(dir.path()).pop().unwrap()).unwrap();
+    let flipped = |at: usize| {
+        let mut bytes = good.clone();
+        bytes[at] ^= 4;
+        bytes
+    };
+    let damaged = [
+        Vec::new(),
+        good[..good.len() / 2].to_vec(),
+        flipped(0),
+        flipped(8),
+        flipped(good.len() / 2),
+        flipped(good.len() - 1),
+    ];
+    for bytes in damaged {
+        let copy = tempfile::tempdir().unwrap();
+        let files = copy.path().join("snapshots");
+        std::fs::create_dir(&files).unwrap();
+        std::fs::write(files.join("0000000002.warper"), &bytes).unwrap();
+        // What a process leaves if it is killed while it saves.
+        std::fs::write(files.join("0000000003.warper#1"), &good[..100]).unwrap();
+        std::fs::write(files.join("0000000001.warper"), &good).unwrap();
+        assert!(is_warm(folder(copy.path())).await);
+    }
+}
+
+#[tokio::test]
+async fn a_newer_format_is_neither_used_nor_replaced() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut bytes = b"WARPER\r\n\x02\0\0\0anything".to_vec();
+    bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+    std::fs::create_dir(dir.path().join("snapshots")).unwrap();
+    std::fs::write(dir.path().join("snapshots/0000000001.warper"), &bytes).unwrap();
+    let error = learn_and_save(folder(dir.path())).await.unwrap_err();
+    assert!(matches!(
+        error,
+        WarperError::State(StateError::NewerFormat { version: 2, .. })
+    ));
+    assert_eq!(
+        snapshots(dir.path())
+            .iter()
+            .map(|file| std::fs::read(file).unwrap())
+            .collect::<Vec<_>>(),
+        [bytes]
+    );
+}
+
+#[tokio::test]
+async fn the_state_of_other_data_or_another_schema_is_not_used() {
+    for (columns, keeps_the_old) in [
+        (
+            "value AS id, value AS item, value AS shop, value AS qty",
+            false,
+        ),
+        ("value AS shop, value AS qty", true),
+    ] {
+        let dir = tempfile::tempdir().unwrap();
+        learn_and_save(folder(dir.path())).await.unwrap();
+        let warper = keeping(folder(dir.path()));
+        let ctx = with_warper(&stock(), &warper);
+        run(
+            &ctx,
+            &format!("CREATE TABLE sales AS SELECT {columns} FROM generate_series(1, 20)"),
+        )
+        .await;
+        prepare(&warper, &ctx, FILTER).await;
+        assert_eq!(estimate(&warper, &ctx, FILTER).await.unwrap().rows, 0.0);
+        warper.save().await.unwrap();
+        assert!(is_warm(folder(dir.path())).await || !keeps_the_old);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn writers_that_share_a_location_lose_nothing_and_prune() {
+    let dir = tempfile::tempdir().unwrap();
+    let session = async |warper: &Warper, writer: usize| {
+        let ctx = with_warper(&stock(), warper);
+        run(
+            &ctx,
+            &format!("CREATE TABLE t{writer} AS SELECT * FROM generate_series(1, 99)"),
+        )
+        .await;
+        (ctx, move |round: usize| {
+            format!("SELECT * FROM t{writer} WHERE value > {round}")
+        })
+    };
+    let writers = (0..3).map(async |writer| {
+        let warper = keeping(folder(dir.path()));
+        let (ctx, query) = session(&warper, writer).await;
+        for round in 0..3 {
+            run(&ctx, &query(round)).await;
+            warper.settle().await.unwrap();
+            warper.save().await.unwrap();
+        }
+    });
+    futures::future::join_all(writers).await;
+    assert_eq!(snapshots(dir.path()).len(), 3);
+
+    let reader = Warper::builder()
+        .learning(false)
+        .state(folder(dir.path()))
+        .build();
+    for writer in 0..3 {
+        let (ctx, query) = session(&reader, writer).await;
+        prepare(&reader, &ctx, &query(2)).await;
+        assert_eq!(
+            estimate(&reader, &ctx, &query(2)).await.unwrap().source,
+            Source::Observed
+        );
+    }
+}
+
+#[tokio::test]
+async fn queries_answer_while_the_store_hangs_or_cannot_be_written() {
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::write(
+        dir.path().join("snapshots"),
+        "a file where the folder should be",
+    )
+    .unwrap();
+    let never = ThrottleConfig {
+        wait_list_with_delimiter_per_call: Duration::from_secs(3600),
+        ..ThrottleConfig::default()
+    };
+    let hanging = StateStore::new(
+        Arc::new(ThrottledStore::new(InMemory::new(), never)),
+        "state".into(),
+    );
+    for (store, cause) in [(hanging, "no answer"), (folder(dir.path()), "cannot")] {
+        let (ctx, warper) = started(store).await;
+        assert_eq!(
+            text(&ctx, BAD_ORDER).await,
+            text(&shop().await, BAD_ORDER).await
+        );
+        warper.settle().await.unwrap();
+        let error = warper.save().await.unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn credentials_in_a_url_are_refused_and_not_repeated() {
+    let error = StateStore::open("s3://key:hunter2@bucket/state", [])
+        .unwrap_err()
+        .to_string();
+    assert!(
+        error.contains("credentials") && !error.contains("hunter2"),
+        "{error}"
+    );
+}
+
+/// `.ci/run` starts a server on loopback, and names it here.
+#[tokio::test]
+async fn state_is_kept_on_s3() {
+    let Ok(endpoint) = std::env::var("WARPER_TEST_S3_ENDPOINT") else {
+        return;
+    };
+    let url = format!("s3://warper/{}", rand::random::<u64>());
+    let open = |key: &str| {
+        let options = [
+            ("aws_endpoint", &*endpoint),
+            ("aws_allow_http", "true"),
+            ("aws_region", "us-east-1"),
+            ("aws_access_key_id", key),
+            ("aws_secret_access_key", "test-secret"),
+        ];
+        StateStore::open(
+            &url,
+            options.map(|(key, value)| (key.to_owned(), value.to_owned())),
+        )
+        .unwrap()
+    };
+    learn_and_save(open("test-key")).await.unwrap();
+    assert!(is_warm(open("test-key")).await);
+
+    let error = learn_and_save(open("unknown-key")).await.unwrap_err();
+    let error = format!("{error} {error:?} {:?}", open("unknown-key"));
+    assert!(
+        !error.contains("unknown-key") && !error.contains("test-secret"),
+        "{error}"
+    );
+}
