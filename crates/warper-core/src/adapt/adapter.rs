@@ -3,6 +3,7 @@ use std::sync::Arc;
 use super::data_drift::DataSignals;
 use super::detector::Detector;
 use super::pool::{Label, Origin, Pool, Record, Serial};
+use super::shelf::Shelf;
 use super::workshop::Workshop;
 use super::{AdaptOptions, Calibrated, Generator};
 use crate::{Example, Featurizer, Learner, Query, TableId, gmq};
@@ -19,8 +20,7 @@ pub struct Adapter<M> {
     pub(super) published: Arc<Calibrated<M>>,
     /// The model in training. It keeps its progress when a few unlucky queries hold it back.
     pub(super) candidate: M,
-    /// The models of earlier workloads, oldest first.
-    pub(super) shelf: Vec<M>,
+    pub(super) shelf: Shelf<M>,
     pub(super) pool: Pool,
     pub(super) detector: Detector,
     pub(super) signals: DataSignals,
@@ -28,6 +28,10 @@ pub struct Adapter<M> {
     pub(super) data_drifted: bool,
     /// The first arrival that the detector has not weighed, and how many have come since.
     pub(super) unweighed: (Serial, usize),
+    /// Whether a model may have been trained on any of those.
+    pub(super) unweighed_are_seen: bool,
+    /// Whether those arrivals got the candidate published.
+    pub(super) replaced: bool,
     pub(super) arrivals_since_step: usize,
     pub(super) label_credit: f64,
     pub(super) generation_credit: f64,
@@ -39,13 +43,15 @@ impl<M: Learner> Adapter<M> {
         Self {
             published: Arc::new(Calibrated::new(model.clone(), &[], &[])),
             candidate: model,
-            shelf: Vec::new(),
+            shelf: Shelf::default(),
             pool: Pool::default(),
             detector: Detector::new(options.threshold, options.gamma),
             signals: DataSignals::default(),
             workshop: Workshop::new(options.seed),
             data_drifted: false,
             unweighed: (0, 0),
+            unweighed_are_seen: false,
+            replaced: false,
             arrivals_since_step: 0,
             label_credit: 0.0,
             generation_credit: 0.0,
@@ -103,6 +109,7 @@ impl<M: Learner> Adapter<M> {
 
     /// Notes a real query, with its count if running it gave one.
     pub fn observe(&mut self, query: Query, rows: Option<f64>) {
+        self.unweighed_are_seen |= self.pool.contains(&query);
         self.pool.add(
             query,
             Label::counted(rows).unwrap_or(Label::Unknown),
@@ -142,7 +149,7 @@ impl<M: Learner> Adapter<M> {
         let keep = self.is_no_worse(&carried, &plain);
         self.publish(if keep { carried.clone() } else { plain });
         self.candidate = carried;
-        self.shelf.clear();
+        self.shelf = Shelf::default();
         if !keep {
             self.detector.start();
         }

@@ -44,6 +44,7 @@ impl<M: Learner> Adapter<M> {
             }
             report.published = self.update_and_validate(mode)?;
         }
+        report.published |= std::mem::take(&mut self.replaced);
         report.held_out_gmq = gmq(&*self.published, &self.held_out(Record::is_real));
         report.labels = counter.spent;
         self.label_credit -= counter.spent as f64;
@@ -115,7 +116,7 @@ impl<M: Learner> Adapter<M> {
         }
     }
 
-    /// Shows the detector the errors on new arrivals, and says whether a new workload began.
+    /// Judges the models on new arrivals. Says whether a new workload began.
     fn weigh_arrivals(&mut self) -> bool {
         let (first, arrivals) = self.unweighed;
         let latest = self
@@ -123,49 +124,39 @@ impl<M: Learner> Adapter<M> {
             .since(first)
             .rev()
             .filter(|(_, r)| r.origin == Origin::Arrival);
-        let examples = latest
-            .filter_map(|(_, record)| record.example())
-            .take(self.options.window);
-        let errors: Vec<_> = examples
-            .filter_map(|e| log_error(&*self.published, &e))
+        let latest: Vec<_> = latest
+            .filter_map(|(_, r)| r.example())
+            .take(self.options.window)
+            .collect();
+        let errors: Vec<_> = latest
+            .iter()
+            .filter_map(|e| log_error(&*self.published, e))
             .collect();
         if errors.len() < MIN_EVIDENCE {
             return false;
         }
+        let recalled = self
+            .shelf
+            .clearly_better(&self.candidate, &latest, self.options.threshold)
+            .cloned();
         let shifted = self.detector.adapting && self.workshop.arrivals_moved(&self.pool, first);
-        let new_workload = self.detector.weigh(&errors, shifted);
+        let new_workload = self.detector.weigh(&errors, shifted || recalled.is_some());
         if new_workload {
             self.pool.start_present_at(first);
-            self.recall();
+            self.shelf.put(self.candidate.clone(), self.options.recall);
+        }
+        if let Some(model) = recalled {
+            self.candidate = model;
+        }
+        // A few unlucky held-out queries would otherwise keep a better model back for many steps.
+        let unseen = !std::mem::take(&mut self.unweighed_are_seen);
+        if unseen && gmq(&self.candidate, &latest) < gmq(&*self.published, &latest) {
+            self.publish(self.candidate.clone());
+            self.replaced = true;
         }
         self.detector.arrivals += arrivals;
         self.unweighed = (self.pool.next_serial(), 0);
         new_workload
-    }
-
-    /// Shelves the model of the workload that ended, and goes on from whichever suits the new one.
-    fn recall(&mut self) {
-        if self.options.recall == 0 {
-            return;
-        }
-        self.shelf.push(self.candidate.clone());
-        let arrivals = self
-            .pool
-            .present()
-            .filter(|(_, r)| r.is_real() && !r.held_out);
-        let arrivals: Vec<_> = arrivals
-            .filter_map(|(_, record)| record.example())
-            .collect();
-        let errors = self
-            .shelf
-            .iter()
-            .rev()
-            .filter_map(|model| Some((model, gmq(model, &arrivals)?)));
-        if let Some((best, _)) = errors.min_by(|a, b| a.1.total_cmp(&b.1)) {
-            self.candidate = best.clone();
-        }
-        self.shelf
-            .drain(..self.shelf.len().saturating_sub(self.options.recall));
     }
 
     fn workshop(&mut self) -> (&mut Workshop, Scene<'_>) {
@@ -246,6 +237,7 @@ impl<M: Learner> Adapter<M> {
             self.detector.note_gain(mode, (before / after).ln());
         }
         self.candidate = updated;
+        self.unweighed_are_seen |= self.unweighed.1 > 0;
 
         let publish = self.is_no_worse(&self.candidate, self.published.inner());
         let winner = if publish {

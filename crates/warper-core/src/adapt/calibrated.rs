@@ -3,8 +3,11 @@ use crate::{Estimate, Estimator, Example, Query, Subplans, THETA};
 /// The share of counts that may lie beyond each bound.
 const TAIL: f64 = 0.05;
 
-/// Errors in each band of size. With 19 the tails just show; twice that steadies them.
-const BAND: usize = 38;
+/// The fewest errors in a band of size at which the tails show.
+const BAND: usize = 19;
+
+/// Beyond this many bands, further errors first go to making them twice as steady. Arbitrary.
+const COARSE_BANDS: usize = 4;
 
 /// The most that ranges are stretched, in logarithms, for real queries being harder. Arbitrary.
 const MAX_STRETCH: f64 = 2.0;
@@ -60,7 +63,11 @@ impl<M: Estimator> Calibrated<M> {
                 high: misses[misses.len() - 1 - beyond].1.max(0.0).exp(),
             }
         };
-        let size = misses.len().div_ceil((misses.len() / BAND).max(1)).max(1);
+        let fit = misses.len() / BAND;
+        let size = misses
+            .len()
+            .div_ceil(fit.clamp(1, COARSE_BANDS).max(fit / 2))
+            .max(1);
         Self {
             bands: misses.chunks_mut(size).map(band).collect(),
             model,

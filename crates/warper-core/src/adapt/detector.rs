@@ -93,12 +93,10 @@ impl Detector {
     /// Weighs the errors on the latest arrivals, and whether their features have `shifted`.
     /// Says whether they are of a new workload.
     pub fn weigh(&mut self, errors: &[f64], shifted: bool) -> bool {
-        let count = errors.len() as f64;
-        let mean = errors.iter().sum::<f64>() / count;
-        let variance = errors.iter().map(|e| (e - mean).powi(2)).sum::<f64>() / (count - 1.0);
+        let (mean, error) = mean_and_error(errors);
         let gap = mean - self.expected;
         let drifted = gap > self.threshold * self.raise;
-        let jumped = shifted || (drifted && gap > JUMP * (variance / count).sqrt());
+        let jumped = shifted || (drifted && gap > JUMP * error);
         if jumped || (drifted && !self.adapting) {
             self.start();
         } else if !self.adapting {
@@ -134,6 +132,14 @@ impl Detector {
         self.stalls = 0;
         self.raise = (self.raise * RAISE).min(MAX_RAISE);
     }
+}
+
+/// The mean of `values` and its standard error.
+pub fn mean_and_error(values: &[f64]) -> (f64, f64) {
+    let count = values.len() as f64;
+    let mean = values.iter().sum::<f64>() / count;
+    let variance = values.iter().map(|v| (v - mean).powi(2)).sum::<f64>() / (count - 1.0);
+    (mean, (variance / count).sqrt())
 }
 
 #[cfg(test)]

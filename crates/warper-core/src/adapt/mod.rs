@@ -13,6 +13,7 @@
 //! | `gan` | The encoder, generator and discriminator |
 //! | `generate` | Recombination and noise |
 //! | `picker` | Weighted and error-stratified sampling |
+//! | `shelf` | The models of earlier workloads |
 //! | `calibrated` | Ranges from held-out errors |
 
 mod adapter;
@@ -26,6 +27,7 @@ mod generate;
 mod options;
 mod picker;
 mod pool;
+mod shelf;
 #[cfg(test)]
 mod tests;
 mod workshop;

@@ -80,7 +80,7 @@ pub struct AdaptOptions {
     pub learning_rate: f32,
     /// Examples of earlier workloads to train on, for each of the present one.
     pub replay: f64,
-    /// Models of earlier workloads to keep. A new workload starts from the one that suits it best.
+    /// Models of earlier workloads to keep. One that clearly suits new arrivals takes over.
     pub recall: usize,
     /// Seconds after which a step trains its networks and counts no further.
     /// With a limit, a seed no longer fixes the outcome.

@@ -1,0 +1,38 @@
+use crate::learner::log_error;
+use crate::{Estimator, Example};
+
+/// A shelved model must win by this many standard errors. The usual two.
+const CLEARLY: f64 = 2.0;
+
+/// The models of earlier workloads, which save relearning one that returns.
+pub struct Shelf<M>(Vec<M>);
+
+impl<M> Default for Shelf<M> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<M: Estimator> Shelf<M> {
+    /// Adds `model`, and drops the oldest beyond `capacity`.
+    pub fn put(&mut self, model: M, capacity: usize) {
+        self.0.push(model);
+        self.0.drain(..self.0.len().saturating_sub(capacity));
+    }
+
+    /// The model that lowers `present`'s mean log error most, if by over `margin` and beyond chance.
+    pub fn clearly_better(&self, present: &M, examples: &[Example], margin: f64) -> Option<&M> {
+        let gain = |model: &M| {
+            let gains = examples
+                .iter()
+                .filter_map(|e| Some(log_error(present, e)? - log_error(model, e)?));
+            let (mean, error) = super::detector::mean_and_error(&gains.collect::<Vec<_>>());
+            (mean > margin && mean > CLEARLY * error).then_some(mean)
+        };
+        let gains = self
+            .0
+            .iter()
+            .filter_map(|model| Some((model, gain(model)?)));
+        Some(gains.max_by(|a, b| a.1.total_cmp(&b.1))?.0)
+    }
+}
