@@ -8,8 +8,6 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::parquet::arrow::ArrowWriter;
-use datafusion::parquet::basic::Compression;
-use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_warper::{
@@ -169,11 +167,8 @@ impl Engine {
 fn write_parquet(table: &Table, folder: &TempDir) -> Result<String> {
     let path = folder.path().join(format!("{}.parquet", table.name()));
     let file = File::create(&path).map_err(SimError::at(&path))?;
-    let properties = WriterProperties::builder()
-        .set_compression(Compression::SNAPPY)
-        .build();
     let write = || {
-        let mut writer = ArrowWriter::try_new(file, Arc::clone(table.schema()), Some(properties))?;
+        let mut writer = ArrowWriter::try_new(file, Arc::clone(table.schema()), None)?;
         table
             .batches()
             .iter()

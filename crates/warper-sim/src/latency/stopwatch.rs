@@ -10,6 +10,9 @@ use crate::Result;
 use crate::report::quantile;
 use crate::scenario::{Clock, Timing};
 
+/// A plan with less of a query's uses than this is run once: its noise hardly counts. Arbitrary.
+const COMMON_SHARE: f64 = 0.1;
+
 /// One of the plans that arms chose for a query.
 pub struct Rival<'a> {
     pub description: String,
@@ -46,11 +49,14 @@ pub fn race(
     rivals: Vec<Rival<'_>>,
     timing: &Timing,
 ) -> Result<Vec<Measured>> {
-    let contested = rivals.iter().filter(|rival| !rival.only_stock).count() > 1;
+    let uses: usize = rivals.iter().map(|rival| rival.uses).sum();
+    let is_common =
+        |rival: &Rival<'_>| !rival.only_stock && rival.uses as f64 >= COMMON_SHARE * uses as f64;
+    let contested = rivals.iter().filter(|rival| is_common(rival)).count() > 1;
     let mut results = vec![Measured::default(); rivals.len()];
     for round in 0..if contested { timing.repeats } else { 1 } {
         for (rival, result) in rivals.iter().zip(&mut results) {
-            if !result.failed && (round == 0 || (round < rival.uses && !rival.only_stock)) {
+            if !result.failed && (round == 0 || is_common(rival)) {
                 run(engine, rival, logical, timing, result)?;
             }
         }

@@ -270,7 +270,7 @@ impl Default for Timing {
     fn default() -> Self {
         Self {
             queries: 30,
-            repeats: 3,
+            repeats: 2,
             partitions: 2,
             memory_mib: 64.0,
             timeout_seconds: 10.0,
