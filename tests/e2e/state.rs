@@ -59,9 +59,6 @@ async fn a_restarted_app_is_warm_and_the_files_are_private() {
     let dir = tempfile::tempdir().unwrap();
     assert!(!is_warm(folder(&dir.path().join("empty"))).await);
     learn_and_save(folder(dir.path())).await.unwrap();
-    if let Ok(to) = std::env::var("GOLDEN") {
-        std::fs::copy(snapshots(dir.path()).remove(0), to).unwrap();
-    }
     assert!(is_warm(folder(dir.path())).await);
     #[cfg(unix)]
     for path in [

@@ -21,7 +21,7 @@ use itertools::Itertools;
 use crate::Warper;
 use crate::learn::Event;
 use crate::snapshot::Snapshot;
-use crate::tables::{Table, plain_name};
+use crate::tables::{Table, TableUse, plain_name};
 
 type Columns = Vec<(&'static str, ArrayRef)>;
 type View = fn(&Snapshot, &[Arc<Table>]) -> Columns;
@@ -106,9 +106,7 @@ impl TableProvider for Status {
         let snapshot = self.warper.snapshot();
         let mut visible = Vec::new();
         for table in self.warper.tables().all() {
-            if snapshot.knows(&crate::tables::TableUse::new(&table))
-                && self.is_visible(&table, session).await
-            {
+            if snapshot.knows(&TableUse::new(&table)) && self.is_visible(&table, session).await {
                 visible.push(table);
             }
         }

@@ -1,3 +1,5 @@
+use std::rc::Rc;
+
 use datafusion::common::Result;
 use datafusion::logical_expr::{Join, LogicalPlan};
 use foldhash::{HashMap, HashMapExt};
@@ -127,7 +129,7 @@ impl RegionPlanner<'_> {
         &mut self,
         written: &Written,
         lacks_equalities: bool,
-    ) -> Option<(std::rc::Rc<Tree>, Option<Reordering>)> {
+    ) -> Option<(Rc<Tree>, Option<Reordering>)> {
         let scope = self.analyser.scope;
         if !scope.reorder || self.region.leaves.len() < 3 {
             return None;

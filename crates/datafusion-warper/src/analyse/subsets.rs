@@ -86,8 +86,8 @@ impl<'a> Subsets<'a> {
             add(inputs.attachments[leaf]
                 .map_or(Some(own), |(how, _)| Some(fingerprint(&(own, how?))))?);
         }
-        for members in self.joined_classes(leaves) {
-            let sum = members.fold(Some(0u64), |sum, m| Some(sum?.wrapping_add(m.column.id?)));
+        for mut members in self.joined_classes(leaves) {
+            let sum = members.try_fold(0u64, |sum, m| Some(sum.wrapping_add(m.column.id?)));
             add(fingerprint(&sum?));
         }
         for (_, (condition, _)) in self.conditions_within(leaves) {

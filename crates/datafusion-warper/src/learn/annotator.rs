@@ -11,7 +11,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident, lit};
 use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::SessionConfig;
 use futures::TryStreamExt;
@@ -102,7 +102,7 @@ impl<'a> EngineAnnotator<'a> {
                 plan.cross_join(scan.build()?)?
             };
         }
-        let condition = conjunction(conditions).unwrap_or(datafusion::logical_expr::lit(true));
+        let condition = conjunction(conditions).unwrap_or(lit(true));
         plan.filter(condition)?.project(Vec::<Expr>::new())?.build()
     }
 

@@ -53,7 +53,15 @@ impl Watch {
             .is_none_or(|(table, _)| table.is_dropped())
     }
 
-    fn fail(&mut self, table: &TableId, cause: String) {
+    fn storage(&self) -> Option<Storage> {
+        Some(self.live.as_ref()?.0.storage)
+    }
+
+    fn fail(&mut self, table: &TableId, mut cause: String) {
+        // A server's own words can quote the access key.
+        if self.storage() == Some(Storage::RemoteFiles) {
+            cause = "its object store failed, or a file is damaged".into();
+        }
         if self.failure.is_none() {
             tracing::warn!(
                 table = plain_name(table),
@@ -120,9 +128,9 @@ impl Worker {
         watch.polled = Some(Instant::now());
         let version = provider
             .zip(watch.live.as_ref())
-            .and_then(|(provider, (_, session))| {
+            .map(|(provider, (_, session))| {
                 let read = Version::read(provider.as_ref(), session, &mut watch.hashes);
-                Some(self.reader.runtime.block_on(read))
+                self.reader.runtime.block_on(read)
             });
         let version =
             version.and_then(|read| read.map_err(|e| watch.fail(&id, e.to_string())).ok());
@@ -245,7 +253,21 @@ impl Worker {
     /// Brings every sketch up to date, and reports a table that cannot be read.
     pub fn sketch_now(&mut self) -> Result<(), WarperError> {
         self.poll_versions(true);
-        self.refresh_sketches(true);
+        // One pass takes on only as many tables as would fit at their largest.
+        let sketched = |worker: &Self| {
+            worker
+                .watches
+                .keys()
+                .filter_map(|id| worker.draft.sketches.table(id))
+                .count()
+        };
+        loop {
+            let before = sketched(self);
+            self.refresh_sketches(true);
+            if sketched(self) <= before {
+                break;
+            }
+        }
         self.refresh_vectors(true);
         self.publish();
         let mut watches = self.watches.iter().filter(|(_, watch)| !watch.is_dormant());
@@ -264,9 +286,10 @@ impl Worker {
         let config = &self.shared.config;
         let mut room = (MAX_DORMANT, config.max_sketch_bytes / 2);
         let dropped = self.watches.iter().filter(|(id, watch)| {
-            let in_files = (watch.live.as_ref()).is_some_and(|(table, _)| {
-                matches!(table.storage, Storage::LocalFiles | Storage::RemoteFiles)
-            });
+            let in_files = matches!(
+                watch.storage(),
+                Some(Storage::LocalFiles | Storage::RemoteFiles)
+            );
             let bytes = self
                 .draft
                 .sketches

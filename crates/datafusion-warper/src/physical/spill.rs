@@ -73,7 +73,7 @@ pub(super) fn share_memory(
         });
         let options = SpillOptions {
             budget: budget as usize,
-            partitions_from_start: parts.map(|parts| with_headroom(parts)),
+            partitions_from_start: parts.map(with_headroom),
         };
         let node = with_reasons(node, reason.into_iter().collect())?;
         Ok(match node.downcast_ref::<HashJoinExec>() {

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::TableReference;
-use datafusion::datasource::listing::ListingTable;
+use datafusion::datasource::listing::{ListingTable, ListingTableUrl};
 use datafusion::datasource::{MemTable, TableProvider};
 use datafusion::logical_expr::UNNAMED_TABLE;
 use foldhash::HashMap;
@@ -228,7 +228,7 @@ fn locate(provider: &dyn TableProvider) -> (Storage, Vec<String>) {
         Some(files) => {
             let paths = files.table_paths();
             let local = paths.iter().all(|path| path.scheme() == "file");
-            let glob = |path: &datafusion::datasource::listing::ListingTableUrl| {
+            let glob = |path: &ListingTableUrl| {
                 path.get_glob()
                     .as_ref()
                     .map_or(String::new(), ToString::to_string)

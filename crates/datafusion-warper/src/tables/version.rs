@@ -3,10 +3,10 @@ use std::sync::{Arc, Weak};
 use datafusion::arrow::array::{Array, RecordBatch};
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::common::{Result, exec_err};
-use datafusion::datasource::TableProvider;
 use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::source::DataSourceExec;
+use datafusion::datasource::{MemTable, TableProvider};
 use datafusion::execution::SessionState;
 use foldhash::HashMap;
 use futures::TryStreamExt;
@@ -27,7 +27,7 @@ impl Version {
         if let Some(files) = provider.downcast_ref::<ListingTable>() {
             return Self::of_files(files, session).await;
         }
-        if provider.is::<datafusion::datasource::MemTable>() {
+        if provider.is::<MemTable>() {
             let plan = provider.scan(session, None, &[], None).await?;
             let source = plan
                 .downcast_ref::<DataSourceExec>()

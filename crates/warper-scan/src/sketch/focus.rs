@@ -49,7 +49,7 @@ impl<'a> Focus<'a> {
             .filter(|r| r.table == *table)
             .flat_map(|r| &r.filters);
         let mut groups = BTreeMap::<&[usize], (Vec<&Filter>, f64)>::new();
-        for filter in filters.unique_by(|filter| fingerprint(filter)) {
+        for filter in filters.unique_by(fingerprint) {
             let is_full = groups
                 .get(filter.columns())
                 .is_some_and(|g| g.0.len() >= FILTERS_PER_GROUP);

@@ -1,5 +1,6 @@
 use std::io::Write;
 use std::sync::Arc;
+use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
@@ -189,7 +190,10 @@ impl Timer {
             finish.send(run.await).ok();
         });
         let outcome = finished.recv_timeout(self.timeout);
-        let outcome = outcome.unwrap_or_else(|why| Err(anyhow!("stopped: {why}")));
+        let outcome = outcome.unwrap_or_else(|why| match why {
+            RecvTimeoutError::Timeout => Err(anyhow!("timed out")),
+            RecvTimeoutError::Disconnected => Err(anyhow!("panicked")),
+        });
         if outcome.is_err() {
             // Dropping the runtime waits for the query's tasks, so that they slow no later run.
             self.runtime = engine::runtime()?;
