@@ -1,10 +1,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::iter::successors;
 use std::path::{Path, PathBuf};
 
 use datafusion::common::TableReference;
 use datafusion::prelude::{SQLOptions, SessionContext};
 use datafusion_warper::Warper;
+use itertools::Itertools;
 use warper_core::{Filter, Query};
 
 use super::relational::{Asked, Relational};
@@ -106,6 +108,12 @@ async fn statements(context: &SessionContext, path: &Path, vary: bool) -> Result
     let mut cases = Vec::new();
     for file in sql_files(path)? {
         let text = fs::read_to_string(&file).map_err(SimError::at(&file))?;
+        // A comment ends only at a line feed, which old Mac files lack.
+        let text = if text.contains('\n') {
+            text
+        } else {
+            text.replace('\r', "\n")
+        };
         let parsed = warper_sql::split(text.trim_start_matches('\u{feff}'));
         let parsed =
             parsed.map_err(|cause| SimError::Data(format!("{}: {cause}", file.display())))?;
@@ -130,7 +138,11 @@ async fn describe(context: &SessionContext, sql: &str, vary: bool) -> Result<Cas
         state.optimize(&plan)
     });
     let warper = Warper::builder().learning(false).sketches(false).build();
-    let query = warper.describe(&state, &plan.map_err(|cause| cause.strip_backtrace())?);
+    let plan = plan.map_err(|cause| cause.strip_backtrace())?;
+    let mut downwards = successors(Some(&plan), |node| {
+        node.inputs().into_iter().exactly_one().ok()
+    });
+    let query = downwards.find_map(|node| warper.describe(&state, node));
     let query = query.ok_or("expected filters and inner joins of tables, under any aggregates")?;
     let mut filters = query
         .relations

@@ -95,7 +95,7 @@ fn timed_cases(step: &Step, setting: Setting, timing: &Timing) -> Vec<Case> {
             .flatten()
             .filter(|part| part.query.relations.len() > 1);
         test.case.query.relations.len() >= timing.min_tables
-            && joins.all(|part| part.rows <= timing.max_rows)
+            && joins.all(|part| (timing.min_rows..=timing.max_rows).contains(&part.rows))
     };
     let tests = step.tests.iter().filter(suits).take(timing.queries);
     let mut cases: Vec<_> = tests.map(|test| test.case.clone()).collect();

@@ -79,7 +79,8 @@ impl Scenario {
             ("timing.memory_mib", timing.memory_mib, 1.0, 1e7),
             ("timing.timeout_seconds", timing.timeout_seconds, 0.001, 1e4),
             ("timing.min_tables", timing.min_tables as f64, 1.0, 20.0),
-            ("timing.max_rows", timing.max_rows, 1.0, 1e18),
+            ("timing.min_rows", timing.min_rows, 0.0, 1e18),
+            ("timing.max_rows", timing.max_rows, timing.min_rows, 1e18),
         ];
         self.within("", &limits)
     }
