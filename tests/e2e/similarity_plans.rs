@@ -13,6 +13,7 @@ use datafusion_warper::{JoinAlgorithm, JoinChoice, Warper, WarperSessionExt, pla
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use warper_core::q_error;
+use warper_sim::{Experiment, Simulator};
 
 use crate::operators::{rows_of, sorted_rows, spilled_bytes};
 
@@ -244,4 +245,29 @@ async fn searches_and_joins_are_estimated_and_counted_as_the_data_changes() {
         }
         rows_of(&shop.context, "INSERT INTO items SELECT * FROM items").await;
     }
+}
+
+#[test]
+fn the_scenario_recovers_from_its_drifts() {
+    let small = [
+        "data.scale=0.04",
+        "seeds=1",
+        "settings=[]",
+        "training_steps=300",
+        "workload.train_queries=600",
+        "workload.test_queries=100",
+        "timeline.0.minutes=6",
+        "timeline.1.minutes=6",
+    ];
+    let experiment = Experiment::load("similarity", &small.map(String::from)).unwrap();
+    let report = Simulator::default().run(&experiment).unwrap();
+    let last = |arm| {
+        report.runs[0]
+            .rows
+            .iter()
+            .rfind(|row| row.arm == arm)
+            .unwrap()
+            .gmq
+    };
+    assert!(last("warper") < last("static") && last("warper") < Some(1.5));
 }

@@ -51,3 +51,4 @@ pub use session::WarperSessionExt;
 pub use state::{StateError, StateStore};
 pub use warper::Warper;
 pub use warper_core::{AdaptOptions, Estimate, Estimator, Query, Source};
+pub use warper_exec::distance_functions;

@@ -220,7 +220,7 @@ fn main() -> Result<()> {
             examples,
             history: &history,
             validation,
-            steps: 4000,
+            steps: 16_000,
             learning_rate: 4e-3,
             seed: 1,
         })?;

@@ -52,8 +52,8 @@ impl SimilarityCosts {
                 let centres =
                     Index::segments(build) * (CLUSTERING_FACTOR * build + CENTRE_FACTOR * probe);
                 // A query reaches a segment or two at least.
-let least = (2.0 / Index::segments(build)).min(1.0);
-let pairs = build * probe * self.unpruned_share.unwrap_or(1.0).max(least);
+                let least = (2.0 / Index::segments(build)).min(1.0);
+                let pairs = build * probe * self.unpruned_share.unwrap_or(1.0).max(least);
                 fixed + (centres + SEGMENT_FACTOR * pairs) * by_kernel
             }
         }

@@ -12,15 +12,16 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties,
-    InputDistributionRequirements, PlanProperties, StatisticsArgs, displayable,
+    InputDistributionRequirements, Partitioning, PlanProperties, StatisticsArgs, displayable,
     replace_children_if_necessary,
 };
-use futures::{StreamExt, TryFutureExt};
+use futures::TryFutureExt;
 use warper_vector::Strategy;
 
 use super::DistancePredicate;
 use super::matcher::Condition;
 use super::passes::{Built, Passes};
+use super::shared::SharedInput;
 use crate::batches::Broadcast;
 use crate::wrapper;
 
@@ -43,7 +44,9 @@ pub struct SimilarityJoinExec {
     condition: Arc<Condition>,
     options: SimilarityOptions,
     metrics: ExecutionPlanMetricsSet,
+    properties: Arc<PlanProperties>,
     built: Broadcast<Built>,
+    right: SharedInput,
 }
 
 impl SimilarityJoinExec {
@@ -77,7 +80,16 @@ impl SimilarityJoinExec {
                 displayable(join.as_ref()).one_line()
             );
         };
+        // Any partition may get any of the right input's rows.
+        let mut equivalences = join.properties().eq_properties.clone();
+        equivalences.clear_per_partition_constants();
+        let partitions = join.right().output_partitioning().partition_count();
+        let properties = PlanProperties::clone(join.properties())
+            .with_eq_properties(equivalences)
+            .with_partitioning(Partitioning::UnknownPartitioning(partitions));
         Ok(Self {
+            properties: Arc::new(properties),
+            right: SharedInput::default(),
             join,
             condition: Arc::new(condition),
             options,
@@ -120,7 +132,7 @@ impl ExecutionPlan for SimilarityJoinExec {
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
-        self.join.properties()
+        &self.properties
     }
 
     fn with_new_children(
@@ -143,11 +155,7 @@ impl ExecutionPlan for SimilarityJoinExec {
         if is_limited && !context.runtime_env().disk_manager.tmp_files_enabled() {
             return self.join.execute(partition, context);
         }
-        let right = self
-            .join
-            .right()
-            .execute(partition, Arc::clone(&context))?
-            .boxed();
+        let right = self.right.execute(self.join.right(), partition, &context)?;
         let partitions = self.join.right().output_partitioning().partition_count();
         let passes = Passes {
             condition: Arc::clone(&self.condition),

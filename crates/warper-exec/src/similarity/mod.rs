@@ -7,6 +7,7 @@
 //! | `cost` | What each way to join costs |
 //! | `exec` | The plan node |
 //! | `passes` | Indexes one side, whole or a chunk at a time |
+//! | `shared` | Spreads the other side over the partitions |
 //! | `matcher` | Turns the pairs that an index finds into rows |
 
 mod cost;
@@ -15,6 +16,7 @@ mod functions;
 mod matcher;
 mod passes;
 mod predicate;
+mod shared;
 
 use datafusion::common::DataFusionError;
 use warper_vector::VectorError;

@@ -50,9 +50,11 @@ impl VectorModel {
                 knots[KNOTS / 2] + random.random::<f32>() * (knots[KNOTS - 1] - knots[KNOTS / 2])
             } else {
                 let rank = (distances.len() as f64).powf(random.random()) as usize;
-                let (nearer, &mut next, _) = distances
-                    .select_nth_unstable_by(rank.min(profile.near().len() - 1), f32::total_cmp);
-                let last = nearer.iter().copied().reduce(f32::max).unwrap_or(next);
+                let rank = rank.min(distances.len() - 1);
+                let (nearer, &mut next, _) = distances.select_nth_unstable_by(rank, f32::total_cmp);
+                // Stopping short of `next` leaves out a tie that could hold most of the column.
+                let nearer = nearer.iter().copied().filter(|&distance| distance < next);
+                let last = nearer.reduce(f32::max).unwrap_or(next);
                 last + random.random::<f32>() * (next - last)
             };
             sketch

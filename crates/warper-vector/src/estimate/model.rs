@@ -4,8 +4,8 @@ use candle_core::{Device, Tensor};
 use rand::SeedableRng;
 use rand::seq::IndexedRandom;
 use warper_core::{
-    Estimate, Estimator, Example, LearnError, Learner, Lesson, Network, Point, Query, Random,
-    Source, Trainer,
+    Estimate, Estimator, Example, LearnError, Learner, Lesson, Metric, Network, Point, Query,
+    Random, Source, Trainer,
 };
 
 use super::VectorSketch;
@@ -73,7 +73,11 @@ impl VectorModel {
     }
 
     pub(super) fn raw(&self, threshold: f64) -> f32 {
-        (to_raw(self.sketch.of.metric, threshold) as f32).min(f32::MAX)
+        match self.sketch.of.metric {
+            Metric::Edit | Metric::Hamming => threshold.floor() as f32,
+            metric => to_raw(metric, threshold) as f32,
+        }
+        .min(f32::MAX)
     }
 
     pub(super) fn rows(&self, profile: &Profile, raw: f32) -> Estimate {

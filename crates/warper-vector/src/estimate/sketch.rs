@@ -15,13 +15,16 @@ use crate::segments::{Segments, spaced};
 use crate::{Index, Points, Result, VectorError};
 
 /// A query measures every centre, and about this share of the column in its nearest segments.
-const NEAR_SHARE: f64 = 0.0063;
+const NEAR_SHARE: f64 = 0.0065;
+
+/// Codes and sets cluster poorly and are cheap to measure, so this many times more of them are.
+const CHEAP_FACTOR: f64 = 3.0;
 
 /// The same in rows, at least and at most. A column of fewer than the least is counted exactly.
 const NEAR_ROWS: Range<usize> = 300..2048;
 
 /// Centres, and sampled rows from all over, for each of those rows. Tuned on the benchmark.
-const CENTRES_PER_NEAR_ROW: f64 = 0.8;
+const CENTRES_PER_NEAR_ROW: f64 = 0.85;
 const FAR_PER_NEAR_ROW: f64 = 0.2;
 
 /// The centres are kept for new data until a segment has this many times its share. Arbitrary.
@@ -98,8 +101,12 @@ impl VectorSketch {
         if points.is_empty() {
             return Err(VectorError::Empty(of.metric));
         }
-        let near_rows =
-            ((NEAR_SHARE * kept.all_points as f64) as usize).clamp(NEAR_ROWS.start, NEAR_ROWS.end);
+        let effort = match of.metric {
+            Metric::Hamming | Metric::Jaccard => CHEAP_FACTOR,
+            _ => 1.0,
+        };
+        let near_rows = ((effort * NEAR_SHARE * kept.all_points as f64) as usize)
+            .clamp(NEAR_ROWS.start, NEAR_ROWS.end);
         let count =
             ((CENTRES_PER_NEAR_ROW * near_rows as f64) as usize).min(points.len().div_ceil(32));
         let is_even = |s: &Segments| {

@@ -43,6 +43,10 @@ impl Engine {
         let warper = builder.build();
 
         let stock = stock_session(args)?;
+        // So that a query on any distance can be compared with its stock plan.
+        for function in datafusion_warper::distance_functions() {
+            stock.register_udf(Arc::unwrap_or_clone(function));
+        }
         let state = SessionStateBuilder::new_from_existing(stock.state());
         let engine = Self {
             ctx: SessionContext::new_with_state(state.with_warper(warper.clone()).build()),
