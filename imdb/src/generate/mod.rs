@@ -43,7 +43,7 @@ pub struct Imdb {
 }
 
 impl Imdb {
-    /// A scale at which the Join Order Benchmark's 113 queries take about a minute on 2 cores.
+    /// A scale at which the Join Order Benchmark's 113 queries take half a minute on 2 cores.
     pub const DEFAULT_SCALE: f64 = 0.1;
 
     /// Enough for every table to have some rows.
