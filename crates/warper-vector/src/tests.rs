@@ -255,15 +255,22 @@ fn a_filter_that_follows_the_vectors_is_not_taken_as_independent() {
     let fixture = Fixture::new(Metric::Euclidean, ROWS);
     let mut models = VectorModels::default();
     models.insert(fixture.trained());
-    let mut search = fixture.column.search(fixture.point(3), 2.3);
-    search.relations[0].filters.push(in_cluster(3));
-    for query in [search, fixture.self_join(vec![in_cluster(3)], 2.0)] {
-        let estimate = models.subplans(&fixture, &query)(query.all()).unwrap();
-        let rows = fixture.annotator.count(&[query])[0].unwrap();
-        assert!(
-            q_error(estimate.rows, rows, 1.0) < 1.5,
-            "{estimate:?} for {rows}"
-        );
+    let search = |row| {
+        let mut search = fixture.column.search(fixture.point(row), 2.3);
+        search.relations[0].filters.push(in_cluster(3));
+        search
+    };
+    let searches: Vec<_> = (3..300).step_by(10).map(search).collect();
+    let join = vec![fixture.self_join(vec![in_cluster(3)], 2.0)];
+    for queries in [searches, join] {
+        let counts = fixture.annotator.count(&queries);
+        let errors = queries.iter().zip(counts).map(|(query, rows)| {
+            let estimate = models.subplans(&fixture, query)(query.all()).unwrap();
+            q_error(estimate.rows, rows.unwrap(), 1.0).ln()
+        });
+        let error = (errors.sum::<f64>() / queries.len() as f64).exp();
+        // Independence would be off by nearly ten times for the searches.
+        assert!(error < 1.4, "{error}");
     }
 }
 
