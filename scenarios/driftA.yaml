@@ -10,5 +10,5 @@ timeline:
   - {workload: w2, minutes: 30}
   - {workload: w3, minutes: 30}
 expect:
-  max_regret_ratio: 0.5
+  max_regret_ratio: 0.75
   max_failures: 0

@@ -8,10 +8,12 @@ mod files;
 mod filter_counts;
 #[path = "../support/forced.rs"]
 mod forced;
+mod latency_regression;
 mod operators;
 mod shop;
 mod similarity_join;
 mod similarity_plans;
+mod simulator;
 mod spilling_join;
 mod state;
 #[path = "../support/workload.rs"]

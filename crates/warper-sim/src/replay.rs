@@ -22,11 +22,7 @@ pub struct Published(pub Vec<(Scope, Arc<dyn Estimator>)>);
 
 impl Estimator for Published {
     fn estimate(&self, query: &Query) -> Option<Estimate> {
-        // The engine knows the size of a whole table.
         let alone = query.relations.iter().exactly_one().ok();
-        if alone.is_some_and(|relation| relation.filters.is_empty()) {
-            return None;
-        }
         let serves = |scope: &Scope| {
             scope.table.is_none() || scope.table.as_ref() == alone.map(|r| &r.table)
         };
@@ -39,13 +35,7 @@ impl Estimator for Published {
 
     fn subplans<'a>(&'a self, query: &'a Query) -> Subplans<'a> {
         match &self.0[..] {
-            [(Scope { table: None, .. }, model)] => {
-                let mut joins = model.subplans(query);
-                Box::new(move |set| match set.len() {
-                    1 => self.estimate(&query.restrict(set)),
-                    _ => joins(set),
-                })
-            }
+            [(Scope { table: None, .. }, model)] => model.subplans(query),
             _ => Box::new(move |set| self.estimate(&query.restrict(set))),
         }
     }

@@ -135,14 +135,15 @@ async fn describe(context: &SessionContext, sql: &str, vary: bool) -> Result<Cas
         only_queries
             .with_allow_statements(false)
             .verify_plan(&plan)?;
-        state.optimize(&plan)
+        Ok(plan)
     });
     let warper = Warper::builder().learning(false).sketches(false).build();
     let plan = plan.map_err(|cause| cause.strip_backtrace())?;
     let mut downwards = successors(Some(&plan), |node| {
         node.inputs().into_iter().exactly_one().ok()
     });
-    let query = downwards.find_map(|node| warper.describe(&state, node));
+    // Each is optimised alone: under MIN or MAX, DataFusion would turn its joins into semi-joins.
+    let query = downwards.find_map(|node| warper.describe(&state, &state.optimize(node).ok()?));
     let query = query.ok_or("expected filters and inner joins of tables, under any aggregates")?;
     let mut filters = query
         .relations

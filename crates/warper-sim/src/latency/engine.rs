@@ -19,6 +19,7 @@ use tokio::runtime::Handle;
 use warper_core::Estimator;
 
 use super::logical;
+use super::oracle::WithTableSizes;
 use crate::data::{Table, Tables};
 use crate::files::{self, Storage};
 use crate::scenario::{Setting, Timing};
@@ -96,9 +97,13 @@ impl Engine {
             state: self.context.state(),
             is_stock: estimator.is_none(),
         };
-        let Some(estimator) = estimator else {
+        let Some(model) = estimator else {
             return planner;
         };
+        let estimator = Arc::new(WithTableSizes {
+            model,
+            oracle: Arc::clone(oracle),
+        });
         let warper = Warper::builder().learning(false).sketches(false);
         let decision = match setting {
             Setting::Spill => Some(Decision::Spill),

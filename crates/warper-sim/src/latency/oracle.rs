@@ -2,7 +2,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use warper_core::{Annotator, Estimate, Estimator, Query, Source, fingerprint};
+use warper_core::{
+    Annotator, Estimate, Estimator, Query, RelationSet, Source, Subplans, fingerprint,
+};
 
 /// True counts, remembered so that they cost a planner nothing the second time.
 pub struct Oracle {
@@ -33,5 +35,28 @@ impl Estimator for Oracle {
             rows
         });
         Some(Estimate::point(rows?, Source::Observed))
+    }
+}
+
+/// A model that is told the size of each whole table, as a catalog would tell it.
+pub struct WithTableSizes {
+    pub model: Arc<dyn Estimator>,
+    pub oracle: Arc<dyn Estimator>,
+}
+
+impl Estimator for WithTableSizes {
+    fn estimate(&self, query: &Query) -> Option<Estimate> {
+        self.subplans(query)(query.all())
+    }
+
+    fn subplans<'a>(&'a self, query: &'a Query) -> Subplans<'a> {
+        let mut model = self.model.subplans(query);
+        Box::new(move |relations: RelationSet| {
+            let is_whole = |relation: usize| query.relations[relation].filters.is_empty();
+            match relations.len() == 1 && relations.first().is_some_and(is_whole) {
+                true => self.oracle.estimate(&query.restrict(relations)),
+                false => model(relations),
+            }
+        })
     }
 }

@@ -42,11 +42,14 @@ pub fn cloud_colour(index: usize) -> RGBColor {
     PALETTE[index % PALETTE.len()]
 }
 
+/// Reads one measure's quartiles from a step.
+type Quartiles = fn(&CurvePoint) -> Option<[f64; 3]>;
+
 /// Each arm's median over time on a logarithmic axis, within its quartiles.
 pub fn timeline(
     arms: &[ArmSummary],
     phases: &[PhaseSummary],
-    (title, of): (&str, fn(&CurvePoint) -> Option<[f64; 3]>),
+    (title, of): (&str, Quartiles),
 ) -> Result<Option<String>> {
     let curve = |arm: &ArmSummary| -> Vec<_> {
         arm.curve

@@ -1,0 +1,136 @@
+//! Each kind of data, arm and model, from a scenario to the files that a user reads.
+
+use std::fs;
+use std::path::Path;
+
+use warper_sim::{Experiment, Report, SimError, Simulator};
+
+const SMALL: [&str; 6] = [
+    "seeds=1",
+    "workload.train_queries=300",
+    "workload.test_queries=40",
+    "training_steps=200",
+    "adapt.all={steps: 60, max_labels: 150, gan: {width: 16, pretraining: 20, iterations: 5}}",
+    "timing={queries: 3, repeats: 2}",
+];
+
+fn simulate(folder: &Path, text: &str) -> Result<Report, SimError> {
+    let experiment = Experiment::parse(folder.join("s.yaml"), text, &SMALL.map(String::from))?;
+    Simulator::default().run(&experiment)
+}
+
+#[test]
+fn every_method_runs_within_its_budget_and_warper_improves_every_model() {
+    let text = "
+        data: {kind: poker, scale: 0.01}
+        arms: [static, fine-tune, mix, aug, hem, paper, warper]
+        workload: {train: w4, drift: w2}
+        timeline: [{minutes: 6}]
+        sweep: [{model: [lm-mlp, lm-gbt, lm-ply, lm-rbf, mscn]}]";
+    for run in simulate(Path::new(""), text).unwrap().runs {
+        let setting = &run.settings[0];
+        let gmq = |arm: &str| setting.arm(arm).unwrap().phase_gmq[0];
+        assert!(gmq("warper") < gmq("static"), "{}", run.cell);
+        for arm in &setting.arms {
+            let generates = ["aug", "hem", "paper", "warper"].contains(&arm.name.as_str());
+            assert_eq!(arm.labels > 0.0, generates, "{}: {}", run.cell, arm.name);
+            assert!(arm.labels <= 4.0 * 150.0 && gmq(&arm.name).is_finite());
+        }
+    }
+}
+
+#[test]
+fn imdb_titles_arrive_and_every_arm_runs_its_joins() {
+    let text = "
+        data: {kind: imdb, scale: 0.001, until: 2000}
+        model: mscn
+        arms: [stock, warper, hybrid, oracle]
+        settings: [joins]
+        workload: {train: w1, drift: w4}
+        timeline: [{minutes: 3, changes: [{kind: arrive, until: 2010, at_minute: 1.5}]}]";
+    let report = simulate(Path::new(""), text).unwrap();
+    let run = &report.runs[0];
+    assert!(run.data.ends_with("generated"));
+    assert!(
+        run.rows
+            .iter()
+            .all(|row| row.failed == Some(0) && row.latency_ms > Some(0.0))
+    );
+    let warper: Vec<_> = run.rows.iter().filter(|row| row.arm == "warper").collect();
+    assert!(!warper[1].mode.contains("c1") && warper[2].mode.contains("c1"));
+}
+
+/// Two CSV tables with awkward names, and eight statements on them.
+fn write_shop(folder: &Path) {
+    fs::create_dir(folder.join("data")).unwrap();
+    let users = (0..200).map(|i| format!("{i},{},2020-{:02}-01\n", i % 70, 1 + i % 12));
+    let sales = (0..2000).map(|i| format!("{},{}\n", i * i % 200, i % 500));
+    let users = "id,<b>Age</b>,joined\n".to_owned() + &users.collect::<String>();
+    fs::write(folder.join("data/the users.csv"), users).unwrap();
+    fs::write(
+        folder.join("data/sales.csv"),
+        "buyer,price\n".to_owned() + &sales.collect::<String>(),
+    )
+    .unwrap();
+    let statement = |i| {
+        let filters = format!(r#""<b>Age</b>" > {} AND price < {}"#, 5 * i, 60 * i);
+        format!(r#"SELECT max(price) FROM "the users", sales WHERE id = buyer AND {filters};"#)
+    };
+    fs::write(
+        folder.join("q.sql"),
+        (1..=8).map(statement).collect::<String>(),
+    )
+    .unwrap();
+}
+
+#[test]
+fn a_users_own_tables_and_sql_give_the_three_files() {
+    let folder = tempfile::tempdir().unwrap();
+    write_shop(folder.path());
+    let text = "
+        about: <script>alert(1)</script>
+        data: {kind: tables, path: data, arrive_by: {The Users: Joined}, until: 2020-06-30}
+        arms: ['=own', oracle]
+        adapt: {'=own': {like: warper}}
+        settings: [joins]
+        workload: {train: q.sql, drift: q.sql}
+        timeline: [{minutes: 3, changes: [{kind: arrive, until: 2020-12-31}]}]
+        sweep: [{workload.literals: [vary, keep]}]";
+    simulate(folder.path(), text)
+        .unwrap()
+        .write(folder.path())
+        .unwrap();
+    let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();
+
+    let steps = read("steps.csv");
+    assert!(
+        steps.starts_with(
+            "seed,setting,arm,step,phase,arrivals,labels,cpu_s,gmq,latency_ms,failed,"
+        )
+    );
+    assert_eq!(
+        steps.lines().count(),
+        1 + 2 * 2 * 3,
+        "two cells, two arms, three steps"
+    );
+    assert!(steps.contains("0,joins,'=own,2,0,36,"));
+    let page = read("report.html");
+    assert!(page.contains("<svg") && page.contains("&lt;script&gt;"));
+    assert!(!page.contains("<script") && !page.contains("src=") && !page.contains("href="));
+    assert!(read("report.json").contains(r#""cell": "workload.literals=keep""#));
+}
+
+#[test]
+fn names_that_only_the_data_can_check_get_their_line_too() {
+    let error = |text| simulate(Path::new(""), text).unwrap_err().to_string();
+    assert!(
+        error("about: x\nmodel: lstm")
+            .starts_with("s.yaml:2: model: unknown model `lstm`, expected one of `hybrid`")
+    );
+    let column =
+        error("data: {scale: 0.001}\ntimeline:\n- changes:\n  - kind: update\n    column: l_day");
+    assert!(
+        column.starts_with("s.yaml:5: timeline.0.changes.0.column: unknown column `l_day`"),
+        "{column}"
+    );
+}
