@@ -149,6 +149,7 @@ async fn many_kinds_of_sql_are_estimated_within_a_factor_of_two() {
         "SELECT * FROM items i LEFT JOIN sales s ON s.item = i.id AND s.qty = 0",
         "SELECT * FROM items i WHERE EXISTS (SELECT 1 FROM sales s WHERE s.item = i.id)",
         "SELECT * FROM items i WHERE NOT EXISTS (SELECT 1 FROM sales s WHERE s.item = i.id)",
+        "SELECT a.id FROM sales a JOIN items b ON a.item = b.id LEFT SEMI JOIN shops h ON h.id = a.item AND h.id = b.id AND area = 2",
         "SELECT shop, qty, count(*) FROM sales GROUP BY shop, qty",
         "SELECT DISTINCT item FROM sales WHERE qty = 3",
         "SELECT id FROM items UNION ALL SELECT id FROM sales WHERE qty = 3",

@@ -10,7 +10,8 @@ pub fn query(rng: &mut StdRng) -> String {
     let count = writer.rng.random_range(2..=5);
     let (from, scope) = writer.joins(count, 0);
     let [x, y, z] = [(); 3].map(|()| writer.pick(&scope).clone());
-    match writer.rng.random_range(0..6) {
+    match writer.rng.random_range(0..7) {
+        4 => format!("SELECT min({x}.id), max({y}.n) FROM {from}"),
         0 => format!("SELECT count(*), sum({x}.n), min({y}.a), count(DISTINCT {z}.b) FROM {from}"),
         1 => format!(
             "SELECT {x}.s, count(*), max({y}.id) FROM {from} GROUP BY {x}.s HAVING count(*) > 1"
@@ -111,6 +112,7 @@ impl Writer<'_> {
         };
         match self.rng.random_range(0..16) {
             0 => format!("{equal} AND {} = {}", self.key(&other), self.key(new)),
+            6 | 7 => format!("{equal} AND {} = {right}", self.key(&other)),
             1 => format!("{equal} AND {other}.n <= {new}.n"),
             2 => format!("{equal} AND ({other}.n < 9 OR {new}.s LIKE '1%')"),
             3 => format!("{equal} AND {other}.id / {new}.n < 4 AND {new}.n <> 0"),

@@ -11,7 +11,8 @@ use super::outer::Side;
 use super::profile::ColumnProfile;
 use super::{Analyser, Profile};
 use crate::describe::{
-    Attachment, BaseRelation, Member, Region, column_numbers, numbered, plain_column, renumber,
+    Attachment, BaseRelation, Leaf, Member, Region, column_numbers, numbered, plain_column,
+    renumber,
 };
 
 /// A column number in a condition on several tables holds the relation above this many bits.
@@ -81,6 +82,28 @@ impl Inputs {
 }
 
 impl Analyser<'_> {
+    /// A semi join with a unique key gives the rows of the inner join, of which sketches know more.
+    pub(super) fn acts_as_inner(
+        &self,
+        region: &Region,
+        leaf: &Leaf,
+        relation: &BaseRelation,
+    ) -> bool {
+        /// Distinct counts are off by up to 5%.
+        const UNIQUE_SHARE: f64 = 0.95;
+        let is_unique = || {
+            let (_, key) = leaf.attachment.as_ref()?.lone_key()?;
+            let slot = plain_column(key, &region.fields)?;
+            let column = plain_column(
+                &relation.columns[slot - leaf.slots.start],
+                relation.table.schema.fields(),
+            )?;
+            let sketch = self.sketch(&relation.table.id)?;
+            Some(sketch.distinct(column)? >= UNIQUE_SHARE * sketch.rows())
+        };
+        is_unique() == Some(true)
+    }
+
     /// `relations` has the base relation of each leaf that is one.
     pub(super) fn inputs(
         &mut self,
@@ -109,12 +132,27 @@ impl Analyser<'_> {
             ..Query::default()
         };
 
-        for class in &region.classes {
-            let members = class.iter().map(|member| MemberProfile {
-                leaf: member.leaf,
-                column: self.slot_expr(region, &inputs, &member.expr),
-                stored: inputs.stored(region, member),
-            });
+        let semi_keys = inputs.base.filter_map(|leaf| {
+            let (class, key) = region.leaves[leaf].attachment.as_ref()?.lone_key()?;
+            Some((
+                class,
+                Member {
+                    expr: key.clone(),
+                    leaf,
+                },
+            ))
+        });
+        let semi_keys: Vec<_> = semi_keys.collect();
+        for (at, class) in region.classes.iter().enumerate() {
+            let semi_keys = semi_keys.iter().filter(|(class, _)| *class == at);
+            let members = class
+                .iter()
+                .chain(semi_keys.map(|(_, key)| key))
+                .map(|member| MemberProfile {
+                    leaf: member.leaf,
+                    column: self.slot_expr(region, &inputs, &member.expr),
+                    stored: inputs.stored(region, member),
+                });
             let members: Vec<_> = members.collect();
             for (a, b) in members.iter().filter_map(|m| m.stored).tuple_windows() {
                 query.equate(a, b);
@@ -194,9 +232,15 @@ impl Analyser<'_> {
         semi: &Attachment,
     ) -> (Option<u64>, Option<Estimate>) {
         let column = |expr| self.slot_expr(region, inputs, expr);
-        let (left_keys, right_keys): (Vec<_>, Vec<_>) =
-            semi.on.iter().map(|(l, r)| (column(l), column(r))).unzip();
-        let ids = left_keys.iter().chain(&right_keys).map(|key| key.id);
+        let keys = semi.on.iter().unique_by(|key| &key.right);
+        let (left_keys, right_keys): (Vec<_>, Vec<_>) = keys
+            .map(|key| (column(&key.left), column(&key.right)))
+            .unzip();
+        let ids = semi
+            .on
+            .iter()
+            .flat_map(|key| [&key.left, &key.right])
+            .map(|key| column(key).id);
         let filter = semi.filter.as_ref().map(|filter| column(filter).id);
         let key = combine(&semi.join_type.to_string(), ids.chain(filter));
 

@@ -30,14 +30,13 @@ pub(crate) struct Reordering {
 impl Analyser<'_> {
     pub(super) fn region(&mut self, plan: &LogicalPlan) -> Result<Profile> {
         let (region, written) = Region::flatten(plan)?;
-        let leaves = region.leaves.iter();
-        let relations = leaves
-            .map(|leaf| {
-                leaf.attachment
-                    .is_none()
-                    .then(|| self.base_relation(leaf.plan))?
-            })
-            .collect();
+        let relations = region.leaves.iter().map(|leaf| {
+            let relation = self.base_relation(leaf.plan)?;
+            let is_inner =
+                leaf.attachment.is_none() || self.acts_as_inner(&region, leaf, &relation);
+            is_inner.then_some(relation)
+        });
+        let relations = relations.collect();
         self.estimate_region(plan, &region, &written, relations)
     }
 

@@ -99,7 +99,10 @@ impl<'a> Subsets<'a> {
     pub fn subject(&self, leaves: RelationSet) -> Option<Subject> {
         let is_public =
             |leaf| (self.inputs.relation(leaf)).is_some_and(|r| r.private_filters.is_empty());
-        let exact = leaves.into_iter().all(is_public)
+        let is_inner = |leaf: usize| leaves.len() == 1 || self.inputs.attachments[leaf].is_none();
+        let exact = leaves
+            .into_iter()
+            .all(|leaf| is_public(leaf) && is_inner(leaf))
             && self
                 .joined_classes(leaves)
                 .flatten()
@@ -157,7 +160,9 @@ impl<'a> Subsets<'a> {
         while let Some(leaf) = left.first() {
             let group = self.connected(leaf, left);
             left = left - group;
-            if let Some((_, share)) = inputs.attachments[leaf] {
+            if let Some((_, share)) =
+                inputs.attachments[leaf].filter(|_| !inputs.base.contains(leaf))
+            {
                 factors.push(share?);
             } else if let Some(rows) = (group.len() > 1)
                 .then(|| self.group_rows(group, leaves))

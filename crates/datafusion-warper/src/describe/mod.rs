@@ -9,7 +9,9 @@
 //! | `guarded` | which queries must keep DataFusion's plan |
 //! | `relation` | a scan and the filters above it |
 //! | `region` | a tree of inner and semi joins, flattened |
+//! | `attachment` | a semi or anti join, as a filter that can move |
 
+mod attachment;
 mod filter;
 mod guarded;
 mod movable;
@@ -18,9 +20,10 @@ mod opaque;
 mod region;
 mod relation;
 
+pub(crate) use attachment::Attachment;
 pub(crate) use filter::plain_column;
 pub(crate) use guarded::may_fail_in_another_plan;
 pub(crate) use numbered::{column_numbers, number, numbered, renumber};
 pub(crate) use opaque::{Conditions, ExprFilter};
-pub(crate) use region::{Attachment, Member, Region, Written};
+pub(crate) use region::{Leaf, Member, Region, Written};
 pub(crate) use relation::BaseRelation;

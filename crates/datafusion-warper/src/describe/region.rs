@@ -7,6 +7,7 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, ExprSchemable, Join, LogicalPlan};
 use warper_core::RelationSet;
 
+use super::attachment::{Attachment, SemiKey};
 use super::movable::is_movable;
 use super::numbered::{NumberedFields, column_numbers, numbered, replace_columns, resolve};
 
@@ -34,14 +35,6 @@ pub(crate) struct Leaf<'a> {
     pub slots: Range<usize>,
     /// Set if the leaf is the right side of a semi or anti join.
     pub attachment: Option<Attachment>,
-}
-
-/// A semi or anti join. It acts as a filter on any join of the leaves that it `requires`.
-pub(crate) struct Attachment {
-    pub join_type: JoinType,
-    pub on: Vec<(Expr, Expr)>,
-    pub filter: Option<Expr>,
-    pub requires: RelationSet,
 }
 
 /// A join key that reads one leaf.
@@ -92,6 +85,7 @@ impl<'a> Region<'a> {
         let mut region = Self::default();
         let (written, outputs) = region.add(plan)?;
         region.outputs = outputs.iter().flat_map(column_numbers).collect();
+        region.free_attachments();
         Ok((region, written))
     }
 
@@ -173,15 +167,21 @@ impl<'a> Region<'a> {
     fn add_join(&mut self, join: &'a Join) -> Result<(Written<'a>, Vec<Expr>)> {
         let merges_before = self.merges;
         let is_inner = join.join_type == JoinType::Inner;
-        let (left, mut columns) = self.add(&join.left)?;
+        let (mirrored, [left_plan, right_plan]) = kept_side_first(join);
+        let (left, mut columns) = self.add(left_plan)?;
         let (right, right_columns) = match is_inner {
-            true => self.add(&join.right)?,
-            false => self.add_leaf(&join.right),
+            true => self.add(right_plan)?,
+            false => self.add_leaf(right_plan),
         };
         let leaves = left.leaves() | right.leaves();
 
-        let (left_schema, right_schema) = (join.left.schema(), join.right.schema());
+        let (left_schema, right_schema) = (left_plan.schema(), right_plan.schema());
         let on = join.on.iter().map(|(left, right)| {
+            let (left, right) = if mirrored {
+                (right, left)
+            } else {
+                (left, right)
+            };
             let left = resolve(left, left_schema, &columns)?;
             Ok((left, resolve(right, right_schema, &right_columns)?))
         });
@@ -207,16 +207,32 @@ impl<'a> Region<'a> {
             let pinned =
                 requires.is_empty() || !exprs.iter().all(|expr| is_movable(expr, &self.fields));
             self.leaves.last_mut().expect("just added").attachment = Some(Attachment {
-                join_type: join.join_type,
-                on,
+                join_type: if mirrored {
+                    join.join_type.swap()
+                } else {
+                    join.join_type
+                },
+                on: on
+                    .into_iter()
+                    .map(|(left, right)| SemiKey {
+                        left,
+                        class: None,
+                        right,
+                    })
+                    .collect(),
                 filter,
-                requires: if pinned { left.leaves() } else { requires },
+                requires: left.leaves(),
+                pinned,
             });
             pinned
         };
         let written = Written::Join {
             join,
-            inputs: Box::new([left, right]),
+            inputs: Box::new(if mirrored {
+                [right, left]
+            } else {
+                [left, right]
+            }),
             leaves,
             pinned,
             equalities: self.merges - merges_before,
@@ -260,7 +276,7 @@ impl<'a> Region<'a> {
         pinned
     }
 
-    fn member(&self, expr: &Expr) -> Option<Member> {
+    pub(super) fn member(&self, expr: &Expr) -> Option<Member> {
         let read = self.leaves_read(expr);
         (read.len() == 1 && is_movable(expr, &self.fields)).then_some(Member {
             expr: expr.clone(),
@@ -268,20 +284,23 @@ impl<'a> Region<'a> {
         })
     }
 
+    /// The position of the class that has `key`, which may be a new one.
+    pub(super) fn class_of(&mut self, key: Member) -> usize {
+        let has_key = |class: &Vec<Member>| class.iter().any(|m| m.expr == key.expr);
+        self.classes.iter().position(has_key).unwrap_or_else(|| {
+            self.classes.push(vec![key]);
+            self.classes.len() - 1
+        })
+    }
+
     fn equate(&mut self, left: Member, right: Member) {
-        let mut take_class = |key: Member| {
-            let has_key = |class: &Vec<Member>| class.iter().any(|m| m.expr == key.expr);
-            match self.classes.iter().position(has_key) {
-                Some(at) => self.classes.remove(at),
-                None => vec![key],
-            }
-        };
-        let mut merged = take_class(left);
-        if merged.iter().all(|member| member.expr != right.expr) {
-            merged.extend(take_class(right));
+        let classes = [self.class_of(left), self.class_of(right)];
+        let (first, second) = (classes[0].min(classes[1]), classes[0].max(classes[1]));
+        if first != second {
+            let members = self.classes.remove(second);
+            self.classes[first].extend(members);
             self.merges += 1;
         }
-        self.classes.push(merged);
     }
 }
 
@@ -296,13 +315,24 @@ fn top_join(mut plan: &LogicalPlan) -> Option<&Join> {
             LogicalPlan::SubqueryAlias(alias) => &alias.input,
             LogicalPlan::Projection(picks) if picks.expr.iter().all(is_column) => &picks.input,
             LogicalPlan::Join(join) => {
-                use JoinType::{Inner, LeftAnti, LeftSemi};
+                use JoinType::{Inner, LeftAnti, LeftSemi, RightAnti, RightSemi};
                 let plain = join.null_equality == NullEquality::NullEqualsNothing;
-                let known = matches!(join.join_type, Inner | LeftSemi | LeftAnti);
+                let known = matches!(
+                    join.join_type,
+                    Inner | LeftSemi | LeftAnti | RightSemi | RightAnti
+                );
                 return (known && plain && !join.null_aware).then_some(join);
             }
             _ => return None,
         };
+    }
+}
+
+/// The inputs, and whether they had to be swapped to put first the side that a semi join keeps.
+fn kept_side_first(join: &Join) -> (bool, [&LogicalPlan; 2]) {
+    match join.join_type {
+        JoinType::RightSemi | JoinType::RightAnti => (true, [&join.right, &join.left]),
+        _ => (false, [&join.left, &join.right]),
     }
 }
 
@@ -312,7 +342,7 @@ fn count_leaves(plan: &LogicalPlan, depth: usize) -> usize {
         Some(join) if join.join_type == JoinType::Inner => {
             count_leaves(&join.left, depth + 1) + count_leaves(&join.right, depth + 1)
         }
-        Some(join) => count_leaves(&join.left, depth + 1) + 1,
+        Some(join) => count_leaves(kept_side_first(join).1[0], depth + 1) + 1,
         None => 1,
     }
 }

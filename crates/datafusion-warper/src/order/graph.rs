@@ -1,6 +1,6 @@
 use warper_core::RelationSet;
 
-use crate::describe::{Region, Written, column_numbers};
+use crate::describe::{Member, Region, Written, column_numbers};
 
 /// How two sets of leaves join.
 #[derive(Clone, Copy, PartialEq)]
@@ -11,18 +11,35 @@ pub(super) enum Link {
     Unkeyed,
 }
 
+/// What a semi or anti join needs of the join that it filters.
+#[derive(Clone)]
+struct Needs {
+    all_of: RelationSet,
+    one_of_each: Vec<RelationSet>,
+    link: Link,
+}
+
+impl Needs {
+    fn met_by(&self, leaves: RelationSet) -> Option<Link> {
+        let has_keys = self.one_of_each.iter().all(|class| class.overlaps(leaves));
+        (has_keys && leaves.covers(self.all_of)).then_some(self.link)
+    }
+}
+
 /// What a region's conditions allow, and which columns they need.
 pub(crate) struct JoinGraph {
     /// For each leaf, those that share a key with it.
     keyed: Vec<RelationSet>,
     /// For each leaf, those that share another condition or a written cross join with it.
     unkeyed: Vec<RelationSet>,
-    /// For each leaf that is a semi or anti join, what it requires and how it joins.
-    attachments: Vec<Option<(RelationSet, Link)>>,
+    /// For each leaf that is a semi or anti join, what it needs.
+    attachments: Vec<Option<Needs>>,
     /// For each slot, the leaves that must be joined before it can be dropped; `None` if never.
     needed_until: Vec<Option<RelationSet>>,
     /// For each class, each member's leaf and slots.
     classes: Vec<Vec<(usize, Vec<usize>)>>,
+    /// For each class, the leaves that join on it, semi and anti joins included.
+    users: Vec<RelationSet>,
 }
 
 impl JoinGraph {
@@ -38,9 +55,14 @@ impl JoinGraph {
             attachments: vec![None; region.leaves.len()],
             needed_until: vec![Some(RelationSet::EMPTY); region.fields.len()],
             classes: classes.collect(),
+            users: region
+                .classes
+                .iter()
+                .map(|class| leaves_of(class))
+                .collect(),
         };
         for class in &region.classes {
-            let leaves: RelationSet = class.iter().map(|member| member.leaf).collect();
+            let leaves = leaves_of(class);
             leaves.for_each(|leaf| graph.keyed[leaf] |= leaves);
         }
         for condition in &region.conditions {
@@ -59,12 +81,19 @@ impl JoinGraph {
                 } else {
                     Link::Keyed
                 };
-                graph.attachments[at] = Some((semi.requires, link));
-                let exprs = semi.on.iter().flat_map(|(l, r)| [l, r]).chain(&semi.filter);
-                graph.need(
-                    exprs.flat_map(column_numbers),
-                    semi.requires | RelationSet::of(at),
-                );
+                let classes = semi.on.iter().filter_map(|key| key.class);
+                classes
+                    .clone()
+                    .for_each(|class| graph.users[class] |= RelationSet::of(at));
+                graph.attachments[at] = Some(Needs {
+                    all_of: semi.requires,
+                    one_of_each: classes
+                        .map(|class| leaves_of(&region.classes[class]))
+                        .collect(),
+                    link,
+                });
+                let slots = semi.fixed_exprs().flat_map(column_numbers);
+                graph.need(slots, semi.requires | RelationSet::of(at));
             }
         }
         (region.outputs.iter()).for_each(|&slot| graph.needed_until[slot] = None);
@@ -90,8 +119,8 @@ impl JoinGraph {
         }
     }
 
-    fn attachment(&self, leaves: RelationSet) -> Option<(RelationSet, Link)> {
-        (leaves.len() == 1).then(|| self.attachments[leaves.first()?])?
+    fn attachment(&self, leaves: RelationSet) -> Option<&Needs> {
+        (leaves.len() == 1).then(|| self.attachments[leaves.first()?].as_ref())?
     }
 
     /// Whether `leaves` is just the right side of a semi or anti join.
@@ -104,8 +133,8 @@ impl JoinGraph {
             |links: &[RelationSet]| left.into_iter().any(|leaf| links[leaf].overlaps(right));
         match (self.attachment(left), self.attachment(right)) {
             (Some(_), Some(_)) => None,
-            (Some((requires, link)), None) => right.covers(requires).then_some(link),
-            (None, Some((requires, link))) => left.covers(requires).then_some(link),
+            (Some(needs), None) => needs.met_by(right),
+            (None, Some(needs)) => needs.met_by(left),
             (None, None) if touch(&self.keyed) => Some(Link::Keyed),
             (None, None) => touch(&self.unkeyed).then_some(Link::Unkeyed),
         }
@@ -131,7 +160,7 @@ impl JoinGraph {
             .filter(|&slot| self.needed_until[slot].is_none_or(|until| !leaves.covers(until)))
             .collect();
         for (at, class) in self.classes.iter().enumerate() {
-            if class.iter().any(|(leaf, _)| !leaves.contains(*leaf)) {
+            if !leaves.covers(self.users[at]) {
                 let members = self.representatives(at, leaves).into_iter();
                 live.extend(members.flat_map(|member| &class[member].1));
             }
@@ -140,4 +169,8 @@ impl JoinGraph {
         live.dedup();
         live
     }
+}
+
+fn leaves_of(class: &[Member]) -> RelationSet {
+    class.iter().map(|member| member.leaf).collect()
 }

@@ -91,7 +91,12 @@ impl<'a> Rebuilder<'a> {
         if let (1, Some(leaf)) = (right.len(), right.first())
             && let Some(semi) = &region.leaves[leaf].attachment
         {
-            let on = semi.on.iter().map(|(left, right)| (left, right));
+            let on = semi.on.iter().map(|key| {
+                let member = |class: usize| {
+                    &region.classes[class][self.graph.representatives(class, left)[0]].expr
+                };
+                (key.class.map_or(&key.left, member), &key.right)
+            });
             return (semi.join_type, on.collect(), semi.filter.clone());
         }
 

@@ -147,10 +147,12 @@ impl StateStore {
         if !self.call("save", TRANSFER_TIME, put).await? {
             return Ok(false);
         }
-        self.restrict(Some(number))
-            .map_err(|error| self.failure("save", error))?;
 
         let snapshots = self.list().await?;
+        for (kept, _) in snapshots.iter().take(KEPT) {
+            // An earlier save may have ended before this step. The folder is private in any case.
+            self.restrict(Some(*kept)).ok();
+        }
         for (old, _) in snapshots.iter().skip(KEPT) {
             // Another writer may have pruned it first.
             self.call("prune", LIST_TIME, self.store.delete(&self.path(*old)))
