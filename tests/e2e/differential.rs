@@ -81,6 +81,14 @@ async fn generated_queries_give_stock_results() {
             };
             compared += 1;
             with_rows += u64::from(!expected.is_empty());
+            // EXPLAIN prints a planning error, where a query would fall back on DataFusion's plan.
+            let explained = result(&ctx, &format!("EXPLAIN {sql}"))
+                .await
+                .unwrap()
+                .concat();
+            if !explained.contains("EstimateExec") {
+                failures.push(format!("seed {seed}: {sql}\n  Warper did not plan it"));
+            }
             match result(&ctx, &sql).await {
                 Ok(rows) if rows == expected => {}
                 other => failures.push(format!(

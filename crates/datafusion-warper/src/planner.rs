@@ -46,12 +46,13 @@ impl QueryPlanner for WarperPlanner {
             let planned = self
                 .plan(rewritten.as_ref().unwrap_or(plan), Some(planning), session)
                 .await;
-            match planned {
-                Err(error) if request.has_joins => {
-                    tracing::debug!(%error, "planning again without Warper")
-                }
-                planned => return planned,
+            if planned.is_ok() || !request.has_joins {
+                return planned;
             }
+            let stock = self.plan(plan, None, session).await?;
+            tracing::warn!("Warper could not plan a query, which DataFusion has planned alone");
+            planned.inspect_err(|error| tracing::debug!(%error)).ok();
+            return Ok(stock);
         }
         self.plan(plan, None, session).await
     }

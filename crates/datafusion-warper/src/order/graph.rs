@@ -156,6 +156,9 @@ impl JoinGraph {
     /// The slots that a join of `leaves` must output, in order.
     pub fn live_slots(&self, region: &Region, leaves: RelationSet) -> Vec<usize> {
         let slots = leaves.flat_map(|leaf| region.leaves[leaf].slots.clone());
+        if self.is_attachment(leaves) {
+            return slots.collect();
+        }
         let mut live: Vec<_> = slots
             .filter(|&slot| self.needed_until[slot].is_none_or(|until| !leaves.covers(until)))
             .collect();
