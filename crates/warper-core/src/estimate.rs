@@ -41,7 +41,7 @@ pub struct Estimate {
 
 impl Estimate {
     /// The 95th percentile of the standard normal distribution.
-    const Z_95: f64 = 1.645;
+    pub const Z_95: f64 = 1.645;
 
     /// Far above any real count, and small enough that costs made from it stay finite.
     const MAX_ROWS: f64 = 1e30;

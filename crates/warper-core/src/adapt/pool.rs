@@ -155,11 +155,7 @@ impl Pool {
     /// Adds a query as the newest, or moves it there. A repeat is held out only if it was before.
     pub(super) fn add(&mut self, query: Query, label: Label, origin: Origin) {
         let filters = query.relations.iter().flat_map(|r| &r.filters);
-        let literals = filters.map(|filter| match filter {
-            Filter::In { values, .. } => values.len(),
-            _ => 1,
-        });
-        if literals.sum::<usize>() > MAX_LITERALS {
+        if filters.flat_map(Filter::literals).count() > MAX_LITERALS {
             return;
         }
         let serial = self.next_serial();

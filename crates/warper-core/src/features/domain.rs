@@ -1,3 +1,4 @@
+use std::collections::HashSet;
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -18,16 +19,20 @@ impl Domain {
     /// The span of the finite numbers among `values`, or else the dictionary of their strings.
     pub fn of(values: impl IntoIterator<Item = Value>) -> Option<Self> {
         let finite = |value: &Value| value.as_f64().is_none_or(f64::is_finite);
-        let mut values: Vec<_> = values.into_iter().filter(finite).collect();
-        Some(match (values.iter().min()?, values.iter().max()?) {
-            (Value::Int(min), Value::Int(max)) => Self::Integers(*min, *max),
-            (Value::Float(min), Value::Float(max)) => Self::Floats(*min, *max),
-            _ => {
-                values.sort_unstable();
-                values.dedup();
-                Self::Dictionary(values.into())
-            }
-        })
+        let mut values = values.into_iter().filter(finite);
+        let first = values.next()?;
+        if let Value::Text(_) = first {
+            let mut distinct = Vec::from_iter(values.chain([first]).collect::<HashSet<_>>());
+            distinct.sort_unstable();
+            return Some(Self::Dictionary(distinct.into()));
+        }
+        let span = values.fold((first.clone(), first), |(min, max), value| {
+            (min.min(value.clone()), max.max(value))
+        });
+        match span {
+            (Value::Int(min), Value::Int(max)) => Some(Self::Integers(min, max)),
+            (min, max) => Some(Self::Floats(min.as_f64()?, max.as_f64()?)),
+        }
     }
 
     /// Where `value` lies, clamped to the domain.

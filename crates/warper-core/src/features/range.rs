@@ -1,6 +1,5 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::ops::Bound;
 
 use super::{Domain, Featurizer};
 use crate::{Filter, Query, TableId, Value, fingerprint};
@@ -47,7 +46,8 @@ impl RangeFeaturizer {
             for filter in &relation.filters {
                 if let [column] = filter.columns() {
                     let seen = literals.entry((&relation.table, *column)).or_default();
-                    seen.extend(literals_of(filter).into_iter().cloned());
+                    let ends = [filter.literals().min(), filter.literals().max()];
+                    seen.extend(ends.into_iter().flatten().cloned());
                 }
             }
         }
@@ -78,25 +78,6 @@ impl RangeFeaturizer {
         let matches = |c: &FeatureColumn| filter.columns() == [c.column] && c.table == *table;
         let slot = self.columns.iter().position(matches)?;
         Some((slot, self.columns[slot].domain.span(filter)?))
-    }
-}
-
-fn literals_of(filter: &Filter) -> Vec<&Value> {
-    match filter {
-        Filter::Range { low, high, .. } => [low, high]
-            .into_iter()
-            .filter_map(|bound| match bound {
-                Bound::Included(value) | Bound::Excluded(value) => Some(value),
-                Bound::Unbounded => None,
-            })
-            .collect(),
-        Filter::In { values, .. } => values
-            .iter()
-            .min()
-            .into_iter()
-            .chain(values.iter().max())
-            .collect(),
-        Filter::Distance(_) | Filter::Opaque(_) => Vec::new(),
     }
 }
 

@@ -102,6 +102,21 @@ impl Filter {
         }
     }
 
+    /// The bounds of a range, or the values of a set.
+    pub fn literals(&self) -> impl Iterator<Item = &Value> {
+        let (bounds, set) = match self {
+            Self::Range { low, high, .. } => (Some([low, high]), &[][..]),
+            Self::In { values, .. } => (None, &values[..]),
+            Self::Distance(_) | Self::Opaque(_) => (None, &[][..]),
+        };
+        let bounds = bounds.into_iter().flatten();
+        let bounds = bounds.filter_map(|bound| match bound {
+            Bound::Included(value) | Bound::Excluded(value) => Some(value),
+            Bound::Unbounded => None,
+        });
+        bounds.chain(set)
+    }
+
     /// The columns that the filter reads.
     pub fn columns(&self) -> &[usize] {
         match self {

@@ -1,4 +1,3 @@
-use std::ops::Bound;
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray};
@@ -32,7 +31,7 @@ impl Coding {
         if !value_type(column).is_string() {
             return Self::Plain;
         }
-        let literals = filters.into_iter().flat_map(literals);
+        let literals = filters.into_iter().flat_map(Filter::literals);
         Self::Texts(sorted(literals.filter_map(|value| match value {
             Value::Text(text) => Some(Arc::clone(text)),
             _ => None,
@@ -100,18 +99,4 @@ fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     items.sort_unstable();
     items.dedup();
     items
-}
-
-fn literals(filter: &Filter) -> Vec<&Value> {
-    match filter {
-        Filter::Range { low, high, .. } => [low, high]
-            .into_iter()
-            .filter_map(|bound| match bound {
-                Bound::Included(value) | Bound::Excluded(value) => Some(value),
-                Bound::Unbounded => None,
-            })
-            .collect(),
-        Filter::In { values, .. } => values.iter().collect(),
-        Filter::Distance(_) | Filter::Opaque(_) => Vec::new(),
-    }
 }
