@@ -13,11 +13,9 @@ timeline:
     changes: [{kind: arrive, until: 2010}]
   - workload: w3
     changes: [{kind: arrive, until: 2020}]
-adapt:
-  warper: {labels_per_arrival: 25}
 timing: {min_tables: 4, timeout_seconds: 2}
 expect:
-  min_speedup: 3
+  min_speedup: 4
   max_regret_ratio: 0.5
   max_latency_to_stock: 0.8
   max_failures: 0

@@ -9,7 +9,7 @@ use super::{AdaptOptions, Calibrated, Generator};
 use crate::{Example, Featurizer, Learner, Query, TableId, gmq};
 
 /// The fewest held-out real queries on which a model may be published. Arbitrary.
-const MIN_HELD_OUT: usize = 3;
+pub(super) const MIN_HELD_OUT: usize = 3;
 
 /// Keeps one model accurate while its workload and data drift.
 ///

@@ -1,13 +1,15 @@
 use rand::RngExt;
 use rand::seq::SliceRandom;
 
+use super::adapter::MIN_HELD_OUT;
 use super::counter::Counter;
 use super::detector::{Detector, MIN_EVIDENCE};
+use super::impute::impute;
 use super::pool::{Label, Origin, Record, Serial};
 use super::workshop::{Scene, Workshop};
 use super::{Adapter, DriftMode};
 use crate::learner::log_error;
-use crate::{Annotator, LearnError, Learner, Lesson, Query, gmq};
+use crate::{Annotator, Example, LearnError, Learner, Lesson, Query, gmq};
 
 /// What one [`Adapter::step`] did.
 #[derive(Clone, Debug, Default)]
@@ -206,6 +208,20 @@ impl<M: Learner> Adapter<M> {
         candidates
     }
 
+    /// Estimated counts for the queries that [`Self::annotate_real`] had no labels left for.
+    fn stand_ins(&mut self, mode: DriftMode) -> Vec<Example> {
+        let only_data = mode.data && !mode.few_queries && !mode.adequate;
+        let earlier = self.pool.past().filter(|_| only_data);
+        let records = self.pool.present().chain(earlier).map(|(_, r)| r);
+        let uncounted: Vec<_> = records.filter(|r| r.needs_label() && !r.held_out).collect();
+        let held_out = self.held_out(Record::is_real);
+        if !self.options.impute || uncounted.is_empty() || held_out.len() < MIN_HELD_OUT {
+            return Vec::new();
+        }
+        let random = &mut self.workshop.random;
+        impute(&self.pool, &uncounted, (&self.candidate, &held_out), random)
+    }
+
     /// Updates the candidate, and publishes it if it is no worse on held-out real queries.
     fn update_and_validate(&mut self, mode: DriftMode) -> Result<bool, LearnError> {
         let trainable = self.pool.present().filter(|(_, record)| !record.held_out);
@@ -215,6 +231,7 @@ impl<M: Learner> Adapter<M> {
         if examples.is_empty() {
             return Ok(false);
         }
+        examples.extend(self.stand_ins(mode));
         let mut history: Vec<_> = self.pool.past().filter_map(|(_, r)| r.example()).collect();
         history.shuffle(&mut self.workshop.random);
         let replayed = (examples.len() as f64 * self.options.replay) as usize;

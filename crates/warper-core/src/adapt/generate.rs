@@ -5,16 +5,14 @@ use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_distr::StandardNormal;
 
-use crate::{DistanceFilter, Featurizer, Filter, Query, Random, RelationSet, TableId, Value};
+use super::reshape::Shapes;
+use crate::{DistanceFilter, Featurizer, Filter, Query, Random, TableId, Value};
 
 /// The chance that a clause stays with the query that it came in, which keeps some correlations.
 const KEEP_CLAUSE: f64 = 0.3;
 
 /// The chance that a clause takes one of its bounds from another on the same column.
 const CROSS_BOUNDS: f64 = 0.5;
-
-/// The chance that a join loses a table, since a planner asks about sub-plans too. Arbitrary.
-const DROP_TABLE: f64 = 0.25;
 
 /// Draws to find a clause on a column that the query does not use yet. Arbitrary.
 const DRAWS: usize = 8;
@@ -28,8 +26,9 @@ pub trait Generator: Send + Sync {
     fn generate(&self, arrivals: &[&Query], count: usize, random: &mut Random) -> Vec<Query>;
 }
 
-/// Refills the shapes that arrived with the clauses that arrived. So joins, the number of clauses
-/// and the use of each column all keep their frequencies, and every kind of filter can take part.
+/// Refills shapes like those that arrived with the clauses that arrived. So joins, the number of
+/// clauses and the use of each column all keep their frequencies, and every kind of filter can
+/// take part.
 pub fn recombine(arrivals: &[&Query], count: usize, random: &mut Random) -> Vec<Query> {
     let mut by_table = HashMap::<&TableId, Vec<&Filter>>::new();
     let mut by_column = HashMap::<(&TableId, &[usize]), Vec<&Filter>>::new();
@@ -40,8 +39,9 @@ pub fn recombine(arrivals: &[&Query], count: usize, random: &mut Random) -> Vec<
             by_column.entry(column).or_default().push(filter);
         }
     }
+    let shapes = Shapes::of(arrivals);
     let one = |_| {
-        let shape = *arrivals.choose(random)?;
+        let shape = shapes.near(arrivals.choose(random)?, random);
         let mut query = shape.clone();
         for (relation, original) in query.relations.iter_mut().zip(&shape.relations) {
             let table = &original.table;
@@ -59,15 +59,6 @@ pub fn recombine(arrivals: &[&Query], count: usize, random: &mut Random) -> Vec<
                 }
             }
             filters.sort_by(|a, b| a.columns().cmp(b.columns()));
-        }
-        if query.relations.len() > 1 && random.random_bool(DROP_TABLE) {
-            let dropped = RelationSet::of(random.random_range(0..query.relations.len()));
-            let smaller = query.restrict(query.all() - dropped);
-            return Some(if is_connected(&smaller) {
-                smaller
-            } else {
-                query
-            });
         }
         Some(query)
     };
@@ -106,21 +97,6 @@ fn cross(filter: &mut Filter, mate: &Filter, take_low: bool) {
         }
         _ => {}
     }
-}
-
-fn is_connected(query: &Query) -> bool {
-    let classes = query.classes.iter();
-    let edges: Vec<RelationSet> = (classes.map(|class| class.iter().map(|c| c.relation).collect()))
-        .chain(query.residuals.iter().map(|residual| residual.relations()))
-        .collect();
-    let mut reached = RelationSet::of(0);
-    while let Some(edge) = edges
-        .iter()
-        .find(|e| e.overlaps(reached) && !reached.covers(**e))
-    {
-        reached |= *edge;
-    }
-    reached == query.all()
 }
 
 /// `query` with Gaussian noise on the features that it uses.
@@ -187,6 +163,38 @@ mod tests {
                 let column = "abc".find(relation.table.as_str()).unwrap();
                 assert_eq!(relation.filters[0].columns(), [column]);
             }
+        }
+    }
+
+    #[test]
+    fn edges_of_different_arrivals_make_new_joins_no_larger_than_theirs() {
+        let join = |tables: [&str; 2], column| {
+            let mut query = Query::single(tables[0].into(), Vec::new());
+            let other = Query::single(tables[1].into(), Vec::new());
+            query.relations.extend(other.relations);
+            let [left, right] = [0, 1].map(|relation| ColumnRef { relation, column });
+            query.equate(left, right);
+            query
+        };
+        let mut chain = join(["a", "b"], 0);
+        chain
+            .relations
+            .extend(Query::single("c".into(), Vec::new()).relations);
+        let [b, c] = [1, 2].map(|relation| ColumnRef {
+            relation,
+            column: 1,
+        });
+        chain.equate(b, c);
+        let arrivals = [&chain, &join(["b", "d"], 2)];
+
+        let made = recombine(&arrivals, 500, &mut Random::seed_from_u64(0));
+        let tables = |query: &Query| -> String {
+            query.relations.iter().map(|r| r.table.as_str()).collect()
+        };
+        assert!(made.iter().any(|query| tables(query) == "bda"));
+        for query in made {
+            assert!(query.relations.len() <= 3);
+            assert_eq!(query.classes.len() + 1, query.relations.len());
         }
     }
 }

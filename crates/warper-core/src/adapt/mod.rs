@@ -12,7 +12,10 @@
 //! | `workshop` | The generate and pick stages, which share features and networks |
 //! | `gan` | The encoder, generator and discriminator |
 //! | `generate` | Recombination and noise |
+//! | `reshape` | Recombination of joins |
 //! | `picker` | Weighted and error-stratified sampling |
+//! | `impute` | Stand-in counts for queries beyond the budget |
+//! | `mixture` | The model of the data that gives them |
 //! | `shelf` | The models of earlier workloads |
 //! | `calibrated` | Ranges from held-out errors |
 
@@ -24,9 +27,12 @@ mod data_drift;
 mod detector;
 mod gan;
 mod generate;
+mod impute;
+mod mixture;
 mod options;
 mod picker;
 mod pool;
+mod reshape;
 mod shelf;
 #[cfg(test)]
 mod tests;

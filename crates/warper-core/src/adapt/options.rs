@@ -74,6 +74,9 @@ pub struct AdaptOptions {
     pub labels_per_arrival: f64,
     /// The most counts in one step; the paper's n_p.
     pub max_labels: usize,
+    /// Whether real queries that the budget leaves uncounted are trained on with estimated counts,
+    /// while those are better than the model's own. It applies to ranges and equi-joins.
+    pub impute: bool,
     /// The most gradient steps in one update of the model.
     pub steps: usize,
     /// The model's learning rate.
@@ -114,6 +117,7 @@ impl Default for AdaptOptions {
             generated_per_arrival: 50.0,
             labels_per_arrival: 50.0,
             max_labels: 1000,
+            impute: true,
             steps: 1000,
             learning_rate: 2e-3,
             replay: 0.0,
@@ -141,6 +145,7 @@ impl AdaptOptions {
             generated_per_arrival: 10.0,
             labels_per_arrival: 10.0,
             max_labels: 200,
+            impute: false,
             steps: 300,
             replay: 0.5,
             recall: 0,
@@ -156,6 +161,7 @@ impl AdaptOptions {
             generators: vec![GeneratorKind::Gan],
             picker: Picker::Warper,
             generated_per_arrival: 0.1,
+            impute: false,
             recall: 0,
             ..Self::default()
         }
@@ -168,6 +174,7 @@ impl AdaptOptions {
             picker: Picker::Random,
             generated_per_arrival: 0.0,
             labels_per_arrival: 1.0,
+            impute: false,
             recall: 0,
             periodic: true,
             canaries: 0,
@@ -188,6 +195,7 @@ impl AdaptOptions {
         Self {
             generators: vec![GeneratorKind::Noise],
             picker: Picker::Random,
+            impute: false,
             recall: 0,
             periodic: true,
             ..Self::default()

@@ -84,6 +84,7 @@ fn no_canaries() -> AdaptOptions {
     AdaptOptions {
         canaries: 0,
         labels_per_arrival: 5.0,
+        impute: false,
         ..AdaptOptions::default()
     }
 }

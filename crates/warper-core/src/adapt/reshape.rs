@@ -1,0 +1,101 @@
+//! Recombination of joins. A few arrivals show few of a workload's shapes, but most of its edges.
+
+use rand::RngExt;
+use rand::seq::{IndexedRandom, IteratorRandom};
+
+use crate::{ColumnRef, Query, Random, Relation, RelationSet, TableId};
+
+/// The chance of each further change to a shape, so that half stay as they arrived. Arbitrary.
+const CHANGE: f64 = 0.5;
+
+/// Draws to find an edge that leads out of a query. Arbitrary.
+const DRAWS: usize = 16;
+
+/// A join that arrived, seen from one of its sides.
+struct Edge<'a> {
+    from: (&'a TableId, usize),
+    to: (&'a Relation, usize),
+}
+
+/// Makes join shapes that are near those of some queries.
+pub struct Shapes<'a> {
+    edges: Vec<Edge<'a>>,
+    most_tables: usize,
+}
+
+impl<'a> Shapes<'a> {
+    pub fn of(arrivals: &[&'a Query]) -> Self {
+        let mut edges = Vec::new();
+        for query in arrivals {
+            let pairs = |class: &'a Vec<ColumnRef>| {
+                (class.iter()).flat_map(move |from| class.iter().map(move |to| (from, to)))
+            };
+            for (from, to) in query.classes.iter().flat_map(pairs) {
+                // One column of a composite key would be a join that nobody asks for.
+                let both = RelationSet::of(from.relation) | RelationSet::of(to.relation);
+                if both.len() == 2 && links(query).filter(|link| link.covers(both)).count() == 1 {
+                    edges.push(Edge {
+                        from: (&query.relations[from.relation].table, from.column),
+                        to: (&query.relations[to.relation], to.column),
+                    });
+                }
+            }
+        }
+        let sizes = arrivals.iter().map(|query| query.relations.len());
+        Self {
+            most_tables: sizes.max().unwrap_or(0),
+            edges,
+        }
+    }
+
+    /// `query`, or a connected join with some tables dropped, and others added with their filters.
+    pub fn near(&self, query: &Query, random: &mut Random) -> Query {
+        let mut query = query.clone();
+        while self.most_tables > 1 && random.random_bool(CHANGE) {
+            if random.random() {
+                drop_table(&mut query, random);
+            } else {
+                self.add_table(&mut query, random);
+            }
+        }
+        query
+    }
+
+    fn add_table(&self, query: &mut Query, random: &mut Random) -> Option<()> {
+        let position = |table: &TableId| query.relations.iter().position(|r| r.table == *table);
+        let draws = (0..DRAWS).filter_map(|_| self.edges.choose(random));
+        let outward = draws.filter(|edge| position(&edge.to.0.table).is_none());
+        let mut joinable = outward.filter_map(|edge| Some((position(edge.from.0)?, edge)));
+        let added = query.relations.len();
+        let (relation, edge) = joinable.next().filter(|_| added < self.most_tables)?;
+        query.relations.push(edge.to.0.clone());
+        let [from, to] = [(relation, edge.from.1), (added, edge.to.1)]
+            .map(|(relation, column)| ColumnRef { relation, column });
+        query.equate(from, to);
+        Some(())
+    }
+}
+
+fn drop_table(query: &mut Query, random: &mut Random) {
+    let others = query.all().map(|r| query.all() - RelationSet::of(r));
+    let connected = others.filter(|others| is_connected(query, *others));
+    if let Some(kept) = connected.choose(random) {
+        *query = query.restrict(kept);
+    }
+}
+
+/// The relations of each class of keys, and of each other join condition.
+fn links(query: &Query) -> impl Iterator<Item = RelationSet> {
+    let classes = query.classes.iter();
+    let classes = classes.map(|class| class.iter().map(|c| c.relation).collect());
+    classes.chain(query.residuals.iter().map(|residual| residual.relations()))
+}
+
+fn is_connected(query: &Query, relations: RelationSet) -> bool {
+    let part = query.restrict(relations);
+    let mut reached = RelationSet::of(0);
+    while let Some(link) = links(&part).find(|l| l.overlaps(reached) && !reached.covers(*l)) {
+        reached |= link;
+    }
+    reached == part.all()
+}
