@@ -4,6 +4,7 @@ mod accuracy;
 mod costs;
 mod load;
 mod overhead;
+mod scaling;
 #[path = "../../support/workload.rs"]
 mod workload;
 
@@ -14,6 +15,7 @@ const USAGE: &str = "expected one of:
   overhead                       planning time, for short and for very large queries
   random DATA FILE               q-error on random joins over the keys and filters of FILE
   folds DATA SUBPLANS QUERIES    what learning adds to the sketch, in 5-fold validation
+  scaling                        each kind of work, on some data and on ten times as much
   load [QUERIES]                 latency, memory and background CPU under 16 clients";
 
 #[tokio::main]
@@ -27,6 +29,7 @@ async fn main() -> Result<()> {
         ["overhead"] => overhead::run().await,
         ["random", data, file] => accuracy::random(data, file).await,
         ["folds", data, subplans, queries] => accuracy::folds(data, subplans, queries).await,
+        ["scaling"] => scaling::run().await,
         ["load"] => load::run(100_000).await,
         ["load", queries] => load::run(queries.parse()?).await,
         [] => {

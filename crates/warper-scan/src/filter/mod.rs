@@ -21,6 +21,7 @@ mod stream;
 mod tests;
 mod value;
 
+pub use bits::vectorized;
 pub use mask::mask;
 pub use prepared::PreparedTable;
 pub use stream::count_filters;

@@ -1,8 +1,10 @@
-use arrow::array::{Array, AsArray, downcast_dictionary_array};
-use arrow::datatypes::{DataType, Float16Type, Float32Type, Float64Type};
+use std::any::Any;
+
+use arrow::array::{Array, AsArray, downcast_dictionary_array, downcast_primitive_array};
+use arrow::datatypes::{ArrowNativeType, DataType, Float16Type, Float32Type, Float64Type};
 use warper_core::Value;
 
-use super::keys::{Numbers, value_type};
+use super::keys::value_type;
 
 /// Whether range and set filters may be used on a column of this type.
 pub fn supports(data_type: &DataType) -> bool {
@@ -31,6 +33,18 @@ pub fn value_at(array: &dyn Array, row: usize) -> Option<Value> {
             array => value_at(array.values(), array.key(row)?)?,
             _ => return None
         ),
-        _ => Value::Int(Numbers::of(array).ok()?.key(row)),
+        other if !supports(other) => return None,
+        _ => Value::Int(downcast_primitive_array!(
+            array => integer(array.value(row))?,
+            _ => return None
+        )),
     })
+}
+
+/// Arrow converts native values only as far as 64 bits.
+fn integer(value: impl ArrowNativeType) -> Option<i128> {
+    let any: &dyn Any = &value;
+    let wide = any.downcast_ref().copied();
+    wide.or_else(|| any.downcast_ref::<u64>().map(|&value| value.into()))
+        .or_else(|| value.to_i64().map(i128::from))
 }

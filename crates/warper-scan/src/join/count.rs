@@ -12,12 +12,15 @@ use rayon::prelude::*;
 use warper_core::{Filter, Query, TableId, fingerprint};
 
 use super::graph::JoinTree;
-use super::{JoinGraph, JoinKey, KeyCodes, KeyDomains};
+use super::{JoinGraph, JoinKey, KeyCodes, KeyDomains, KeyNumbers};
 use crate::source::{Projected, Sources};
 use crate::{Result, filter};
 
 /// The id of a NULL key. Other ids count from 1.
 const NULL_ID: u32 = 0;
+
+/// Rows that are looked up together, so that their cache misses overlap. Arbitrary.
+const BLOCK: usize = 1024;
 
 /// Counts each acyclic equi-join in `queries`, reading each table once.
 pub(crate) fn count_joins(sources: &Sources, queries: &[&Query]) -> Vec<Option<f64>> {
@@ -103,24 +106,64 @@ impl<'a> CountPlan<'a> {
         let mut children = Vec::new();
         for &(child, _) in tree.edges.iter().filter(|edge| edge.1 == relation) {
             let report = self.report(tables, tree, child, Some(relation))?;
-            children.push((&ids_towards(child)?.rows, report));
+            children.push((&ids_towards(child)?.rows, Report::from(report)));
         }
-        let weight = |row: usize| -> f64 {
-            let reports = children.iter();
-            reports.map(|(ids, sums)| sums[ids[row] as usize]).product()
-        };
 
         let own = &self.query.relations[relation];
         let mask = tables.masks.get(&own.table)?;
-        let rows = mask.get(&fingerprint(&own.filters))?.set_indices();
-        let Some(parent) = parent else {
-            return Some(vec![rows.fold(0.0, |sum, row| sum + weight(row))]);
+        let mut passing = mask.get(&fingerprint(&own.filters))?.set_indices();
+        let parent = match parent {
+            Some(parent) => Some(ids_towards(parent)?),
+            None => None,
         };
-        let ids = ids_towards(parent)?;
-        let mut sums = vec![0.0; ids.count];
-        rows.for_each(|row| sums[ids.rows[row] as usize] += weight(row));
-        sums[NULL_ID as usize] = 0.0;
+        let mut sums = vec![0.0; parent.map_or(1, |ids| ids.count)];
+        let (mut rows, mut weights) = (Vec::with_capacity(BLOCK), Vec::with_capacity(BLOCK));
+        loop {
+            rows.clear();
+            rows.extend(passing.by_ref().take(BLOCK));
+            weights.clear();
+            weights.resize(rows.len(), 1.0);
+            for (ids, report) in &children {
+                report.multiply(&mut weights, rows.iter().map(|&row| ids[row]));
+            }
+            match parent {
+                Some(ids) => (rows.iter().zip(&weights))
+                    .for_each(|(&row, weight)| sums[ids.rows[row] as usize] += weight),
+                None => sums[0] += weights.iter().sum::<f64>(),
+            }
+            if rows.len() < BLOCK {
+                break;
+            }
+        }
+        if parent.is_some() {
+            sums[NULL_ID as usize] = 0.0;
+        }
         Some(sums)
+    }
+}
+
+/// A subtree's weight for each key id. Those of a unique key fit a byte, and so the cache.
+enum Report {
+    Small(Vec<u8>),
+    Large(Vec<f64>),
+}
+
+impl From<Vec<f64>> for Report {
+    fn from(sums: Vec<f64>) -> Self {
+        match sums.iter().all(|&sum| sum <= u8::MAX.into()) {
+            true => Self::Small(sums.iter().map(|&sum| sum as u8).collect()),
+            false => Self::Large(sums),
+        }
+    }
+}
+
+impl Report {
+    fn multiply(&self, weights: &mut [f64], ids: impl Iterator<Item = u32>) {
+        let pairs = weights.iter_mut().zip(ids);
+        match self {
+            Self::Small(sums) => pairs.for_each(|(w, id)| *w *= f64::from(sums[id as usize])),
+            Self::Large(sums) => pairs.for_each(|(w, id)| *w *= sums[id as usize]),
+        }
     }
 }
 
@@ -182,10 +225,11 @@ fn number_keys(
     domain: &BTreeSet<JoinKey>,
     codes: &mut HashMap<JoinKey, Vec<KeyCodes>>,
 ) -> Vec<(JoinKey, KeyIds)> {
-    let mut ids = HashMap::<u64, u32>::new();
+    let mut ids = KeyNumbers::default();
     let mut number = |code: Option<u64>| {
-        let next = ids.len() as u32 + 1;
-        code.map_or(NULL_ID, |code| *ids.entry(code).or_insert(next))
+        code.map_or(NULL_ID, |code| {
+            ids.get(code).unwrap_or_else(|| ids.add(code)) + 1
+        })
     };
     let numbered: Vec<(_, Vec<u32>)> = (domain.iter())
         .filter_map(|key| codes.remove_entry(key))

@@ -3,6 +3,7 @@
 //! | File | Job |
 //! | --- | --- |
 //! | `codes` | turns key columns into 64-bit codes |
+//! | `ids` | gives codes dense numbers |
 //! | `graph` | finds the keys between relations, and a join tree over them |
 //! | `domains` | groups the keys that join with each other |
 //! | `count` | counts acyclic joins without running them |
@@ -11,8 +12,10 @@ mod codes;
 mod count;
 mod domains;
 mod graph;
+mod ids;
 
 pub(crate) use codes::{KeyCodes, column_codes, mix};
 pub(crate) use count::count_joins;
 pub use domains::{JoinKey, KeyDomains};
 pub(crate) use graph::JoinGraph;
+pub(crate) use ids::KeyNumbers;

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use foldhash::{HashMap, HashMapExt};
 use warper_core::fingerprint;
 
-use crate::join::{KeyCodes, mix};
+use crate::join::{KeyCodes, KeyNumbers, mix};
 use crate::source::Projected;
 use crate::{JoinKey, Result, Sources};
 
@@ -33,7 +33,7 @@ pub(super) struct DomainBins {
     /// For each member, its rows in each bin.
     pub rows_per_bin: Vec<Vec<f64>>,
     /// Code to bin.
-    bins: HashMap<u64, u32>,
+    bins: KeyNumbers,
 }
 
 impl DomainBins {
@@ -63,7 +63,7 @@ impl DomainBins {
         });
         let rows_per_bin = rows_per_bin.collect();
         let mut bins = degrees.ids;
-        (bins.values_mut()).for_each(|id| *id = bin_of_key[*id as usize].into());
+        bins.renumber(|id| bin_of_key[id as usize].into());
         Ok(Self {
             id: fingerprint(&(domain, bin_of_key)),
             members: domain.iter().cloned().collect(),
@@ -75,7 +75,7 @@ impl DomainBins {
 
     pub fn bin(&self, code: Option<u64>) -> u16 {
         code.map_or(NULL_BIN, |code| {
-            self.bins.get(&code).map_or(OVERFLOW_BIN, |&bin| bin as u16)
+            self.bins.get(code).map_or(OVERFLOW_BIN, |bin| bin as u16)
         })
     }
 
@@ -117,7 +117,7 @@ impl DomainBins {
 #[derive(Default)]
 struct Degrees {
     /// Code to position in [`MemberDegrees::tracked`].
-    ids: HashMap<u64, u32>,
+    ids: KeyNumbers,
     members: Vec<MemberDegrees>,
 }
 
@@ -142,11 +142,11 @@ impl Degrees {
                     member.nulls += 1.0;
                     continue;
                 };
-                if let Some(&id) = self.ids.get(&code) {
+                if let Some(id) = self.ids.get(code) {
                     let degree = &mut member.tracked[id as usize];
                     *degree = degree.saturating_add(1);
                 } else if self.ids.len() < MAX_TRACKED_KEYS {
-                    self.ids.insert(code, member.tracked.len() as u32);
+                    self.ids.add(code);
                     member.tracked.push(1);
                 } else {
                     member.overflow += 1.0;

@@ -60,7 +60,7 @@ impl ColumnSummary {
         }
     }
 
-    pub fn share_below(&self, value: f64, or_equal: bool) -> Option<f64> {
+    fn share_below(&self, value: f64, or_equal: bool) -> Option<f64> {
         let at = self.position(value);
         let previous = at.checked_sub(1).map(|at| self.histogram[at]);
         Some(match (previous, self.histogram.get(at)) {

@@ -99,11 +99,6 @@ impl TableSketch {
         Some(self.columns.get(column)?.width)
     }
 
-    /// The share of the column's values that lie below `value`, if it is numeric.
-    pub fn rank(&self, column: usize, value: f64) -> Option<f64> {
-        self.columns.get(column)?.share_below(value, false)
-    }
-
     fn key(&self, columns: &[usize]) -> Option<&KeySketch> {
         self.keys.iter().find(|key| key.columns == columns)
     }

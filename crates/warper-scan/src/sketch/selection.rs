@@ -2,7 +2,7 @@ use std::slice;
 use std::sync::Arc;
 
 use arrow::buffer::BooleanBuffer;
-use warper_core::Filter;
+use warper_core::{Estimate, Filter};
 
 use super::TableSketch;
 use crate::filter;
@@ -49,7 +49,7 @@ impl<'a> Selection<'a> {
         let mut hits = Vec::with_capacity(passing.count_set_bits());
         hits.extend(passing.set_indices_u32());
 
-        let seen = Seen::new(table, hits.iter().map(|&row| row as usize));
+        let seen = Seen::new(table, &passing);
         (selection.rows, selection.variance) = (seen.rows, seen.variance(table));
         if !table.is_whole() && seen.uncertain_hits < ENOUGH_HITS {
             selection.blend(&seen, filters, &masks);
@@ -79,7 +79,7 @@ impl<'a> Selection<'a> {
             // The filters all but exclude each other. The range still reaches one sampled row.
             let surprise = (expected / SURE_HITS).powi(2);
             self.rows /= surprise;
-            self.variance += (surprise.ln() / 1.645).powi(2);
+            self.variance += (surprise.ln() / Estimate::Z_95).powi(2);
         }
 
         let unseen = (self.rows - seen.hits as f64) / (1.0 + hits);
@@ -105,7 +105,7 @@ fn mask(table: &TableSketch, filter: &Filter) -> Option<BooleanBuffer> {
 
 /// The share of the table's rows that pass one filter.
 fn share(table: &TableSketch, filter: &Filter, mask: &BooleanBuffer) -> f64 {
-    let seen = Seen::new(table, mask.set_indices());
+    let seen = Seen::new(table, mask);
     let sampled = seen.rows / table.rows;
     let one_row = (table.weights.len() as f64).recip();
     let summary = filter.columns().first().map(|&at| &table.columns[at]);
@@ -118,7 +118,6 @@ fn share(table: &TableSketch, filter: &Filter, mask: &BooleanBuffer) -> f64 {
 }
 
 /// Some sampled rows, scaled up to the table.
-#[derive(Default)]
 struct Seen {
     rows: f64,
     hits: usize,
@@ -128,16 +127,30 @@ struct Seen {
 }
 
 impl Seen {
-    fn new(table: &TableSketch, rows: impl Iterator<Item = usize>) -> Self {
-        rows.fold(Self::default(), |seen, row| {
-            let weight = f64::from(table.weights[row]);
-            Self {
-                rows: seen.rows + weight,
-                hits: seen.hits + 1,
-                uncertain_hits: seen.uncertain_hits + usize::from(weight > 1.0),
-                sampling_variance: seen.sampling_variance + weight * (weight - 1.0),
-            }
-        })
+    /// Every estimate runs this, so it sums in lanes and with no branch on a row.
+    fn new(table: &TableSketch, passing: &BooleanBuffer) -> Self {
+        let (mut rows, mut squares, mut uncertain) = ([0.0; 64], [0.0; 64], [0u32; 64]);
+        let words = passing.bit_chunks();
+        filter::vectorized(
+            #[inline(always)]
+            || {
+                let blocks = words.iter_padded().zip(table.weights.chunks(64));
+                for (word, weights) in blocks.filter(|(word, _)| *word != 0) {
+                    for (lane, &weight) in weights.iter().enumerate().take(64) {
+                        let weight = f64::from(weight) * f64::from((word >> lane) as u32 & 1);
+                        rows[lane] += weight;
+                        squares[lane] += weight * (weight - 1.0);
+                        uncertain[lane] += u32::from(weight > 1.0);
+                    }
+                }
+            },
+        );
+        Self {
+            rows: rows.iter().sum(),
+            hits: passing.count_set_bits(),
+            uncertain_hits: uncertain.iter().sum::<u32>() as usize,
+            sampling_variance: squares.iter().sum(),
+        }
     }
 
     fn variance(&self, table: &TableSketch) -> f64 {
