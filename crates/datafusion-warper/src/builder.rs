@@ -109,7 +109,8 @@ impl WarperBuilder {
         self
     }
 
-    /// Lets one of the app's own immutable scalar functions run on samples and in the background.
+    /// Lets one of the app's own immutable scalar functions run on samples and in the background,
+    /// and lets plans change the rows that it meets. So it should fail on no row of its tables.
     pub fn allow_function(mut self, name: impl Into<String>) -> Self {
         self.0.allowed_functions.insert(name.into());
         self

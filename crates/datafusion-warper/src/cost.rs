@@ -1,6 +1,8 @@
 //! What a join costs, in nanoseconds of waiting; each constant is the time of one core.
-//! `docs/architecture.md` says how the constants
-//! were measured.
+//! `docs/architecture.md` says how the constants were measured.
+
+/// The costs are too crude to tell plans apart by less than this factor.
+pub(crate) const MIN_GAIN: f64 = 1.15;
 
 /// The size of a join's input or output.
 #[derive(Clone, Copy, Debug, Default)]

@@ -118,7 +118,8 @@ impl<'a> Request<'a> {
         if !self.options.enabled || !(self.has_joins || self.explain || self.learn) {
             return None;
         }
-        let fixed = self.has_joins && may_fail_in_another_plan(self.query).ok()?;
+        let allowed = &self.warper.config().allowed_functions;
+        let fixed = self.has_joins && may_fail_in_another_plan(self.query, allowed).ok()?;
         let reorder = !fixed
             && self.options.join_order
             && self.session.config_options().optimizer.join_reordering;
@@ -165,6 +166,7 @@ impl<'a> Request<'a> {
             root: root.note,
             choose_build_side: self.options.build_side && !stock && !fixed,
             choose_join_type: self.options.join_type && !stock && !fixed,
+            choose_similarity_join: self.options.join_type && !stock,
             memory_limit: match self.session.runtime_env().memory_pool.memory_limit() {
                 MemoryLimit::Finite(bytes) if self.options.spill => Some(bytes),
                 _ => None,

@@ -9,14 +9,10 @@ use super::inputs::Inputs;
 use super::profile::{ColumnProfile, width};
 use super::subsets::Subsets;
 use super::{Analyser, Note, Profile, named_plainly};
-use crate::cost::Size;
+use crate::cost::{MIN_GAIN, Size};
 use crate::describe::{BaseRelation, Region, Written};
 use crate::order::{JoinGraph, Rebuilder, Search, Tree};
 use crate::physical::Landmark;
-
-/// A new order must be estimated to be this many times cheaper than the written one, because the
-/// cost model is too crude to trust for less.
-const MIN_GAIN: f64 = 1.15;
 
 /// A change of join order.
 #[derive(Clone, Debug)]

@@ -28,6 +28,11 @@ fn implementation(function: &ScalarUDF) -> TypeId {
     (function.inner().as_ref() as &dyn Any).type_id()
 }
 
+/// Whether a function is DataFusion's or Warper's, and not the app's.
+pub(super) fn is_built_in(function: &ScalarUDF) -> bool {
+    BUILT_IN.contains(&implementation(function)) || warper_exec::is_distance_function(function)
+}
+
 /// Makes opaque conditions for one query.
 pub(crate) struct Conditions<'a> {
     /// The app's own functions that may run outside its queries.
@@ -67,9 +72,7 @@ impl Conditions<'_> {
         match node {
             Expr::ScalarFunction(call) => {
                 call.func.signature().volatility == Volatility::Immutable
-                    && (BUILT_IN.contains(&implementation(&call.func))
-                        || warper_exec::is_distance_function(&call.func)
-                        || self.allowed_functions.contains(call.name()))
+                    && (is_built_in(&call.func) || self.allowed_functions.contains(call.name()))
             }
             Expr::ScalarSubquery(_)
             | Expr::Exists(_)

@@ -1,9 +1,7 @@
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use warper_core::{
-    Adapter, Annotator, Estimator, Filter, Origin, Pool, Query, Record, TableId, gmq,
-};
+use warper_core::{Adapter, Annotator, Estimator, Origin, Pool, Query, Record, TableId, gmq};
 use warper_models::Hybrid;
 use warper_scan::Sketches;
 
@@ -14,11 +12,9 @@ use crate::analyse::{Analysis, Subject};
 use crate::builder::Config;
 
 /// Arrivals between two steps of adaptation; about the paper's 18.
-const ARRIVALS_PER_STEP: usize = 20;
+pub(crate) const ARRIVALS_PER_STEP: usize = 20;
 /// Samples are drawn for the workload ever less often, but at least once in this many arrivals.
 const MAX_ARRIVALS_PER_FOCUS: usize = 2560;
-/// A query with a longer `IN` list is not kept, so that the pool's size in bytes is bounded too.
-const MAX_POOLED_VALUES: usize = 100;
 /// Sub-plans remembered so that a repeated query arrives only once.
 const MAX_ARRIVED: usize = 16_384;
 
@@ -261,12 +257,7 @@ impl Worker {
     }
 }
 
+/// The rows of a whole table are known without a model.
 fn is_worth_pooling(query: &Query) -> bool {
-    let mut filters = query
-        .relations
-        .iter()
-        .flat_map(|relation| &relation.filters)
-        .peekable();
-    let is_small = |filter: &Filter| !matches!(filter, Filter::In { values, .. } if values.len() > MAX_POOLED_VALUES);
-    (query.relations.len() > 1 || filters.peek().is_some()) && filters.all(is_small)
+    !matches!(&query.relations[..], [only] if only.filters.is_empty())
 }

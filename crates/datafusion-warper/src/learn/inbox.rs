@@ -29,7 +29,7 @@ pub(super) struct Mail {
     pub feedback: Vec<Feedback>,
     pub jobs: Vec<Job>,
     /// Something has come that should not wait for the next round.
-    urgent: bool,
+    pub urgent: bool,
 }
 
 #[derive(Default)]

@@ -5,6 +5,7 @@
 //! | `run` | collects one query's row counts as it executes |
 //! | `inbox` | the bounded queue to the background thread |
 //! | `worker` | that thread's loop |
+//! | `threads` | where it runs: at low priority, unless somebody waits |
 //! | `budget` | limits on CPU time and bytes read |
 //! | `watch` | notices new, changed and dropped tables, and sketches them |
 //! | `adapt` | feeds counts to the model, and adapts it |
@@ -21,11 +22,14 @@ mod inbox;
 mod journal;
 mod persist;
 mod run;
+mod threads;
 mod watch;
 mod worker;
 
+pub(crate) use adapt::ARRIVALS_PER_STEP;
 pub(crate) use budget::Budget;
 pub(crate) use inbox::Inbox;
 pub(crate) use journal::{Event, Journal};
 pub(crate) use run::{PlanUse, RowCounter, Run, RunHeader};
+pub(crate) use watch::{RETRY, is_stale};
 pub(crate) use worker::Worker;

@@ -8,6 +8,7 @@ use super::Worker;
 use super::adapt::Learning;
 use super::watch::Watch;
 use crate::state::{StateError, Stored, StoredTable};
+use crate::tables::plain_name;
 
 /// How often the store is checked for other processes' snapshots, and changes are saved.
 const INTERVAL: Duration = Duration::from_secs(60);
@@ -22,21 +23,28 @@ pub(super) struct Persistence {
     newest: u64,
     loaded: Option<Instant>,
     saved: Option<Instant>,
-    /// The last failure, so that one that lasts is logged once.
-    failure: Option<String>,
+    /// The last failure of each [`Access`], so that one that lasts is logged once.
+    failures: [Option<String>; 2],
+}
+
+#[derive(Clone, Copy)]
+enum Access {
+    Load,
+    Save,
 }
 
 impl Worker {
     pub(super) fn load_if_due(&mut self) {
-        if self
-            .persistence
-            .loaded
-            .is_none_or(|at| at.elapsed() >= INTERVAL)
-        {
-            let loaded = self.load();
-            self.persistence.loaded = Some(Instant::now());
-            self.log(loaded);
+        let loaded = self.persistence.loaded;
+        if loaded.is_none_or(|at| at.elapsed() >= INTERVAL) {
+            self.load_now();
         }
+    }
+
+    pub fn load_now(&mut self) {
+        let loaded = self.load();
+        self.persistence.loaded = Some(Instant::now());
+        self.log(Access::Load, loaded);
     }
 
     pub(super) fn save_if_due(&mut self) {
@@ -55,19 +63,17 @@ impl Worker {
     pub(super) fn save_on_exit(&mut self) {
         if self.shared.config.learning {
             let saved = self.save();
-            self.log(saved);
+            self.log(Access::Save, saved);
         }
     }
 
-    fn log(&mut self, outcome: Result<(), StateError>) {
+    fn log(&mut self, access: Access, outcome: Result<(), StateError>) {
         let failure = outcome.err().map(|error| error.to_string());
-        if let Some(failure) = failure
-            .as_ref()
-            .filter(|_| failure != self.persistence.failure)
-        {
-            tracing::warn!("{failure}; queries go on without it");
+        let failures = &mut self.persistence.failures;
+        if let (Some(message), false) = (&failure, failures.contains(&failure)) {
+            tracing::warn!("{message}; queries go on without it");
         }
-        self.persistence.failure = failure;
+        failures[access as usize] = failure;
     }
 
     /// Merges the newest sound snapshot, if another process has written one.
@@ -138,7 +144,13 @@ impl Worker {
                 .get(&table.id)
                 .filter(|watch| !watch.is_dormant());
             match own.map(|watch| watch.version.as_ref().map(|v| v.fingerprint())) {
-                Some(version) if version != Some(table.version.fingerprint()) => continue,
+                Some(version) if version != Some(table.version.fingerprint()) => {
+                    tracing::info!(
+                        table = plain_name(&table.id),
+                        "another process saved the state of other data, which is not used"
+                    );
+                    continue;
+                }
                 Some(_) => self
                     .watches
                     .get_mut(&table.id)
@@ -173,10 +185,10 @@ impl Worker {
                 .all(|r| taken.contains(&r.table))
         });
         let model = Hybrid::from_safetensors(Arc::new(sketches.clone()), &stored.model);
+        let own = self.learning.adapter.pool().records().len();
+        let only_reads = !self.shared.config.learning;
         match model {
-            Ok(model)
-                if stored.pool.records().len() > self.learning.adapter.pool().records().len() =>
-            {
+            Ok(model) if only_reads || stored.pool.records().len() > own => {
                 self.draft.sketches = Arc::new(sketches);
                 let model = model.on(Arc::clone(&self.draft.sketches) as _);
                 self.draft.model = Some(Arc::new(model.clone()));

@@ -14,7 +14,7 @@ use crate::tables::{BatchHashes, Storage, Table, TableSource, TableUse, Version,
 const LOCAL_POLL: Duration = Duration::from_secs(1);
 const REMOTE_POLL: Duration = Duration::from_secs(60);
 /// How long a table that could not be read is left alone, unless it changes.
-const RETRY: Duration = Duration::from_secs(60);
+pub(crate) const RETRY: Duration = Duration::from_secs(60);
 
 /// A table is sketched again once this share of it has changed, which is about a sample's error.
 const STALE_SHARE: f64 = 0.02;
@@ -24,6 +24,11 @@ const QUICK_BYTES: f64 = 24e6;
 const MAX_KEYS_PER_TABLE: usize = 12;
 /// Tables that no session has any longer, but that may come back.
 const MAX_DORMANT: usize = 256;
+
+/// Whether a changed `share` calls for a new sketch; with `exactly`, any change does.
+pub(crate) fn is_stale(share: f64, exactly: bool) -> bool {
+    share >= STALE_SHARE || exactly && share > 0.0
+}
 
 /// What the background thread knows of one table.
 #[derive(Default)]
@@ -194,7 +199,7 @@ impl Worker {
     pub(super) fn has_quick_sketches(&self) -> bool {
         let watches = self.watches.iter().filter(|(_, watch)| !watch.is_dormant());
         let wanted = watches.filter(|(id, watch)| {
-            watch.stale_share >= STALE_SHARE || self.draft.sketches.table(id).is_none()
+            is_stale(watch.stale_share, false) || self.draft.sketches.table(id).is_none()
         });
         wanted
             .filter_map(|(_, w)| Some(w.version.as_ref()?.bytes()))
@@ -219,14 +224,9 @@ impl Worker {
             old.table(id).is_some() || room.checked_sub(1).inspect(|left| room = *left).is_some()
         });
 
-        let least = if exactly {
-            f64::MIN_POSITIVE
-        } else {
-            STALE_SHARE
-        };
         let stale = sources
             .tables()
-            .filter(|id| self.watches[id].stale_share >= least);
+            .filter(|id| is_stale(self.watches[id].stale_share, exactly));
         let stale: Vec<_> = stale.cloned().collect();
         if let Some((new, failures)) =
             old.refresh(&sources, &self.draft.keys, &stale, &config.sketch)

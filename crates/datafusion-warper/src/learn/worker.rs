@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use cpu_time::ThreadTime;
 use parking_lot::Mutex;
-use rayon::ThreadPoolBuilder;
+use rayon::ThreadPool;
 use warper_core::TableId;
 
 use super::Budget;
@@ -14,6 +14,7 @@ use super::adapt::Learning;
 use super::history::History;
 use super::inbox::Mail;
 use super::persist::Persistence;
+use super::threads;
 use super::watch::Watch;
 use crate::similarity::VectorLearning;
 use crate::snapshot::Snapshot;
@@ -43,11 +44,7 @@ pub(crate) struct Worker {
 
 impl Worker {
     pub fn spawn(shared: Arc<Shared>) -> Result<(), Box<dyn std::error::Error>> {
-        // A pool of one keeps the parallel kernels on this thread, and off the app's cores.
-        let pool = ThreadPoolBuilder::new()
-            .num_threads(1)
-            .thread_name(|_| "warper".into());
-        let pool = pool.stack_size(8 << 20).build()?;
+        let (pool, quiet) = (threads::one()?, threads::one_of_low_priority()?);
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
@@ -68,11 +65,11 @@ impl Worker {
             cpu: Budget::new(config.cpu_share, config.cpu_share * CPU_BURST.as_secs_f64()),
             shared,
         };
-        pool.spawn(move || worker.run());
+        pool.spawn(move || worker.run(&quiet));
         Ok(())
     }
 
-    fn run(mut self) {
+    fn run(mut self, quiet: &ThreadPool) {
         let mut pause = Duration::ZERO;
         loop {
             let mut mail = self.shared.inbox.receive(self.cpu.debt(), pause);
@@ -80,12 +77,22 @@ impl Worker {
             if self.reader.stopped.load(SeqCst) {
                 return self.guarded(Self::save_on_exit);
             }
-            let (jobs, started) = (std::mem::take(&mut mail.jobs), ThreadTime::now());
-            self.guarded(|worker| worker.take_in(mail));
-            if jobs.is_empty() {
-                self.guarded(Self::improve);
+            let jobs = std::mem::take(&mut mail.jobs);
+            let (urgent, unasked) = (mail.urgent, jobs.is_empty());
+            let round = || {
+                let started = ThreadTime::now();
+                self.guarded(|worker| worker.take_in(mail));
+                if unasked {
+                    self.guarded(Self::improve);
+                }
+                self.cpu.spend(started.elapsed().as_secs_f64());
+            };
+            // Somebody waits for a job, and for the first sketch of a table.
+            if urgent || !unasked {
+                round()
+            } else {
+                quiet.install(round)
             }
-            self.cpu.spend(started.elapsed().as_secs_f64());
             jobs.into_iter().for_each(|job| self.unbudgeted(job));
         }
     }
@@ -119,7 +126,7 @@ impl Worker {
     /// Work that the app waits for runs on all cores, and is charged to no budget.
     fn unbudgeted(&mut self, job: impl FnOnce(&mut Self) + Send) {
         let budget = self.reader.budget.take();
-        match ThreadPoolBuilder::new().stack_size(8 << 20).build() {
+        match threads::all_cores() {
             Ok(pool) => pool.install(|| self.guarded(job)),
             Err(_) => self.guarded(job),
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::stats::Precision;
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::physical_optimizer::PhysicalOptimizerContext;
 use datafusion::physical_optimizer::optimizer::with_statistics_context;
 use datafusion::physical_plan::ExecutionPlan;
@@ -15,11 +15,12 @@ use itertools::Itertools;
 use warper_core::Estimate;
 use warper_exec::build_bytes;
 
+use super::choices::JoinView;
 use super::estimate_exec::Role;
 use super::{EstimateExec, JoinAlgorithm, Planning, algorithms};
 use crate::Decision;
 use crate::analyse::Note;
-use crate::cost::{CostModel, Size};
+use crate::cost::{CostModel, MIN_GAIN, Size};
 
 /// What the statistics providers say of one input of a join.
 pub(crate) struct Input {
@@ -106,7 +107,10 @@ pub(super) fn decide(
         && join.join_type.supports_swap()
         && let Some(sizes) = Sizes::new(&inputs, &landmark.output, Decision::BuildSide)
     {
-        swap = builds_on_wrong_side(&sizes, costs, planning.memory_limit);
+        swap = match breaks_tie(join, &sizes)? {
+            Some(swap) if planning.memory_limit.is_none() => swap,
+            _ => builds_on_wrong_side(&sizes, costs, planning.memory_limit),
+        };
         let (build, probe) = if swap {
             (sizes.probe, sizes.build)
         } else {
@@ -187,6 +191,20 @@ pub(super) fn decide(
         false if mode == join.mode => node,
         false => join.builder().with_partition_mode(mode).build_exec()?,
     }))
+}
+
+/// Whether to swap, if the sides are about as large and only one is a join. That one is built on:
+/// the other's scan can then be pruned, and a join's output has equal keys side by side.
+fn breaks_tie(join: &HashJoinExec, sizes: &Sizes) -> Result<Option<bool>> {
+    let [build, probe] = [sizes.build, sizes.probe].map(|side| build_bytes(side.rows, side.width));
+    if build.max(probe) > MIN_GAIN * build.min(probe) {
+        return Ok(None);
+    }
+    let has_join = |side: &Arc<dyn ExecutionPlan>| {
+        side.exists(|node| Ok(JoinView::of(node.as_ref()).is_some()))
+    };
+    let (left, right) = (has_join(&join.left)?, has_join(&join.right)?);
+    Ok((left != right).then_some(right))
 }
 
 fn builds_on_wrong_side(sizes: &Sizes, costs: CostModel, memory_limit: Option<usize>) -> bool {

@@ -41,6 +41,8 @@ pub(crate) struct Planning {
     pub root: Note,
     pub choose_build_side: bool,
     pub choose_join_type: bool,
+    /// A similarity join reads no row that the nested loop would not, so it hides the same errors.
+    pub choose_similarity_join: bool,
     /// The memory pool's limit, if it has one and joins may spill.
     pub memory_limit: Option<usize>,
     pub vectors: Arc<warper_vector::VectorModels>,

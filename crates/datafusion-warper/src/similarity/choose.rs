@@ -27,7 +27,7 @@ pub(crate) fn choose_join(
 ) -> Result<Transformed<Plan>> {
     let join = node
         .downcast_ref::<NestedLoopJoinExec>()
-        .filter(|_| planning.choose_join_type);
+        .filter(|_| planning.choose_similarity_join);
     let Some((join, predicate)) =
         join.and_then(|join| Some((join, SimilarityJoinExec::predicate_of(join)?)))
     else {

@@ -1,6 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use warper_core::{Adapter, Query, TableId};
 use warper_scan::Sources;
@@ -9,19 +9,11 @@ use warper_vector::{
 };
 
 use crate::builder::Config;
+use crate::learn::{ARRIVALS_PER_STEP, RETRY, is_stale};
 use crate::snapshot::Snapshot;
 
 /// The most columns that get a model. Together they may hold as much as all table sketches may.
 const MAX_COLUMNS: usize = 16;
-
-/// A column is read again once this share of its table has changed, as a table's sketch is.
-const STALE_SHARE: f64 = 0.02;
-
-/// How long a column that could not be read is left alone.
-const RETRY: Duration = Duration::from_secs(60);
-
-/// Arrivals between two steps of adaptation, as for tables.
-const ARRIVALS_PER_STEP: usize = 20;
 
 /// Searches in a column's pool. Each holds a vector, so it is smaller than the tables' pool.
 const POOL_SIZE: usize = 1500;
@@ -102,18 +94,13 @@ impl VectorLearning {
         config: &Config,
         draft: &mut Snapshot,
     ) {
-        let least = if exactly {
-            f64::MIN_POSITIVE
-        } else {
-            STALE_SHARE
-        };
         let held = self
             .0
             .values()
             .filter_map(|column| Some(column.model()?.sketch().bytes()));
         let mut room = config.max_sketch_bytes.saturating_sub(held.sum());
         for (of, column) in &mut self.0 {
-            let is_due = (column.adapter.is_none() || column.stale_share >= least)
+            let is_due = (column.adapter.is_none() || is_stale(column.stale_share, exactly))
                 && (exactly || column.failed.is_none_or(|at| at.elapsed() >= RETRY));
             let Some(source) = sources.get(&of.table).ok().filter(|_| is_due) else {
                 continue;

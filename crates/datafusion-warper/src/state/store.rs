@@ -159,8 +159,29 @@ impl StateStore {
                 .await
                 .ok();
         }
+        self.remove_unfinished(number).ok();
         // The number may have been free only because newer snapshots had pruned it.
         Ok(snapshots.iter().take(KEPT).any(|(kept, _)| *kept == number))
+    }
+
+    /// Removes what killed writers left of snapshots that would be pruned by now.
+    /// The local store writes to `NAME#N` first, and does not list such files.
+    fn remove_unfinished(&self, newest: u64) -> std::io::Result<()> {
+        for entry in self
+            .local
+            .iter()
+            .flat_map(|folder| folder.read_dir())
+            .flatten()
+        {
+            let entry = entry?;
+            let name = entry.file_name();
+            let staged = name.to_str().and_then(|name| name.split_once('#'));
+            let number = staged.and_then(|(name, _)| number_of(name));
+            if number.is_some_and(|number| number + KEPT as u64 <= newest) {
+                std::fs::remove_file(entry.path())?;
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn busy(&self) -> StateError {
@@ -176,10 +197,7 @@ impl StateStore {
             .objects
             .into_iter();
         let mut snapshots: Vec<(u64, u64)> = files
-            .filter_map(|file| {
-                let number = file.location.filename()?.strip_suffix(EXTENSION)?;
-                Some((number.parse::<u32>().ok()?.into(), file.size))
-            })
+            .filter_map(|file| Some((number_of(file.location.filename()?)?, file.size)))
             .collect();
         snapshots.sort_unstable_by(|a, b| b.cmp(a));
         Ok(snapshots)
@@ -237,6 +255,11 @@ impl StateStore {
 
 fn file_name(number: u64) -> String {
     format!("{number:010}{EXTENSION}")
+}
+
+fn number_of(file_name: &str) -> Option<u64> {
+    let number: u32 = file_name.strip_suffix(EXTENSION)?.parse().ok()?;
+    Some(number.into())
 }
 
 /// The path without `..`, which object stores refuse. It need not exist yet.

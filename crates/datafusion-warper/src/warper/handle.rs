@@ -1,4 +1,5 @@
-use std::fmt;
+//! What is behind a [`Warper`]: the state that it shares, and its ways to the background thread.
+
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -7,27 +8,20 @@ use datafusion::catalog::Session;
 use datafusion::datasource::TableProvider;
 use datafusion::logical_expr::LogicalPlan;
 use futures::channel::oneshot;
-use warper_core::{Estimate, Query};
 
-use crate::analyse::{Analysis, Found, Scope, analyse, named_plainly};
+use crate::analyse::{Analysis, Found, Scope, analyse};
 use crate::builder::Config;
 use crate::cost::CostModel;
 use crate::describe::Conditions;
 use crate::error::Result;
 use crate::learn::{Inbox, Worker};
 use crate::snapshot::Snapshot;
-use crate::tables::{Reader, TableUse, Tables};
-use crate::{Decision, WarperBuilder, WarperError};
-
-/// What Warper knows and learns. Clones share it, across sessions and threads.
-///
-/// Its background thread stops when the last clone and the last session are dropped.
-#[derive(Clone)]
-pub struct Warper(Arc<Handle>);
+use crate::tables::{Reader, Storage, Table, TableUse, Tables};
+use crate::{Decision, Warper, WarperError};
 
 /// Stops the background thread when dropped. The thread itself holds only [`Shared`].
-struct Handle {
-    shared: Arc<Shared>,
+pub(super) struct Handle {
+    pub shared: Arc<Shared>,
     /// Whether the thread could be started.
     started: OnceLock<bool>,
 }
@@ -46,107 +40,6 @@ impl Drop for Handle {
     }
 }
 
-impl Default for Warper {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl fmt::Debug for Warper {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Warper").finish_non_exhaustive()
-    }
-}
-
-/// The methods that take plans expect optimized ones, as `DataFrame::into_optimized_plan` gives.
-impl Warper {
-    /// A Warper with the default settings.
-    pub fn new() -> Self {
-        Self::builder().build()
-    }
-
-    /// Starts from the default settings.
-    pub fn builder() -> WarperBuilder {
-        WarperBuilder::default()
-    }
-
-    /// Lets Warper read a table that is neither in memory nor in local files. It must be
-    /// possible to scan the table any number of times.
-    pub fn allow_scans(&self, table: &Arc<dyn TableProvider>) {
-        self.tables().allow_scans(table);
-        self.data_changed(table);
-    }
-
-    /// Reports a change to a table. Warper notices SQL statements, changed files and changed
-    /// `MemTable`s by itself within a second; this is for other providers, or to be prompt.
-    pub fn data_changed(&self, table: &Arc<dyn TableProvider>) {
-        self.tables()
-            .find(table)
-            .inspect(|table| table.note_change());
-        self.0.shared.inbox.wake();
-    }
-
-    /// Finishes the sketches that `plans` need, now, on all cores and outside any budget.
-    pub async fn prepare(&self, session: &dyn Session, plans: &[LogicalPlan]) -> Result<()> {
-        self.announce(session, plans)?;
-        self.in_background(Worker::sketch_now).await?
-    }
-
-    /// Prepares `plans`, then counts their sub-plans without running them and learns from those.
-    pub async fn learn(&self, session: &dyn Session, plans: &[LogicalPlan]) -> Result<()> {
-        self.prepare(session, plans).await?;
-        let snapshot = self.snapshot();
-        let task = Task {
-            reorder: true,
-            ..Task::ESTIMATE
-        };
-        let analyses = plans
-            .iter()
-            .map(|plan| self.analyse(plan, session, &snapshot, task));
-        let analyses = analyses.collect::<datafusion::common::Result<_>>()?;
-        self.in_background(|worker| worker.study(analyses)).await
-    }
-
-    /// Waits until the queries that have finished, and the changes to tables, have been taken in.
-    pub async fn settle(&self) -> Result<()> {
-        self.in_background(Worker::sketch_now).await?
-    }
-
-    /// Saves what has been learned to the [`StateStore`](crate::StateStore), if there is one.
-    pub async fn save(&self) -> Result<()> {
-        Ok(self.in_background(Worker::save).await??)
-    }
-
-    /// How many rows `plan` returns, by what is known now. It reads no table and learns nothing.
-    pub fn estimate(&self, session: &dyn Session, plan: &LogicalPlan) -> Result<Option<Estimate>> {
-        let analysis = self.analyse(plan, session, &self.snapshot(), Task::ESTIMATE)?;
-        Ok(analysis.root.note.estimate)
-    }
-
-    /// The exact rows of each plan that is a filter or an acyclic inner join, counted without
-    /// running it. Any other plan gets `None`.
-    pub async fn count(
-        &self,
-        session: &dyn Session,
-        plans: &[LogicalPlan],
-    ) -> Result<Vec<Option<u64>>> {
-        let analyses = self.announce(session, plans)?.into_iter();
-        let queries = analyses.map(|analysis| Some(analysis.root.note.subject?.to_query()));
-        let queries: Vec<_> = queries.collect();
-        self.in_background(move |worker| worker.count_now(queries))
-            .await
-    }
-
-    /// `plan` as an app's own [`Estimator`](warper_core::Estimator) is asked about it, if it is
-    /// a filter or an inner join of tables.
-    pub fn describe(&self, session: &dyn Session, plan: &LogicalPlan) -> Option<Query> {
-        let analysis = self
-            .analyse(plan, session, &self.snapshot(), Task::DESCRIBE)
-            .ok()?;
-        Some(named_plainly(analysis.root.note.subject?.to_query()))
-    }
-}
-
 /// What an analysis is for.
 #[derive(Clone, Copy)]
 pub(crate) struct Task {
@@ -156,12 +49,12 @@ pub(crate) struct Task {
 }
 
 impl Task {
-    const DESCRIBE: Self = Self {
+    pub const DESCRIBE: Self = Self {
         decision: None,
         estimate: false,
         reorder: false,
     };
-    const ESTIMATE: Self = Self {
+    pub const ESTIMATE: Self = Self {
         estimate: true,
         ..Self::DESCRIBE
     };
@@ -291,7 +184,11 @@ impl Warper {
         self.0.shared.readable_provider(&used.table).is_some()
     }
 
-    fn announce(&self, session: &dyn Session, plans: &[LogicalPlan]) -> Result<Vec<Analysis>> {
+    pub(super) fn announce(
+        &self,
+        session: &dyn Session,
+        plans: &[LogicalPlan],
+    ) -> Result<Vec<Analysis>> {
         let snapshot = self.snapshot();
         let analyses = plans.iter().map(|plan| {
             let analysis = self.analyse(plan, session, &snapshot, Task::DESCRIBE)?;
@@ -303,7 +200,7 @@ impl Warper {
         analyses.collect()
     }
 
-    async fn in_background<T: Send + 'static>(
+    pub(super) async fn in_background<T: Send + 'static>(
         &self,
         job: impl FnOnce(&mut Worker) -> T + Send + 'static,
     ) -> Result<T> {
@@ -330,13 +227,10 @@ impl Warper {
 
 impl Shared {
     /// The table's provider, if it is still there and Warper may read it.
-    pub fn readable_provider(
-        &self,
-        table: &crate::tables::Table,
-    ) -> Option<Arc<dyn TableProvider>> {
-        use crate::tables::Storage::{LocalFiles, Memory};
+    pub fn readable_provider(&self, table: &Table) -> Option<Arc<dyn TableProvider>> {
         let provider = table.provider().filter(|_| self.config.sketches)?;
-        (matches!(table.storage, Memory | LocalFiles) || self.tables.is_opted_in(&provider))
-            .then_some(provider)
+        (matches!(table.storage, Storage::Memory | Storage::LocalFiles)
+            || self.tables.is_opted_in(&provider))
+        .then_some(provider)
     }
 }

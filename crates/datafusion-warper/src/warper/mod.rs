@@ -1,0 +1,124 @@
+mod handle;
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::catalog::Session;
+use datafusion::datasource::TableProvider;
+use datafusion::logical_expr::LogicalPlan;
+use warper_core::{Estimate, Query};
+
+use self::handle::Handle;
+pub(crate) use self::handle::{Shared, Task};
+use crate::WarperBuilder;
+use crate::analyse::named_plainly;
+use crate::error::Result;
+use crate::learn::Worker;
+
+/// What Warper knows and learns. Clones share it, across sessions and threads.
+///
+/// Its background thread stops when the last clone and the last session are dropped.
+#[derive(Clone)]
+pub struct Warper(Arc<Handle>);
+
+impl Default for Warper {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Warper {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Warper").finish_non_exhaustive()
+    }
+}
+
+/// The methods that take plans expect optimized ones, as `DataFrame::into_optimized_plan` gives.
+impl Warper {
+    /// A Warper with the default settings.
+    pub fn new() -> Self {
+        Self::builder().build()
+    }
+
+    /// Starts from the default settings.
+    pub fn builder() -> WarperBuilder {
+        WarperBuilder::default()
+    }
+
+    /// Lets Warper read a table that is neither in memory nor in local files. It must be
+    /// possible to scan the table any number of times.
+    pub fn allow_scans(&self, table: &Arc<dyn TableProvider>) {
+        self.tables().allow_scans(table);
+        self.data_changed(table);
+    }
+
+    /// Reports a change to a table. Warper notices SQL statements, changed files and changed
+    /// `MemTable`s by itself within a second; this is for other providers, or to be prompt.
+    pub fn data_changed(&self, table: &Arc<dyn TableProvider>) {
+        self.tables()
+            .find(table)
+            .inspect(|table| table.note_change());
+        self.0.shared.inbox.wake();
+    }
+
+    /// Finishes the sketches that `plans` need, now, on all cores and outside any budget.
+    pub async fn prepare(&self, session: &dyn Session, plans: &[LogicalPlan]) -> Result<()> {
+        self.announce(session, plans)?;
+        self.in_background(Worker::sketch_now).await?
+    }
+
+    /// Prepares `plans`, then counts their sub-plans without running them and learns from those.
+    pub async fn learn(&self, session: &dyn Session, plans: &[LogicalPlan]) -> Result<()> {
+        self.prepare(session, plans).await?;
+        let snapshot = self.snapshot();
+        let task = Task {
+            reorder: true,
+            ..Task::ESTIMATE
+        };
+        let analyses = plans
+            .iter()
+            .map(|plan| self.analyse(plan, session, &snapshot, task));
+        let analyses = analyses.collect::<datafusion::common::Result<_>>()?;
+        self.in_background(|worker| worker.study(analyses)).await
+    }
+
+    /// Waits until finished queries, changed tables and any newer stored state have been taken in.
+    pub async fn settle(&self) -> Result<()> {
+        self.in_background(Worker::load_now).await?;
+        self.in_background(Worker::sketch_now).await?
+    }
+
+    /// Saves what has been learned to the [`StateStore`](crate::StateStore), if there is one.
+    pub async fn save(&self) -> Result<()> {
+        Ok(self.in_background(Worker::save).await??)
+    }
+
+    /// How many rows `plan` returns, by what is known now. It reads no table and learns nothing.
+    pub fn estimate(&self, session: &dyn Session, plan: &LogicalPlan) -> Result<Option<Estimate>> {
+        let analysis = self.analyse(plan, session, &self.snapshot(), Task::ESTIMATE)?;
+        Ok(analysis.root.note.estimate)
+    }
+
+    /// The exact rows of each plan that is a filter or an acyclic inner join, counted without
+    /// running it. Any other plan gets `None`.
+    pub async fn count(
+        &self,
+        session: &dyn Session,
+        plans: &[LogicalPlan],
+    ) -> Result<Vec<Option<u64>>> {
+        let analyses = self.announce(session, plans)?.into_iter();
+        let queries = analyses.map(|analysis| Some(analysis.root.note.subject?.to_query()));
+        let queries: Vec<_> = queries.collect();
+        self.in_background(move |worker| worker.count_now(queries))
+            .await
+    }
+
+    /// `plan` as an app's own [`Estimator`](warper_core::Estimator) is asked about it, if it is
+    /// a filter or an inner join of tables.
+    pub fn describe(&self, session: &dyn Session, plan: &LogicalPlan) -> Option<Query> {
+        let analysis = self
+            .analyse(plan, session, &self.snapshot(), Task::DESCRIBE)
+            .ok()?;
+        Some(named_plainly(analysis.root.note.subject?.to_query()))
+    }
+}
