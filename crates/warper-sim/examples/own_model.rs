@@ -1,4 +1,4 @@
-//! Adds a model of one's own, nearest neighbours, and lets Warper adapt it in a shipped scenario.
+//! Adds a model of one's own, nearest neighbours, and lets Warper adapt it in a scenario.
 
 use std::sync::Arc;
 
@@ -34,13 +34,8 @@ impl Learner for NearestNeighbour {
 }
 
 fn main() -> Result<(), SimError> {
-    let overrides = [
-        "model=nearest",
-        "data.kind=poker",
-        "data.scale=0.1",
-        "seeds=1",
-    ];
-    let experiment = Experiment::load("table", &overrides.map(String::from))?;
+    let scenario = "{data: {kind: poker, scale: 0.1}, model: nearest, seeds: 1}";
+    let experiment = Experiment::parse("own-model.yaml", scenario, &[])?;
     let simulator = Simulator::default().with_model("nearest", |setup| NearestNeighbour {
         featurizer: Arc::clone(&setup.scope.featurizer),
         known: Vec::new(),

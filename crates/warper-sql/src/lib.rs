@@ -1,13 +1,15 @@
-//! DataFusion's SQL entry points, compiled once.
+//! DataFusion's SQL entry points, compiled once, and the reading of SQL files.
 //!
-//! They are `async fn`s over a generic planner, so each crate that calls one optimises its own
+//! The entry points are `async fn`s over a generic planner, so each crate that calls one optimises its own
 //! copy of the planner, for minutes, at every rebuild. A boxed future keeps that copy here.
+
+pub mod script;
 
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{DataFrame, SessionContext};
-use datafusion::sql::parser::{DFParser, Statement};
+use datafusion::sql::parser::Statement;
 use futures::future::BoxFuture;
 
 /// [`SessionContext::sql`].
@@ -29,10 +31,4 @@ pub fn plan_statement<'a>(
     statement: &Statement,
 ) -> BoxFuture<'a, Result<LogicalPlan>> {
     Box::pin(state.statement_to_plan(statement.clone()))
-}
-
-/// The statements of a script, each as text with no comments.
-pub fn split(script: &str) -> Result<Vec<String>> {
-    let statements = DFParser::parse_sql(script)?;
-    Ok(statements.iter().map(Statement::to_string).collect())
 }

@@ -1,13 +1,13 @@
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::iter::successors;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use datafusion::common::TableReference;
 use datafusion::prelude::{SQLOptions, SessionContext};
 use datafusion_warper::Warper;
 use itertools::Itertools;
 use warper_core::{Filter, Query};
+use warper_sql::script;
 
 use super::relational::{Asked, Relational};
 use super::{Calendar, Scope, Table, Tables};
@@ -90,37 +90,20 @@ fn is_plain(filter: &Filter) -> bool {
     matches!(filter, Filter::Range { .. } | Filter::In { .. })
 }
 
-fn sql_files(path: &Path) -> Result<Vec<PathBuf>> {
-    if !path.is_dir() {
-        return Ok(vec![path.into()]);
-    }
-    let entries = path.read_dir().map_err(SimError::at(path))?.flatten();
-    let mut files: Vec<_> = entries.map(|entry| entry.path()).collect();
-    files.retain(|file| {
-        file.extension()
-            .is_some_and(|e| e.eq_ignore_ascii_case("sql"))
-    });
-    files.sort();
-    Ok(files)
-}
-
 async fn statements(context: &SessionContext, path: &Path, vary: bool) -> Result<Vec<Case>> {
     let mut cases = Vec::new();
-    for file in sql_files(path)? {
-        let text = fs::read_to_string(&file).map_err(SimError::at(&file))?;
-        // A comment ends only at a line feed, which old Mac files lack.
-        let text = if text.contains('\n') {
-            text
-        } else {
-            text.replace('\r', "\n")
-        };
-        let parsed = warper_sql::split(text.trim_start_matches('\u{feff}'));
+    for file in script::files(path).map_err(SimError::at(path))? {
+        let parsed = script::parse(&script::read(&file).map_err(SimError::at(&file))?);
         let parsed =
             parsed.map_err(|cause| SimError::Data(format!("{}: {cause}", file.display())))?;
         for (number, statement) in (1..).zip(parsed) {
             let wrong =
                 |cause| SimError::Data(format!("{}: statement {number}: {cause}", file.display()));
-            cases.push(describe(context, &statement, vary).await.map_err(wrong)?);
+            cases.push(
+                describe(context, &statement.to_string(), vary)
+                    .await
+                    .map_err(wrong)?,
+            );
         }
     }
     Ok(cases)

@@ -263,9 +263,19 @@ fn is_missing(cell: &str) -> bool {
         .any(|missing| cell.eq_ignore_ascii_case(missing))
 }
 
+/// Turns the minus sign, and the full-width forms that East Asian keyboards type, into ASCII.
+fn narrow(cell: &str) -> String {
+    let ascii = |c| match c {
+        '−' => '-',
+        '！'..='～' => char::from((c as u32 - '！' as u32) as u8 + b'!'),
+        other => other,
+    };
+    cell.chars().map(ascii).collect()
+}
+
 /// A number with the given decimal point and thousands separator, spelled plainly.
 fn number(cell: &str, point: char, group: char) -> Option<String> {
-    let cell = cell.replace('−', "-").replace(CURRENCIES, "");
+    let cell = narrow(cell).replace(CURRENCIES, "");
     let bracketed = cell
         .strip_prefix('(')
         .and_then(|cell| cell.strip_suffix(')'));
@@ -288,7 +298,8 @@ fn number(cell: &str, point: char, group: char) -> Option<String> {
 
 /// A date in the given format, with or without a time, in ISO 8601.
 fn date(cell: &str, format: &str) -> Option<String> {
-    let (date, rest) = NaiveDate::parse_and_remainder(cell, format).ok()?;
+    let cell = narrow(cell);
+    let (date, rest) = NaiveDate::parse_and_remainder(&cell, format).ok()?;
     // Two digits do not say which century is meant, and 1.2.3 is a version.
     if date.year() < 1000 {
         return None;

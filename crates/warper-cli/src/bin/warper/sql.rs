@@ -94,9 +94,7 @@ impl Runner<'_> {
     async fn execute(&self, statement: &Statement) -> Result<()> {
         let state = self.ctx().state();
         let plan = warper_sql::plan_statement(&state, statement).await?;
-        let shows_status = plan.exists(|node| {
- Ok(matches!(node, LogicalPlan::TableScan(scan) if scan.table_name.table().starts_with("warper_")))
-})?;
+        let shows_status = plan.exists(|node| Ok(is_status_scan(node)))?;
 
         // What Warper shows of itself must not depend on how fast its thread is.
         let explained = matches!(plan, LogicalPlan::Explain(_) | LogicalPlan::Analyze(_));
@@ -142,6 +140,10 @@ impl Runner<'_> {
         }
         Ok(out.flush()?)
     }
+}
+
+fn is_status_scan(node: &LogicalPlan) -> bool {
+    matches!(node, LogicalPlan::TableScan(scan) if scan.table_name.table().starts_with("warper_"))
 }
 
 /// CSV has no lists or structs, so they are written as text.

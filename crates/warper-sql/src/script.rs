@@ -1,0 +1,61 @@
+//! Files of SQL statements.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use datafusion::error::Result;
+use datafusion::sql::parser::{DFParser, Statement};
+
+/// The largest SQL file. The 614 queries of a join benchmark take 0.2 MB.
+const MAX_BYTES: u64 = 64 << 20;
+
+/// The statements of a script.
+pub fn parse(script: &str) -> Result<Vec<Statement>> {
+    let script = script.trim_start_matches('\u{feff}');
+    // A comment ends only at a line feed, which old Mac files lack.
+    let statements = match script.contains('\n') {
+        true => DFParser::parse_sql(script),
+        false => DFParser::parse_sql(&script.replace('\r', "\n")),
+    };
+    Ok(statements?.into())
+}
+
+/// The text of a SQL file.
+pub fn read(file: &Path) -> io::Result<String> {
+    if file.metadata()?.len() > MAX_BYTES {
+        let limit = MAX_BYTES >> 20;
+        return Err(io::Error::other(format!("it is over {limit} MiB")));
+    }
+    std::fs::read_to_string(file)
+}
+
+/// A file itself, or a folder's `.sql` files with `2.sql` before `10.sql`.
+pub fn files(path: &Path) -> io::Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let entries = path.read_dir()?.map(|entry| Ok(entry?.path()));
+    let mut files = entries.collect::<io::Result<Vec<_>>>()?;
+    let stem = |file: &Path| file.file_stem().unwrap_or_default().display().to_string();
+    files.retain(|file| {
+        let extension = file.extension().unwrap_or_default();
+        extension.eq_ignore_ascii_case("sql") && !stem(file).starts_with('.')
+    });
+    files.sort_by_cached_key(|file| natural_order(&stem(file)));
+    Ok(files)
+}
+
+/// Sorts runs of digits by their value.
+fn natural_order(name: &str) -> Vec<(usize, Vec<u8>)> {
+    let runs = name
+        .as_bytes()
+        .chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+    let keys = runs.map(|run| match run[0].is_ascii_digit() {
+        true => {
+            let digits: Vec<u8> = run.iter().copied().skip_while(|&d| d == b'0').collect();
+            (digits.len(), digits)
+        }
+        false => (usize::MAX, run.to_ascii_lowercase()),
+    });
+    keys.collect()
+}
