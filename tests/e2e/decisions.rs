@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType::Int64;
+use datafusion::common::exec_err;
 use datafusion::execution::SessionStateBuilder;
+use datafusion::logical_expr::{Volatility, create_udf};
 use datafusion::physical_plan::{collect, displayable};
 use datafusion::prelude::SessionContext;
 use datafusion_warper::{Decision, JoinAlgorithm, Query, Warper};
@@ -238,9 +241,37 @@ async fn a_division_stays_above_the_join_that_guards_it() {
 #[tokio::test]
 async fn an_error_that_stock_skips_with_an_empty_build_side_stays_skipped() {
     let stock = shop().await;
+    let refuses = Arc::new(|_: &[_]| exec_err!("the app's function fails"));
+    let function = create_udf("picky", vec![Int64], Int64, Volatility::Immutable, refuses);
+    stock.register_udf(function);
     let ctx = with_warper(&stock, &believing(sized(1.0, 1e6)));
-    let sql = "SELECT count(*) FROM items i JOIN sales s ON s.item = i.id WHERE kind > 99 AND shop / qty > 1";
-    assert_eq!(text(&ctx, sql).await, text(&stock, sql).await);
+    for failing in [
+        "shop / qty",
+        "sqrt(qty - 5)",
+        "CAST(s.id AS DECIMAL(4, 1))",
+        "length(substr('text', 1, qty - 5))",
+        "picky(qty)",
+    ] {
+        let from = format!("FROM items i JOIN sales s ON s.item = i.id WHERE {failing} > 1");
+        let alone = format!("SELECT {failing} FROM sales s");
+        let alone = warper_sql::sql(&stock, &alone).await.unwrap();
+        assert!(alone.collect().await.is_err(), "{failing}");
+        let sql = format!("SELECT count(*) {from} AND kind > 99");
+        assert_eq!(text(&ctx, &sql).await, text(&stock, &sql).await);
+    }
+}
+
+#[tokio::test]
+async fn of_two_equal_sides_the_one_that_is_a_join_is_built_on() {
+    let ctx = with_warper(&shop().await, &believing(|_| Some(1000.0)));
+    run(&ctx, "SET warper.join_order = false").await;
+    let sales = "(SELECT item FROM sales WHERE qty < 9) s";
+    let joined = "(SELECT i.id FROM items i JOIN shops h ON i.kind = h.id WHERE area < 4) j";
+    for (left, right) in [(sales, joined), (joined, sales)] {
+        let sql = format!("SELECT count(*) FROM {left} JOIN {right} ON s.item = j.id");
+        let joins = choices(&ctx, &sql).await;
+        assert!(joins.iter().any(|join| join.probe_keys == ["item"]));
+    }
 }
 
 #[tokio::test]

@@ -57,6 +57,7 @@ fn warper(kind: u64, seed: u64, annotator: ScanAnnotator) -> Warper {
 
 #[tokio::test]
 async fn generated_queries_give_stock_results() {
+    crate::faults::log::record();
     let first = setting("WARPER_FIRST_SEED", 0);
     let cases = setting("WARPER_CASES", 400);
     let (mut compared, mut with_rows, mut reordered, mut failures) = (0, 0, 0, Vec::new());

@@ -9,6 +9,7 @@ use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
 use tempfile::tempdir;
 use warper_sim::files::{self, Storage};
+use warper_sql::script;
 
 use crate::operators::{rows_of, sorted_rows};
 
@@ -42,6 +43,10 @@ async fn csv_as_people_save_it_gives_the_clean_files_table() {
         (
             "T [1].CSV",
             format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")),
+        ),
+        (
+            "t.csv",
+            CLEAN.replace("2.5", "２．５").replace("2024", "２０２４"),
         ),
         ("t.csv", format!("Sales,,,\n\n{CLEAN},,,\n")),
         (
@@ -116,4 +121,24 @@ async fn a_folder_is_one_table_on_disk_in_memory_or_in_a_store() {
         let table = context.table_provider("sales").await.unwrap();
         assert_eq!(table.is::<ListingTable>(), storage == Storage::Disk);
     }
+}
+
+#[test]
+fn sql_files_are_read_in_natural_order_whatever_their_line_ends() {
+    let folder = tempdir().unwrap();
+    for (name, text) in [
+        ("q10.SQL", "-- old Mac\rSELECT 3;\rSELECT 4"),
+        ("q2.sql", "\u{feff}-- Windows\r\nSELECT 2;\r\n"),
+        ("01.sql", "SELECT 1"),
+        ("._q2.sql", "not SQL"),
+    ] {
+        fs::write(folder.path().join(name), text).unwrap();
+    }
+    let files = script::files(folder.path()).unwrap();
+    let texts = files.iter().map(|file| script::read(file).unwrap());
+    let statements = texts.flat_map(|text| script::parse(&text).unwrap());
+    assert_eq!(
+        Vec::from_iter(statements.map(|statement| statement.to_string())),
+        ["SELECT 1", "SELECT 2", "SELECT 3", "SELECT 4"]
+    );
 }

@@ -4,11 +4,14 @@ mod datasets;
 mod decisions;
 mod differential;
 mod embedding;
+mod estimates;
+mod faults;
 mod files;
 mod filter_counts;
 #[path = "../support/forced.rs"]
 mod forced;
 mod latency_regression;
+mod learning;
 mod operators;
 mod shop;
 mod similarity_join;

@@ -10,10 +10,11 @@ use datafusion::prelude::SessionContext;
 use datafusion_warper::{Estimate, Estimator, JoinChoice, Query, Source, Warper, plan_choices};
 
 use crate::operators::sorted_rows;
-use crate::workload::{optimized, run, stock};
+use crate::workload::{optimized, run, stock, with_warper};
 
 /// Stock DataFusion on `sales`, with skewed keys, and `items` and `shops`.
 pub async fn shop() -> SessionContext {
+    crate::faults::log::record();
     let ctx = stock();
     let sales = "value AS id, value * value % 499 AS item, value % 50 AS shop, value % 11 AS qty";
     for (name, columns, rows) in [
@@ -29,6 +30,12 @@ pub async fn shop() -> SessionContext {
         run(&ctx, &format!("CREATE TABLE {name} AS {select}")).await;
     }
     ctx
+}
+
+/// The same with a Warper whose background work is not held back.
+pub async fn app() -> (SessionContext, Warper) {
+    let warper = Warper::builder().cpu_share(1.0).build();
+    (with_warper(&shop().await, &warper), warper)
 }
 
 /// Joins `sales` with itself before the filters that make it small.

@@ -15,17 +15,17 @@ use crate::workload::{optimized, run, stock, with_warper};
 const FILTER: &str = "SELECT * FROM sales WHERE qty < 3 AND shop > 10";
 const HAVING: &str = "SELECT item FROM sales GROUP BY item HAVING count(*) > 160";
 
-fn keeping(store: StateStore) -> Warper {
+pub fn keeping(store: StateStore) -> Warper {
     Warper::builder().sample_rows(256).state(store).build()
 }
 
 /// An app that has started anew on the same data.
-async fn started(store: StateStore) -> (SessionContext, Warper) {
+pub async fn started(store: StateStore) -> (SessionContext, Warper) {
     let warper = keeping(store);
     (with_warper(&shop().await, &warper), warper)
 }
 
-async fn learn_and_save(store: StateStore) -> Result<(), WarperError> {
+pub async fn learn_and_save(store: StateStore) -> Result<(), WarperError> {
     let (ctx, warper) = started(store).await;
     let mut plans = Vec::new();
     for area in 0..40 {
@@ -37,17 +37,17 @@ async fn learn_and_save(store: StateStore) -> Result<(), WarperError> {
     warper.save().await
 }
 
-async fn is_warm(store: StateStore) -> bool {
+pub async fn is_warm(store: StateStore) -> bool {
     let (ctx, warper) = started(store).await;
     prepare(&warper, &ctx, HAVING).await;
     estimate(&warper, &ctx, HAVING).await.unwrap().source == Source::Observed
 }
 
-fn folder(path: &Path) -> StateStore {
+pub fn folder(path: &Path) -> StateStore {
     StateStore::folder(path).unwrap()
 }
 
-fn snapshots(path: &Path) -> Vec<PathBuf> {
+pub fn snapshots(path: &Path) -> Vec<PathBuf> {
     let files = path.join("snapshots").read_dir().unwrap();
     let mut files: Vec<_> = files.map(|file| file.unwrap().path()).collect();
     files.sort();
@@ -229,6 +229,20 @@ async fn writers_that_share_a_location_lose_nothing_and_prune() {
             Source::Observed
         );
     }
+}
+
+#[tokio::test]
+async fn a_running_reader_picks_up_what_a_writer_saves() {
+    let dir = tempfile::tempdir().unwrap();
+    let reader = Warper::builder().learning(false).state(folder(dir.path()));
+    let reader = reader.build();
+    let ctx = with_warper(&shop().await, &reader);
+    prepare(&reader, &ctx, HAVING).await;
+    let source = async || estimate(&reader, &ctx, HAVING).await.unwrap().source;
+    assert_ne!(source().await, Source::Observed);
+    learn_and_save(folder(dir.path())).await.unwrap();
+    reader.settle().await.unwrap();
+    assert_eq!(source().await, Source::Observed);
 }
 
 #[tokio::test]

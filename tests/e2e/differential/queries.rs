@@ -130,6 +130,14 @@ impl Writer<'_> {
         let (inner, alias) = self.relation(depth + 1);
         let inner_key = self.key(&alias);
         match choice {
+            0 if self.rng.random_bool(0.2) => {
+                let failing = [
+                    format!("sqrt({own}.n - 1)"),
+                    format!("CAST({key} * 4 AS DECIMAL(3, 1))"),
+                    format!("length(substr('text', 1, {own}.n - 1))"),
+                ];
+                format!("{} < {value}", self.pick(&failing))
+            }
             0 | 1 => format!("{key} < {value}"),
             2 => format!("{key} {not}IN (0, 1, 2, 3, {value})"),
             3 => format!("({own}.s IS NULL OR {own}.n > {value})"),

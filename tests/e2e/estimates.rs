@@ -1,0 +1,82 @@
+//! Estimates and exact counts of real SQL.
+
+use datafusion::logical_expr::JoinType;
+use datafusion::prelude::{col, lit};
+use datafusion_warper::Warper;
+use warper_core::q_error;
+
+use crate::shop::{app, estimate, prepare, reference};
+use crate::workload::{counted, labelled, run, stock_on};
+
+#[tokio::test]
+async fn data_frames_are_estimated_like_sql() {
+    let (ctx, warper) = app().await;
+    let items = ctx
+        .table("items")
+        .await
+        .unwrap()
+        .filter(col("kind").eq(lit(4)))
+        .unwrap();
+    let joined = ctx
+        .table("sales")
+        .await
+        .unwrap()
+        .join(items, JoinType::Inner, &["item"], &["id"], None)
+        .unwrap();
+    let plans = [joined.clone().into_optimized_plan().unwrap()];
+    warper.prepare(&ctx.state(), &plans).await.unwrap();
+    let estimate = warper.estimate(&ctx.state(), &plans[0]).unwrap().unwrap();
+    assert!(q_error(estimate.rows, joined.count().await.unwrap() as f64, 1.0) < 1.3);
+}
+
+#[tokio::test]
+async fn many_kinds_of_sql_are_estimated_within_a_factor_of_two() {
+    let (ctx, warper) = app().await;
+    for sql in [
+        "SELECT * FROM sales WHERE qty IN (1, 2) OR NOT shop < 45",
+        "SELECT * FROM sales WHERE qty > shop AND abs(item - 200) < 100",
+        "SELECT * FROM sales s JOIN items i ON s.item = i.id WHERE name LIKE '%1%'",
+        "SELECT * FROM items a JOIN items b ON a.name = b.name WHERE a.kind < 3",
+        "SELECT * FROM sales a JOIN sales b ON a.item = b.item AND a.shop = b.shop WHERE a.qty = 1",
+        "SELECT * FROM sales s JOIN items i ON s.item = i.id AND s.qty > i.kind + 6",
+        "SELECT * FROM sales s, items i, shops h WHERE s.item = i.id AND s.shop = h.id AND h.area = i.kind",
+        "SELECT * FROM items i LEFT JOIN sales s ON s.item = i.id AND s.qty = 0",
+        "SELECT * FROM items i WHERE EXISTS (SELECT 1 FROM sales s WHERE s.item = i.id)",
+        "SELECT * FROM items i WHERE NOT EXISTS (SELECT 1 FROM sales s WHERE s.item = i.id)",
+        "SELECT a.id FROM sales a JOIN items b ON a.item = b.id LEFT SEMI JOIN shops h ON h.id = a.item AND h.id = b.id AND area = 2",
+        "SELECT shop, qty, count(*) FROM sales GROUP BY shop, qty",
+        "SELECT DISTINCT item FROM sales WHERE qty = 3",
+        "SELECT id FROM items UNION ALL SELECT id FROM sales WHERE qty = 3",
+    ] {
+        prepare(&warper, &ctx, sql).await;
+        let estimate = estimate(&warper, &ctx, sql).await.unwrap();
+        let rows: usize = run(&ctx, sql)
+            .await
+            .iter()
+            .map(|batch| batch.num_rows())
+            .sum();
+        assert!(
+            q_error(estimate.rows, rows as f64, 1.0) <= 2.0,
+            "{sql}: {estimate:?} for {rows}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn counts_of_the_travel_subplans_are_exact() {
+    let Some(travel) = reference("data/travel") else {
+        return;
+    };
+    let (ctx, mut plans) = (stock_on(&travel).await, Vec::new());
+    let (queries, expected): (Vec<_>, Vec<_>) = labelled(travel.join("subplans.sql"))
+        .into_iter()
+        .map(|(sql, rows)| (sql, Some(rows as u64)))
+        .unzip();
+    for sql in &queries {
+        plans.push(counted(&ctx, sql).await);
+    }
+    assert_eq!(
+        Warper::new().count(&ctx.state(), &plans).await.unwrap(),
+        expected
+    );
+}
