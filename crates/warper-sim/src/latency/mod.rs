@@ -235,7 +235,7 @@ impl Agenda {
                 engine,
                 &logical,
                 rivals,
-                &evidence.scenario.timing,
+                evidence.scenario,
             )?);
             progress.advance();
         }

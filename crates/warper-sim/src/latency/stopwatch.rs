@@ -8,7 +8,7 @@ use futures::TryStreamExt;
 use super::engine::{Engine, Planner};
 use crate::Result;
 use crate::report::quantile;
-use crate::scenario::{Clock, Timing};
+use crate::scenario::{Clock, Scenario};
 
 /// A plan with less of a query's uses than this is run once: its noise hardly counts. Arbitrary.
 const COMMON_SHARE: f64 = 0.1;
@@ -47,17 +47,21 @@ pub fn race(
     engine: &Engine,
     logical: &LogicalPlan,
     rivals: Vec<Rival<'_>>,
-    timing: &Timing,
+    scenario: &Scenario,
 ) -> Result<Vec<Measured>> {
     let uses: usize = rivals.iter().map(|rival| rival.uses).sum();
     let is_common =
         |rival: &Rival<'_>| !rival.only_stock && rival.uses as f64 >= COMMON_SHARE * uses as f64;
     let contested = rivals.iter().filter(|rival| is_common(rival)).count() > 1;
     let mut results = vec![Measured::default(); rivals.len()];
-    for round in 0..if contested { timing.repeats } else { 1 } {
+    for round in 0..if contested {
+        scenario.timing.repeats
+    } else {
+        1
+    } {
         for (rival, result) in rivals.iter().zip(&mut results) {
             if !result.failed && (round == 0 || is_common(rival)) {
-                run(engine, rival, logical, timing, result)?;
+                run(engine, rival, logical, scenario, result)?;
             }
         }
     }
@@ -68,7 +72,7 @@ fn run(
     engine: &Engine,
     rival: &Rival<'_>,
     logical: &LogicalPlan,
-    timing: &Timing,
+    scenario: &Scenario,
     result: &mut Measured,
 ) -> Result<()> {
     let plan = engine.physical(rival.planner, logical)?;
@@ -78,9 +82,9 @@ fn run(
             let batches = execute_stream(plan.clone(), rival.planner.state.task_ctx())?;
             batches.try_for_each(|_| async { Ok(()) }).await
         };
-        tokio::time::timeout(Duration::from_secs_f64(timing.timeout_seconds), drain).await
+        tokio::time::timeout(Duration::from_secs_f64(scenario.timeout_seconds()), drain).await
     });
-    let elapsed = match timing.clock {
+    let elapsed = match scenario.timing.clock {
         Clock::Wall => wall.elapsed(),
         Clock::Cpu => cpu.elapsed(),
     };

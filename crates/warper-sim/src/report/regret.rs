@@ -35,7 +35,7 @@ impl Regret {
             .iter()
             .position(|arm| arm.method == Method::Oracle)?;
         let plans = &evidence.latencies.plans;
-        let timeout = evidence.scenario.timing.timeout_seconds * 1e3;
+        let timeout = evidence.scenario.timeout_seconds() * 1e3;
         let execution = |choice: &Choice| plans[choice.plan].ms().unwrap_or(timeout);
         let seeds = evidence.trials.len() as f64;
         let (mut own_ms, mut oracle_ms, mut regressed, mut worst_ratio) = (0.0, 0.0, 0.0, 1.0f64);

@@ -77,7 +77,7 @@ impl Scenario {
             ("timing.repeats", timing.repeats as f64, 2.0, 100.0),
             ("timing.partitions", timing.partitions as f64, 1.0, 1024.0),
             ("timing.memory_mib", timing.memory_mib, 1.0, 1e7),
-            ("timing.timeout_seconds", timing.timeout_seconds, 0.001, 1e4),
+            ("timing.timeout_seconds", self.timeout_seconds(), 0.001, 1e4),
             ("timing.min_tables", timing.min_tables as f64, 1.0, 20.0),
             ("timing.min_rows", timing.min_rows, 0.0, 1e18),
             ("timing.max_rows", timing.max_rows, timing.min_rows, 1e18),

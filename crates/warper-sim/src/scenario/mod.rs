@@ -259,7 +259,7 @@ pub struct Timing {
     pub repeats: usize,
     pub partitions: usize,
     pub memory_mib: f64,
-    pub timeout_seconds: f64,
+    pub timeout_seconds: Option<f64>,
     pub min_tables: usize,
     pub min_rows: f64,
     pub max_rows: f64,
@@ -274,7 +274,7 @@ impl Default for Timing {
             repeats: 2,
             partitions: 2,
             memory_mib: 64.0,
-            timeout_seconds: 10.0,
+            timeout_seconds: None,
             min_tables: 1,
             min_rows: 0.0,
             max_rows: 1e7,
@@ -299,6 +299,12 @@ impl Scenario {
     /// How many adaptation periods fit in `minutes`.
     pub fn periods(&self, minutes: f64) -> usize {
         (minutes * 60.0 / self.arrivals.period_seconds).round() as usize
+    }
+
+    /// When a timed query has failed. By default it grows with generated data past scale 1.
+    pub fn timeout_seconds(&self) -> f64 {
+        let by_scale = (10.0 * self.data.scale).clamp(10.0, 1e4);
+        self.timing.timeout_seconds.unwrap_or(by_scale)
     }
 
     /// The name of phase `index`'s workload, and the key that gave it.
