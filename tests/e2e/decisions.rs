@@ -262,6 +262,30 @@ async fn an_error_that_stock_skips_with_an_empty_build_side_stays_skipped() {
 }
 
 #[tokio::test]
+async fn an_error_that_stock_prunes_stays_pruned_under_a_memory_limit() {
+    let (stock, folder) = (
+        limited(&shop().await, 32 << 20),
+        tempfile::tempdir().unwrap(),
+    );
+    let file = folder.path().join("t.parquet").display().to_string();
+    let options = "OPTIONS ('format.max_row_group_size' 1000)";
+    run(
+        &stock,
+        &format!("COPY (SELECT * FROM range(9000)) TO '{file}' {options}"),
+    )
+    .await;
+    run(
+        &stock,
+        &format!("CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{file}'"),
+    )
+    .await;
+    let sql =
+        "SELECT count(*) FROM shops JOIN t ON id = value WHERE area = 1 AND sqrt(5000 - value) > 1";
+    let ctx = with_warper(&stock, &believing(|_| Some(1e9)));
+    assert_eq!(text(&ctx, sql).await, text(&stock, sql).await);
+}
+
+#[tokio::test]
 async fn of_two_equal_sides_the_one_that_is_a_join_is_built_on() {
     let ctx = with_warper(&shop().await, &believing(|_| Some(1000.0)));
     run(&ctx, "SET warper.join_order = false").await;

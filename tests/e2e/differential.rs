@@ -93,7 +93,7 @@ async fn generated_queries_give_stock_results() {
             match result(&ctx, &sql).await {
                 Ok(rows) if rows == expected => {}
                 other => failures.push(format!(
-                    "seed {seed}: {sql}\n  {:?}",
+                    "seed {seed}: {sql}\n  {:?}\n{explained}",
                     other.map(|rows| (rows.len(), expected.len()))
                 )),
             }

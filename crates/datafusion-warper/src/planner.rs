@@ -171,6 +171,7 @@ impl<'a> Request<'a> {
                 MemoryLimit::Finite(bytes) if self.options.spill => Some(bytes),
                 _ => None,
             },
+            spill_only_if_forced: fixed,
             vectors: Arc::clone(&snapshot.vectors),
             explain: self.explain,
             run: run.map(Arc::new),

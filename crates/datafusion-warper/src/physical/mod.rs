@@ -45,6 +45,9 @@ pub(crate) struct Planning {
     pub choose_similarity_join: bool,
     /// The memory pool's limit, if it has one and joins may spill.
     pub memory_limit: Option<usize>,
+    /// On disk a join prunes no scan. A query that may owe its success to pruning goes there only
+    /// when the pool runs out.
+    pub spill_only_if_forced: bool,
     pub vectors: Arc<warper_vector::VectorModels>,
     pub explain: bool,
     /// Set if the plan is to report its row counts.

@@ -55,7 +55,12 @@ pub(super) fn share_memory(
         Ok(Transformed::no(node))
     })?;
 
-    let mut budgets = budgets(limit as f64 * share, &needs).into_iter().zip(needs);
+    let mut budgets = budgets(limit as f64 * share, &needs);
+    if planning.spill_only_if_forced {
+        budgets.fill(limit as f64);
+        needs.fill(None);
+    }
+    let mut budgets = budgets.into_iter().zip(needs);
     let plan = plan.data.transform_up(|node| {
         let Some((budget, need)) = can_spill(node.as_ref()).then(|| budgets.next()).flatten()
         else {
