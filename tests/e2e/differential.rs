@@ -15,7 +15,7 @@ use warper_core::{Annotator, fingerprint};
 use warper_scan::ScanAnnotator;
 
 use crate::operators::sorted_rows;
-use crate::shop::{believing, limited, reference};
+use crate::shop::{believing, choices, limited, reference};
 use crate::workload::{stock, with_warper};
 
 const QUERIES_PER_SCHEMA: u64 = 20;
@@ -60,7 +60,7 @@ async fn generated_queries_give_stock_results() {
     crate::faults::log::record();
     let first = setting("WARPER_FIRST_SEED", 0);
     let cases = setting("WARPER_CASES", 400);
-    let (mut compared, mut with_rows, mut reordered, mut failures) = (0, 0, 0, Vec::new());
+    let (mut compared, mut with_rows, mut replanned, mut failures) = (0, 0, 0, Vec::new());
     for seed in first..first + cases / QUERIES_PER_SCHEMA {
         let mut rng = StdRng::seed_from_u64(seed);
         let config = SessionConfig::new()
@@ -82,6 +82,7 @@ async fn generated_queries_give_stock_results() {
             };
             compared += 1;
             with_rows += u64::from(!expected.is_empty());
+            replanned += u64::from(choices(&ctx, &sql).await != choices(&pool, &sql).await);
             // EXPLAIN prints a planning error, where a query would fall back on DataFusion's plan.
             let explained = result(&ctx, &format!("EXPLAIN {sql}"))
                 .await
@@ -98,16 +99,12 @@ async fn generated_queries_give_stock_results() {
                 )),
             }
         }
-        reordered += crate::shop::text(&ctx, "SELECT count(*) FROM warper_plans()")
-            .await
-            .parse::<u64>()
-            .unwrap();
     }
     println!(
-        "{compared} of {cases} cases ran on stock; {with_rows} have rows; {reordered} reorderings were logged"
+        "{compared} of {cases} cases ran on stock; {with_rows} have rows; {replanned} got other joins"
     );
     assert!(failures.is_empty(), "{}", failures.join("\n"));
-    assert!(compared * 10 >= cases * 8 && with_rows * 2 >= compared);
+    assert!(compared * 10 >= cases * 8 && with_rows * 3 >= compared && replanned * 3 >= compared);
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use plotters::prelude::*;
 
+use super::axis::LogAxis;
 use super::{ArmSummary, CurvePoint, PhaseSummary, QueryCloud};
 use crate::{Result, SimError};
 
@@ -73,7 +74,7 @@ pub fn timeline(
     let mut svg = String::new();
     let mut draw = || {
         let area = SVGBackend::with_string(&mut svg, SIZE).into_drawing_area();
-        let mut chart = frame(&area).build_cartesian_2d(0.0..end, low..high)?;
+        let mut chart = frame(&area).build_cartesian_2d(0.0..end, LogAxis(low..high))?;
         for (index, phase) in phases.iter().enumerate() {
             let shade = RGBColor(90, 90, 120).mix([0.06, 0.13][index % 2]).filled();
             let spans = phase
@@ -90,13 +91,7 @@ pub fn timeline(
                 ))?;
             }
         }
-        let unlog = |log: &f64| {
-            format!(
-                "{:.1$}",
-                log.exp(),
-                (2.0 - log / 10f64.ln()).clamp(0.0, 2.0).ceil() as usize
-            )
-        };
+        let unlog = |log: &f64| ((log.exp() * 1e3).round() / 1e3).to_string();
         let mut mesh = chart.configure_mesh();
         mesh.x_label_formatter(&|minute| minute.to_string())
             .x_desc("virtual minutes")

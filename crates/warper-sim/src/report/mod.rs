@@ -1,5 +1,6 @@
 //! What a simulation found, and the forms in which it is written.
 
+mod axis;
 mod chart;
 mod check;
 mod html;

@@ -84,11 +84,15 @@ impl Experiment {
         };
         let malformed = |place: String, message: String| SimError::Scenario { place, message };
         let mut tree = Source::parse(&source.text).map_err(|error| {
-            let line = error.location().map(|at| format!(":{}", at.line()));
-            malformed(
-                source.file.clone() + &line.unwrap_or_default(),
-                error.to_string(),
-            )
+            let Some(line) = error.location().map(|at| at.line()) else {
+                return malformed(source.file.clone(), error.to_string());
+            };
+            let text = source.text.lines().nth(line - 1).unwrap_or_default();
+            let hint = match text.contains(['\t', '\u{a0}']) {
+                true => "; YAML needs plain spaces, and this line has a tab or a no-break space",
+                false => "",
+            };
+            malformed(format!("{}:{line}", source.file), format!("{error}{hint}"))
         })?;
         if !tree.is_mapping() {
             return Err(malformed(

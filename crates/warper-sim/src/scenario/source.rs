@@ -107,7 +107,7 @@ impl Source {
             });
             self.mistake(
                 &format!("{prefix}{}", segments.join(".")),
-                error.inner().to_string(),
+                (error.inner().to_string()).replace("invalid type: unit value", "no value"),
             )
         })
     }

@@ -43,6 +43,7 @@ fn a_mistake_gets_its_file_line_key_and_choices() {
             "s.yaml:4: data.scale: expected a number",
         ),
         ("seeds: 1\n\tabout: x", "s.yaml:2: "),
+        ("about:", "s.yaml:1: about: no value, expected a string"),
         ("", "s.yaml: expected keys"),
     ];
     for (text, expected) in cases {
@@ -50,6 +51,7 @@ fn a_mistake_gets_its_file_line_key_and_choices() {
         assert!(error.starts_with(expected), "{error}");
     }
     assert!(error("seeds: 1", &["seeds=many"]).starts_with("--set seeds: invalid type"));
+    assert!(error("data:\n\tscale: 1", &[]).ends_with("has a tab or a no-break space"));
     assert!(error("seeds: 1", &["seeds"]).ends_with("expected KEY=VALUE"));
 }
 
