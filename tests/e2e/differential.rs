@@ -40,6 +40,17 @@ async fn result(ctx: &SessionContext, sql: &str) -> Result<Vec<String>> {
     })
 }
 
+/// A scan can start before its dynamic filter is ready, so whether stock meets a row that would
+/// fail can be a race.
+async fn fails_at_times(stock: &SessionContext, sql: &str) -> bool {
+    for _ in 0..500 {
+        if result(stock, sql).await.is_err() {
+            return true;
+        }
+    }
+    false
+}
+
 fn warper(kind: u64, seed: u64, annotator: ScanAnnotator) -> Warper {
     let exact = move |query: &Query| annotator.count(std::slice::from_ref(query))[0];
     match kind {
@@ -60,7 +71,8 @@ async fn generated_queries_give_stock_results() {
     crate::faults::log::record();
     let first = setting("WARPER_FIRST_SEED", 0);
     let cases = setting("WARPER_CASES", 400);
-    let (mut compared, mut with_rows, mut replanned, mut failures) = (0, 0, 0, Vec::new());
+    let (mut compared, mut with_rows, mut replanned, mut racy) = (0, 0, 0, 0);
+    let mut failures = Vec::new();
     for seed in first..first + cases / QUERIES_PER_SCHEMA {
         let mut rng = StdRng::seed_from_u64(seed);
         let config = SessionConfig::new()
@@ -93,6 +105,7 @@ async fn generated_queries_give_stock_results() {
             }
             match result(&ctx, &sql).await {
                 Ok(rows) if rows == expected => {}
+                Err(_) if fails_at_times(&pool, &sql).await => racy += 1,
                 other => failures.push(format!(
                     "seed {seed}: {sql}\n  {:?}\n{explained}",
                     other.map(|rows| (rows.len(), expected.len()))
@@ -101,7 +114,8 @@ async fn generated_queries_give_stock_results() {
         }
     }
     println!(
-        "{compared} of {cases} cases ran on stock; {with_rows} have rows; {replanned} got other joins"
+        "{compared} of {cases} cases ran on stock; {with_rows} have rows; {replanned} got other joins; \
+         {racy} fail at times on stock too"
     );
     assert!(failures.is_empty(), "{}", failures.join("\n"));
     assert!(compared * 10 >= cases * 8 && with_rows * 3 >= compared && replanned * 3 >= compared);
