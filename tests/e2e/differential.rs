@@ -66,7 +66,7 @@ fn warper(kind: u64, seed: u64, annotator: ScanAnnotator) -> Warper {
     }
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn generated_queries_give_stock_results() {
     crate::faults::log::record();
     let first = setting("WARPER_FIRST_SEED", 0);

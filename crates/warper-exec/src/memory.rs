@@ -6,12 +6,14 @@ use datafusion::common::Result;
 use datafusion::execution::memory_pool::{
     MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
 };
+use parking_lot::Mutex;
 
 /// The memory that one partition of a join may hold.
 #[derive(Debug)]
 pub struct Allowance {
     pool: Arc<dyn MemoryPool>,
-    reservation: MemoryReservation,
+    /// A resize reads the size and then changes it, and a broadcast join's partitions share one.
+    reservation: Mutex<MemoryReservation>,
     budget: usize,
 }
 
@@ -27,27 +29,29 @@ impl Allowance {
     pub fn new(name: String, pool: &Arc<dyn MemoryPool>, budget: usize) -> Self {
         Self {
             pool: Arc::clone(pool),
-            reservation: MemoryConsumer::new(name).register(pool),
+            reservation: Mutex::new(MemoryConsumer::new(name).register(pool)),
             budget,
         }
     }
 
     /// Reserves `bytes` in place of what was held, if the join may hold that much now.
     pub fn try_hold(&self, bytes: usize) -> bool {
-        let more = bytes.saturating_sub(self.reservation.size());
+        let reservation = self.reservation.lock();
+        let more = bytes.saturating_sub(reservation.size());
         let leaves_room = || match self.pool.memory_limit() {
             MemoryLimit::Finite(limit) => {
                 self.pool.reserved() + more <= limit - limit / Self::HEADROOM
             }
             MemoryLimit::Infinite | MemoryLimit::Unknown => true,
         };
-        let reserve = || (more == 0 || leaves_room()) && self.reservation.try_resize(bytes).is_ok();
+        let reserve = || (more == 0 || leaves_room()) && reservation.try_resize(bytes).is_ok();
         bytes <= self.budget && (reserve() || bytes <= Self::FLOOR)
     }
 
     /// Gives back all but `bytes`.
     pub fn keep(&self, bytes: usize) {
-        self.reservation.resize(bytes.min(self.reservation.size()));
+        let reservation = self.reservation.lock();
+        reservation.resize(bytes.min(reservation.size()));
     }
 
     pub fn budget(&self) -> usize {
@@ -97,4 +101,25 @@ pub fn compact(batch: RecordBatch) -> Result<RecordBatch> {
         }
     });
     Ok(RecordBatch::try_new(schema, columns.collect())?)
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::execution::memory_pool::GreedyMemoryPool;
+
+    use super::*;
+
+    #[test]
+    fn partitions_that_give_memory_back_at_once_give_it_back_once() {
+        let pool: Arc<dyn MemoryPool> = Arc::new(GreedyMemoryPool::new(1 << 30));
+        let allowance = Allowance::new("shared".into(), &pool, usize::MAX);
+        let partition = || {
+            for _ in 0..200_000 {
+                assert!(allowance.try_hold(8 << 20));
+                allowance.keep(1 << 20);
+            }
+        };
+        std::thread::scope(|scope| drop([scope.spawn(partition), scope.spawn(partition)]));
+        assert_eq!(pool.reserved(), 1 << 20);
+    }
 }

@@ -1,6 +1,6 @@
 //! Sixteen clients send ever-new queries to generated tables, while rows are inserted.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use datafusion::prelude::SessionContext;
@@ -17,7 +17,8 @@ const STRETCHES: usize = 10;
 /// Stock runs this share of the queries, between the stretches of Warper's.
 const STOCK_SHARE: usize = 5;
 
-pub async fn run(queries: usize) -> Result<()> {
+/// Each client waits `pause` between its queries.
+pub async fn run(queries: usize, pause: Duration) -> Result<()> {
     let stock = stock();
     for table in 0..TABLES {
         query(
@@ -31,8 +32,8 @@ pub async fn run(queries: usize) -> Result<()> {
     println!("queries,resident_mb,background_cpu_s,elapsed_s");
     for stretch in 0..STRETCHES {
         let seed = stretch as u64 * CLIENTS;
-        ours.extend(clients(&ctx, seed, queries / STRETCHES).await?);
-        theirs.extend(clients(&stock, seed, queries / STRETCHES / STOCK_SHARE).await?);
+        ours.extend(clients(&ctx, seed, queries / STRETCHES, pause).await?);
+        theirs.extend(clients(&stock, seed, queries / STRETCHES / STOCK_SHARE, pause).await?);
         let (resident, cpu) = (resident_megabytes()?, background_seconds()?);
         println!(
             "{},{resident:.0},{cpu:.1},{:.1}",
@@ -52,7 +53,12 @@ fn rows(from: usize, to: usize) -> String {
     format!("SELECT {columns} FROM generate_series({from}, {to})")
 }
 
-async fn clients(ctx: &SessionContext, seed: u64, queries: usize) -> Result<Vec<f64>> {
+async fn clients(
+    ctx: &SessionContext,
+    seed: u64,
+    queries: usize,
+    pause: Duration,
+) -> Result<Vec<f64>> {
     let tasks = (0..CLIENTS).map(|client| {
         let (ctx, mut rng) = (ctx.clone(), StdRng::seed_from_u64(seed + client));
         tokio::spawn(async move {
@@ -61,7 +67,10 @@ async fn clients(ctx: &SessionContext, seed: u64, queries: usize) -> Result<Vec<
                 let (sql, started) = (statement(&mut rng), Instant::now());
                 query(&ctx, &sql).await;
                 times.push(started.elapsed().as_secs_f64() * 1e3);
-                tokio::task::yield_now().await;
+                match pause.is_zero() {
+                    true => tokio::task::yield_now().await,
+                    false => tokio::time::sleep(pause).await,
+                }
             }
             times
         })

@@ -8,6 +8,8 @@ mod scaling;
 #[path = "../../support/workload.rs"]
 mod workload;
 
+use std::time::Duration;
+
 use anyhow::{Result, bail};
 
 const USAGE: &str = "expected one of:
@@ -16,7 +18,7 @@ const USAGE: &str = "expected one of:
   random DATA FILE               q-error on random joins over the keys and filters of FILE
   folds DATA SUBPLANS QUERIES    what learning adds to the sketch, in 5-fold validation
   scaling                        each kind of work, on some data and on ten times as much
-  load [QUERIES]                 latency, memory and background CPU under 16 clients";
+  load [QUERIES [PAUSE_MS]]      latency, memory and background CPU under 16 clients";
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -30,8 +32,11 @@ async fn main() -> Result<()> {
         ["random", data, file] => accuracy::random(data, file).await,
         ["folds", data, subplans, queries] => accuracy::folds(data, subplans, queries).await,
         ["scaling"] => scaling::run().await,
-        ["load"] => load::run(100_000).await,
-        ["load", queries] => load::run(queries.parse()?).await,
+        ["load"] => load::run(100_000, Duration::ZERO).await,
+        ["load", queries] => load::run(queries.parse()?, Duration::ZERO).await,
+        ["load", queries, pause] => {
+            load::run(queries.parse()?, Duration::from_millis(pause.parse()?)).await
+        }
         [] => {
             eprintln!("{USAGE}");
             Ok(())

@@ -12,14 +12,26 @@ use crate::workload::{optimized, run as query, stock, with_warper};
 const FACTS: usize = 2_000_000;
 const VECTORS: usize = 100_000;
 const QUERIES: usize = 100;
+const RUNS: usize = 3;
 
 pub async fn run() -> Result<()> {
-    let (small, large) = (measure(1).await?, measure(10).await?);
+    let (small, large) = (fastest(1).await?, fastest(10).await?);
     println!("work,usual_s,tenfold_s,ratio");
     for ((name, small), (_, large)) in small.into_iter().zip(large) {
         println!("{name},{small:.4},{large:.4},{:.1}", large / small);
     }
     Ok(())
+}
+
+/// Noise only ever adds time.
+async fn fastest(factor: usize) -> Result<Vec<(&'static str, f64)>> {
+    let mut best = measure(factor).await?;
+    for _ in 1..RUNS {
+        for (best, (_, seconds)) in best.iter_mut().zip(measure(factor).await?) {
+            best.1 = best.1.min(seconds);
+        }
+    }
+    Ok(best)
 }
 
 async fn measure(factor: usize) -> Result<Vec<(&'static str, f64)>> {
