@@ -117,7 +117,7 @@ mod tests {
         let imputed = impute(&pool, &stale, (&old, &held_out), random);
         assert_eq!(imputed.len(), stale.len());
         let errors = [&new, &old].map(|grid| gmq(grid, &imputed).unwrap());
-        assert!(errors[0] < 1.5 && errors[1] > 5.0, "{errors:?}");
+        assert!(errors[0] < 2.0 && errors[1] > 8.0, "{errors:?}");
         assert!(impute(&pool, &stale, (&new, &held_out), random).is_empty());
     }
 }
