@@ -154,6 +154,26 @@ fn thin_parquet_scan(plan: &dyn ExecutionPlan) -> Option<(Arc<dyn ExecutionPlan>
     ))
 }
 
+/// These errors are logged, and a server's own words can quote the access key.
 fn source_error(error: DataFusionError) -> ScanError {
-    ScanError::Source(Box::new(error))
+    ScanError::Source(match error.to_string().split_once("Server returned") {
+        Some((request, _)) => format!("{request}the server refused").into(),
+        None => error.into(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_servers_words_are_left_out() {
+        let words = "GET t - Server returned non-2xx status code: 403 Forbidden: <Key>AKIA</Key>";
+        let error = source_error(DataFusionError::External(words.into()));
+        let shown = format!("{error} {error:?}");
+        assert!(
+            shown.contains("GET t") && !shown.contains("AKIA"),
+            "{shown}"
+        );
+    }
 }

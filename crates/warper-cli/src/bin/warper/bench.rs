@@ -149,7 +149,7 @@ impl Side {
                 self.runs.push(run);
                 self.result = result;
             }
-            Err(error) => self.failure = error.to_string().lines().next().map(str::to_owned),
+            Err(error) => self.failure = crate::message(&error).lines().next().map(str::to_owned),
         }
     }
 

@@ -54,12 +54,24 @@ fn run(command: Command) -> Result<()> {
 /// The error and its causes. DataFusion's errors repeat their causes, which are then left out.
 fn message(error: &anyhow::Error) -> String {
     let causes = error.chain().skip(1).map(ToString::to_string);
-    causes.fold(error.to_string(), |message, cause| {
+    let message = causes.fold(error.to_string(), |message, cause| {
         match message.contains(&cause) {
             true => message,
             false => format!("{message}: {cause}"),
         }
-    })
+    });
+    without_response_body(&message).into()
+}
+
+/// S3's answer to a bad key or signature quotes the key and the session token.
+fn without_response_body(message: &str) -> &str {
+    let Some(start) = message.find("Server returned") else {
+        return message;
+    };
+    let status = "Server returned non-2xx status code: ";
+    let from = start + status.len() * usize::from(message[start..].starts_with(status));
+    let end = message[from..].find(':');
+    end.map_or(message, |end| &message[..from + end])
 }
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
@@ -67,4 +79,16 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
         .chain()
         .filter_map(|cause| cause.downcast_ref::<std::io::Error>());
     causes.any(|cause| cause.kind() == ErrorKind::BrokenPipe)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_error_gives_a_servers_status_and_not_its_words() {
+        for status in ["non-2xx status code: 403 Forbidden", "error response"] {
+            let shown = format!("cannot read t: Server returned {status}");
+            let error = anyhow::anyhow!("{shown}: <Error>\n<Key>AKIA</Key></Error>");
+            assert_eq!(super::message(&error), shown);
+        }
+    }
 }
