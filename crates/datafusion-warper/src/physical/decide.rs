@@ -107,10 +107,11 @@ pub(super) fn decide(
         && join.join_type.supports_swap()
         && let Some(sizes) = Sizes::new(&inputs, &landmark.output, Decision::BuildSide)
     {
-        swap = match breaks_tie(join, &sizes)? {
-            Some(swap) if planning.memory_limit.is_none() => swap,
-            _ => builds_on_wrong_side(&sizes, costs, planning.memory_limit),
+        let tie = match planning.memory_limit {
+            None => breaks_tie(join, &sizes)?,
+            Some(_) => None,
         };
+        swap = tie.unwrap_or_else(|| builds_on_wrong_side(&sizes, costs, planning.memory_limit));
         let (build, probe) = if swap {
             (sizes.probe, sizes.build)
         } else {

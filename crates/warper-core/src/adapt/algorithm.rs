@@ -210,12 +210,15 @@ impl<M: Learner> Adapter<M> {
 
     /// Estimated counts for the queries that [`Self::annotate_real`] had no labels left for.
     fn stand_ins(&mut self, mode: DriftMode) -> Vec<Example> {
+        if !self.options.impute {
+            return Vec::new();
+        }
         let only_data = mode.data && !mode.few_queries && !mode.adequate;
         let earlier = self.pool.past().filter(|_| only_data);
         let records = self.pool.present().chain(earlier).map(|(_, r)| r);
         let uncounted: Vec<_> = records.filter(|r| r.needs_label() && !r.held_out).collect();
         let held_out = self.held_out(Record::is_real);
-        if !self.options.impute || uncounted.is_empty() || held_out.len() < MIN_HELD_OUT {
+        if uncounted.is_empty() || held_out.len() < MIN_HELD_OUT {
             return Vec::new();
         }
         let random = &mut self.workshop.random;

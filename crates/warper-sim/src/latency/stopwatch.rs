@@ -54,11 +54,12 @@ pub fn race(
         |rival: &Rival<'_>| !rival.only_stock && rival.uses as f64 >= COMMON_SHARE * uses as f64;
     let contested = rivals.iter().filter(|rival| is_common(rival)).count() > 1;
     let mut results = vec![Measured::default(); rivals.len()];
-    for round in 0..if contested {
+    let rounds = if contested {
         scenario.timing.repeats
     } else {
         1
-    } {
+    };
+    for round in 0..rounds {
         for (rival, result) in rivals.iter().zip(&mut results) {
             if !result.failed && (round == 0 || is_common(rival)) {
                 run(engine, rival, logical, scenario, result)?;
