@@ -118,7 +118,7 @@ async fn generated_queries_give_stock_results() {
          {racy} fail at times on stock too"
     );
     assert!(failures.is_empty(), "{}", failures.join("\n"));
-    assert!(compared * 10 >= cases * 8 && with_rows * 3 >= compared && replanned * 3 >= compared);
+    assert!(compared * 10 >= cases * 8 && with_rows * 2 >= compared && replanned * 3 >= compared);
 }
 
 #[tokio::test]
