@@ -12,7 +12,7 @@ use crate::{
     fingerprint, log_rows,
 };
 
-/// Enough for the main correlations. On PRSA, one gives a GMQ of 1.57 and eight give 1.36.
+/// Enough for the main correlations. A single one would take the columns to be independent.
 const COMPONENTS: usize = 8;
 
 /// A column's bins, each with an equal share of its literals. One more holds its NULLs.
@@ -20,11 +20,11 @@ const BINS: usize = 32;
 
 const BATCH: usize = 32;
 
-/// Adam's first step, in logits. It falls to nothing by the last. 0.03 and 0.1 do about as well.
+/// Adam's first step, in logits. It falls to nothing by the last.
 const LEARNING_RATE: f32 = 0.06;
 
-/// How strongly bins are held where they were, in examples. With 40 counts of changed data, it
-/// takes the GMQ from 1.6 to 1.4.
+/// How strongly bins are held where they were, in examples. A few counts of changed data would
+/// otherwise overfit them.
 const PRIOR: f32 = 0.1;
 
 /// Below this error in the log count, the loss is squared and not absolute. Arbitrary.
