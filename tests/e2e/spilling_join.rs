@@ -106,7 +106,9 @@ fn left_value_is_less(input: &Schema) -> JoinFilter {
 fn spilling(join: &HashJoinExec, budget: usize, parts: Option<usize>) -> Arc<dyn ExecutionPlan> {
     let options = SpillOptions {
         budget,
-        partitions_from_start: parts,
+        expected_bytes: parts.map(|parts| parts * budget),
+        start_on_disk: parts.is_some(),
+        keep_order: false,
     };
     Arc::new(SpillingJoinExec::try_new(join, options).unwrap())
 }

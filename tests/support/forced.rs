@@ -32,7 +32,9 @@ impl Replace {
             Self::HashJoins(budget) => {
                 let options = SpillOptions {
                     budget,
-                    partitions_from_start: None,
+                    expected_bytes: None,
+                    start_on_disk: false,
+                    keep_order: false,
                 };
                 Arc::new(SpillingJoinExec::try_new(node.downcast_ref()?, options).ok()?)
             }

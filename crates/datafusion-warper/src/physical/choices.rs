@@ -162,7 +162,10 @@ fn collect(node: &dyn ExecutionPlan, choices: &mut Vec<JoinChoice>) -> u64 {
             algorithm: join.algorithm,
             build_keys,
             probe_keys,
-            spill_partitions: spilling.and_then(|join| join.options().partitions_from_start),
+            spill_partitions: spilling.map(SpillingJoinExec::options).and_then(|options| {
+                let parts = options.expected_bytes?.div_ceil(options.budget.max(1));
+                options.start_on_disk.then(|| parts.next_power_of_two())
+            }),
             inputs,
         });
     }

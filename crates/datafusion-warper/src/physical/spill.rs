@@ -20,9 +20,6 @@ use crate::Decision;
 const SHARE_ALONE: f64 = 0.9;
 const SHARE_WITH_OTHERS: f64 = 0.5;
 
-/// More parts than this gain nothing, since the join splits a part again if it has to.
-const MAX_PARTS: f64 = 1024.0;
-
 pub(super) fn can_spill(node: &dyn ExecutionPlan) -> bool {
     node.downcast_ref::<HashJoinExec>().is_some_and(|join| {
         SpillingJoinExec::can_replace(join) && join.dynamic_expressions_produced().is_empty()
@@ -78,7 +75,9 @@ pub(super) fn share_memory(
         });
         let options = SpillOptions {
             budget: budget as usize,
-            partitions_from_start: parts.map(with_headroom),
+            expected_bytes: need.map(|need| need as usize),
+            start_on_disk: parts.is_some(),
+            keep_order: false,
         };
         let node = with_reasons(node, reason.into_iter().collect())?;
         Ok(match node.downcast_ref::<HashJoinExec>() {
@@ -89,11 +88,6 @@ pub(super) fn share_memory(
         })
     });
     Ok(plan?.data)
-}
-
-/// The next power of four, which leaves room for an estimate that is too low.
-fn with_headroom(parts: f64) -> usize {
-    4usize.pow(parts.min(MAX_PARTS).log(4.0).ceil() as u32)
 }
 
 /// Meets the smallest needs first, splits the rest evenly among the joins that cannot fit, and

@@ -28,9 +28,14 @@ use crate::wrapper;
 pub struct SpillOptions {
     /// The bytes that the join may hold, over all its partitions.
     pub budget: usize,
-    /// Go to disk at once, because the build side is expected to need this many budgets.
-    /// With `None`, the join goes to disk only when memory runs out.
-    pub partitions_from_start: Option<usize>,
+    /// What the build side is expected to need, as [`build_bytes`](super::build_bytes) gives it.
+    /// It sizes the parts on disk.
+    pub expected_bytes: Option<usize>,
+    /// Go to disk without trying memory.
+    pub start_on_disk: bool,
+    /// Claim the hash join's orderings, and keep the probe side's order on disk too. That costs
+    /// writing the output once more.
+    pub keep_order: bool,
 }
 
 /// A [`HashJoinExec`] that finishes within a memory budget.
@@ -115,14 +120,16 @@ impl fmt::Debug for SpillingJoinExec {
 impl DisplayAs for SpillingJoinExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let budget = format!("budget={}", human_readable_size(self.options.budget));
-        let parts = self
-            .options
-            .partitions_from_start
-            .map(|n| format!("partitions_from_start={n}"));
+        let flags = [
+            ("start_on_disk", self.options.start_on_disk),
+            ("keep_order", self.options.keep_order),
+        ];
+        let flags = flags.into_iter().filter(|(_, is_set)| *is_set);
+        let flags = flags.map(|(name, _)| format!("{name}=true"));
         wrapper::display(
             self.join(),
             self.name(),
-            [budget].into_iter().chain(parts),
+            [budget].into_iter().chain(flags),
             format,
             f,
         )

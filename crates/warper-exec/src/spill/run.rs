@@ -147,7 +147,10 @@ impl Run {
         let tables = self.join.left.output_partitioning().partition_count();
         let allowance = self.allowance(partition, tables, &context);
         let mut input = self.join.left.execute(partition, Arc::clone(&context))?;
-        let planned = self.options.partitions_from_start;
+        let planned = self.options.start_on_disk.then(|| {
+            let expected = self.options.expected_bytes.unwrap_or(0);
+            2 * expected.div_ceil(self.options.budget.max(1))
+        });
         let (mut held, mut size) = (Vec::new(), Size::default());
         while let Some(batch) = input.try_next().await? {
             if batch.num_rows() == 0 {
