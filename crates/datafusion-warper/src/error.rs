@@ -14,7 +14,7 @@ pub enum WarperError {
     Table {
         /// The table's name.
         table: String,
-        /// What went wrong.
+        /// The kind of failure. It never quotes a row.
         cause: String,
     },
     /// State could not be loaded or saved.

@@ -21,6 +21,7 @@
 //! | `physical` | the statistics provider, and each join's side, type and spilling |
 //! | `similarity` | distance filters and distance joins |
 //! | `tables` | identity, versions and background reads |
+//! | `drops` | notices dropped tables |
 //! | `learn` | the background thread that publishes snapshots |
 //! | `state` | snapshots in an object store |
 //! | `status` | the SQL table functions |
@@ -29,6 +30,7 @@ mod analyse;
 mod builder;
 mod cost;
 mod describe;
+mod drops;
 mod error;
 mod learn;
 mod options;

@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
 
+use crate::drops::reporting_drops;
 use crate::physical::{EstimateProvider, with_our_rules};
 use crate::planner::WarperPlanner;
 use crate::{Warper, WarperOptions, status};
@@ -11,8 +12,8 @@ use crate::{Warper, WarperOptions, status};
 pub trait WarperSessionExt {
     /// Installs Warper around the query planner, rules and providers that the builder has.
     ///
-    /// Call it last: a later `with_config`, `with_query_planner` or `with_physical_optimizer_rules`
-    /// replaces a part of Warper.
+    /// Call it last: a later `with_config`, `with_catalog_list`, `with_query_planner` or
+    /// `with_physical_optimizer_rules` replaces a part of Warper.
     #[must_use]
     fn with_warper(self, warper: Warper) -> Self;
 }
@@ -33,6 +34,7 @@ impl WarperSessionExt for SessionStateBuilder {
         let mut distances = warper_exec::distance_functions();
         distances.retain(|function| !state.scalar_functions().contains_key(function.name()));
 
+        let catalogs = reporting_drops(&state, &warper);
         let id = state.session_id().to_owned();
         let mut builder = Self::new_from_existing(state).with_session_id(id);
         builder
@@ -53,6 +55,7 @@ impl WarperSessionExt for SessionStateBuilder {
             .get_or_insert_default()
             .extend(functions);
         builder
+            .with_catalog_list(catalogs)
             .with_statistics_registry(providers)
             .with_physical_optimizer_rules(rules)
             .with_query_planner(Arc::new(WarperPlanner { warper, inner }))

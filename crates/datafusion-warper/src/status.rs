@@ -67,8 +67,11 @@ impl Status {
             let catalog = session.catalog_list().catalog(&name.catalog);
             if let Some(schema) = catalog.and_then(|catalog| catalog.schema(&name.schema))
                 && let Ok(Some(provider)) = schema.table(&name.table).await
-                && (self.warper.tables().find(&provider))
-                    .is_some_and(|own| Arc::ptr_eq(&own, table))
+                && (self
+                    .warper
+                    .tables()
+                    .find_in(&provider, session.runtime_env()))
+                .is_some_and(|own| Arc::ptr_eq(&own, table))
             {
                 return true;
             }

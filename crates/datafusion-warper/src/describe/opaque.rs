@@ -37,6 +37,8 @@ pub(super) fn is_built_in(function: &ScalarUDF) -> bool {
 pub(crate) struct Conditions<'a> {
     /// The app's own functions that may run outside its queries.
     pub allowed_functions: &'a HashSet<String>,
+    /// Holds the session's object stores.
+    pub runtime: &'a datafusion::execution::runtime_env::RuntimeEnv,
     pub props: &'a ExecutionProps,
     pub time_zone: Option<&'a str>,
 }

@@ -42,7 +42,7 @@ impl BaseRelation {
             return None;
         }
         let provider = source_as_provider(&scan.source).ok()?;
-        let table = tables.track(&provider, &scan.table_name)?;
+        let table = tables.track(&provider, &scan.table_name, conditions.runtime)?;
         let schema = Arc::clone(&table.schema);
         let statistics = provider.statistics();
         let mut relation = Self {

@@ -63,9 +63,10 @@ impl Inbox {
     ) {
         let new = {
             let mail = self.mail.lock();
-            tables
-                .iter()
-                .any(|used| !mail.tables.contains_key(&used.table.id))
+            tables.iter().any(|used| {
+                let wanted = mail.tables.get(&used.table.id);
+                wanted.is_none_or(|(table, _)| !Arc::ptr_eq(table, &used.table))
+            })
         };
         let session = new.then(session).flatten().map(Arc::new);
         let mut mail = self.mail.lock();

@@ -6,8 +6,8 @@
 //! | `inbox` | the bounded queue to the background thread |
 //! | `worker` | that thread's loop |
 //! | `threads` | where it runs: at low priority, unless somebody waits |
-//! | `budget` | limits on CPU time and bytes read |
 //! | `watch` | notices new, changed and dropped tables, and sketches them |
+//! | `forget` | removes what is known of a table |
 //! | `adapt` | feeds counts to the model, and adapts it |
 //! | `annotator` | counts rows for labels |
 //! | `history` | goes back to DataFusion's plan where ours proved slower |
@@ -16,7 +16,7 @@
 
 mod adapt;
 mod annotator;
-mod budget;
+mod forget;
 mod history;
 mod inbox;
 mod journal;
@@ -27,7 +27,6 @@ mod watch;
 mod worker;
 
 pub(crate) use adapt::ARRIVALS_PER_STEP;
-pub(crate) use budget::Budget;
 pub(crate) use inbox::Inbox;
 pub(crate) use journal::{Event, Journal};
 pub(crate) use run::{PlanUse, RowCounter, Run, RunHeader};

@@ -7,13 +7,15 @@ use warper_models::Hybrid;
 use super::Worker;
 use super::adapt::Learning;
 use super::watch::Watch;
-use crate::state::{StateError, Stored, StoredTable};
-use crate::tables::plain_name;
+use crate::state::{Erasure, StateError, StateStore, Stored, StoredTable};
+use crate::tables::{Forgotten, plain_name};
 
 /// How often the store is checked for other processes' snapshots, and changes are saved.
 const INTERVAL: Duration = Duration::from_secs(60);
 /// Tries to save while other writers keep taking the next number.
 const SAVE_ATTEMPTS: usize = 8;
+/// A process that misses more erasures than this between two loads can bring tables back.
+const MAX_ERASURES: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Persistence {
@@ -25,6 +27,26 @@ pub(super) struct Persistence {
     saved: Option<Instant>,
     /// The last failure of each [`Access`], so that one that lasts is logged once.
     failures: [Option<String>; 2],
+    /// The erasures in the newest snapshot, oldest first.
+    erasures: Vec<Erasure>,
+    /// The tables that have left memory, and may still be in the store.
+    to_erase: Vec<Forgotten>,
+    /// When a save was last started for their sake.
+    erased: Option<Instant>,
+}
+
+impl Persistence {
+    pub fn erase_later(&mut self, tables: Forgotten) {
+        tables.add_to(&mut self.to_erase);
+        self.changed = true;
+    }
+
+    fn erasures_with_own(&self, snapshot: u64) -> Vec<Erasure> {
+        let own = self.to_erase.iter().cloned();
+        let mut erasures = self.erasures.clone();
+        erasures.extend(own.map(|tables| Erasure { snapshot, tables }));
+        erasures.split_off(erasures.len().saturating_sub(MAX_ERASURES))
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -41,13 +63,39 @@ impl Worker {
         }
     }
 
-    pub fn load_now(&mut self) {
+    pub(super) fn load_now(&mut self) {
         let loaded = self.load();
         self.persistence.loaded = Some(Instant::now());
         self.log(Access::Load, loaded);
     }
 
+    /// Takes in other processes' snapshots, and erases the tables that have been dropped.
+    pub fn sync_now(&mut self) {
+        self.load_now();
+        self.erase_now();
+    }
+
+    /// Removes the tables that have been dropped or forgotten from every stored snapshot.
+    pub fn erase(&mut self) -> Result<(), StateError> {
+        self.take_in_drops();
+        if self.persistence.to_erase.is_empty() {
+            return Ok(());
+        }
+        self.persistence.erased = Some(Instant::now());
+        self.save()
+    }
+
+    fn erase_now(&mut self) {
+        if let Err(error) = self.erase() {
+            self.log(Access::Save, Err(error));
+        }
+    }
+
     pub(super) fn save_if_due(&mut self) {
+        // An app may drop a table at every request, and each erasure writes a whole snapshot.
+        if (self.persistence.erased).is_none_or(|at| at.elapsed() >= INTERVAL) {
+            self.erase_now();
+        }
         if self
             .persistence
             .saved
@@ -64,6 +112,8 @@ impl Worker {
         if self.shared.config.learning {
             let saved = self.save();
             self.log(Access::Save, saved);
+        } else {
+            self.erase_now();
         }
     }
 
@@ -83,9 +133,15 @@ impl Worker {
         };
         let read = store.read_newest(self.persistence.newest);
         let (newest, stored) = self.reader.runtime.block_on(read)?;
-        self.persistence.newest = newest;
-        if let Some(stored) = stored {
+        let known = std::mem::replace(&mut self.persistence.newest, newest);
+        if let Some(mut stored) = stored {
             let changed = self.persistence.changed;
+            for erasure in stored.erasures.iter().filter(|e| e.snapshot > known) {
+                self.forget(&erasure.tables);
+            }
+            self.persistence.erasures = std::mem::take(&mut stored.erasures);
+            let own = &self.persistence.to_erase;
+            (stored.tables).retain(|table| !own.iter().any(|gone| gone.covers(&table.id)));
             self.merge(stored);
             self.persistence.changed = changed;
         }
@@ -93,6 +149,7 @@ impl Worker {
     }
 
     pub fn save(&mut self) -> Result<(), StateError> {
+        self.take_in_drops();
         let shared = Arc::clone(&self.shared);
         let Some(store) = shared
             .config
@@ -105,16 +162,36 @@ impl Worker {
         for _ in 0..SAVE_ATTEMPTS {
             // What another writer added is merged first, so that no save loses it.
             self.load()?;
-            let (number, stored) = (self.persistence.newest + 1, self.stored());
-            if self.reader.runtime.block_on(store.write(number, &stored))? {
-                (self.persistence.newest, self.persistence.changed) = (number, false);
+            if self.write_next(store)? {
+                self.persistence.changed = false;
+                self.persistence.to_erase.clear();
                 return Ok(());
             }
         }
         Err(store.busy())
     }
 
-    fn stored(&self) -> Stored {
+    /// False if another writer got ahead.
+    fn write_next(&mut self, store: &StateStore) -> Result<bool, StateError> {
+        let (runtime, number) = (&self.reader.runtime, self.persistence.newest + 1);
+        let stored = self.stored(number);
+        if !runtime.block_on(store.write(number, &stored))? {
+            return Ok(false);
+        }
+        // The number may have been free only because an erasure had deleted it.
+        let (_, newer) = runtime.block_on(store.read_newest(number))?;
+        if newer.is_some_and(|newer| newer.erasures != stored.erasures) {
+            return Ok(false);
+        }
+        (self.persistence.newest, self.persistence.erasures) = (number, stored.erasures);
+        // Every writer does this, since the one that erased may have been killed before it could.
+        if let Some(last) = self.persistence.erasures.last() {
+            runtime.block_on(store.erase_before(last.snapshot))?;
+        }
+        Ok(true)
+    }
+
+    fn stored(&self, number: u64) -> Stored {
         let tables = self.watches.iter().filter_map(|(id, watch)| {
             Some(StoredTable {
                 id: id.clone(),
@@ -132,6 +209,7 @@ impl Worker {
             model: adapter.model().inner().to_safetensors(),
             pool: adapter.pool().clone(),
             observed: observed.map(|(key, count)| (*key, count.clone())).collect(),
+            erasures: self.persistence.erasures_with_own(number),
         }
     }
 

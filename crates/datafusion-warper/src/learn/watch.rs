@@ -8,7 +8,9 @@ use warper_scan::{BatchSource, KeyDomains, Sources};
 
 use super::Worker;
 use crate::WarperError;
-use crate::tables::{BatchHashes, Storage, Table, TableSource, TableUse, Version, plain_name};
+use crate::tables::{
+    BatchHashes, ReadFailure, Storage, Table, TableSource, TableUse, Version, plain_name,
+};
 
 /// How often a table is checked for changes. Listing a remote store may be metered.
 const LOCAL_POLL: Duration = Duration::from_secs(1);
@@ -40,7 +42,7 @@ pub(super) struct Watch {
     pub stale_share: f64,
     hashes: BatchHashes,
     polled: Option<Instant>,
-    failure: Option<(Instant, String)>,
+    failure: Option<(Instant, ReadFailure)>,
 }
 
 impl Watch {
@@ -62,15 +64,12 @@ impl Watch {
         Some(self.live.as_ref()?.0.storage)
     }
 
-    fn fail(&mut self, table: &TableId, mut cause: String) {
-        // A server's own words can quote the access key.
-        if self.storage() == Some(Storage::RemoteFiles) {
-            cause = "its object store failed, or a file is damaged".into();
-        }
+    fn fail(&mut self, table: &TableId, error: &(dyn std::error::Error + 'static)) {
+        let cause = ReadFailure::of(error);
         if self.failure.is_none() {
             tracing::warn!(
                 table = plain_name(table),
-                cause,
+                %cause,
                 "Warper cannot read a table, and has no estimates for it"
             );
         }
@@ -85,6 +84,9 @@ impl Worker {
         keys: &KeyDomains,
     ) {
         for (id, live) in tables {
+            if live.0.is_retired() {
+                continue;
+            }
             let is_namesake = |(other, watch): (&TableId, &Watch)| {
                 watch.live.is_none() && plain_name(other) == plain_name(&id)
             };
@@ -137,8 +139,7 @@ impl Worker {
                 let read = Version::read(provider.as_ref(), session, &mut watch.hashes);
                 self.reader.runtime.block_on(read)
             });
-        let version =
-            version.and_then(|read| read.map_err(|e| watch.fail(&id, e.to_string())).ok());
+        let version = version.and_then(|read| read.map_err(|e| watch.fail(&id, &e)).ok());
 
         let tells_changes = now.table.storage != Storage::Unknown;
         let changed = match (&watch.version, &version) {
@@ -233,7 +234,7 @@ impl Worker {
         {
             for (id, watch) in &mut self.watches {
                 if let Some((_, error)) = failures.iter().find(|(failed, _)| failed == id) {
-                    watch.fail(id, error.to_string());
+                    watch.fail(id, error);
                 } else if stale.contains(id) || old.table(id).is_none() && new.table(id).is_some() {
                     (watch.stale_share, watch.failure) = (0.0, None);
                 }
@@ -274,13 +275,13 @@ impl Worker {
         match watches.find_map(|(id, watch)| Some((id, &watch.failure.as_ref()?.1))) {
             Some((id, cause)) => Err(WarperError::Table {
                 table: plain_name(id).to_owned(),
-                cause: cause.clone(),
+                cause: cause.to_string(),
             }),
             None => Ok(()),
         }
     }
 
-    /// Forgets dropped tables. Files may be registered again, and stored state may be wanted by
+    /// Forgets tables that no session has. Files may be registered again, and stored state may be wanted by
     /// another process, so those are kept while there is room.
     pub(super) fn forget_dropped(&mut self) {
         let config = &self.shared.config;
@@ -307,22 +308,7 @@ impl Worker {
             left.inspect(|left| room = *left).is_none()
         });
         for id in dropped.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
-            self.forget_contents(&id);
-            self.watches.remove(&id);
-            self.draft.tables.remove(&id);
-            Arc::make_mut(&mut self.draft.keys).retain(|key| key.table != id);
-        }
-    }
-
-    /// Forgets all that was learned from a table's rows.
-    fn forget_contents(&mut self, id: &TableId) {
-        self.draft.observed.forget(id);
-        self.history.forget(id, &mut self.draft);
-        self.forget_queries(id);
-        if self.draft.sketches.table(id).is_some() {
-            let mut sketches = (*self.draft.sketches).clone();
-            sketches.retain(|table| table != id);
-            self.use_sketches(sketches);
+            self.forget_table(&id);
         }
     }
 }

@@ -9,7 +9,6 @@ use parking_lot::Mutex;
 use rayon::ThreadPool;
 use warper_core::TableId;
 
-use super::Budget;
 use super::adapt::Learning;
 use super::history::History;
 use super::inbox::Mail;
@@ -18,7 +17,7 @@ use super::threads;
 use super::watch::Watch;
 use crate::similarity::VectorLearning;
 use crate::snapshot::Snapshot;
-use crate::tables::Reader;
+use crate::tables::{Budget, Reader};
 use crate::warper::Shared;
 
 /// Row counts wait this long at most, so that queries never have to wake the thread.
@@ -98,6 +97,7 @@ impl Worker {
     }
 
     fn take_in(&mut self, mail: Mail) {
+        self.take_in_drops();
         self.load_if_due();
         self.watch_new(mail.tables, &mail.keys);
         self.poll_versions(false);

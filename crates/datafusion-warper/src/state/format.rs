@@ -3,7 +3,7 @@ use warper_core::{Pool, TableId};
 use warper_scan::Sketches;
 
 use crate::snapshot::Count;
-use crate::tables::Version;
+use crate::tables::{Forgotten, Version};
 
 /// Raise it with any change to [`Stored`] or to a type in it, and keep a reader for the old one.
 pub(super) const VERSION: u32 = 1;
@@ -19,6 +19,17 @@ pub(crate) struct Stored {
     pub model: Vec<u8>,
     pub pool: Pool,
     pub observed: Vec<(u64, Count)>,
+    /// These follow the body, if there are any. A reader that stops at its end still opens it.
+    #[serde(skip)]
+    pub erasures: Vec<Erasure>,
+}
+
+/// Tells other processes to forget some tables too, so that their saves do not bring them back.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Erasure {
+    /// The first snapshot without them. No earlier one may be kept.
+    pub snapshot: u64,
+    pub tables: Forgotten,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -36,6 +47,9 @@ pub(super) enum Unreadable {
 
 pub(super) fn encode(stored: &Stored) -> postcard::Result<Vec<u8>> {
     let mut bytes = postcard::to_extend(stored, [&MAGIC[..], &VERSION.to_le_bytes()].concat())?;
+    if !stored.erasures.is_empty() {
+        bytes = postcard::to_extend(&stored.erasures, bytes)?;
+    }
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
     Ok(bytes)
 }
@@ -49,8 +63,16 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Stored, Unreadable> {
         .and_then(<[u8]>::split_first_chunk)
         .ok_or(Unreadable::Damaged)?;
     match u32::from_le_bytes(*version) {
-        VERSION => postcard::from_bytes(body).map_err(|_| Unreadable::Damaged),
+        VERSION => decode_body(body).map_err(|_| Unreadable::Damaged),
         0 => Err(Unreadable::Damaged),
         newer => Err(Unreadable::Newer(newer)),
     }
+}
+
+fn decode_body(body: &[u8]) -> postcard::Result<Stored> {
+    let (mut stored, rest) = postcard::take_from_bytes::<Stored>(body)?;
+    if !rest.is_empty() {
+        stored.erasures = postcard::from_bytes(rest)?;
+    }
+    Ok(stored)
 }

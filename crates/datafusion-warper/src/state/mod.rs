@@ -2,9 +2,11 @@
 //! format.
 
 mod format;
+mod local;
+mod options;
 mod store;
 
-pub(crate) use format::{Stored, StoredTable};
+pub(crate) use format::{Erasure, Stored, StoredTable};
 pub use store::StateStore;
 
 /// Why state could not be loaded or saved. No message holds a credential.

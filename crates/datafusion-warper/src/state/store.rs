@@ -9,15 +9,15 @@ use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use url::Url;
 
 use super::format::{self, Unreadable};
-use super::{StateError, Stored};
+use super::options::{self, Timeouts};
+use super::{StateError, Stored, local};
 
 /// Snapshots that are kept, so that a damaged one has others to fall back on.
 const KEPT: usize = 3;
 /// A larger file is not read. The default budgets give at most a quarter of this.
 const MAX_BYTES: u64 = 4 << 30;
-/// Learning pauses while the store is used, so a store that hangs is given up on.
-const LIST_TIME: Duration = Duration::from_secs(5);
-const TRANSFER_TIME: Duration = Duration::from_secs(60);
+/// Listings that one load makes while writers keep pruning what it has listed.
+const READ_ATTEMPTS: usize = 8;
 
 const FOLDER: &str = "snapshots";
 const EXTENSION: &str = ".warper";
@@ -30,6 +30,7 @@ pub struct StateStore {
     /// The same folder, if it is local.
     local: Option<PathBuf>,
     location: String,
+    timeouts: Timeouts,
 }
 
 impl fmt::Debug for StateStore {
@@ -46,6 +47,7 @@ impl StateStore {
             store,
             folder: prefix.join(FOLDER),
             local: None,
+            timeouts: Timeouts::default(),
         }
     }
 
@@ -54,7 +56,7 @@ impl StateStore {
         let invalid = |error: &dyn fmt::Display| {
             StateError::Location(format!("{}: {error}", path.as_ref().display()))
         };
-        let root = absolute(path.as_ref()).map_err(|error| invalid(&error))?;
+        let root = local::absolute(path.as_ref()).map_err(|error| invalid(&error))?;
         if root.is_file() {
             return Err(invalid(&"it is a file, not a folder"));
         }
@@ -62,17 +64,23 @@ impl StateStore {
         Ok(Self {
             location: root.display().to_string(),
             local: Some(root.join(FOLDER)),
-            ..Self::new(Arc::new(LocalFileSystem::new().with_fsync(true)), prefix)
+            ..Self::new(Arc::new(LocalFileSystem::new()), prefix)
         })
     }
 
     /// A folder, or a URL such as `s3://bucket/prefix` with the options of its store
     /// (`aws_endpoint`, `aws_access_key_id` and so on). S3 needs this crate's `s3` feature.
+    ///
+    /// An unknown key is refused, unless it is the name of an environment variable. The
+    /// environment is not read: pass `std::env::vars()` for that. With no credentials among the
+    /// options, an S3 store asks the EC2 instance metadata service.
     pub fn open(
         location: &str,
         options: impl IntoIterator<Item = (String, String)>,
     ) -> Result<Self, StateError> {
+        let mut options = Vec::from_iter(options);
         if !location.contains("://") {
+            options::check(None, &options)?;
             return Self::folder(location);
         }
         let url = Url::parse(location).map_err(|error| StateError::Location(error.to_string()))?;
@@ -80,14 +88,17 @@ impl StateStore {
             let why = "give credentials as options, not in the URL";
             return Err(StateError::Location(why.into()));
         }
+        options::check(Some(&url), &options)?;
         if let ("file", Ok(path)) = (url.scheme(), url.to_file_path()) {
             return Self::folder(path);
         }
+        let timeouts = options::agree_timeouts(&mut options)?;
         let opened = object_store::parse_url_opts(&url, options);
         let (store, prefix) =
             opened.map_err(|error| StateError::Location(format!("{url}: {error}")))?;
         Ok(Self {
             location: url.into(),
+            timeouts,
             ..Self::new(store.into(), prefix)
         })
     }
@@ -97,91 +108,98 @@ impl StateStore {
         &self,
         known: u64,
     ) -> Result<(u64, Option<Stored>), StateError> {
-        let snapshots = self.list().await?;
-        let newest = snapshots
-            .first()
-            .map_or(0, |(number, _)| *number)
-            .max(known);
-        for (number, bytes) in snapshots
-            .into_iter()
-            .take_while(|(number, _)| *number > known)
-        {
-            let read = async { self.store.get(&self.path(number)).await?.bytes().await };
-            let decoded = match bytes {
-                ..=MAX_BYTES => format::decode(&self.call("read", TRANSFER_TIME, read).await?),
-                _ => Err(Unreadable::Damaged),
-            };
-            match decoded {
-                Ok(stored) => return Ok((newest, Some(stored))),
-                Err(Unreadable::Newer(version)) => {
-                    let location = self.location.clone();
-                    return Err(StateError::NewerFormat { location, version });
-                }
-                Err(Unreadable::Damaged) => {
-                    tracing::warn!(
+        'listing: for _ in 0..READ_ATTEMPTS {
+            let snapshots = self.list().await?;
+            let newest = snapshots.first().map_or(0, |(number, _)| *number);
+            let newest = newest.max(known);
+            for (number, size) in snapshots.into_iter().take_while(|(n, _)| *n > known) {
+                let decoded = match size {
+                    ..=MAX_BYTES => match self.read(number).await? {
+                        Some(bytes) => format::decode(bytes.as_ref()),
+                        // It was pruned, so there is a newer one.
+                        None => continue 'listing,
+                    },
+                    _ => Err(Unreadable::Damaged),
+                };
+                match decoded {
+                    Ok(stored) => return Ok((newest, Some(stored))),
+                    Err(Unreadable::Newer(version)) => {
+                        let location = self.location.clone();
+                        return Err(StateError::NewerFormat { location, version });
+                    }
+                    Err(Unreadable::Damaged) => tracing::warn!(
                         "snapshot {number} of the state at {} is damaged, and is passed over",
                         self.location
-                    );
+                    ),
                 }
             }
+            return Ok((newest, None));
         }
-        Ok((newest, None))
+        Err(self.failure("read", "its snapshots kept vanishing"))
+    }
+
+    async fn read(&self, number: u64) -> Result<Option<impl AsRef<[u8]>>, StateError> {
+        let read = async { self.store.get(&self.path(number)).await?.bytes().await };
+        let read = async { unless_missing(read.await) };
+        self.call("read", self.timeouts.transfer, read).await
     }
 
     /// Writes a snapshot whole or not at all. False if another writer has taken the number.
     pub(crate) async fn write(&self, number: u64, stored: &Stored) -> Result<bool, StateError> {
         let bytes = format::encode(stored).map_err(|error| self.failure("save", error))?;
-        self.restrict(None)
-            .map_err(|error| self.failure("save", error))?;
-        let path = self.path(number);
-        let put = async {
-            match self
-                .store
-                .put_opts(&path, bytes.into(), PutMode::Create.into())
-                .await
-            {
-                Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
-                other => other.map(|_| true),
-            }
-        };
-        if !self.call("save", TRANSFER_TIME, put).await? {
+        let create = self.create(number, bytes);
+        if !self.call("save", self.timeouts.transfer, create).await? {
             return Ok(false);
         }
 
         let snapshots = self.list().await?;
-        for (kept, _) in snapshots.iter().take(KEPT) {
-            // An earlier save may have ended before this step. The folder is private in any case.
-            self.restrict(Some(*kept)).ok();
-        }
         for (old, _) in snapshots.iter().skip(KEPT) {
-            // Another writer may have pruned it first.
-            self.call("prune", LIST_TIME, self.store.delete(&self.path(*old)))
-                .await
-                .ok();
+            // The next save tries again.
+            self.delete(*old).await.ok();
         }
-        self.remove_unfinished(number).ok();
+        self.remove_unfinished(number.saturating_sub(KEPT as u64))
+            .ok();
         // The number may have been free only because newer snapshots had pruned it.
         Ok(snapshots.iter().take(KEPT).any(|(kept, _)| *kept == number))
     }
 
-    /// Removes what killed writers left of snapshots that would be pruned by now.
-    /// The local store writes to `NAME#N` first, and does not list such files.
-    fn remove_unfinished(&self, newest: u64) -> std::io::Result<()> {
-        for entry in self
-            .local
-            .iter()
-            .flat_map(|folder| folder.read_dir())
-            .flatten()
-        {
-            let entry = entry?;
-            let name = entry.file_name();
-            let staged = name.to_str().and_then(|name| name.split_once('#'));
-            let number = staged.and_then(|(name, _)| number_of(name));
-            if number.is_some_and(|number| number + KEPT as u64 <= newest) {
-                std::fs::remove_file(entry.path())?;
+    async fn create(&self, number: u64, bytes: Vec<u8>) -> object_store::Result<bool> {
+        if let Some(folder) = self.local.clone() {
+            let create = move || local::create(&folder, &file_name(number), &bytes);
+            let created = tokio::task::spawn_blocking(create).await?;
+            return created.map_err(|error| object_store::Error::Generic {
+                store: "file system",
+                source: error.into(),
+            });
+        }
+        let (path, mode) = (self.path(number), PutMode::Create);
+        match self.store.put_opts(&path, bytes.into(), mode.into()).await {
+            Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+            other => other.map(|_| true),
+        }
+    }
+
+    /// Deletes every snapshot before `number`, be it sound, damaged or unfinished.
+    pub(crate) async fn erase_before(&self, number: u64) -> Result<(), StateError> {
+        for (old, _) in self.list().await? {
+            if old < number {
+                self.delete(old).await?;
             }
         }
+        self.remove_unfinished(number)
+            .map_err(|error| self.failure("prune", error))
+    }
+
+    async fn delete(&self, number: u64) -> Result<(), StateError> {
+        let delete = async { unless_missing(self.store.delete(&self.path(number)).await) };
+        self.call("prune", self.timeouts.list, delete).await?;
         Ok(())
+    }
+
+    fn remove_unfinished(&self, up_to: u64) -> std::io::Result<()> {
+        let is_obsolete = |name: &str| number_of(name).is_some_and(|number| number <= up_to);
+        let mut folder = self.local.iter();
+        folder.try_for_each(|folder| local::remove_unfinished(folder, is_obsolete))
     }
 
     pub(crate) fn busy(&self) -> StateError {
@@ -192,7 +210,7 @@ impl StateStore {
     async fn list(&self) -> Result<Vec<(u64, u64)>, StateError> {
         let listing = self.store.list_with_delimiter(Some(&self.folder));
         let files = self
-            .call("read", LIST_TIME, listing)
+            .call("read", self.timeouts.list, listing)
             .await?
             .objects
             .into_iter();
@@ -205,24 +223,6 @@ impl StateStore {
 
     fn path(&self, number: u64) -> Path {
         self.folder.clone().join(file_name(number))
-    }
-
-    /// Makes the local folder, or one snapshot in it, private. The folder comes first, so that
-    /// no file is ever within others' reach.
-    fn restrict(&self, snapshot: Option<u64>) -> std::io::Result<()> {
-        let Some(folder) = &self.local else {
-            return Ok(());
-        };
-        std::fs::create_dir_all(folder)?;
-        #[cfg(unix)]
-        {
-            use std::os::unix::fs::PermissionsExt;
-            let (path, mode) = snapshot.map_or((folder.clone(), 0o700), |n| {
-                (folder.join(file_name(n)), 0o600)
-            });
-            std::fs::set_permissions(path, std::fs::Permissions::from_mode(mode))?;
-        }
-        Ok(())
     }
 
     async fn call<T>(
@@ -239,7 +239,7 @@ impl StateStore {
             Ok(Err(PermissionDenied { .. } | Unauthenticated { .. })) => "access was denied".into(),
             Ok(Err(NotFound { .. })) => "it was not found".into(),
             Ok(Err(_)) => "the store is down, full or refused the request".into(),
-            Err(_) => format!("no answer in {} s", time.as_secs()),
+            Err(_) => format!("no answer in {} s", time.as_secs_f64()),
         };
         Err(self.failure(action, cause))
     }
@@ -262,11 +262,10 @@ fn number_of(file_name: &str) -> Option<u64> {
     Some(number.into())
 }
 
-/// The path without `..`, which object stores refuse. It need not exist yet.
-fn absolute(path: &std::path::Path) -> std::io::Result<PathBuf> {
-    let path = std::path::absolute(path)?;
-    let existing = path.ancestors().find(|part| part.exists()).unwrap_or(&path);
-    let mut resolved = existing.canonicalize()?;
-    resolved.extend(path.components().skip(existing.components().count()));
-    Ok(resolved)
+/// Another writer may prune a snapshot at any moment.
+fn unless_missing<T>(outcome: object_store::Result<T>) -> object_store::Result<Option<T>> {
+    match outcome {
+        Err(object_store::Error::NotFound { .. }) => Ok(None),
+        other => other.map(Some),
+    }
 }

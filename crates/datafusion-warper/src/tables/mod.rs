@@ -2,14 +2,28 @@
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `registry` | tells tables apart, and holds their providers weakly |
-//! | `source` | reads a table for sketches and counts, within a budget |
+//! | `registry` | tracks tables, and holds their providers weakly |
+//! | `origin` | says when two providers read the same rows |
+//! | `forgotten` | names the tables of which nothing may be kept |
+//! | `source` | reads a table for sketches and counts |
+//! | `batch_size` | keeps those reads within the app's memory limit |
+//! | `budget` | limits on bytes read and CPU time |
+//! | `failure` | says why a read failed, without quoting the data |
 //! | `version` | fingerprints a table's content |
 
+mod batch_size;
+mod budget;
+mod failure;
+mod forgotten;
+mod origin;
 mod registry;
 mod source;
 mod version;
 
-pub(crate) use registry::{Storage, Table, TableUse, Tables, plain_name};
+pub(crate) use budget::Budget;
+pub(crate) use failure::ReadFailure;
+pub(crate) use forgotten::Forgotten;
+pub(crate) use origin::Storage;
+pub(crate) use registry::{Table, TableUse, Tables, plain_name};
 pub(crate) use source::{Reader, TableSource};
 pub(crate) use version::{BatchHashes, Version};

@@ -1,28 +1,22 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Instant;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::TableReference;
-use datafusion::datasource::listing::{ListingTable, ListingTableUrl};
-use datafusion::datasource::{MemTable, TableProvider};
+use datafusion::datasource::TableProvider;
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::logical_expr::UNNAMED_TABLE;
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
-use warper_core::{TableId, fingerprint};
+use warper_core::TableId;
+
+use super::origin::{Origin, StoreId};
+use super::{Forgotten, Storage};
 
 /// Providers past this many are not tracked, and get DataFusion's own estimates.
 const MAX_PROVIDERS: usize = 4096;
-
-/// Where a table's rows are.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Storage {
-    Memory,
-    LocalFiles,
-    RemoteFiles,
-    Unknown,
-}
 
 /// One table. Providers of the same files share it; any other provider has its own.
 #[derive(Debug)]
@@ -31,25 +25,21 @@ pub(crate) struct Table {
     pub id: TableId,
     pub schema: SchemaRef,
     pub storage: Storage,
-    /// Goes up when a new table takes over the id of a dropped one.
-    incarnation: AtomicU64,
+    origin: Origin,
+    /// Tells a table from a dropped one whose id it has taken over.
+    incarnation: u64,
     /// Goes up whenever the rows may have changed.
     changes: AtomicU64,
     providers: Mutex<Vec<(Weak<dyn TableProvider>, TableReference)>>,
     /// A provider of files can die with its one query. This keeps it until it has been sketched.
     pinned: Mutex<Option<Arc<dyn TableProvider>>>,
     /// When a join first waited for the sketch.
-    first_wait: Mutex<Option<Instant>>,
+    first_wait: OnceLock<Instant>,
 }
 
 impl Table {
     pub fn name(&self) -> &str {
         plain_name(&self.id)
-    }
-
-    pub fn provider(&self) -> Option<Arc<dyn TableProvider>> {
-        let providers = self.providers.lock();
-        providers.iter().find_map(|(weak, _)| weak.upgrade())
     }
 
     /// The names under which queries have used the table.
@@ -67,12 +57,26 @@ impl Table {
     }
 
     pub fn first_wait(&self) -> Instant {
-        *self.first_wait.lock().get_or_insert_with(Instant::now)
+        *self.first_wait.get_or_init(Instant::now)
     }
 
     pub fn is_dropped(&self) -> bool {
         let providers = self.providers.lock();
         providers.iter().all(|(weak, _)| weak.strong_count() == 0)
+    }
+
+    /// Whether the table has been forgotten, or another has taken its id.
+    pub fn is_retired(&self) -> bool {
+        self.providers.lock().is_empty()
+    }
+
+    /// Whether the app still has a provider of it.
+    fn is_in_use(&self) -> bool {
+        let pinned = self.pinned.lock().as_ref().map(address);
+        let providers = self.providers.lock();
+        providers.iter().any(|(weak, _)| {
+            weak.strong_count() > usize::from(pinned == Some(weak.as_ptr().addr()))
+        })
     }
 }
 
@@ -94,7 +98,7 @@ impl TableUse {
     pub fn new(table: &Arc<Table>) -> Self {
         Self {
             table: Arc::clone(table),
-            incarnation: table.incarnation.load(SeqCst),
+            incarnation: table.incarnation,
             changes: table.changes.load(SeqCst),
         }
     }
@@ -110,11 +114,14 @@ pub(crate) struct Tables(RwLock<Registry>);
 
 #[derive(Debug, Default)]
 struct Registry {
+    /// A provider of files is one table for each store in which sessions resolve its URLs.
     /// The weak reference keeps any other provider from getting the same address.
-    by_address: HashMap<usize, (Weak<dyn TableProvider>, Arc<Table>)>,
+    by_address: HashMap<usize, (Weak<dyn TableProvider>, Vec<Arc<Table>>)>,
     by_id: BTreeMap<TableId, Arc<Table>>,
     /// The providers that the app has opted in.
     scannable: Vec<Weak<dyn TableProvider>>,
+    /// What the background thread has yet to forget.
+    forgotten: Vec<Forgotten>,
 }
 
 fn address(provider: &Arc<dyn TableProvider>) -> usize {
@@ -122,18 +129,31 @@ fn address(provider: &Arc<dyn TableProvider>) -> usize {
 }
 
 impl Tables {
+    /// The provider's table, in whichever store it was last seen.
     pub fn find(&self, provider: &Arc<dyn TableProvider>) -> Option<Arc<Table>> {
-        let registry = self.0.read();
-        Some(Arc::clone(&registry.by_address.get(&address(provider))?.1))
+        self.0.read().tables_of(provider).last().cloned()
+    }
+
+    /// The provider's table, for a session with this runtime.
+    pub fn find_in(
+        &self,
+        provider: &Arc<dyn TableProvider>,
+        runtime: &RuntimeEnv,
+    ) -> Option<Arc<Table>> {
+        let store = StoreId::of(provider.as_ref(), runtime);
+        self.0.read().find(provider, &store)
     }
 
     pub fn track(
         &self,
         provider: &Arc<dyn TableProvider>,
         name: &TableReference,
+        runtime: &RuntimeEnv,
     ) -> Option<Arc<Table>> {
-        self.find(provider)
-            .or_else(|| self.0.write().add(provider, name))
+        self.find_in(provider, runtime).or_else(|| {
+            let origin = Origin::of(provider.as_ref(), runtime);
+            self.0.write().add(provider, name, origin)
+        })
     }
 
     pub fn all(&self) -> Vec<Arc<Table>> {
@@ -146,104 +166,167 @@ impl Tables {
         registry.scannable.push(Arc::downgrade(provider));
     }
 
-    pub fn is_opted_in(&self, provider: &Arc<dyn TableProvider>) -> bool {
-        let registry = self.0.read();
-        registry
-            .scannable
-            .iter()
-            .any(|weak| weak.as_ptr().addr() == address(provider))
+    /// Any of the table's providers that is still there, and that Warper may read.
+    pub fn readable_provider(&self, table: &Table) -> Option<Arc<dyn TableProvider>> {
+        self.0.read().readable_provider(table)
+    }
+
+    /// Forgets every table of this name, and says whether any was tracked.
+    pub fn forget_named(&self, name: &str) -> bool {
+        let mut registry = self.0.write();
+        let is_named = |table: &Table| {
+            table.name() == name || table.references().iter().any(|r| r.table() == name)
+        };
+        let named = registry.by_id.values().filter(|table| is_named(table));
+        let mut labels: Vec<_> = named.map(|table| table.name().to_owned()).collect();
+        let tracked = !labels.is_empty();
+        labels.push(name.to_owned());
+        (labels.iter()).for_each(|label| registry.forget(label, is_named));
+        tracked
+    }
+
+    /// Forgets a table and its earlier forms, but not another session's table of the same name.
+    pub fn forget_dropped(
+        &self,
+        provider: &Arc<dyn TableProvider>,
+        name: &TableReference,
+        runtime: &RuntimeEnv,
+    ) {
+        // No query of this process need have used it.
+        self.track(provider, name, runtime);
+        let origin = Origin::of(provider.as_ref(), runtime);
+        let mut registry = self.0.write();
+        let own = registry.tables_of(provider).to_vec();
+        let is_gone = |table: &Table| {
+            own.iter().any(|own| own.id == table.id)
+                || !table.is_in_use() && table.origin.has_location_of(&origin)
+        };
+        for label in own.iter().map(|own| own.name()).chain([name.table()]) {
+            registry.forget(label, is_gone);
+        }
+    }
+
+    pub fn take_forgotten(&self) -> Vec<Forgotten> {
+        std::mem::take(&mut self.0.write().forgotten)
     }
 }
 
 impl Registry {
+    fn tables_of(&self, provider: &Arc<dyn TableProvider>) -> &[Arc<Table>] {
+        let entry = self.by_address.get(&address(provider));
+        entry.map_or(&[], |(_, tables)| tables)
+    }
+
+    fn find(&self, provider: &Arc<dyn TableProvider>, store: &StoreId) -> Option<Arc<Table>> {
+        let mut tables = self.tables_of(provider).iter();
+        tables.find(|table| table.origin.store == *store).cloned()
+    }
+
+    fn readable_provider(&self, table: &Table) -> Option<Arc<dyn TableProvider>> {
+        let unasked = matches!(table.storage, Storage::Memory | Storage::LocalFiles);
+        let providers = table.providers.lock();
+        let providers = providers.iter().map(|(weak, _)| weak);
+        providers
+            .filter(|weak| unasked || self.scannable.iter().any(|allowed| allowed.ptr_eq(weak)))
+            .find_map(Weak::upgrade)
+    }
+
     fn add(
         &mut self,
         provider: &Arc<dyn TableProvider>,
         name: &TableReference,
+        origin: Origin,
     ) -> Option<Arc<Table>> {
-        if let Some((_, table)) = self.by_address.get(&address(provider)) {
-            return Some(Arc::clone(table));
+        if let Some(table) = self.find(provider, &origin.store) {
+            return Some(table);
         }
         self.by_address
             .retain(|_, (weak, _)| weak.strong_count() > 0);
         self.by_id.retain(|_, table| Arc::strong_count(table) > 1);
-        if self.by_address.len() >= MAX_PROVIDERS {
+        if self.by_address.len().max(self.tables_of(provider).len()) >= MAX_PROVIDERS {
             return None;
         }
 
-        let (storage, location) = locate(provider.as_ref());
-        let schema = provider.schema();
-        let columns: Vec<_> = (schema.fields().iter())
-            .map(|field| (field.name(), field.data_type().to_string()))
-            .collect();
-        let file_name = location
-            .first()
-            .and_then(|url| url.trim_end_matches('/').rsplit('/').next());
-        let label = file_name
-            .filter(|_| name.table() == UNNAMED_TABLE)
-            .unwrap_or(name.table());
-        let mut ids = (0u64..).map(|twin| {
-            let hash = fingerprint(&(&columns, &location, twin));
-            TableId::from(format!("{label}@{hash:016x}").as_str())
-        });
-        let is_files = !location.is_empty();
-        let id = ids.find(|id| is_files || self.by_id.get(id).is_none_or(|t| t.is_dropped()))?;
-
-        let table = self.by_id.entry(id.clone()).or_insert_with(|| {
-            Arc::new(Table {
-                id,
-                schema,
-                storage,
-                incarnation: AtomicU64::new(next_incarnation()),
-                changes: AtomicU64::new(0),
-                providers: Mutex::default(),
-                pinned: Mutex::default(),
-                first_wait: Mutex::default(),
-            })
-        });
-        if is_files {
-            *table.pinned.lock() = Some(Arc::clone(provider));
-        } else {
-            table.incarnation.store(next_incarnation(), SeqCst);
-            table.first_wait.lock().take();
+        let table = self.table_for(provider.as_ref(), name, origin)?;
+        let was_unreadable = !table.is_retired() && self.readable_provider(&table).is_none();
+        {
+            let mut providers = table.providers.lock();
+            providers.retain(|(weak, _)| weak.strong_count() > 0);
+            providers.push((Arc::downgrade(provider), name.clone()));
         }
-        let mut providers = table.providers.lock();
-        providers.retain(|(weak, _)| weak.strong_count() > 0);
-        providers.push((Arc::downgrade(provider), name.clone()));
-        (self.by_address).insert(
-            address(provider),
-            (Arc::downgrade(provider), Arc::clone(table)),
-        );
-        Some(Arc::clone(table))
+        if table.origin.is_files() {
+            *table.pinned.lock() = Some(Arc::clone(provider));
+        }
+        // The background thread should not wait for its next look at a remote table.
+        if was_unreadable
+            && table.storage == Storage::RemoteFiles
+            && self.readable_provider(&table).is_some()
+        {
+            table.note_change();
+        }
+        let entry = self.by_address.entry(address(provider));
+        let (_, tables) = entry.or_insert_with(|| (Arc::downgrade(provider), Vec::new()));
+        tables.push(Arc::clone(&table));
+        Some(table)
+    }
+
+    /// The table of the same files, or else a new one under the first id that is not in use.
+    fn table_for(
+        &mut self,
+        provider: &dyn TableProvider,
+        name: &TableReference,
+        origin: Origin,
+    ) -> Option<Arc<Table>> {
+        let schema = provider.schema();
+        let file_name = origin.file_name().filter(|_| name.table() == UNNAMED_TABLE);
+        let label = file_name.unwrap_or(name.table());
+        let ids = || origin.ids(label, &schema);
+        if origin.is_files() {
+            let mut alike = ids().map_while(|id| self.by_id.get(&id));
+            if let Some(same) = alike.find(|table| table.origin == origin) {
+                return Some(Arc::clone(same));
+            }
+        }
+        let id = ids().find(|id| self.by_id.get(id).is_none_or(|table| !table.is_in_use()))?;
+        self.retire(&id);
+        let table = Arc::new(Table {
+            id: id.clone(),
+            schema,
+            storage: Storage::of(provider),
+            origin,
+            incarnation: next_incarnation(),
+            changes: AtomicU64::new(0),
+            providers: Mutex::default(),
+            pinned: Mutex::default(),
+            first_wait: OnceLock::new(),
+        });
+        self.by_id.insert(id, Arc::clone(&table));
+        Some(table)
+    }
+
+    /// Forgets the tables with this label, but for the tracked ones that fail `is_gone`.
+    fn forget(&mut self, label: &str, is_gone: impl Fn(&Table) -> bool) {
+        let labelled = self.by_id.values().filter(|table| table.name() == label);
+        let (gone, spared): (Vec<_>, Vec<_>) = labelled.cloned().partition(|table| is_gone(table));
+        gone.iter().for_each(|table| self.retire(&table.id));
+        Forgotten::new(label, spared.iter().map(|table| &table.id)).add_to(&mut self.forgotten);
+    }
+
+    /// Cuts a table off from its providers. One that is queried again becomes a new table.
+    fn retire(&mut self, id: &TableId) {
+        let Some(table) = self.by_id.remove(id) else {
+            return;
+        };
+        table.unpin();
+        for (weak, _) in table.providers.lock().drain(..) {
+            if let Some((_, tables)) = self.by_address.get_mut(&weak.as_ptr().addr()) {
+                tables.retain(|other| other.id != *id);
+            }
+        }
     }
 }
 
 fn next_incarnation() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     NEXT.fetch_add(1, SeqCst)
-}
-
-fn locate(provider: &dyn TableProvider) -> (Storage, Vec<String>) {
-    match provider.downcast_ref::<ListingTable>() {
-        Some(files) => {
-            let paths = files.table_paths();
-            let local = paths.iter().all(|path| path.scheme() == "file");
-            let glob = |path: &ListingTableUrl| {
-                path.get_glob()
-                    .as_ref()
-                    .map_or(String::new(), ToString::to_string)
-            };
-            let urls = paths.iter().map(|path| format!("{path}{}", glob(path)));
-            (
-                if local {
-                    Storage::LocalFiles
-                } else {
-                    Storage::RemoteFiles
-                },
-                urls.collect(),
-            )
-        }
-        None if provider.is::<MemTable>() => (Storage::Memory, Vec::new()),
-        None => (Storage::Unknown, Vec::new()),
-    }
 }

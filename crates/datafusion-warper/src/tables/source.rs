@@ -5,26 +5,31 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
 use datafusion::common::stats::Precision;
 use datafusion::common::{DataFusionError, Result};
-use datafusion::datasource::TableProvider;
+use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::physical_plan::parquet::ParquetRowSelection;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
+use datafusion::datasource::{MemTable, TableProvider};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use datafusion::parquet::arrow::arrow_reader::RowSelection;
+use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::StreamExt;
 use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 use warper_scan::{BatchSource, Batches, ScanError, TablePart};
 
-use crate::learn::Budget;
+use super::batch_size::BatchBytes;
+use super::{Budget, ReadFailure};
 
 /// Smaller Parquet tables are read whole, which costs about a second at most.
 const MIN_ROWS_FOR_PART: usize = 2_000_000;
 /// A part is this many evenly spaced runs of rows. Each run decodes a page of every column.
 const RUNS: usize = 128;
 const RUN_ROWS: usize = 2048;
+/// The rows that show how wide a table without statistics is. Arbitrary.
+const PROBE_ROWS: usize = 16;
 
 /// What all background reads share.
 #[derive(Clone)]
@@ -45,7 +50,9 @@ impl Reader {
             .with_object_store_registry(Arc::clone(&app.runtime_env().object_store_registry))
             .with_object_list_cache_limit(0)
             .with_metadata_cache_limit(METADATA_CACHE_BYTES);
+        let batch_bytes = BatchBytes::within(app.runtime_env().memory_pool.memory_limit());
         let config = app.config().clone().with_target_partitions(1);
+        let config = config.with_extension(Arc::new(batch_bytes));
         let builder = SessionStateBuilder::new().with_config(config);
         Ok(builder.with_runtime_env(runtime.build_arc()?).build())
     }
@@ -64,7 +71,7 @@ impl TableSource {
         let scan = self.provider.scan(&*self.session, Some(columns), &[], None);
         let plan = self.reader.runtime.block_on(scan).map_err(source_error)?;
         if plan.properties().boundedness.is_unbounded() {
-            return Err(ScanError::Unsupported("an unbounded table".into()));
+            return Err(ReadFailure::Unbounded.into());
         }
         Ok(plan)
     }
@@ -78,16 +85,56 @@ impl TableSource {
             [plan.schema(), self.provider.schema()].map(|s| s.fields().len().max(1) as f64);
         let bytes = self.stored_bytes * share_of_rows * columns[0] / columns[1];
         if (self.reader.budget.as_ref()).is_some_and(|budget| !budget.lock().try_spend(bytes)) {
-            return Err(ScanError::Source(
-                "the hour's budget of bytes is spent".into(),
-            ));
+            return Err(ReadFailure::BudgetSpent.into());
         }
+        let batch_rows = self.batch_rows(&plan);
+        self.execute(plan, batch_rows)
+    }
+
+    fn batch_rows(&self, plan: &Arc<dyn ExecutionPlan>) -> usize {
+        let config = self.session.config();
+        if self.provider.is::<MemTable>() {
+            return config.batch_size();
+        }
+        let bytes = config.get_extension().map_or(BatchBytes::MOST, |own| *own);
+        let rows = bytes.rows(&plan.schema(), self.row_bytes(plan).unwrap_or(0));
+        rows.min(config.batch_size())
+    }
+
+    /// The bytes of a row, by the statistics, or else by the first rows of a table of files.
+    fn row_bytes(&self, plan: &Arc<dyn ExecutionPlan>) -> Option<usize> {
+        let statistics = StatisticsContext::new().compute(plan.as_ref(), &StatisticsArgs::new());
+        let statistics = statistics.ok()?;
+        if let Some(&rows) = statistics.num_rows.get_value() {
+            let columns = statistics.column_statistics.iter();
+            let bytes: usize = columns.filter_map(|c| c.byte_size.get_value()).sum();
+            if bytes > 0 || plan.schema().fields().is_empty() {
+                return bytes.checked_div(rows);
+            }
+        }
+        // A reader of text holds whole lines, whichever columns are asked for.
+        self.provider.downcast_ref::<ListingTable>()?;
+        let all = Vec::from_iter(0..self.provider.schema().fields().len());
+        let mut batches = self.execute(self.plan(&all).ok()?, PROBE_ROWS).ok()?;
+        let first = batches.next()?.ok()?;
+        let columns = first.columns().iter();
+        let bytes = columns.filter_map(|column| column.to_data().get_slice_memory_size().ok());
+        bytes.sum::<usize>().checked_div(first.num_rows())
+    }
+
+    fn execute(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        batch_rows: usize,
+    ) -> warper_scan::Result<Batches<'_>> {
+        let config = self.session.config().clone().with_batch_size(batch_rows);
+        let context = Arc::new(TaskContext::from(&*self.session).with_session_config(config));
         let runtime = &self.reader.runtime;
-        let stream = runtime.block_on(async { execute_stream(plan, self.session.task_ctx()) });
+        let stream = runtime.block_on(async { execute_stream(plan, context) });
         let mut stream = stream.map_err(source_error)?;
         Ok(Box::new(std::iter::from_fn(move || {
             if self.reader.stopped.load(Relaxed) {
-                return Some(Err(ScanError::Source("Warper was dropped".into())));
+                return Some(Err(ReadFailure::Stopped.into()));
             }
             Some(runtime.block_on(stream.next())?.map_err(source_error))
         })))
@@ -154,26 +201,6 @@ fn thin_parquet_scan(plan: &dyn ExecutionPlan) -> Option<(Arc<dyn ExecutionPlan>
     ))
 }
 
-/// These errors are logged, and a server's own words can quote the access key.
 fn source_error(error: DataFusionError) -> ScanError {
-    ScanError::Source(match error.to_string().split_once("Server returned") {
-        Some((request, _)) => format!("{request}the server refused").into(),
-        None => error.into(),
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_servers_words_are_left_out() {
-        let words = "GET t - Server returned non-2xx status code: 403 Forbidden: <Key>AKIA</Key>";
-        let error = source_error(DataFusionError::External(words.into()));
-        let shown = format!("{error} {error:?}");
-        assert!(
-            shown.contains("GET t") && !shown.contains("AKIA"),
-            "{shown}"
-        );
-    }
+    ReadFailure::of(&error).into()
 }

@@ -2,7 +2,7 @@ use std::sync::{Arc, Weak};
 
 use datafusion::arrow::array::{Array, RecordBatch};
 use datafusion::common::hash_utils::{RandomState, create_hashes};
-use datafusion::common::{Result, exec_err};
+use datafusion::common::{DataFusionError, Result};
 use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::source::DataSourceExec;
@@ -12,6 +12,8 @@ use foldhash::HashMap;
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use warper_core::fingerprint;
+
+use super::ReadFailure;
 
 /// A table's content, as the hash and size of each file or batch.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -56,7 +58,7 @@ impl Version {
                     .metadata()
                     .is_ok_and(|file| !file.is_file() && !file.is_dir())
             {
-                return exec_err!("it is not a regular file");
+                return Err(DataFusionError::External(ReadFailure::NotRegular.into()));
             }
             let store = session.runtime_env().object_store(url)?;
             let extension = &table.options().file_extension;

@@ -16,7 +16,7 @@ use crate::describe::Conditions;
 use crate::error::Result;
 use crate::learn::{Inbox, Worker};
 use crate::snapshot::Snapshot;
-use crate::tables::{Reader, Storage, Table, TableUse, Tables};
+use crate::tables::{Reader, Table, TableUse, Tables};
 use crate::{Decision, Warper, WarperError};
 
 /// Stops the background thread when dropped. The thread itself holds only [`Shared`].
@@ -104,6 +104,7 @@ impl Warper {
             .find(|(to, _)| Some(*to) == task.decision);
         let conditions = Conditions {
             allowed_functions: &config.allowed_functions,
+            runtime: session.runtime_env(),
             props: session.execution_props(),
             time_zone: execution.time_zone.as_ref().map(|zone| zone.as_str()),
         };
@@ -215,7 +216,7 @@ impl Warper {
         answer.await.map_err(|_| WarperError::Background)
     }
 
-    fn start(&self) -> bool {
+    pub(super) fn start(&self) -> bool {
         *self.0.started.get_or_init(|| {
             let started = Worker::spawn(Arc::clone(&self.0.shared));
             started
@@ -228,9 +229,7 @@ impl Warper {
 impl Shared {
     /// The table's provider, if it is still there and Warper may read it.
     pub fn readable_provider(&self, table: &Table) -> Option<Arc<dyn TableProvider>> {
-        let provider = table.provider().filter(|_| self.config.sketches)?;
-        (matches!(table.storage, Storage::Memory | Storage::LocalFiles)
-            || self.tables.is_opted_in(&provider))
-        .then_some(provider)
+        let provider = self.tables.readable_provider(table);
+        provider.filter(|_| self.config.sketches)
     }
 }

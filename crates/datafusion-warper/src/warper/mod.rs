@@ -1,3 +1,4 @@
+mod forget;
 mod handle;
 
 use std::fmt;
@@ -84,7 +85,7 @@ impl Warper {
 
     /// Waits until finished queries, changed tables and any newer stored state have been taken in.
     pub async fn settle(&self) -> Result<()> {
-        self.in_background(Worker::load_now).await?;
+        self.in_background(Worker::sync_now).await?;
         self.in_background(Worker::sketch_now).await?
     }
 

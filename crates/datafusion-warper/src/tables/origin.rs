@@ -1,0 +1,141 @@
+use std::sync::{Arc, Weak};
+
+use datafusion::arrow::datatypes::Schema;
+use datafusion::common::config::CsvOptions;
+use datafusion::datasource::file_format::csv::CsvFormat;
+use datafusion::datasource::listing::{ListingTable, ListingTableUrl};
+use datafusion::datasource::{MemTable, TableProvider};
+use datafusion::execution::runtime_env::RuntimeEnv;
+use object_store::ObjectStore;
+use warper_core::{TableId, fingerprint};
+
+/// Where a table's rows are.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Storage {
+    Memory,
+    LocalFiles,
+    RemoteFiles,
+    Unknown,
+}
+
+impl Storage {
+    pub(super) fn of(provider: &dyn TableProvider) -> Self {
+        match provider.downcast_ref::<ListingTable>() {
+            Some(files) if files.table_paths().iter().all(|url| url.scheme() == "file") => {
+                Self::LocalFiles
+            }
+            Some(_) => Self::RemoteFiles,
+            None if provider.is::<MemTable>() => Self::Memory,
+            None => Self::Unknown,
+        }
+    }
+}
+
+/// What decides the rows of a table of files. It is empty for any other table.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Origin {
+    urls: Vec<String>,
+    /// The options that give other rows from the same files, unless all have their defaults.
+    dialect: Option<String>,
+    /// These are left out of ids. Between processes, the files' fingerprints and the schema
+    /// tell such tables apart.
+    pub store: StoreId,
+    extension: String,
+    delimiter: Option<u8>,
+}
+
+impl Origin {
+    pub fn of(provider: &dyn TableProvider, runtime: &RuntimeEnv) -> Self {
+        let Some(files) = provider.downcast_ref::<ListingTable>() else {
+            return Self::default();
+        };
+        let with_glob = |url: &ListingTableUrl| match url.get_glob() {
+            Some(glob) => format!("{url}{glob}"),
+            None => url.to_string(),
+        };
+        let csv = files.options().format.downcast_ref::<CsvFormat>();
+        Self {
+            urls: files.table_paths().iter().map(with_glob).collect(),
+            dialect: csv.and_then(|csv| dialect(csv.options())),
+            store: StoreId::of(provider, runtime),
+            extension: files.options().file_extension.clone(),
+            delimiter: csv.map(CsvFormat::delimiter),
+        }
+    }
+
+    pub fn is_files(&self) -> bool {
+        !self.urls.is_empty()
+    }
+
+    pub fn file_name(&self) -> Option<&str> {
+        self.urls.first()?.trim_end_matches('/').rsplit('/').next()
+    }
+
+    pub fn has_location_of(&self, other: &Self) -> bool {
+        self.urls == other.urls && self.store == other.store
+    }
+
+    /// The ids that such a table may have, which are the same in every process. Tables that
+    /// exist at the same time and look alike take one each.
+    pub fn ids(&self, label: &str, schema: &Schema) -> impl Iterator<Item = TableId> {
+        let fields = schema.fields().iter();
+        let columns: Vec<_> = fields
+            .map(|field| (field.name(), field.data_type().to_string()))
+            .collect();
+        let location: Vec<_> = self.urls.iter().chain(&self.dialect).collect();
+        (0u64..).map(move |twin| {
+            let hash = fingerprint(&(&columns, &location, twin));
+            TableId::from(format!("{label}@{hash:016x}").as_str())
+        })
+    }
+}
+
+fn dialect(options: &CsvOptions) -> Option<String> {
+    let describe = |csv: &CsvOptions| {
+        let flags = [
+            csv.has_header.unwrap_or(true),
+            csv.double_quote.unwrap_or(true),
+            csv.truncated_rows.unwrap_or(false),
+            csv.match_columns_by_header.unwrap_or(false),
+        ];
+        let marks = [Some(csv.quote), csv.escape, csv.terminator, csv.comment];
+        format!("{flags:?} {marks:?} {:?}", csv.null_regex)
+    };
+    Some(describe(options)).filter(|own| *own != describe(&CsvOptions::default()))
+}
+
+/// The object store behind a provider's URLs in one session.
+#[derive(Debug, Default)]
+pub(super) enum StoreId {
+    #[default]
+    None,
+    /// Every runtime has its own instance of the file system, so this goes by its root.
+    Local(String),
+    /// No other store shows its endpoint or credentials, so only an instance equals itself.
+    Instance(Weak<dyn ObjectStore>),
+}
+
+impl StoreId {
+    pub fn of(provider: &dyn TableProvider, runtime: &RuntimeEnv) -> Self {
+        let files = provider.downcast_ref::<ListingTable>();
+        let url = files.and_then(|files| files.table_paths().first());
+        let Some(store) = url.and_then(|url| runtime.object_store(url).ok()) else {
+            return Self::None;
+        };
+        match store.to_string() {
+            name if name.starts_with("LocalFileSystem(") => Self::Local(name),
+            _ => Self::Instance(Arc::downgrade(&store)),
+        }
+    }
+}
+
+impl PartialEq for StoreId {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::None, Self::None) => true,
+            (Self::Local(a), Self::Local(b)) => a == b,
+            (Self::Instance(a), Self::Instance(b)) => a.ptr_eq(b),
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,40 @@
+use std::sync::Arc;
+
+use datafusion::common::TableReference;
+use datafusion::datasource::TableProvider;
+use datafusion::execution::runtime_env::RuntimeEnv;
+
+use crate::Warper;
+use crate::error::Result;
+use crate::learn::Worker;
+use crate::tables::Forgotten;
+
+impl Warper {
+    /// Forgets every table that is or was registered as `name`, in any schema. Their sampled rows
+    /// and the queries on them leave memory and every stored snapshot before this returns.
+    /// Says whether any such table was known.
+    ///
+    /// A table that is queried again is learned anew. If the store fails, the error is returned
+    /// and Warper keeps trying.
+    pub async fn forget(&self, name: &str) -> Result<bool> {
+        let named = Forgotten::new(name, []);
+        let stored = self.in_background(move |worker| worker.knows_any(&named));
+        let stored = stored.await;
+        let tracked = self.tables().forget_named(name);
+        self.in_background(Worker::erase).await??;
+        Ok(stored? || tracked)
+    }
+
+    /// Has the background thread forget a table that a statement has dropped.
+    pub(crate) fn table_dropped(
+        &self,
+        name: &str,
+        provider: &Arc<dyn TableProvider>,
+        runtime: &RuntimeEnv,
+    ) {
+        self.tables()
+            .forget_dropped(provider, &TableReference::bare(name), runtime);
+        self.start();
+        self.inbox().wake();
+    }
+}
