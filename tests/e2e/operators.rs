@@ -18,6 +18,13 @@ pub fn seeded(cases: u32) -> Config {
 
 /// Each row as text, sorted.
 pub fn sorted_rows(batches: &[RecordBatch]) -> Vec<String> {
+    let mut rows = rows_in_order(batches);
+    rows.sort();
+    rows
+}
+
+/// Each row as text.
+pub fn rows_in_order(batches: &[RecordBatch]) -> Vec<String> {
     let mut rows = Vec::new();
     for batch in batches {
         rows.extend((0..batch.num_rows()).map(|row| {
@@ -31,7 +38,6 @@ pub fn sorted_rows(batches: &[RecordBatch]) -> Vec<String> {
             cells.collect::<Vec<_>>().join("|")
         }));
     }
-    rows.sort();
     rows
 }
 

@@ -6,6 +6,8 @@ use datafusion::arrow::array::*;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Float64Type, Int32Type};
 use datafusion::common::Result;
+use datafusion::execution::TaskContext;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::physical_plan::{collect, displayable};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use proptest::prelude::*;
@@ -206,4 +208,65 @@ async fn the_functions_take_literals_and_name_a_wrong_type() {
             .contains("Hamming distance takes binary values"),
         "{error}"
     );
+}
+
+const IN_MEMORY: SimilarityOptions = SimilarityOptions {
+    strategy: JoinStrategy::Blocked,
+    budget: 1 << 20,
+};
+
+fn line(rows: u32) -> RecordBatch {
+    table(&Vec::from_iter(
+        (0..rows).map(|x| Some(vec![Some(f64::from(x))])),
+    ))
+}
+
+#[tokio::test]
+async fn a_dynamic_filter_passes_through_to_the_scan() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("b.parquet").display().to_string();
+    let filtered_scans = async |replace| {
+        let context = open(&[line(20), line(500)], replace);
+        rows_of(&context, &format!("COPY (SELECT id, v FROM b) TO '{file}'")).await;
+        context
+            .register_parquet("stored", &file, Default::default())
+            .await
+            .unwrap();
+        let sql = "SELECT count(*) FROM (VALUES (3::int), (4::int)) few(k) JOIN \
+            (SELECT stored.id FROM a JOIN stored ON array_distance(a.v, stored.v) <= 1) j ON k = j.id";
+        assert_eq!(rows_of(&context, sql).await, ["6"]);
+        let plan = rows_of(&context, &format!("EXPLAIN {sql}")).await.concat();
+        (
+            plan.matches("predicate=DynamicFilter").count(),
+            plan.contains("SimilarityJoinExec"),
+        )
+    };
+    assert_eq!(filtered_scans(Replace::Nothing).await, (1, false));
+    assert_eq!(
+        filtered_scans(Replace::DistanceJoins(IN_MEMORY)).await,
+        (1, true)
+    );
+}
+
+#[tokio::test]
+async fn with_no_usable_temp_folder_it_runs_as_the_nested_loop() {
+    let not_a_folder = tempfile::NamedTempFile::new().unwrap();
+    let runtime = RuntimeEnvBuilder::new().with_temp_file_path(not_a_folder.path().join("spill"));
+    let task = Arc::new(TaskContext::default().with_runtime(runtime.build_arc().unwrap()));
+    let options = SimilarityOptions {
+        budget: 1,
+        ..IN_MEMORY
+    };
+    let context = open(&[line(600), line(700)], Replace::DistanceJoins(options));
+    let sql = "SELECT a.id, b.id FROM a JOIN b ON array_distance(a.v, b.v) <= 0";
+    let plan = warper_sql::sql(&context, sql)
+        .await
+        .unwrap()
+        .create_physical_plan()
+        .await
+        .unwrap();
+    let rows = collect(plan.clone(), task).await.unwrap();
+    assert_eq!(rows.iter().map(RecordBatch::num_rows).sum::<usize>(), 600);
+    assert_eq!(plan.name(), "SimilarityJoinExec");
+    assert_eq!(plan.metrics().unwrap().output_rows(), Some(600));
 }

@@ -1,21 +1,28 @@
 //! The spilling join gives the hash join's rows, however little memory it has.
 
+mod hangs;
+mod resources;
+
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, Int32Array, RecordBatch, StringViewArray};
-use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::array::{
+    ArrayRef, DictionaryArray, Int32Array, RecordBatch, StringViewArray,
+};
+use datafusion::arrow::datatypes::{Int8Type, Schema};
+use datafusion::catalog::MemTable;
 use datafusion::common::{JoinSide, JoinType, NullEquality, Result};
 use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::TaskContext;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::{BinaryExpr, Column};
+use datafusion::physical_expr::{PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 use datafusion::physical_plan::joins::{HashJoinExec, HashJoinExecBuilder, PartitionMode};
-use datafusion::physical_plan::{ExecutionPlan, collect, displayable};
+use datafusion::physical_plan::{ExecutionPlan, collect, collect_partitioned, displayable};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use proptest::prelude::*;
 use warper_exec::{SpillOptions, SpillingJoinExec};
@@ -23,7 +30,7 @@ use warper_sim::files::{self, Storage};
 use warper_tpch::Tpch;
 
 use crate::forced::{Replace, session};
-use crate::operators::{rows_of, seeded, sorted_rows, spilled_bytes};
+use crate::operators::{rows_in_order, rows_of, seeded, sorted_rows, spilled_bytes};
 
 const NAME: &str = "SpillingJoinExec";
 
@@ -163,6 +170,124 @@ proptest! {
         }
         prop_assert_eq!(context.memory_pool().reserved(), 0);
         prop_assert_eq!(context.runtime_env().disk_manager.used_disk_space(), 0);
+    }
+}
+
+/// `input`, claiming the order of the values in which its rows must be.
+fn sorted_input(rows: &[Row], partitions: usize) -> Arc<dyn ExecutionPlan> {
+    let plan = input(rows, partitions, 10);
+    let scan = plan.downcast_ref::<DataSourceExec>().unwrap();
+    let source = scan
+        .data_source()
+        .downcast_ref::<MemorySourceConfig>()
+        .unwrap();
+    let order = [PhysicalSortExpr::new_default(column("value", 1))].into();
+    DataSourceExec::from_data_source(
+        source
+            .clone()
+            .try_with_sort_information(vec![order])
+            .unwrap(),
+    )
+}
+
+proptest! {
+    #![proptest_config(seeded(30))]
+
+    #[test]
+    fn asked_to_keep_order_each_partition_gives_the_hash_joins_rows_in_its_order(
+        (left, mut right) in (rows(), rows()),
+        (broadcast, filtered, projected) in any::<(bool, bool, bool)>(),
+        partitions in 1..4_usize,
+        budget in prop::sample::select(vec![1, 3000, 20_000]),
+        fetch in prop::option::weighted(0.3, 0..40_usize),
+    ) {
+        right.sort_by_key(|row| row.1);
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let config = SessionConfig::new().with_batch_size(16);
+        let context = Arc::new(TaskContext::default().with_session_config(config));
+        for kind in JOIN_TYPES {
+            let plain = |fetch| {
+                let build = input(&left, if broadcast { 1 } else { partitions }, 10);
+                let filter = filtered.then(|| left_value_is_less(&build.schema()));
+                let whole = join(build, sorted_input(&right, partitions), kind)
+                    .with_partition_mode(if broadcast { PartitionMode::CollectLeft } else { PartitionMode::Partitioned })
+                    .with_filter(filter)
+                    .with_fetch(fetch)
+                    .build()
+                    .unwrap();
+                let last = whole.schema().fields().len() - 1;
+                whole.with_projection(projected.then(|| vec![last, 1])).unwrap()
+            };
+            let run = |plan| runtime.block_on(collect_partitioned(plan, context.clone())).unwrap();
+            let options = SpillOptions { budget, expected_bytes: None, start_on_disk: false, keep_order: true };
+            let ours = Arc::new(SpillingJoinExec::try_new(&plain(fetch), options).unwrap());
+            prop_assert_eq!(ours.properties().output_ordering().cloned(), plain(fetch).properties().output_ordering().cloned());
+            prop_assert!(spilling(&plain(fetch), budget, None).properties().output_ordering().is_none());
+
+            let (actual, expected) = (run(ours), run(Arc::new(plain(None))));
+            let limit = fetch.unwrap_or(usize::MAX);
+            if plain(None).maintains_input_order()[1] {
+                for (actual, expected) in actual.iter().zip(&expected) {
+                    let mut expected = rows_in_order(expected);
+                    expected.truncate(limit);
+                    prop_assert_eq!(rows_in_order(actual), expected, "{}", kind);
+                }
+            } else {
+                prop_assert!(actual.iter().all(|rows| sorted_rows(rows).len() <= limit));
+                let (actual, expected) = (sorted_rows(&actual.concat()), sorted_rows(&expected.concat()));
+                prop_assert!(actual.len() >= limit.min(expected.len()) && actual.len() <= expected.len());
+                prop_assert!(actual.iter().all(|row| expected.binary_search(row).is_ok()), "{}", kind);
+            }
+        }
+        prop_assert_eq!(context.memory_pool().reserved(), 0);
+    }
+}
+
+/// A table whose files have 100 words each, under keys of 8 bits, and 1,200 between them.
+fn categories() -> Arc<MemTable> {
+    let file = |file: i32| {
+        let keys = (0..1000).map(|row| file * 1000 + row);
+        let words = Vec::from_iter(keys.clone().map(|key| format!("{file}: {}", key % 100)));
+        let words = DictionaryArray::<Int8Type>::from_iter(words.iter().map(String::as_str));
+        let columns: [(_, ArrayRef); 2] = [
+            ("k", Arc::new(Int32Array::from_iter_values(keys))),
+            ("c", Arc::new(words)),
+        ];
+        RecordBatch::try_from_iter(columns).unwrap()
+    };
+    Arc::new(MemTable::try_new(file(0).schema(), vec![(0..12).map(file).collect()]).unwrap())
+}
+
+#[tokio::test]
+async fn dictionaries_that_differ_by_file_are_joined_on_disk() {
+    let open = |replace| {
+        let config = SessionConfig::new()
+            .with_target_partitions(1)
+            .with_batch_size(1000);
+        let config = config.set_bool("datafusion.optimizer.join_reordering", false);
+        let context = session(config, 1 << 30, replace).unwrap();
+        context.register_table("cat", categories()).unwrap();
+        context
+    };
+    let (stock, ours) = (open(Replace::Nothing), open(Replace::HashJoins(20_000)));
+    let numbers = "(SELECT value::int AS n FROM range(12000))";
+    let words =
+        "(SELECT arrow_cast('3: ' || value % 50, 'Dictionary(Int8, Utf8)') AS w FROM range(2000))";
+    for sql in [
+        format!("SELECT n, c FROM {numbers} JOIN cat ON n = k"),
+        format!("SELECT n, c FROM {numbers} LEFT JOIN cat ON n = k"),
+        format!("SELECT n FROM {numbers} JOIN cat ON n = k AND length(c::varchar) + n > 3"),
+        format!("SELECT w, k FROM {words} JOIN cat ON w = c"),
+    ] {
+        let plan = warper_sql::sql(&ours, &sql)
+            .await
+            .unwrap()
+            .create_physical_plan()
+            .await
+            .unwrap();
+        let rows = collect(plan.clone(), ours.task_ctx()).await.unwrap();
+        assert!(spilled_bytes(plan.as_ref(), NAME) > 0, "{sql}");
+        assert_eq!(sorted_rows(&rows), rows_of(&stock, &sql).await, "{sql}");
     }
 }
 

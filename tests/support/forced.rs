@@ -34,7 +34,7 @@ impl Replace {
                     budget,
                     expected_bytes: None,
                     start_on_disk: false,
-                    keep_order: false,
+                    keep_order: node.properties().output_ordering().is_some(),
                 };
                 Arc::new(SpillingJoinExec::try_new(node.downcast_ref()?, options).ok()?)
             }
@@ -70,7 +70,11 @@ pub fn session(config: SessionConfig, pool: usize, replace: Replace) -> Result<S
     let anchor = rules
         .iter()
         .position(|rule| rule.name() == "join_selection");
-    rules.insert(anchor.expect("a built-in rule") + 1, Arc::new(replace));
+    let place = match replace {
+        Replace::HashJoins(_) => rules.len(),
+        _ => anchor.expect("a built-in rule") + 1,
+    };
+    rules.insert(place, Arc::new(replace));
     let state = SessionStateBuilder::new_with_default_features()
         .with_config(config)
         .with_runtime_env(

@@ -1,6 +1,9 @@
 //! The join operators and distance functions that Warper adds to DataFusion.
 
 mod batches;
+mod dictionaries;
+mod disk;
+mod feed;
 mod memory;
 mod similarity;
 mod spill;

@@ -1,61 +1,127 @@
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, GenericByteViewArray, RecordBatch};
 use datafusion::arrow::datatypes::{ByteViewType, DataType};
 use datafusion::common::Result;
-use datafusion::execution::memory_pool::{
-    MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
-};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
 use parking_lot::Mutex;
 
-/// The memory that one partition of a join may hold.
+/// The memory that the partitions of a join may hold between them.
+#[derive(Debug)]
+pub struct Budget {
+    limit: AtomicUsize,
+    held: AtomicUsize,
+    /// A partition works with this much even when it is refused, as any operator does with its
+    /// batches in flight. Forcing it on the pool would fail the other operators instead.
+    floor: usize,
+}
+
+impl Budget {
+    const MAX_FLOOR: usize = 1 << 20;
+
+    pub fn new(limit: usize, partitions: usize) -> Arc<Self> {
+        Arc::new(Self {
+            limit: limit.into(),
+            held: 0.into(),
+            floor: (limit / partitions.max(1)).min(Self::MAX_FLOOR),
+        })
+    }
+
+    /// What is already held beyond a lower limit stays held.
+    pub fn set_limit(&self, limit: usize) {
+        self.limit.store(limit, Ordering::Relaxed);
+    }
+
+    pub fn held(&self) -> usize {
+        self.held.load(Ordering::Relaxed)
+    }
+
+    /// One of `shares` equal shares.
+    pub fn share(&self, shares: usize) -> usize {
+        (self.limit.load(Ordering::Relaxed) / shares.max(1)).max(self.floor)
+    }
+
+    fn try_take(&self, bytes: usize) -> bool {
+        let limit = self.limit.load(Ordering::Relaxed);
+        let add = |held: usize| held.checked_add(bytes).filter(|&sum| sum <= limit);
+        (self
+            .held
+            .try_update(Ordering::Relaxed, Ordering::Relaxed, add))
+        .is_ok()
+    }
+
+    fn give_back(&self, bytes: usize) {
+        self.held.fetch_sub(bytes, Ordering::Relaxed);
+    }
+}
+
+/// The memory that one partition holds, of its join's budget and of the pool.
 #[derive(Debug)]
 pub struct Allowance {
-    pool: Arc<dyn MemoryPool>,
     /// A resize reads the size and then changes it, and a broadcast join's partitions share one.
     reservation: Mutex<MemoryReservation>,
-    budget: usize,
+    budget: Arc<Budget>,
+    cap: usize,
 }
 
 impl Allowance {
-    /// A join works with this much even when the pool refuses it, as any operator does with its
-    /// batches in flight. Forcing it on the pool would fail the other operators instead.
-    const FLOOR: usize = 1 << 20;
-
-    /// A join leaves one part in this many of the pool free, since the sorts and aggregates that
-    /// start after it need some memory even to spill.
-    const HEADROOM: usize = 4;
-
-    pub fn new(name: String, pool: &Arc<dyn MemoryPool>, budget: usize) -> Self {
+    pub fn new(name: String, pool: &Arc<dyn MemoryPool>, budget: Arc<Budget>) -> Self {
         Self {
-            pool: Arc::clone(pool),
             reservation: Mutex::new(MemoryConsumer::new(name).register(pool)),
             budget,
+            cap: usize::MAX,
         }
+    }
+
+    /// Never holds more than `cap`, even if the budget has it.
+    pub fn capped_at(mut self, cap: usize) -> Self {
+        self.cap = cap;
+        self
     }
 
     /// Reserves `bytes` in place of what was held, if the join may hold that much now.
     pub fn try_hold(&self, bytes: usize) -> bool {
+        if bytes > self.cap {
+            return false;
+        }
+        self.keep(bytes);
         let reservation = self.reservation.lock();
         let more = bytes.saturating_sub(reservation.size());
-        let leaves_room = || match self.pool.memory_limit() {
-            MemoryLimit::Finite(limit) => {
-                self.pool.reserved() + more <= limit - limit / Self::HEADROOM
+        if more == 0 {
+            return true;
+        }
+        if self.budget.try_take(more) {
+            if reservation.try_grow(more).is_ok() {
+                return true;
             }
-            MemoryLimit::Infinite | MemoryLimit::Unknown => true,
-        };
-        let reserve = || (more == 0 || leaves_room()) && reservation.try_resize(bytes).is_ok();
-        bytes <= self.budget && (reserve() || bytes <= Self::FLOOR)
+            self.budget.give_back(more);
+        }
+        bytes <= self.budget.floor
     }
 
     /// Gives back all but `bytes`.
     pub fn keep(&self, bytes: usize) {
         let reservation = self.reservation.lock();
-        reservation.resize(bytes.min(reservation.size()));
+        let excess = reservation.size().saturating_sub(bytes);
+        if excess > 0 {
+            reservation.shrink(excess);
+            self.budget.give_back(excess);
+        }
     }
 
-    pub fn budget(&self) -> usize {
-        self.budget
+    pub fn held(&self) -> usize {
+        self.reservation.lock().size()
+    }
+
+    pub fn cap(&self) -> usize {
+        self.cap
+    }
+}
+
+impl Drop for Allowance {
+    fn drop(&mut self) {
+        self.keep(0);
     }
 }
 
@@ -112,7 +178,7 @@ mod tests {
     #[test]
     fn partitions_that_give_memory_back_at_once_give_it_back_once() {
         let pool: Arc<dyn MemoryPool> = Arc::new(GreedyMemoryPool::new(1 << 30));
-        let allowance = Allowance::new("shared".into(), &pool, usize::MAX);
+        let allowance = Allowance::new("shared".into(), &pool, Budget::new(usize::MAX, 2));
         let partition = || {
             for _ in 0..200_000 {
                 assert!(allowance.try_hold(8 << 20));

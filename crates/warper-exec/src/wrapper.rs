@@ -98,15 +98,12 @@ macro_rules! delegate_to_join {
             inputs: &[Arc<Statistics>],
             args: &StatisticsArgs,
         ) -> Result<Arc<Statistics>> {
-            self.join.statistics_from_inputs(inputs, args)
-        }
-
-        fn try_swapping_with_projection(
-            &self,
-            projection: &ProjectionExec,
-        ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
-            let swapped = self.join.try_swapping_with_projection(projection)?;
-            swapped.map(|plan| self.rewrap(plan)).transpose()
+            let statistics = self.join.statistics_from_inputs(inputs, args)?;
+            // Rows may leave by another partition than they would leave the join by.
+            Ok(match args.partition() {
+                Some(_) => Arc::new(Arc::unwrap_or_clone(statistics).to_inexact()),
+                None => statistics,
+            })
         }
     };
 }

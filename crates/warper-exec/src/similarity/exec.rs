@@ -1,11 +1,12 @@
 use std::fmt;
 use std::sync::Arc;
 
+use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics, plan_err};
-use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::filter_pushdown::{FilterDescription, FilterPushdownPhase};
 use datafusion::physical_plan::joins::{NestedLoopJoinExec, NestedLoopJoinExecBuilder};
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::projection::ProjectionExec;
@@ -15,30 +16,22 @@ use datafusion::physical_plan::{
     InputDistributionRequirements, Partitioning, PlanProperties, StatisticsArgs, displayable,
     replace_children_if_necessary,
 };
-use futures::TryFutureExt;
-use warper_vector::Strategy;
+use futures::{FutureExt, TryFutureExt};
 
 use super::DistancePredicate;
 use super::matcher::Condition;
+use super::options::SimilarityOptions;
 use super::passes::{Built, Passes};
 use super::shared::SharedInput;
 use crate::batches::Broadcast;
 use crate::wrapper;
 
-/// How a [`SimilarityJoinExec`] runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SimilarityOptions {
-    /// How it finds the pairs.
-    pub strategy: Strategy,
-    /// The bytes that it may hold, over all its partitions.
-    pub budget: usize,
-}
-
 /// An inner [`NestedLoopJoinExec`] on a distance, run by SIMD kernels.
 ///
 /// It gives the nested loop's rows: the join's own filter decides every pair that is near the
 /// threshold, or has a value that the kernels do not take. The left input is indexed, and the
-/// right is streamed. If the left does not fit in memory, the join takes several passes over it.
+/// right is streamed. If the left does not fit in memory, the join takes several passes over it,
+/// or runs as the nested loop if it cannot spill.
 pub struct SimilarityJoinExec {
     join: Arc<NestedLoopJoinExec>,
     condition: Arc<Condition>,
@@ -80,8 +73,9 @@ impl SimilarityJoinExec {
                 displayable(join.as_ref()).one_line()
             );
         };
-        // Any partition may get any of the right input's rows.
+        // Any partition may get any of the right input's rows, and pairs come in no order.
         let mut equivalences = join.properties().eq_properties.clone();
+        equivalences.clear_orderings();
         equivalences.clear_per_partition_constants();
         let partitions = join.right().output_partitioning().partition_count();
         let properties = PlanProperties::clone(join.properties())
@@ -145,16 +139,29 @@ impl ExecutionPlan for SimilarityJoinExec {
         )?)
     }
 
+    fn try_swapping_with_projection(
+        &self,
+        projection: &ProjectionExec,
+    ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+        let swapped = self.join.try_swapping_with_projection(projection)?;
+        swapped.map(|plan| self.rewrap(plan)).transpose()
+    }
+
+    fn gather_filters_for_pushdown(
+        &self,
+        phase: FilterPushdownPhase,
+        parent_filters: Vec<Arc<dyn PhysicalExpr>>,
+        config: &ConfigOptions,
+    ) -> Result<FilterDescription> {
+        self.join
+            .gather_filters_for_pushdown(phase, parent_filters, config)
+    }
+
     fn execute(
         &self,
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        // An index takes more memory than the nested loop does, and could not be spilled.
-        let is_limited = !matches!(context.memory_pool().memory_limit(), MemoryLimit::Infinite);
-        if is_limited && !context.runtime_env().disk_manager.tmp_files_enabled() {
-            return self.join.execute(partition, context);
-        }
         let right = self.right.execute(self.join.right(), partition, &context)?;
         let partitions = self.join.right().output_partitioning().partition_count();
         let passes = Passes {
@@ -167,8 +174,8 @@ impl ExecutionPlan for SimilarityJoinExec {
         };
         let built = self
             .built
-            .get_or_start(|| passes.clone().build(Arc::clone(self.join.left())));
-        let batches = built.map_ok(move |built| passes.probe(built, right, partitions));
+            .get_or_start(|| passes.clone().build(Arc::clone(&self.join)));
+        let batches = built.map(move |built| passes.probe(built?, right, partitions));
         Ok(Box::pin(RecordBatchStreamAdapter::new(
             self.schema(),
             batches.try_flatten_stream(),

@@ -12,11 +12,11 @@ use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter, build_join_schema};
 use datafusion::physical_plan::metrics::Time;
 use futures::stream::{self, StreamExt, TryStreamExt};
-use warper_vector::{Pair, Search};
+use warper_vector::{Index, Pair, Search};
 
-use super::passes::Indexed;
 use super::{DistancePredicate, Operand, failed};
 use crate::batches::Batches;
+use crate::memory::Allowance;
 
 /// Pairs that the original filter is given at a time. It copies their vectors as 64-bit floats.
 const RECHECK_PAIRS: usize = 512;
@@ -83,6 +83,14 @@ impl Condition {
     pub fn column(&self, side: JoinSide) -> usize {
         self.columns[usize::from(side == JoinSide::Right)]
     }
+}
+
+/// Some rows of one input, and the index of their measured column.
+pub struct Indexed {
+    pub side: JoinSide,
+    pub batch: RecordBatch,
+    pub index: Index,
+    pub _allowance: Allowance,
 }
 
 /// Joins a stream of batches with an indexed side.

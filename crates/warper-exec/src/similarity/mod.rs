@@ -5,7 +5,7 @@
 //! | `functions` | The distances that DataFusion lacks |
 //! | `predicate` | Recognises a bound on a distance, in logical and physical expressions |
 //! | `cost` | What each way to join costs |
-//! | `exec` | The plan node |
+//! | `exec`, `options` | The plan node |
 //! | `passes` | Indexes one side, whole or a chunk at a time |
 //! | `shared` | Spreads the other side over the partitions |
 //! | `matcher` | Turns the pairs that an index finds into rows |
@@ -14,6 +14,7 @@ mod cost;
 mod exec;
 mod functions;
 mod matcher;
+mod options;
 mod passes;
 mod predicate;
 mod shared;
@@ -22,8 +23,9 @@ use datafusion::common::DataFusionError;
 use warper_vector::VectorError;
 
 pub use cost::SimilarityCosts;
-pub use exec::{SimilarityJoinExec, SimilarityOptions};
+pub use exec::SimilarityJoinExec;
 pub use functions::{distance_functions, is_distance_function};
+pub use options::SimilarityOptions;
 pub use predicate::{DistancePredicate, Operand};
 
 fn failed(error: VectorError) -> DataFusionError {

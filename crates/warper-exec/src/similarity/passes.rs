@@ -4,36 +4,35 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::concat_batches;
 use datafusion::common::{JoinSide, Result};
 use datafusion::execution::TaskContext;
-use datafusion::execution::spill_file::SpillFile;
+use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use datafusion::physical_plan::metrics::{
     BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder, RecordOutput, SpillMetrics,
 };
-use datafusion::physical_plan::{ExecutionPlan, SpillManager};
+use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
 use futures::stream::{self, StreamExt, TryStreamExt};
 use warper_vector::{Decoded, Index};
 
-use super::matcher::{Condition, Matcher};
-use super::{SimilarityOptions, failed};
+use super::failed;
+use super::matcher::{Condition, Indexed, Matcher};
+use super::options::SimilarityOptions;
 use crate::batches::{Batches, replay};
-use crate::memory::{Allowance, Size, compact};
+use crate::dictionaries::has_narrow;
+use crate::disk::Disk;
+use crate::feed::Feed;
+use crate::memory::{Allowance, Budget, Size, compact};
 
 /// A chunk grows by at most this many rows at a time, so that it overshoots its memory by little.
 const STEP_ROWS: usize = 512;
-
-/// Some rows of one input, and the index of their measured column.
-pub struct Indexed {
-    pub side: JoinSide,
-    pub batch: RecordBatch,
-    pub index: Index,
-    _allowance: Allowance,
-}
 
 /// Where the left input ended up.
 #[derive(Clone)]
 pub enum Built {
     Empty,
     Memory(Arc<Indexed>),
-    Disk(SpillManager, Arc<dyn SpillFile>),
+    /// Reads it from its start.
+    Disk(Arc<dyn Fn() -> Result<Batches> + Send + Sync>),
+    /// In a nested loop, whose right input is the feed.
+    NestedLoop(Arc<dyn ExecutionPlan>, Arc<Feed>),
 }
 
 /// Rows that are waiting to be indexed.
@@ -59,7 +58,8 @@ pub struct Passes {
 
 impl Passes {
     /// Indexes the left input, or writes it to disk if that does not fit.
-    pub async fn build(self, left: Arc<dyn ExecutionPlan>) -> Result<Built> {
+    pub async fn build(self, join: Arc<NestedLoopJoinExec>) -> Result<Built> {
+        let left = Arc::clone(join.left());
         let rows = MetricBuilder::new(&self.metrics).counter("build_input_rows", self.partition);
         let input = left.execute(0, Arc::clone(&self.context))?;
         let mut input = in_steps(
@@ -76,31 +76,50 @@ impl Passes {
         if !chunk.full {
             return Ok(Built::Memory(self.index(chunk, JoinSide::Left)?));
         }
+        let mut input = replay(chunk.batches).chain(input).boxed();
+        drop((chunk.decoded, chunk.allowance));
+        // On disk the right side's batches are concatenated, which narrow dictionaries may not bear.
+        let disk = Disk::open(&self.context).filter(|_| !has_narrow(&join.right().schema()));
+        let Some(disk) = disk else {
+            // The nested loop needs less memory than an index does.
+            let right = Feed::like(join.right().as_ref());
+            let feeds = vec![Feed::of(left.as_ref(), input) as _, Arc::clone(&right) as _];
+            let join = replace_children_if_necessary(join, feeds)?;
+            return Ok(Built::NestedLoop(join, right));
+        };
         let metrics = SpillMetrics::new(&self.metrics, self.partition);
-        let files = SpillManager::new(self.context.runtime_env(), metrics, left.schema());
-        let mut file = files.create_in_progress_file("a similarity join")?;
-        let mut input = replay(chunk.batches).chain(input);
-        drop(chunk.decoded);
+        let schema = left.schema();
+        let mut file = (disk.writer(&schema, &metrics)?).create_in_progress_file("a join")?;
         while let Some(batch) = input.try_next().await? {
             file.append_batch(&batch)?;
+            file.flush()?;
         }
-        Ok(file
-            .finish()?
-            .map_or(Built::Empty, |file| Built::Disk(files, file)))
+        Ok(file.finish()?.map_or(Built::Empty, |file| {
+            Built::Disk(Arc::new(move || {
+                disk.read(Arc::clone(&file), &schema, &metrics)
+            }))
+        }))
     }
 
     /// Joins one of the right input's `partitions`.
     ///
     /// A distance is the same both ways. So if the left input is on disk, each partition indexes
     /// a chunk of its own rows at a time and reads the left past it, with no need for the others.
-    pub fn probe(self, built: Built, right: Batches, partitions: usize) -> Batches {
-        let (files, file) = match built {
-            Built::Empty => return replay(Vec::new()),
-            Built::Memory(indexed) => return self.matches(indexed, right),
-            Built::Disk(files, file) => (files, file),
+    pub fn probe(self, built: Built, right: Batches, partitions: usize) -> Result<Batches> {
+        let read_left = match built {
+            Built::Empty => return Ok(replay(Vec::new())),
+            Built::Memory(indexed) => return Ok(self.matches(indexed, right)),
+            Built::NestedLoop(join, feed) => {
+                feed.put(self.partition, right);
+                let batches = join.execute(self.partition, self.context)?;
+                return Ok(batches
+                    .map_ok(move |batch| batch.record_output(&self.baseline))
+                    .boxed());
+            }
+            Built::Disk(read) => read,
         };
         let pass = move |mut right: Batches| {
-            let (passes, files, file) = (self.clone(), files.clone(), Arc::clone(&file));
+            let (passes, read_left) = (self.clone(), Arc::clone(&read_left));
             async move {
                 let budget = passes.options.budget / partitions;
                 let Some(chunk) = passes
@@ -109,16 +128,16 @@ impl Passes {
                 else {
                     return Result::<_>::Ok(None);
                 };
-                let left = files.read_spill_as_stream_unbuffered(file, None)?.boxed();
+                let left = read_left()?;
                 Ok(Some((
                     passes.matches(passes.index(chunk, JoinSide::Right)?, left),
                     right,
                 )))
             }
         };
-        stream::try_unfold(in_steps(right), pass)
+        Ok(stream::try_unfold(in_steps(right), pass)
             .try_flatten()
-            .boxed()
+            .boxed())
     }
 
     fn matches(&self, indexed: Arc<Indexed>, input: Batches) -> Batches {
@@ -146,7 +165,7 @@ impl Passes {
             batches: Vec::new(),
             size: Size::default(),
             decoded: Decoded::empty(self.condition.predicate.metric),
-            allowance: Allowance::new(name, self.context.memory_pool(), budget),
+            allowance: Allowance::new(name, self.context.memory_pool(), Budget::new(budget, 1)),
             full: false,
         };
         while !chunk.full

@@ -1,50 +1,33 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics, human_readable_size, plan_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
-use datafusion::physical_plan::filter_pushdown::{
-    ChildPushdownResult, FilterDescription, FilterPushdownPhase, FilterPushdownPropagation,
-};
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
-use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, InputDistributionRequirements,
     PlanProperties, StatisticsArgs, displayable,
 };
 
+use super::layout::Layout;
+use super::options::SpillOptions;
 use super::run::{Built, Run};
 use crate::batches::Broadcast;
 use crate::wrapper;
-
-/// How a [`SpillingJoinExec`] uses memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SpillOptions {
-    /// The bytes that the join may hold, over all its partitions.
-    pub budget: usize,
-    /// What the build side is expected to need, as [`build_bytes`](super::build_bytes) gives it.
-    /// It sizes the parts on disk.
-    pub expected_bytes: Option<usize>,
-    /// Go to disk without trying memory.
-    pub start_on_disk: bool,
-    /// Claim the hash join's orderings, and keep the probe side's order on disk too. That costs
-    /// writing the output once more.
-    pub keep_order: bool,
-}
 
 /// A [`HashJoinExec`] that finishes within a memory budget.
 ///
 /// While the build side fits, this is that hash join, dynamic filter included. Otherwise both
 /// inputs are split into files by the hash of their keys, and each pair of files is joined on its
-/// smaller side. Each input is read once. The output is in no order.
+/// smaller side. Each input is read once. The output is partitioned as the hash join's, and is in
+/// no order without [`SpillOptions::keep_order`].
 ///
-/// If the disk manager is disabled, it fails for memory as the hash join does.
+/// With nowhere to spill, it takes what the pool gives and then fails, as the hash join does.
 pub struct SpillingJoinExec {
     join: Arc<HashJoinExec>,
     options: SpillOptions,
@@ -57,20 +40,22 @@ pub struct SpillingJoinExec {
 impl SpillingJoinExec {
     /// Whether this operator can stand in for `join`.
     ///
-    /// It cannot for `NOT IN`, where one NULL affects every part, nor for a join with a limit,
-    /// an unbounded input, or a volatile key or filter, which spilling would evaluate twice.
+    /// It cannot for `NOT IN`, where one NULL affects every part, nor for an unbounded input, a
+    /// volatile key or filter, which spilling would evaluate twice, or one that computes on an
+    /// 8- or 16-bit dictionary, which is stored decoded.
     pub fn can_replace(join: &HashJoinExec) -> bool {
         let keys = join.on.iter().flat_map(|(left, right)| [left, right]);
         let filter = join.filter.iter().map(|filter| filter.expression());
         let has_columns = |input: &&Arc<dyn ExecutionPlan>| !input.schema().fields().is_empty();
         !join.null_aware
-            && join.fetch().is_none()
             && !join.properties().boundedness.is_unbounded()
             && !keys.chain(filter).any(is_volatile)
             && join.children().iter().all(has_columns)
+            && Layout::suits(join)
     }
 
-    /// A stand-in for `join`, on the same inputs. Install it before orderings are enforced.
+    /// A stand-in for `join`, on the same inputs. Install it after all of DataFusion's rules,
+    /// since nothing is pushed into it or through it.
     pub fn try_new(join: &HashJoinExec, options: SpillOptions) -> Result<Self> {
         if !Self::can_replace(join) {
             return plan_err!(
@@ -93,7 +78,9 @@ impl SpillingJoinExec {
 
     fn wrap(join: Arc<HashJoinExec>, options: SpillOptions) -> Result<Self> {
         let mut equivalences = join.properties().eq_properties.clone();
-        equivalences.clear_orderings();
+        if !options.keep_order {
+            equivalences.clear_orderings();
+        }
         let properties = PlanProperties::clone(join.properties()).with_eq_properties(equivalences);
         let metrics = ExecutionPlanMetricsSet::new();
         Ok(Self {
@@ -147,6 +134,15 @@ impl ExecutionPlan for SpillingJoinExec {
         &self.properties
     }
 
+    fn maintains_input_order(&self) -> Vec<bool> {
+        let inputs = self.join.maintains_input_order().into_iter();
+        inputs.map(|kept| kept && self.options.keep_order).collect()
+    }
+
+    fn fetch(&self) -> Option<usize> {
+        self.join.fetch()
+    }
+
     fn dynamic_expressions_produced(&self) -> Vec<Arc<dyn PhysicalExpr>> {
         self.join.dynamic_expressions_produced()
     }
@@ -164,37 +160,8 @@ impl ExecutionPlan for SpillingJoinExec {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        if !context.runtime_env().disk_manager.tmp_files_enabled() {
-            return self.join.execute(partition, context);
-        }
         let batches = self.run.execute(partition, &self.broadcast, context)?;
         let stream = RecordBatchStreamAdapter::new(self.schema(), batches);
         Ok(Box::pin(stream))
-    }
-
-    fn gather_filters_for_pushdown(
-        &self,
-        phase: FilterPushdownPhase,
-        parent_filters: Vec<Arc<dyn PhysicalExpr>>,
-        config: &ConfigOptions,
-    ) -> Result<FilterDescription> {
-        self.join
-            .gather_filters_for_pushdown(phase, parent_filters, config)
-    }
-
-    fn handle_child_pushdown_result(
-        &self,
-        phase: FilterPushdownPhase,
-        children: ChildPushdownResult,
-        config: &ConfigOptions,
-    ) -> Result<FilterPushdownPropagation<Arc<dyn ExecutionPlan>>> {
-        let mut result = self
-            .join
-            .handle_child_pushdown_result(phase, children, config)?;
-        result.updated_node = result
-            .updated_node
-            .map(|join| self.rewrap(join))
-            .transpose()?;
-        Ok(result)
     }
 }

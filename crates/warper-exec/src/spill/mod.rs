@@ -4,19 +4,27 @@
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `exec` | The plan node |
+//! | `exec`, `options` | The plan node |
 //! | `run` | Reads the build side, and chooses between memory and disk |
-//! | `table` | Runs a hash join within memory that was reserved for it |
-//! | `feed` | A leaf that hands streams to a hash join |
+//! | `need` | The memory that a hash table takes |
+//! | `prepaid` | Runs a hash join within memory that was reserved for it |
+//! | `on_disk` | One partition's way from its inputs, through files, to its output |
+//! | `layout` | The columns that are stored |
 //! | `split` | Writes an input to files by the hash of its keys |
 //! | `parts` | Joins the files: whole, swapped, split again or in chunks |
+//! | `merge` | Restores the probe side's order |
 
 mod exec;
-mod feed;
+mod layout;
+mod merge;
+mod need;
+mod on_disk;
+mod options;
 mod parts;
+mod prepaid;
 mod run;
 mod split;
-mod table;
 
-pub use exec::{SpillOptions, SpillingJoinExec};
-pub use table::build_bytes;
+pub use exec::SpillingJoinExec;
+pub use need::build_bytes;
+pub use options::SpillOptions;

@@ -4,49 +4,56 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{JoinSide, JoinType, Result};
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::joins::{HashJoinExec, HashJoinExecBuilder, PartitionMode};
-use datafusion::physical_plan::metrics::Time;
-use futures::stream::{self, StreamExt, TryStreamExt};
+use datafusion::physical_plan::joins::{HashJoinExecBuilder, PartitionMode};
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 
-use super::feed::Feed;
-use super::split::{Part, Side};
-use super::table::{Table, peak_bytes};
+use super::layout::{Layout, tracks_build_rows};
+use super::need::peak_bytes;
+use super::prepaid::prepaid;
+use super::split::{Part, Side, fan_out};
 use crate::batches::{Batches, replay};
+use crate::feed::Feed;
 use crate::memory::{Allowance, Size};
 
 /// Enough splits to bring a terabyte down to megabytes. Past this, parts are joined in chunks.
 const MAX_DEPTH: u64 = 8;
 
-/// Whether the join emits build rows after it has seen the whole probe side.
-pub fn tracks_build_rows(join_type: JoinType) -> bool {
-    use JoinType::*;
-    matches!(join_type, Left | LeftSemi | LeftAnti | LeftMark | Full)
-}
+/// The outputs of one hash join after another. Each must be dropped before the next is asked
+/// for. In an ordered layout, each is in the order of the probe side.
+pub type Runs = BoxStream<'static, Result<Batches>>;
 
 /// Joins spilled parts, one after another, for one output partition.
 pub struct PartJoiner {
-    pub join: Arc<HashJoinExec>,
+    pub layout: Arc<Layout>,
     pub left: Side,
     pub right: Side,
-    pub max_fan_out: usize,
     pub allowance: Arc<Allowance>,
     pub context: Arc<TaskContext>,
-    pub time: Time,
 }
 
 impl PartJoiner {
     /// Joins the matching parts of two inputs that were split at `depth`.
-    pub fn join_all(self: Arc<Self>, left: Vec<Part>, right: Vec<Part>, depth: u64) -> Batches {
+    pub fn join_all(self: Arc<Self>, left: Vec<Part>, right: Vec<Part>, depth: u64) -> Runs {
         let rows = |parts: &[Part]| parts.iter().map(|part| part.size.rows).sum::<usize>();
         let (left_rows, right_rows) = (rows(&left), rows(&right));
         let pairs = stream::iter(left.into_iter().zip(right));
         let join = move |(left, right): (Part, Part)| {
-            // A part that kept nearly all the rows of both sides is one key.
+            // A part that kept nearly all the rows of its side is one key.
             let kept = |part: &Part, all: usize| part.size.rows > all / 8 * 7;
-            let splits = depth < MAX_DEPTH && !(kept(&left, left_rows) && kept(&right, right_rows));
+            let is_stuck = kept(&left, left_rows) && (kept(&right, right_rows) || !self.may_swap());
+            let splits = depth < MAX_DEPTH && !is_stuck;
             Arc::clone(&self).join_pair(left, right, splits.then_some(depth + 1))
         };
         pairs.then(join).try_flatten().boxed()
+    }
+
+    /// Swapped, a semi, anti or mark join still emits the probe side's rows in their order.
+    fn may_swap(&self) -> bool {
+        let emits_pairs = matches!(
+            self.layout.join.join_type,
+            JoinType::Inner | JoinType::Right
+        );
+        !(self.layout.is_ordered && emits_pairs)
     }
 
     async fn join_pair(
@@ -54,24 +61,23 @@ impl PartJoiner {
         left: Part,
         right: Part,
         depth: Option<u64>,
-    ) -> Result<Batches> {
-        let join_type = self.join.join_type;
+    ) -> Result<Runs> {
+        let join_type = self.layout.join.join_type;
         let (left_peak, right_peak) = (peak_bytes(left.size), peak_bytes(right.size));
-        let smaller = match left_peak <= right_peak {
-            true => JoinSide::Left,
-            false => JoinSide::Right,
+        // No order is lost where there are no probe rows.
+        let swaps = right_peak < left_peak && (self.may_swap() || right.size.rows == 0);
+        let (build, peak) = match swaps {
+            true => (JoinSide::Right, right_peak),
+            false => (JoinSide::Left, left_peak),
         };
-        let peak = left_peak.min(right_peak);
         if self.allowance.try_hold(peak) {
             let (left, right) = (self.left.read(&left), self.right.read(&right));
-            return self.hash_join(join_type, left, right, smaller);
+            return Ok(stream::iter([self.hash_join(join_type, left, right, build)]).boxed());
         }
         if let Some(depth) = depth {
-            let needed = 2 * peak.div_ceil(self.allowance.budget().max(1));
-            // The pool may have refused what the budget allows, so split well even then.
-            let fan_out = needed.max(8).min(self.max_fan_out);
+            let parts = fan_out(peak, self.allowance.cap());
             let split = async |side: &Side, part: Part| {
-                side.split(side.read(&part), fan_out, depth, &self.allowance)
+                side.split(side.read(&part), parts, depth, &self.allowance)
                     .await
             };
             let (left, right) = (
@@ -83,8 +89,11 @@ impl PartJoiner {
         // Each chunk meets the whole of the other side, so only the chunked side's rows can be
         // known to be matched or not.
         Ok(match join_type {
-            JoinType::Inner => self.in_chunks(join_type, left, right, smaller),
-            JoinType::Full => self.full_in_chunks(left, right),
+            JoinType::Inner => self.in_chunks(join_type, left, right, build),
+            JoinType::Full => self.with_unmatched_right(JoinType::Left, left, right),
+            JoinType::Right if !self.may_swap() => {
+                self.with_unmatched_right(JoinType::Inner, left, right)
+            }
             _ if tracks_build_rows(join_type) => {
                 self.in_chunks(join_type, left, right, JoinSide::Left)
             }
@@ -92,16 +101,17 @@ impl PartJoiner {
         })
     }
 
-    /// A full join is a left join, and the right rows that match nothing.
-    fn full_in_chunks(self: Arc<Self>, left: Part, right: Part) -> Batches {
+    /// A join of type `rest` in chunks of the left, and then the right rows that match nothing.
+    fn with_unmatched_right(self: Arc<Self>, rest: JoinType, left: Part, right: Part) -> Runs {
         let (left_again, right_again) = (left.clone(), right.clone());
-        let matched = Arc::clone(&self).in_chunks(JoinType::Left, left, right, JoinSide::Left);
+        let matched = Arc::clone(&self).in_chunks(rest, left, right, JoinSide::Left);
         let unmatched = async move {
             let anti = JoinType::RightAnti;
             let rows = Arc::clone(&self).in_chunks(anti, left_again, right_again, JoinSide::Right);
-            self.hash_join(JoinType::Full, replay(Vec::new()), rows, JoinSide::Left)
+            let (nothing, rows) = (replay(Vec::new()), rows.try_flatten().boxed());
+            self.hash_join(self.layout.join.join_type, nothing, rows, JoinSide::Left)
         };
-        matched.chain(stream::once(unmatched).try_flatten()).boxed()
+        matched.chain(stream::once(unmatched)).boxed()
     }
 
     /// Builds on as much of one side as fits at a time, and probes each with all of the other.
@@ -111,7 +121,7 @@ impl PartJoiner {
         left: Part,
         right: Part,
         build: JoinSide,
-    ) -> Batches {
+    ) -> Runs {
         let input = match build {
             JoinSide::Left => self.left.read(&left),
             _ => self.right.read(&right),
@@ -127,7 +137,7 @@ impl PartJoiner {
                 _ => self.hash_join(join_type, self.left.read(&left), chunk, build),
             }
         };
-        chunks.map(join).try_flatten().boxed()
+        chunks.map(join).boxed()
     }
 
     /// Runs DataFusion's join, in memory that the allowance already holds.
@@ -138,20 +148,15 @@ impl PartJoiner {
         right: Batches,
         build: JoinSide,
     ) -> Result<Batches> {
-        let table = Table::new(Arc::clone(&self.allowance), &self.context);
-        let (left, right) = match build {
-            JoinSide::Left => (left, table.probe(right)),
-            _ => (table.probe(left), right),
-        };
-        let like = &self.join;
-        // The unmatched rows of a full join keep all their columns until they are padded.
+        let like = &self.layout.join;
+        // The unmatched rows of an outer join keep all their columns until they are padded.
         let projection = match (like.join_type, join_type) {
-            (JoinType::Full, JoinType::RightAnti) => None,
+            (JoinType::Full | JoinType::Right, JoinType::RightAnti) => None,
             _ => like.projection.clone(),
         };
         let (left, right) = (
-            Feed::of(like.left.schema(), left),
-            Feed::of(like.right.schema(), right),
+            Feed::of(like.left.as_ref(), left),
+            Feed::of(like.right.as_ref(), right),
         );
         let join = HashJoinExecBuilder::new(left, right, like.on.clone(), join_type)
             .with_filter(like.filter.clone())
@@ -163,7 +168,8 @@ impl PartJoiner {
             JoinSide::Left => Arc::new(join),
             _ => join.swap_inputs(PartitionMode::CollectLeft)?,
         };
-        let (mut batches, time) = (table.execute(join.as_ref(), 0)?, self.time.clone());
+        let context = prepaid(Arc::clone(&self.allowance), &self.context);
+        let (mut batches, time) = (join.execute(0, context)?, self.right.time.clone());
         let timed = stream::poll_fn(move |cx| {
             let _timer = time.timer();
             batches.poll_next_unpin(cx)

@@ -3,30 +3,44 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::interleave_record_batch;
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::hash_utils::{QualityRandomState, create_hashes};
 use datafusion::common::{NullEquality, Result};
 use datafusion::execution::spill_file::SpillFile;
 use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_plan::SpillManager;
-use datafusion::physical_plan::metrics::Time;
+use datafusion::physical_plan::metrics::{SpillMetrics, Time};
 use futures::stream::{self, StreamExt, TryStreamExt};
 
 use crate::batches::Batches;
+use crate::disk::Disk;
 use crate::memory::{Allowance, Size, compact};
 
 /// Rows gathered for each file before a write. Smaller batches cost more to write and to join.
 const WRITE_ROWS: usize = 4096;
+
+/// The least that a write to one file should take, which bounds the files that memory can feed.
+const MIN_WRITE_BYTES: usize = 16 << 10;
+
+/// The parts to split a table of `bytes` into, for each to fit in `room`.
+pub fn fan_out(bytes: usize, room: usize) -> usize {
+    // The bounds are arbitrary: the size may be far too low, and large parts are split again.
+    let most = (room / MIN_WRITE_BYTES).clamp(8, 256);
+    bytes.div_ceil(room.max(1)).saturating_mul(2).clamp(8, most)
+}
 
 /// The rows of one input that share a hash bucket.
 #[derive(Clone, Default)]
 pub struct Part {
     files: Vec<Arc<dyn SpillFile>>,
     pub size: Size,
+    /// Whether any row has a key that could match.
+    pub has_keys: bool,
 }
 
 impl Part {
     pub fn extend(&mut self, other: Self) {
         self.files.extend(other.files);
+        self.has_keys |= other.has_keys;
         self.size.rows += other.size.rows;
         self.size.bytes += other.size.bytes;
         self.size.copied += other.size.copied;
@@ -36,16 +50,18 @@ impl Part {
 /// One input of a join, as it is written to disk and read back.
 #[derive(Clone)]
 pub struct Side {
+    pub schema: SchemaRef,
     pub keys: Vec<PhysicalExprRef>,
     pub null_equality: NullEquality,
-    pub files: SpillManager,
+    pub disk: Arc<Disk>,
+    pub metrics: SpillMetrics,
     pub time: Time,
 }
 
 impl Side {
     pub fn read(&self, part: &Part) -> Batches {
-        let manager = self.files.clone();
-        let open = move |file| manager.read_spill_as_stream_unbuffered(file, None);
+        let side = self.clone();
+        let open = move |file| side.disk.read(file, &side.schema, &side.metrics);
         let files = stream::iter(part.files.clone());
         files.map(open).try_flatten().boxed()
     }
@@ -58,20 +74,23 @@ impl Side {
         depth: u64,
         allowance: &Allowance,
     ) -> Result<Vec<Part>> {
-        let mut outputs: Vec<_> = (0..fan_out).map(|_| (None, Size::default())).collect();
+        let writer = self.disk.writer(&self.schema, &self.metrics)?;
+        let mut parts = vec![Part::default(); fan_out];
+        let mut files: Vec<_> = (0..fan_out).map(|_| None).collect();
         let mut write = |batches: &mut Vec<RecordBatch>| -> Result<()> {
             let _timer = self.time.timer();
-            let routes = self.route(batches, fan_out, depth)?;
+            let routes = self.route(batches, &mut parts, depth)?;
             let sources: Vec<_> = batches.iter().collect();
-            for (rows, (file, size)) in routes.iter().zip(&mut outputs) {
+            for ((rows, file), part) in routes.iter().zip(&mut files).zip(&mut parts) {
                 for rows in rows.chunks(2 * WRITE_ROWS) {
                     let batch = compact(interleave_record_batch(&sources, rows)?)?;
                     let file = match file {
                         Some(file) => file,
-                        None => file.insert(self.files.create_in_progress_file("a hash join")?),
+                        None => file.insert(writer.create_in_progress_file("a hash join")?),
                     };
                     file.append_batch(&batch)?;
-                    *size = size.plus(&batch)?;
+                    file.flush()?;
+                    part.size = part.size.plus(&batch)?;
                 }
             }
             batches.clear();
@@ -90,11 +109,9 @@ impl Side {
         write(&mut pending)?;
         allowance.keep(0);
 
-        let mut parts = Vec::new();
-        for (file, size) in outputs {
-            let file = file.map(|mut file| file.finish()).transpose()?.flatten();
-            let files = Vec::from_iter(file);
-            parts.push(Part { files, size });
+        for (file, part) in files.into_iter().zip(&mut parts) {
+            let file = file.map(|mut file| file.finish()).transpose()?;
+            part.files.extend(file.flatten());
         }
         Ok(parts)
     }
@@ -103,9 +120,10 @@ impl Side {
     fn route(
         &self,
         batches: &[RecordBatch],
-        fan_out: usize,
+        parts: &mut [Part],
         depth: u64,
     ) -> Result<Vec<Vec<(usize, usize)>>> {
+        let fan_out = parts.len();
         // Any seed that DataFusion's repartitioning and hash tables do not use.
         let hasher = QualityRandomState::with_seed(0x5717_u64 + depth);
         let mut routes = vec![Vec::new(); fan_out];
@@ -128,7 +146,11 @@ impl Side {
             for (row, hash) in hashes.into_iter().enumerate() {
                 let part = match unmatchable.as_ref().is_some_and(|n| n.is_null(row)) {
                     true => (index + row) % fan_out,
-                    false => (((hash >> 32) * fan_out as u64) >> 32) as usize,
+                    false => {
+                        let part = (((hash >> 32) * fan_out as u64) >> 32) as usize;
+                        parts[part].has_keys = true;
+                        part
+                    }
                 };
                 routes[part].push((index, row));
             }

@@ -5,7 +5,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::{EquivalenceProperties, LexOrdering, PhysicalExpr};
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
@@ -28,9 +28,19 @@ impl Feed {
         Arc::new(Self { properties, slots })
     }
 
-    /// A feed of one partition.
-    pub fn of(schema: SchemaRef, batches: Batches) -> Arc<Self> {
-        let feed = Self::like(&EmptyExec::new(schema));
+    /// A feed of one partition, which claims to be in `order`.
+    pub fn empty(schema: SchemaRef, order: Option<LexOrdering>) -> Arc<Self> {
+        let equivalences = EquivalenceProperties::new_with_orderings(Arc::clone(&schema), order);
+        let properties = PlanProperties::clone(EmptyExec::new(schema).properties());
+        Arc::new(Self {
+            properties: Arc::new(properties.with_eq_properties(equivalences)),
+            slots: vec![Mutex::default()],
+        })
+    }
+
+    /// A stand-in for `plan`, which has one partition, that yields `batches`.
+    pub fn of(plan: &dyn ExecutionPlan, batches: Batches) -> Arc<Self> {
+        let feed = Self::like(plan);
         feed.put(0, batches);
         feed
     }

@@ -1,0 +1,10 @@
+use warper_vector::Strategy;
+
+/// How a [`SimilarityJoinExec`](crate::SimilarityJoinExec) runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SimilarityOptions {
+    /// How it finds the pairs.
+    pub strategy: Strategy,
+    /// The bytes that it may hold, over all its partitions.
+    pub budget: usize,
+}
