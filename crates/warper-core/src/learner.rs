@@ -13,8 +13,14 @@ const UNANSWERED: f64 = 1e6;
 #[derive(Debug, thiserror::Error)]
 pub enum LearnError {
     /// A tensor operation failed.
+    #[cfg(feature = "paper")]
     #[error(transparent)]
     Tensor(#[from] candle_core::Error),
+    /// The options ask for networks that were not compiled in.
+    #[error(
+        "the `gan` generator and the `warper` and `entropy` pickers need the Cargo feature `paper`"
+    )]
+    NeedsPaperFeature,
     /// Anything else that a model wants to say.
     #[error("{0}")]
     Model(String),

@@ -20,7 +20,9 @@ pub use features::{
 };
 pub use fingerprint::fingerprint;
 pub use learner::{LearnError, Learner, Lesson, Random, THETA, gmq, log_rows};
-pub use nn::{Network, Trainer};
+#[cfg(feature = "paper")]
+pub use nn::Trainer;
+pub use nn::{Adam, Network};
 pub use query::{
     ColumnRef, DistanceFilter, DistanceJoin, Evaluator, Filter, Metric, Opaque, Point, Query,
     Relation, RelationSet, Residual, TableId, Value,

@@ -1,19 +1,9 @@
 //! Learned cardinality models for Warper. Each is a [`warper_core::Learner`].
 
-mod gbt;
 mod hybrid;
-mod kernel;
-mod mlp;
-mod mscn;
-#[cfg(test)]
-mod tests;
-mod training;
-mod weights;
+#[cfg(feature = "paper")]
+mod paper;
 
-pub use gbt::LmGbt;
 pub use hybrid::Hybrid;
-pub use kernel::{Kernel, LmKernel};
-pub use mlp::LmMlp;
-pub use mscn::{JoinSchema, Mscn, TableSample};
-pub use training::regress;
-pub use weights::{from_safetensors, to_safetensors};
+#[cfg(feature = "paper")]
+pub use paper::*;

@@ -27,16 +27,6 @@ pub fn supports(metric: Metric, data_type: &DataType) -> bool {
     }
 }
 
-/// What [`supports`] accepts, in words.
-pub(crate) fn expected(metric: Metric) -> &'static str {
-    match metric {
-        Metric::Edit => "strings",
-        Metric::Hamming => "binary values, lists of bytes or 64-bit integers",
-        Metric::Jaccard => "lists of integers or strings",
-        _ => "lists of numbers",
-    }
-}
-
 /// The rows of any kind of list.
 pub(crate) struct Lists {
     pub items: ArrayRef,

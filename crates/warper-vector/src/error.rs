@@ -7,7 +7,7 @@ use warper_scan::ScanError;
 #[derive(Debug, thiserror::Error)]
 pub enum VectorError {
     /// The distance is not defined on the column's type.
-    #[error("{0:?} distance takes {expected}, not {1}", expected = crate::decode::expected(*.0))]
+    #[error("{0:?} distance takes {expected}, not {1}", expected = expected(*.0))]
     Type(Metric, DataType),
     /// Two vectors or codes differ in length.
     #[error("{0:?} distance needs equal lengths, but got {1} and {2}")]
@@ -26,6 +26,17 @@ pub enum VectorError {
     Learn(#[from] LearnError),
 }
 
+/// The types that a distance takes, in words.
+fn expected(metric: Metric) -> &'static str {
+    match metric {
+        Metric::Edit => "strings",
+        Metric::Hamming => "binary values, lists of bytes or 64-bit integers",
+        Metric::Jaccard => "lists of integers or strings",
+        _ => "lists of numbers",
+    }
+}
+
+#[cfg(feature = "paper")]
 impl From<candle_core::Error> for VectorError {
     fn from(error: candle_core::Error) -> Self {
         Self::Learn(error.into())

@@ -2,33 +2,39 @@
 //!
 //! | Module | Job |
 //! | --- | --- |
-//! | `distance`, `decode`, `points` | What each distance is, and the columns that it applies to |
+//! | `distance`, `edit`, `points`, `decode`, `pairwise` | What each distance is, and the columns that it applies to |
 //! | `kernel` | Measures from queries to many points, with SIMD chosen at run time |
 //! | `segments` | Groups points by k-means |
 //! | `join`, `annotator` | Finds pairs, and counts them |
 //! | `estimate` | The default estimator, alone and within larger queries |
-//! | `paper` | The estimators of Sun, Li and Tang (SIGMOD 2021), and their baselines |
+//! | `paper` | The estimators of Sun, Li and Tang (SIGMOD 2021), and their baselines, with the `paper` feature |
 
 mod annotator;
 mod decode;
 mod distance;
+mod edit;
 mod error;
 mod estimate;
 mod join;
 mod kernel;
+mod pairwise;
+#[cfg(feature = "paper")]
 mod paper;
 mod points;
+mod search_estimator;
 mod segments;
 #[cfg(test)]
 mod tests;
 
 pub use annotator::VectorAnnotator;
 pub use decode::{Decoded, point_at, supports};
-pub use distance::distances;
 pub use error::{Result, VectorError};
 pub use estimate::{
     NearbySearches, SketchOptions, VectorColumn, VectorModel, VectorModels, VectorSketch,
 };
 pub use join::{Index, Pair, Search, Strategy};
-pub use paper::{Design, KernelEstimator, PaperModel, Sample, SearchEstimator};
+pub use pairwise::distances;
+#[cfg(feature = "paper")]
+pub use paper::{Design, KernelEstimator, PaperModel, Sample};
 pub use points::Points;
+pub use search_estimator::SearchEstimator;

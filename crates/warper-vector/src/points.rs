@@ -2,7 +2,8 @@ use std::ops::Range;
 
 use warper_core::{Metric, Point};
 
-use crate::kernel::{Pattern, jaccard};
+use crate::distance::{between_vectors, jaccard};
+use crate::edit::Pattern;
 
 /// Rows of any length, end to end.
 #[derive(Clone, Debug, Default)]
@@ -241,7 +242,7 @@ impl Points {
             (Data::Dense(a), Data::Dense(b)) => {
                 let pairs = a.row(index).iter().zip(b.row(other_index));
                 let pairs = pairs.map(|(&a, &b)| (f64::from(a), f64::from(b)));
-                crate::distance::between_vectors(self.metric, pairs).unwrap_or(f64::NAN)
+                between_vectors(self.metric, pairs).unwrap_or(f64::NAN)
             }
             (Data::Bits(a), Data::Bits(b)) => {
                 let pairs = a.row(index).iter().zip(b.row(other_index));

@@ -2,9 +2,9 @@ use std::sync::Arc;
 
 use super::data_drift::DataSignals;
 use super::detector::Detector;
+use super::past_models::PastModels;
 use super::pool::{Label, Origin, Pool, Record, Serial};
-use super::shelf::Shelf;
-use super::workshop::Workshop;
+use super::synthesis::QuerySynthesis;
 use super::{AdaptOptions, Calibrated, Generator};
 use crate::{Example, Featurizer, Learner, Query, TableId, gmq};
 
@@ -20,11 +20,11 @@ pub struct Adapter<M> {
     pub(super) published: Arc<Calibrated<M>>,
     /// The model in training. It keeps its progress when a few unlucky queries hold it back.
     pub(super) candidate: M,
-    pub(super) shelf: Shelf<M>,
+    pub(super) past_models: PastModels<M>,
     pub(super) pool: Pool,
     pub(super) detector: Detector,
     pub(super) signals: DataSignals,
-    pub(super) workshop: Workshop,
+    pub(super) synthesis: QuerySynthesis,
     pub(super) data_drifted: bool,
     /// The first arrival that the detector has not weighed, and how many have come since.
     pub(super) unweighed: (Serial, usize),
@@ -43,11 +43,11 @@ impl<M: Learner> Adapter<M> {
         Self {
             published: Arc::new(Calibrated::new(model.clone(), &[], &[])),
             candidate: model,
-            shelf: Shelf::default(),
+            past_models: PastModels::default(),
             pool: Pool::default(),
             detector: Detector::new(options.threshold, options.gamma),
             signals: DataSignals::default(),
-            workshop: Workshop::new(options.seed),
+            synthesis: QuerySynthesis::new(options.seed),
             data_drifted: false,
             unweighed: (0, 0),
             unweighed_are_seen: false,
@@ -68,8 +68,13 @@ impl<M: Learner> Adapter<M> {
     }
 
     /// Resumes from a pool that [`Self::pool`] gave.
+    ///
+    /// Stored queries lose their evaluators. Those that the model cannot answer without are
+    /// dropped, since their errors would pass for its usual error and hide a drift.
     pub fn with_pool(mut self, pool: Pool) -> Self {
         self.pool = pool;
+        let model = &self.candidate;
+        (self.pool).retain(|r| !r.query.lacks_evaluator() || model.estimate(&r.query).is_some());
         self.pool.trim(self.options.window, self.options.pool_size);
         self.unweighed = (self.pool.next_serial(), 0);
         let held_out = self.publish(self.candidate.clone());
@@ -87,13 +92,13 @@ impl<M: Learner> Adapter<M> {
 
     /// Uses `featurizer` in the networks and the picker, not features inferred from the pool.
     pub fn with_featurizer(mut self, featurizer: Arc<dyn Featurizer>) -> Self {
-        self.workshop.declared = Some(featurizer);
+        self.synthesis.declared = Some(featurizer);
         self
     }
 
     /// Adds a generator to those that the options name.
     pub fn with_generator(mut self, generator: Arc<dyn Generator>) -> Self {
-        self.workshop.custom.push(generator);
+        self.synthesis.custom.push(generator);
         self
     }
 
@@ -117,7 +122,7 @@ impl<M: Learner> Adapter<M> {
         );
         self.unweighed.1 += 1;
         self.arrivals_since_step += 1;
-        if self.pool.records().len() > self.options.pool_size.saturating_mul(2) {
+        if self.pool.exceeds(self.options.pool_size.saturating_mul(2)) {
             self.pool.trim(self.options.window, self.options.pool_size);
         }
     }
@@ -149,7 +154,7 @@ impl<M: Learner> Adapter<M> {
         let keep = self.is_no_worse(&carried, &plain);
         self.publish(if keep { carried.clone() } else { plain });
         self.candidate = carried;
-        self.shelf = Shelf::default();
+        self.past_models = PastModels::default();
         if !keep {
             self.detector.start();
         }

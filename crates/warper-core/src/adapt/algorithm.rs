@@ -6,7 +6,7 @@ use super::counter::Counter;
 use super::detector::{Detector, MIN_EVIDENCE};
 use super::impute::impute;
 use super::pool::{Label, Origin, Record, Serial};
-use super::workshop::{Scene, Workshop};
+use super::synthesis::{QuerySynthesis, SynthesisInput};
 use super::{Adapter, DriftMode};
 use crate::learner::log_error;
 use crate::{Annotator, Example, LearnError, Learner, Lesson, Query, gmq};
@@ -29,6 +29,7 @@ pub struct StepReport {
 impl<M: Learner> Adapter<M> {
     /// One invocation of the paper's Algorithm 1. After an error the published model is unchanged.
     pub fn step(&mut self, annotator: &dyn Annotator) -> Result<StepReport, LearnError> {
+        self.options.check()?;
         let mut counter = self.open_budget(annotator);
         let mode = self.detect(&mut counter);
         let mut report = StepReport {
@@ -37,8 +38,8 @@ impl<M: Learner> Adapter<M> {
         };
         if mode.any() {
             if (mode.data || mode.few_queries || mode.few_labels) && counter.left() > 0 {
-                let (workshop, scene) = self.workshop();
-                workshop.update_networks(scene, mode.few_queries)?;
+                let (synthesis, input) = self.synthesis();
+                synthesis.update_networks(input, mode.few_queries)?;
                 self.annotate_real(mode, &mut counter);
                 if mode.few_queries {
                     report.generated = self.annotate_generated(&mut counter);
@@ -91,15 +92,15 @@ impl<M: Learner> Adapter<M> {
         if !self.detector.adapting && !self.options.periodic {
             return DriftMode::default();
         }
-        self.workshop.refresh(&self.pool, new_workload);
+        self.synthesis.refresh(&self.pool, new_workload);
         let data = self.data_drifted
             && self
                 .pool
                 .records()
                 .any(|r| matches!(r.label, Label::Stale(_)));
         // New data explains a rise in error too, so then the queries themselves must have moved.
-        let (workshop, scene) = self.workshop();
-        let workload = !data || workshop.workload_moved(scene);
+        let (synthesis, input) = self.synthesis();
+        let workload = !data || synthesis.workload_moved(input);
         let uncounted = self
             .pool
             .present()
@@ -138,14 +139,15 @@ impl<M: Learner> Adapter<M> {
             return false;
         }
         let recalled = self
-            .shelf
+            .past_models
             .clearly_better(&self.candidate, &latest, self.options.threshold)
             .cloned();
-        let shifted = self.detector.adapting && self.workshop.arrivals_moved(&self.pool, first);
+        let shifted = self.detector.adapting && self.synthesis.arrivals_moved(&self.pool, first);
         let new_workload = self.detector.weigh(&errors, shifted || recalled.is_some());
         if new_workload {
             self.pool.start_present_at(first);
-            self.shelf.put(self.candidate.clone(), self.options.recall);
+            self.past_models
+                .put(self.candidate.clone(), self.options.recall);
         }
         if let Some(model) = recalled {
             self.candidate = model;
@@ -161,13 +163,13 @@ impl<M: Learner> Adapter<M> {
         new_workload
     }
 
-    fn workshop(&mut self) -> (&mut Workshop, Scene<'_>) {
-        let scene = Scene {
+    fn synthesis(&mut self) -> (&mut QuerySynthesis, SynthesisInput<'_>) {
+        let input = SynthesisInput {
             pool: &self.pool,
             model: &self.candidate,
             options: &self.options,
         };
-        (&mut self.workshop, scene)
+        (&mut self.synthesis, input)
     }
 
     /// Counts the present workload's queries, and then earlier ones if only the data has moved.
@@ -180,8 +182,8 @@ impl<M: Learner> Adapter<M> {
             groups.push(self.pool.past().filter_map(wanted).collect());
         }
         for candidates in groups {
-            let (workshop, scene) = self.workshop();
-            let picked = workshop.pick_real(scene, candidates, counter.left());
+            let (synthesis, input) = self.synthesis();
+            let picked = synthesis.pick_real(input, candidates, counter.left());
             self.annotate(picked, counter);
         }
     }
@@ -199,9 +201,9 @@ impl<M: Learner> Adapter<M> {
     /// Generates, picks and counts synthetic queries. Returns all the candidates.
     fn annotate_generated(&mut self, counter: &mut Counter<'_>) -> Vec<Query> {
         let wanted = counter.left().min(self.generation_credit as usize);
-        let (workshop, scene) = self.workshop();
-        let candidates = workshop.generate(scene, wanted);
-        let picked = workshop.pick_generated(scene, &candidates, wanted);
+        let (synthesis, input) = self.synthesis();
+        let candidates = synthesis.generate(input, wanted);
+        let picked = synthesis.pick_generated(input, &candidates, wanted);
         for (label, query) in counter.count(&picked).into_iter().zip(picked) {
             self.pool.add(query, label, Origin::Generated);
         }
@@ -221,7 +223,7 @@ impl<M: Learner> Adapter<M> {
         if uncounted.is_empty() || held_out.len() < MIN_HELD_OUT {
             return Vec::new();
         }
-        let random = &mut self.workshop.random;
+        let random = &mut self.synthesis.random;
         impute(&self.pool, &uncounted, (&self.candidate, &held_out), random)
     }
 
@@ -236,7 +238,7 @@ impl<M: Learner> Adapter<M> {
         }
         examples.extend(self.stand_ins(mode));
         let mut history: Vec<_> = self.pool.past().filter_map(|(_, r)| r.example()).collect();
-        history.shuffle(&mut self.workshop.random);
+        history.shuffle(&mut self.synthesis.random);
         let replayed = (examples.len() as f64 * self.options.replay) as usize;
         examples.extend(history.drain(..replayed.min(history.len())));
 
@@ -248,7 +250,7 @@ impl<M: Learner> Adapter<M> {
             validation: &validation,
             steps: self.options.steps,
             learning_rate: self.options.learning_rate,
-            seed: self.workshop.random.random(),
+            seed: self.synthesis.random.random(),
         })?;
         if let (Some(before), Some(after)) = (
             gmq(&self.candidate, &validation),

@@ -1,11 +1,14 @@
-use candle_core::{Device, Result, Tensor};
+use candle_core::{Device, Tensor};
 use candle_nn::loss::cross_entropy;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_distr::StandardNormal;
 
 use super::GanOptions;
-use crate::{Network, Random, Trainer};
+use super::networks::Networks;
+use crate::{LearnError, Network, Random, Trainer};
+
+type Result<T, E = candle_core::Error> = std::result::Result<T, E>;
 
 /// The paper's learning rate. It halves every 10 epochs there; here every `HALF_LIFE` iterations.
 const LEARNING_RATE: f32 = 1e-3;
@@ -22,13 +25,13 @@ const CONVERGENCE_SPAN: usize = 20;
 
 /// The discriminator's classes, in the order of its outputs.
 #[derive(Clone, Copy)]
-pub enum Class {
+enum Class {
     New,
     Train,
     Generated,
 }
 
-/// The three networks of the paper's Table 3. A row is a query's features and then its log count.
+/// The three networks of the paper's Table 3.
 #[derive(Debug)]
 pub struct Gan {
     encoder: Trainer,
@@ -64,18 +67,77 @@ impl Gan {
         Ok(gan)
     }
 
-    /// The paper's `update_AutoEncoder`.
-    pub fn update_auto_encoder(&mut self, rows: &[Vec<f32>], random: &mut Random) -> Result<()> {
+    /// The noise to add along each dimension of the embedding.
+    fn spread(&self, rows: &[Vec<f32>]) -> Vec<f32> {
+        let embedded = self.embed(rows);
+        let mean = |of: &dyn Fn(&Vec<f32>) -> f32| {
+            embedded.iter().map(of).sum::<f32>() / rows.len() as f32
+        };
+        let deviation = |i: usize| {
+            let centre = mean(&|z| z[i]);
+            self.options.noise * mean(&|z| (z[i] - centre).powi(2)).sqrt()
+        };
+        (0..self.encoder.latest().outputs())
+            .map(deviation)
+            .collect()
+    }
+
+    fn auto_encoder_loss(&self, rows: &[Vec<f32>], random: &mut Random) -> Result<Tensor> {
+        let rows = batch(rows, random)?;
+        self.reconstruction_loss(&rows, &self.encoder.forward(&rows)?)
+    }
+
+    fn reconstruction_loss(&self, rows: &Tensor, embedded: &Tensor) -> Result<Tensor> {
+        let error = (self.generator.forward(embedded)? - rows.narrow(1, 0, self.features)?)?;
+        error.abs()?.mean_all()? * RECONSTRUCTION_WEIGHT
+    }
+
+    fn train(&mut self, mut loss: impl FnMut(&Self) -> Result<Tensor>) -> Result<(), LearnError> {
+        let (mut last, mut sum) = (f32::INFINITY, 0.0);
+        for iteration in 1..=self.options.iterations {
+            let loss = loss(self)?;
+            self.descend(
+                &loss,
+                LEARNING_RATE * 0.5f32.powf(iteration as f32 / HALF_LIFE),
+            )?;
+            sum += loss.to_scalar::<f32>()?;
+            if iteration % CONVERGENCE_SPAN == 0 {
+                if (last - sum).abs() < 0.01 * sum {
+                    break;
+                }
+                (last, sum) = (sum, 0.0);
+            }
+        }
+        Ok(())
+    }
+
+    fn descend(&mut self, loss: &Tensor, rate: f32) -> Result<()> {
+        let gradients = loss.backward()?;
+        [
+            &mut self.encoder,
+            &mut self.generator,
+            &mut self.discriminator,
+        ]
+        .into_iter()
+        .try_for_each(|network| network.step(&gradients, rate))
+    }
+}
+
+impl Networks for Gan {
+    fn update_auto_encoder(
+        &mut self,
+        rows: &[Vec<f32>],
+        random: &mut Random,
+    ) -> Result<(), LearnError> {
         self.train(|gan| gan.auto_encoder_loss(rows, random))
     }
 
-    /// The paper's `update_MultiTask`. `new` is not empty.
-    pub fn update_multi_task(
+    fn update_multi_task(
         &mut self,
         new: &[Vec<f32>],
         train: &[Vec<f32>],
         random: &mut Random,
-    ) -> Result<()> {
+    ) -> Result<(), LearnError> {
         let spread = self.spread(new);
         self.train(|gan| {
             let mut real = vec![batch(new, random)?];
@@ -107,8 +169,7 @@ impl Gan {
         })
     }
 
-    /// The features of `count` new queries, each with the position in `new` of its seed.
-    pub fn generate(
+    fn generate(
         &self,
         new: &[Vec<f32>],
         count: usize,
@@ -130,12 +191,11 @@ impl Gan {
             .collect()
     }
 
-    pub fn embed(&self, rows: &[Vec<f32>]) -> Vec<Vec<f32>> {
+    fn embed(&self, rows: &[Vec<f32>]) -> Vec<Vec<f32>> {
         run(&self.encoder, &rows.concat())
     }
 
-    /// Each row's probability of being in each [`Class`].
-    pub fn discriminate(&self, rows: &[Vec<f32>]) -> Vec<Vec<f32>> {
+    fn discriminate(&self, rows: &[Vec<f32>]) -> Vec<Vec<f32>> {
         let mut verdicts = run(&self.discriminator, &self.embed(rows).concat());
         for verdict in &mut verdicts {
             let largest = verdict.iter().copied().fold(f32::MIN, f32::max);
@@ -145,61 +205,6 @@ impl Gan {
                 .for_each(|v| *v = (*v - largest).exp() / total);
         }
         verdicts
-    }
-
-    /// The noise to add along each dimension of the embedding.
-    fn spread(&self, rows: &[Vec<f32>]) -> Vec<f32> {
-        let embedded = self.embed(rows);
-        let mean = |of: &dyn Fn(&Vec<f32>) -> f32| {
-            embedded.iter().map(of).sum::<f32>() / rows.len() as f32
-        };
-        let deviation = |i: usize| {
-            let centre = mean(&|z| z[i]);
-            self.options.noise * mean(&|z| (z[i] - centre).powi(2)).sqrt()
-        };
-        (0..self.encoder.latest().outputs())
-            .map(deviation)
-            .collect()
-    }
-
-    fn auto_encoder_loss(&self, rows: &[Vec<f32>], random: &mut Random) -> Result<Tensor> {
-        let rows = batch(rows, random)?;
-        self.reconstruction_loss(&rows, &self.encoder.forward(&rows)?)
-    }
-
-    fn reconstruction_loss(&self, rows: &Tensor, embedded: &Tensor) -> Result<Tensor> {
-        let error = (self.generator.forward(embedded)? - rows.narrow(1, 0, self.features)?)?;
-        error.abs()?.mean_all()? * RECONSTRUCTION_WEIGHT
-    }
-
-    fn train(&mut self, mut loss: impl FnMut(&Self) -> Result<Tensor>) -> Result<()> {
-        let (mut last, mut sum) = (f32::INFINITY, 0.0);
-        for iteration in 1..=self.options.iterations {
-            let loss = loss(self)?;
-            self.descend(
-                &loss,
-                LEARNING_RATE * 0.5f32.powf(iteration as f32 / HALF_LIFE),
-            )?;
-            sum += loss.to_scalar::<f32>()?;
-            if iteration % CONVERGENCE_SPAN == 0 {
-                if (last - sum).abs() < 0.01 * sum {
-                    break;
-                }
-                (last, sum) = (sum, 0.0);
-            }
-        }
-        Ok(())
-    }
-
-    fn descend(&mut self, loss: &Tensor, rate: f32) -> Result<()> {
-        let gradients = loss.backward()?;
-        [
-            &mut self.encoder,
-            &mut self.generator,
-            &mut self.discriminator,
-        ]
-        .into_iter()
-        .try_for_each(|network| network.step(&gradients, rate))
     }
 }
 
@@ -235,7 +240,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn generates_near_the_new_workload_and_tells_it_from_the_old() -> Result<()> {
+    fn generates_near_the_new_workload_and_tells_it_from_the_old() -> Result<(), LearnError> {
         let mut random = Random::seed_from_u64(5);
         let mut cloud = |from: f32| -> Vec<Vec<f32>> {
             let row = |_| {

@@ -9,14 +9,14 @@
 //! | `pool` | The queries seen and generated, with their labels |
 //! | `detector` | The error gap, drift modes, early stop and gamma |
 //! | `data_drift` | Changed rows and canary predicates |
-//! | `workshop` | The generate and pick stages, which share features and networks |
-//! | `gan` | The encoder, generator and discriminator |
+//! | `synthesis` | The generate and pick stages, which share features and networks |
+//! | `networks`, `gan` | The encoder, generator and discriminator |
 //! | `generate` | Recombination and noise |
 //! | `reshape` | Recombination of joins |
 //! | `picker` | Weighted and error-stratified sampling |
 //! | `impute` | Stand-in counts for queries beyond the budget |
 //! | `mixture` | The model of the data that gives them |
-//! | `shelf` | The models of earlier workloads |
+//! | `past_models` | The models of earlier workloads |
 //! | `calibrated` | Ranges from held-out errors |
 
 mod adapter;
@@ -25,18 +25,20 @@ mod calibrated;
 mod counter;
 mod data_drift;
 mod detector;
+#[cfg(feature = "paper")]
 mod gan;
 mod generate;
 mod impute;
 mod mixture;
+mod networks;
 mod options;
+mod past_models;
 mod picker;
 mod pool;
 mod reshape;
-mod shelf;
+mod synthesis;
 #[cfg(test)]
 mod tests;
-mod workshop;
 
 pub use adapter::Adapter;
 pub use algorithm::StepReport;

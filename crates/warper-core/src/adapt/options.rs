@@ -1,5 +1,7 @@
 use serde::{Deserialize, Serialize};
 
+use crate::LearnError;
+
 /// A way to make queries that resemble those that arrived.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -27,6 +29,12 @@ pub enum Picker {
     Entropy,
     /// Uniformly.
     Random,
+}
+
+impl Picker {
+    pub(super) fn is_learned(self) -> bool {
+        matches!(self, Self::Warper | Self::Entropy)
+    }
 }
 
 /// The sizes and training of the encoder, generator and discriminator.
@@ -100,7 +108,7 @@ pub struct AdaptOptions {
     pub changed_rows: f64,
     /// Queries that are counted again at each step, to notice unreported changes to the data.
     pub canaries: usize,
-    /// The most queries that the pool keeps.
+    /// The most queries that the pool keeps. It keeps fewer if they average over 8 KiB.
     pub pool_size: usize,
     /// The networks, which are built only if a generator or the picker needs them.
     pub gan: GanOptions,
@@ -137,6 +145,18 @@ impl Default for AdaptOptions {
 }
 
 impl AdaptOptions {
+    /// Fails if these options need the `paper` feature, and it is off. So does every step.
+    pub fn check(&self) -> Result<(), LearnError> {
+        match self.needs_networks() && !cfg!(feature = "paper") {
+            true => Err(LearnError::NeedsPaperFeature),
+            false => Ok(()),
+        }
+    }
+
+    pub(super) fn needs_networks(&self) -> bool {
+        self.picker.is_learned() || self.generators.contains(&GeneratorKind::Gan)
+    }
+
     /// For a background thread: small budgets, no networks, no canaries, and old work remembered.
     pub fn light() -> Self {
         Self {
@@ -156,6 +176,7 @@ impl AdaptOptions {
     }
 
     /// Warper as published: the GAN alone, making one query for every ten arrivals.
+    #[cfg(feature = "paper")]
     pub fn paper() -> Self {
         Self {
             generators: vec![GeneratorKind::Gan],

@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Example, Filter, Query, TableId, fingerprint};
+use crate::{Example, Query, TableId, fingerprint};
 
 /// One distinct arrival in this many is held out. Fewer would leave early steps nothing to judge by.
 const HOLD_OUT_EVERY: u64 = 4;
@@ -16,8 +16,11 @@ const HOLD_OUT_GENERATED_EVERY: u64 = 16;
 /// Generated queries may fill this share of the pool, and never push real ones out. Arbitrary.
 const GENERATED_SHARE: f64 = 0.6;
 
-/// Queries with more literals than this are not kept, which bounds the pool's bytes. Arbitrary.
-const MAX_LITERALS: usize = 256;
+/// The bytes that the pool may hold for each query that it may hold. Arbitrary.
+const MEAN_QUERY_BYTES: usize = 8 << 10;
+
+/// A larger query is not kept, since it would push out many others. Arbitrary.
+const MAX_QUERY_BYTES: usize = 16 * MEAN_QUERY_BYTES;
 
 /// Where a query came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,6 +98,8 @@ pub struct Pool {
     distinct_arrivals: u64,
     #[serde(skip)]
     by_fingerprint: HashMap<u64, Serial>,
+    #[serde(skip)]
+    bytes: usize,
 }
 
 #[derive(Deserialize)]
@@ -109,6 +114,7 @@ impl From<Stored> for Pool {
         let records = stored.records.iter();
         Self {
             by_fingerprint: records.map(|(s, r)| (fingerprint(&r.query), *s)).collect(),
+            bytes: stored.records.values().map(|r| r.query.bytes()).sum(),
             records: stored.records,
             present_from: stored.present_from,
             distinct_arrivals: stored.distinct_arrivals,
@@ -132,9 +138,21 @@ impl Pool {
         self.records.values()
     }
 
+    /// The memory that the queries hold.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Whether it holds more than `size` queries, or more bytes than that many may.
+    pub(super) fn exceeds(&self, size: usize) -> bool {
+        self.records.len() > size || self.bytes > size.saturating_mul(MEAN_QUERY_BYTES)
+    }
+
     /// Keeps only the records that pass `keep`, as when a table is dropped.
     pub fn retain(&mut self, mut keep: impl FnMut(&Record) -> bool) {
-        self.records.retain(|_, record| keep(record));
+        for (_, dropped) in self.records.extract_if(.., |_, record| !keep(record)) {
+            self.bytes -= dropped.query.bytes();
+        }
         let records = &self.records;
         self.by_fingerprint
             .retain(|_, serial| records.contains_key(serial));
@@ -154,13 +172,14 @@ impl Pool {
 
     /// Adds a query as the newest, or moves it there. A repeat is held out only if it was before.
     pub(super) fn add(&mut self, query: Query, label: Label, origin: Origin) {
-        let filters = query.relations.iter().flat_map(|r| &r.filters);
-        if filters.flat_map(Filter::literals).count() > MAX_LITERALS {
+        let bytes = query.bytes();
+        if bytes > MAX_QUERY_BYTES {
             return;
         }
         let serial = self.next_serial();
         let earlier = self.by_fingerprint.insert(fingerprint(&query), serial);
         let earlier = earlier.and_then(|earlier| self.records.remove(&earlier));
+        self.bytes = self.bytes + bytes - earlier.as_ref().map_or(0, |r| r.query.bytes());
         let held_out = match (&earlier, origin) {
             (Some(earlier), _) => earlier.held_out,
             (None, Origin::Training) => false,
@@ -236,7 +255,8 @@ impl Pool {
         }
     }
 
-    /// Limits the present workload to `window` arrivals, and the pool to `size` records.
+    /// Limits the present workload to `window` arrivals, and the pool to `size` records and the
+    /// bytes that they may take.
     pub(super) fn trim(&mut self, window: usize, size: usize) {
         let arrivals = self
             .present()
@@ -251,17 +271,24 @@ impl Pool {
             .skip(MAX_HELD_OUT)
             .for_each(|(_, r)| r.held_out = false);
 
-        let real = self.records().filter(|record| record.is_real()).count();
-        let room = (size as f64 * GENERATED_SHARE) as usize;
-        let generated = self.records.len() - real;
-        let mut excess = [
-            generated.saturating_sub(room),
-            real.saturating_sub(size - room),
-        ];
+        // By whether a record is real: how many of them, and of their bytes, are yet to be dropped.
+        let mut excess = [(0usize, 0usize); 2];
+        for record in self.records() {
+            let (count, bytes) = &mut excess[usize::from(record.is_real())];
+            (*count, *bytes) = (*count + 1, *bytes + record.query.bytes());
+        }
+        let generated = (size as f64 * GENERATED_SHARE) as usize;
+        for ((count, bytes), room) in excess.iter_mut().zip([generated, size - generated]) {
+            *count = count.saturating_sub(room);
+            *bytes = bytes.saturating_sub(room.saturating_mul(MEAN_QUERY_BYTES));
+        }
         self.retain(|record| {
-            let excess = &mut excess[usize::from(record.is_real())];
-            let keep = *excess == 0;
-            *excess = excess.saturating_sub(1);
+            let (count, bytes) = &mut excess[usize::from(record.is_real())];
+            let keep = (*count, *bytes) == (0, 0);
+            if !keep {
+                *count = count.saturating_sub(1);
+                *bytes = bytes.saturating_sub(record.query.bytes());
+            }
             keep
         });
     }

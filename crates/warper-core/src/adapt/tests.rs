@@ -44,7 +44,8 @@ impl Annotator for Scaled {
 
 impl Estimator for Scaled {
     fn estimate(&self, query: &Query) -> Option<Estimate> {
-        Some(Estimate::point(self.factor * size(query), Source::Model))
+        let rows = self.factor * size(query);
+        (!query.lacks_evaluator()).then(|| Estimate::point(rows, Source::Model))
     }
 }
 
@@ -170,7 +171,7 @@ fn a_workload_that_returns_finds_its_old_model() {
     let mut adapter = trained(scaled(1.0), no_canaries());
     run(&mut adapter, 0, 8.0, true);
     run(&mut adapter, 1, 8.0, true);
-    // From here on training changes nothing, so only the shelf can bring the factor back.
+    // From here on training changes nothing, so only a past model can bring the factor back.
     adapter.options.steps = 0;
     run(&mut adapter, 2, 1.0, true);
     assert_eq!(adapter.model().inner().factor, 1.0);
@@ -190,11 +191,18 @@ fn no_time_means_no_labels() {
 
 #[test]
 fn the_pool_is_bounded_repeatable_and_storable_under_every_method() {
-    let mut paper = AdaptOptions::paper();
-    (paper.gan.width, paper.gan.pretraining, paper.gan.iterations) = (16, 20, 5);
     for options in [
         no_canaries(),
-        paper,
+        #[cfg(feature = "paper")]
+        AdaptOptions {
+            gan: GanOptions {
+                width: 16,
+                pretraining: 20,
+                iterations: 5,
+                ..GanOptions::default()
+            },
+            ..AdaptOptions::paper()
+        },
         AdaptOptions::augment(),
         AdaptOptions::hard_examples(),
     ] {
@@ -214,4 +222,98 @@ fn the_pool_is_bounded_repeatable_and_storable_under_every_method() {
         let bytes = postcard::to_stdvec(&first).unwrap();
         assert_eq!(first, postcard::from_bytes(&bytes).unwrap());
     }
+}
+
+fn opaque<C>(key: i128, columns: Vec<C>, bytes: usize) -> Opaque<C> {
+    let (key, evaluator) = (key as u64, Evaluator::new(()).holding(bytes));
+    Opaque {
+        key,
+        columns,
+        evaluator,
+    }
+}
+
+#[test]
+fn stored_queries_that_lost_their_evaluators_do_not_hide_a_drift() {
+    let mut before = Adapter::new(scaled(1.0), no_canaries());
+    for i in 1000..1100 {
+        let mut query = query(i);
+        if i % 3 == 0 {
+            query.relations[0]
+                .filters
+                .push(Filter::Opaque(opaque(i, vec![2], 0)));
+        }
+        before.observe(query.clone(), Some(size(&query)));
+    }
+    let stored = postcard::to_stdvec(before.pool()).unwrap();
+    let pool = postcard::from_bytes(&stored).unwrap();
+    let mut after = Adapter::new(scaled(1.0), no_canaries()).with_pool(pool);
+    assert!(run(&mut after, 0, 8.0, true).mode.any());
+    assert!(after.pool().records().all(|r| !r.query.lacks_evaluator()));
+}
+
+#[test]
+fn the_pool_is_bounded_in_bytes_wherever_a_query_holds_them() {
+    const BYTES: usize = 50_000;
+    let with_filter = |i, filter| {
+        Query::single(
+            "t".into(),
+            vec![query(i).relations[0].filters[0].clone(), filter],
+        )
+    };
+    let search = |point| {
+        Filter::Distance(DistanceFilter {
+            column: 0,
+            metric: Metric::Euclidean,
+            point,
+            threshold: 1.0,
+            exact: None,
+        })
+    };
+    let column = ColumnRef {
+        relation: 0,
+        column: 0,
+    };
+    let kinds: [&dyn Fn(i128) -> Query; 4] = [
+        &|i| with_filter(i, Filter::Opaque(opaque(i, vec![0], BYTES))),
+        &|i| with_filter(i, search(Point::Dense(vec![0.0; BYTES / 4].into()))),
+        &|i| {
+            with_filter(
+                i,
+                Filter::In {
+                    column: 0,
+                    values: vec![Value::Text("x".repeat(BYTES).into())],
+                },
+            )
+        },
+        &|i| Query {
+            residuals: vec![Residual::Opaque(opaque(i, vec![column], BYTES))],
+            ..query(i)
+        },
+    ];
+    for kind in kinds {
+        assert!((BYTES..BYTES + 1000).contains(&kind(0).bytes()));
+        let options = AdaptOptions {
+            pool_size: 200,
+            ..no_canaries()
+        };
+        let mut adapter = Adapter::new(scaled(1.0), options);
+        for i in 0..300 {
+            adapter.observe(kind(i), Some(1.0));
+            assert!(adapter.pool().records().len() * BYTES <= 2 * 200 * 8192);
+        }
+        let pool = adapter.pool();
+        assert_eq!(pool.records().last().unwrap().query, kind(299));
+        assert_eq!(
+            pool.bytes(),
+            pool.records().map(|r| r.query.bytes()).sum::<usize>()
+        );
+    }
+
+    let mut adapter = Adapter::new(scaled(1.0), no_canaries());
+    adapter.observe(
+        with_filter(0, Filter::Opaque(opaque(0, vec![0], 1 << 20))),
+        None,
+    );
+    assert_eq!(adapter.pool().records().len(), 0);
 }

@@ -1,12 +1,10 @@
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use candle_core::{Device, Tensor};
 use rand::RngExt;
 
 use super::kernel::{Strided, add_product};
-use crate::{LearnError, Random};
+use crate::Random;
 
 /// The slope of the leaky ReLU below zero; PyTorch's default.
 const LEAK: f32 = 0.01;
@@ -57,65 +55,37 @@ impl Network {
         activations.pop().unwrap_or_default()
     }
 
-    /// The weights as `NAME.LAYER.weight` and `NAME.LAYER.bias`, ready for safetensors.
-    pub fn tensors(&self, name: &str) -> Result<HashMap<String, Tensor>, LearnError> {
-        let mut tensors = HashMap::new();
-        for (i, layer) in self.shape.0.iter().enumerate() {
-            let size = (layer.inputs, layer.outputs);
-            let matrix = Tensor::from_slice(&self.weights[layer.matrix()], size, &Device::Cpu)?;
-            let biases = Tensor::new(&self.weights[layer.biases()], &Device::Cpu)?;
-            tensors.insert(format!("{name}.{i}.weight"), matrix);
-            tensors.insert(format!("{name}.{i}.bias"), biases);
-        }
-        Ok(tensors)
-    }
-
-    /// Takes the weights that [`Self::tensors`] gave for a network of the same sizes.
-    pub fn load(
-        &mut self,
-        name: &str,
-        tensors: &HashMap<String, Tensor>,
-    ) -> Result<(), LearnError> {
-        let mut weights = Vec::with_capacity(self.weights.len());
-        for (i, layer) in self.shape.0.iter().enumerate() {
-            let size = [layer.inputs, layer.outputs];
-            for (part, size) in [("weight", &size[..]), ("bias", &size[1..])] {
-                let key = format!("{name}.{i}.{part}");
-                let tensor = tensors.get(&key).filter(|tensor| tensor.dims() == size);
-                let missing = || LearnError::Model(format!("no tensor {key} of size {size:?}"));
-                weights.extend(
-                    tensor
-                        .ok_or_else(missing)?
-                        .flatten_all()?
-                        .to_vec1::<f32>()?,
-                );
-            }
-        }
-        self.weights = weights;
-        Ok(())
+    /// The gradient of a loss by the weights. `by_output` gives that by the outputs for `rows`.
+    pub fn gradient(&self, rows: &[f32], by_output: impl FnOnce(&[f32]) -> Vec<f32>) -> Vec<f32> {
+        let mut hidden = self.shape.forward(&self.weights, rows);
+        let by_output = by_output(&hidden.pop().unwrap_or_default());
+        let mut by_weight = vec![0.0; self.weights.len()];
+        let sums = Some(&mut by_weight[..]);
+        (self.shape).backward(&self.weights, (rows, &hidden), by_output, sums, false);
+        by_weight
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Layer {
+pub(super) struct Layer {
     start: usize,
-    inputs: usize,
-    outputs: usize,
+    pub inputs: usize,
+    pub outputs: usize,
 }
 
 impl Layer {
-    fn matrix(self) -> Range<usize> {
+    pub fn matrix(self) -> Range<usize> {
         self.start..self.start + self.inputs * self.outputs
     }
 
-    fn biases(self) -> Range<usize> {
+    pub fn biases(self) -> Range<usize> {
         self.matrix().end..self.matrix().end + self.outputs
     }
 }
 
 /// Where each layer lies in a flat list of weights.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Shape(Arc<[Layer]>);
+pub(super) struct Shape(pub Arc<[Layer]>);
 
 impl Shape {
     fn new(sizes: &[usize]) -> Self {

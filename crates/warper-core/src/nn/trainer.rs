@@ -3,37 +3,22 @@ use std::sync::OnceLock;
 use candle_core::backprop::GradStore;
 use candle_core::{CpuStorage, CustomOp2, Device, Error, Layout, Result, Tensor, Var};
 
-use super::Network;
-use super::network::Shape;
+use super::adam::Adam;
+use super::network::{Network, Shape};
 
-/// Adam's decay rates and its guard against division by zero (Kingma and Ba).
-const BETAS: (f32, f32) = (0.9, 0.999);
-const EPSILON: f32 = 1e-8;
-
-/// The average of the weights spans about this share of the steps so far. Arbitrary.
-const AVERAGED_SHARE: f32 = 0.1;
-
-/// A [`Network`] in training: its weights as a candle variable, and Adam's state.
+/// A [`Network`] in training, with its weights as a candle variable.
 #[derive(Debug)]
 pub struct Trainer {
-    network: Network,
+    adam: Adam,
     variable: Var,
-    momentum: Vec<f32>,
-    variance: Vec<f32>,
-    average: Vec<f32>,
-    steps: i32,
 }
 
 impl Trainer {
     /// Starts from `network`'s weights.
     pub fn new(network: &Network) -> Result<Self> {
         Ok(Self {
+            adam: Adam::new(network),
             variable: Var::new(network.weights.as_slice(), &Device::Cpu)?,
-            momentum: vec![0.0; network.weights.len()],
-            variance: vec![0.0; network.weights.len()],
-            average: network.weights.clone(),
-            network: network.clone(),
-            steps: 0,
         })
     }
 
@@ -48,12 +33,12 @@ impl Trainer {
     }
 
     fn apply(&self, input: &Tensor, weights: &Tensor) -> Result<Tensor> {
-        if input.dims2()?.1 != self.network.inputs() {
+        if input.dims2()?.1 != self.latest().inputs() {
             candle_core::bail!("{:?} does not fit the network's input", input.dims());
         }
         let pass = Pass {
-            shape: self.network.shape.clone(),
-            outputs: self.network.outputs(),
+            shape: self.latest().shape.clone(),
+            outputs: self.latest().outputs(),
             activations: OnceLock::new(),
         };
         input.contiguous()?.apply_op2(weights, pass)
@@ -64,34 +49,19 @@ impl Trainer {
         let Some(gradient) = gradients.get(&self.variable) else {
             return Ok(());
         };
-        self.steps = self.steps.saturating_add(1);
-        let unbias = |beta: f32| 1.0 - beta.powi(self.steps);
-        let rate = learning_rate * unbias(BETAS.1).sqrt() / unbias(BETAS.0);
-        let blend = 1.0 / (1.0 + AVERAGED_SHARE * (self.steps - 1) as f32);
-        let moments = self.momentum.iter_mut().zip(&mut self.variance);
-        let weights = self.network.weights.iter_mut().zip(&mut self.average);
-        for (((weight, average), (m, v)), g) in weights.zip(moments).zip(gradient.to_vec1::<f32>()?)
-        {
-            *m += (1.0 - BETAS.0) * (g - *m);
-            *v += (1.0 - BETAS.1) * (g * g - *v);
-            *weight -= rate * *m / (v.sqrt() + EPSILON);
-            *average += blend * (*weight - *average);
-        }
-        self.variable = Var::new(self.network.weights.as_slice(), &Device::Cpu)?;
+        self.adam.step(&gradient.to_vec1()?, learning_rate);
+        self.variable = Var::new(self.latest().weights.as_slice(), &Device::Cpu)?;
         Ok(())
     }
 
     /// The network after the last step.
     pub fn latest(&self) -> &Network {
-        &self.network
+        self.adam.latest()
     }
 
     /// The network with its recent weights averaged, which does what a decaying rate would.
     pub fn averaged(&self) -> Network {
-        Network {
-            shape: self.network.shape.clone(),
-            weights: self.average.clone(),
-        }
+        self.adam.averaged()
     }
 }
 

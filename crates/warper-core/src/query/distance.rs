@@ -39,6 +39,17 @@ pub enum Point {
     Text(Arc<str>),
 }
 
+impl Point {
+    pub(super) fn heap_bytes(&self) -> usize {
+        match self {
+            Self::Dense(values) => size_of_val(&**values),
+            Self::Bits(bytes) => bytes.len(),
+            Self::Set(items) => size_of_val(&**items),
+            Self::Text(text) => text.len(),
+        }
+    }
+}
+
 impl Hash for Point {
     fn hash<H: Hasher>(&self, state: &mut H) {
         match self {

@@ -1,13 +1,11 @@
-use std::any::Any;
 use std::cmp::Ordering;
-use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::ops::Bound;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::DistanceFilter;
+use super::{DistanceFilter, Opaque};
 
 /// A literal, in the units in which its column is stored.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -117,6 +115,28 @@ impl Filter {
         bounds.chain(set)
     }
 
+    /// The condition as the engine evaluates it, if it is not a range or a set.
+    pub fn opaque(&self) -> Option<&Opaque<usize>> {
+        match self {
+            Self::Opaque(opaque) => Some(opaque),
+            Self::Distance(distance) => distance.exact.as_ref(),
+            Self::Range { .. } | Self::In { .. } => None,
+        }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        let literals = self.literals().map(|value| match value {
+            Value::Text(text) => size_of::<Value>() + text.len(),
+            Value::Int(_) | Value::Float(_) => size_of::<Value>(),
+        });
+        let point = match self {
+            Self::Distance(distance) => distance.point.heap_bytes(),
+            _ => 0,
+        };
+        let opaque = self.opaque().map_or(0, Opaque::heap_bytes);
+        size_of::<Self>() + literals.sum::<usize>() + point + opaque
+    }
+
     /// The columns that the filter reads.
     pub fn columns(&self) -> &[usize] {
         match self {
@@ -126,59 +146,4 @@ impl Filter {
             Self::Opaque(opaque) => &opaque.columns,
         }
     }
-}
-
-/// A condition that only the query engine can evaluate.
-#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
-pub struct Opaque<C> {
-    /// Covers the condition's types, literals, functions and time zone, but not its columns.
-    pub key: u64,
-    /// The columns, in the order in which the evaluator takes them.
-    pub columns: Vec<C>,
-    /// Empty if the condition may not run outside its query, or was loaded from storage.
-    #[serde(skip)]
-    pub evaluator: Evaluator,
-}
-
-impl<C: Copy> Opaque<C> {
-    /// The same condition on other columns.
-    pub fn map_columns<D>(&self, map: impl Fn(C) -> D) -> Opaque<D> {
-        Opaque {
-            key: self.key,
-            columns: self.columns.iter().copied().map(map).collect(),
-            evaluator: self.evaluator.clone(),
-        }
-    }
-}
-
-/// The engine's own form of an opaque condition. It takes no part in equality or hashing.
-#[derive(Clone, Default)]
-pub struct Evaluator(Option<Arc<dyn Any + Send + Sync>>);
-
-impl Evaluator {
-    /// Wraps the engine's form.
-    pub fn new(inner: impl Any + Send + Sync) -> Self {
-        Self(Some(Arc::new(inner)))
-    }
-
-    /// The engine's form, if there is one and it is a `T`.
-    pub fn get<T: Any>(&self) -> Option<&T> {
-        self.0.as_ref()?.downcast_ref()
-    }
-}
-
-impl fmt::Debug for Evaluator {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Evaluator")
-    }
-}
-
-impl PartialEq for Evaluator {
-    fn eq(&self, _: &Self) -> bool {
-        true
-    }
-}
-
-impl Hash for Evaluator {
-    fn hash<H: Hasher>(&self, _: &mut H) {}
 }

@@ -1,7 +1,9 @@
 //! What estimators and annotators are asked about: filtered tables, and the joins among them.
 
+mod column;
 mod distance;
 mod filter;
+mod opaque;
 mod relation_set;
 
 use std::fmt;
@@ -9,8 +11,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use column::ColumnRef;
 pub use distance::{DistanceFilter, DistanceJoin, Metric, Point};
-pub use filter::{Evaluator, Filter, Opaque, Value};
+pub use filter::{Filter, Value};
+pub use opaque::{Evaluator, Opaque};
 pub use relation_set::RelationSet;
 
 /// Names one table among all that an estimator serves.
@@ -43,15 +47,6 @@ pub struct Relation {
     pub table: TableId,
     /// A row counts if it passes all of these.
     pub filters: Vec<Filter>,
-}
-
-/// A column of one of a query's relations.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct ColumnRef {
-    /// A position in [`Query::relations`].
-    pub relation: usize,
-    /// A position in the table's schema.
-    pub column: usize,
 }
 
 /// A condition on several relations that is not an equality of columns.
@@ -127,6 +122,27 @@ impl Query {
         merged.dedup();
         self.classes.push(merged);
         self.classes.sort_unstable();
+    }
+
+    /// The memory that the query holds, with its literals and evaluators, even if it shares them.
+    pub fn bytes(&self) -> usize {
+        let relations = self.relations.iter().map(|relation| {
+            let filters = relation.filters.iter().map(Filter::bytes);
+            size_of::<Relation>() + relation.table.0.len() + filters.sum::<usize>()
+        });
+        let classes = (self.classes.iter()).map(|class| size_of_val(class) + size_of_val(&**class));
+        let residuals = self.residuals.iter().map(|residual| {
+            size_of::<Residual>() + residual.opaque().map_or(0, Opaque::heap_bytes)
+        });
+        size_of::<Self>() + relations.chain(classes).chain(residuals).sum::<usize>()
+    }
+
+    /// Whether a condition has no evaluator, as after loading from storage.
+    pub(crate) fn lacks_evaluator(&self) -> bool {
+        let filters = self.relations.iter().flat_map(|relation| &relation.filters);
+        let filters = filters.filter_map(Filter::opaque).map(|o| &o.evaluator);
+        let residuals = self.residuals.iter().filter_map(Residual::opaque);
+        (filters.chain(residuals.map(|o| &o.evaluator))).any(Evaluator::is_empty)
     }
 
     /// The set of all relations.

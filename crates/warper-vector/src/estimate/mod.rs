@@ -14,6 +14,7 @@ mod combine;
 mod generate;
 mod keep;
 mod model;
+mod options;
 mod profile;
 mod sketch;
 
@@ -25,7 +26,8 @@ use warper_core::{
 pub use combine::VectorModels;
 pub use generate::NearbySearches;
 pub use model::VectorModel;
-pub use sketch::{SketchOptions, VectorSketch};
+pub use options::SketchOptions;
+pub use sketch::VectorSketch;
 
 /// A column, and a distance on it. Each has its own model.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

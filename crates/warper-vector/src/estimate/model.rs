@@ -1,11 +1,10 @@
 use std::sync::Arc;
 
-use candle_core::{Device, Tensor};
 use rand::SeedableRng;
 use rand::seq::IndexedRandom;
 use warper_core::{
-    Estimate, Estimator, Example, LearnError, Learner, Lesson, Metric, Network, Point, Query,
-    Random, Source, Trainer,
+    Adam, Estimate, Estimator, Example, LearnError, Learner, Lesson, Metric, Network, Point, Query,
+    Random, Source,
 };
 
 use super::VectorSketch;
@@ -146,28 +145,46 @@ fn blend(knots: &Knots, outputs: &[f32], raw: f32) -> [(usize, f32); 2] {
     [(highest(above - 1), 1.0 - weight), (highest(above), weight)]
 }
 
-/// The error in the logarithm of each case's count.
-fn errors(trainer: &Trainer, cases: &[&Case]) -> candle_core::Result<Tensor> {
-    let matrix = |values: Vec<f32>| Tensor::from_vec(values, (cases.len(), ()), &Device::Cpu);
-    let column = |of: fn(&Case) -> f32| matrix(cases.iter().map(|case| of(case)).collect());
-    let outputs = trainer.forward(&matrix(
-        cases.iter().flat_map(|c| c.knots.features).collect(),
-    )?)?;
-    let (mut weights, mut bases) = (vec![0.0; cases.len() * KNOTS], vec![0.0; cases.len()]);
-    for (row, (case, outputs)) in cases.iter().zip(outputs.to_vec2::<f32>()?).enumerate() {
-        for (knot, weight) in blend(&case.knots, &outputs, case.raw) {
-            weights[row * KNOTS + knot] += weight;
-            bases[row] += weight * case.knots.log_near[knot];
-        }
+impl Case {
+    /// The error in the logarithm of the count, and its slope by the two outputs that decide it.
+    fn error(&self, outputs: &[f32]) -> (f32, [(usize, f32); 2]) {
+        let blend = blend(&self.knots, outputs, self.raw);
+        let terms = blend.map(|(k, weight)| weight * (outputs[k] + self.knots.log_near[k]));
+        let unseen = (terms[0] + terms[1]).exp();
+        // The small term keeps the logarithm finite where nothing matches.
+        let rows = unseen + (self.near_hits + 1e-3);
+        let slopes = blend.map(|(knot, weight)| (knot, weight * unseen / rows));
+        (rows.ln() - self.log_rows, slopes)
     }
-    let unseen = ((outputs * matrix(weights)?)?.sum_keepdim(1)? + matrix(bases)?)?.exp()?;
-    // The small term keeps the logarithm finite where nothing matches.
-    (unseen + column(|case| case.near_hits + 1e-3)?)?.log()? - column(|case| case.log_rows)?
 }
 
-/// The absolute error serves the median, and the squared error the tail.
-fn loss(errors: &Tensor) -> candle_core::Result<Tensor> {
-    (errors.abs()? + errors.sqr()?)?.mean_all()
+fn features(cases: &[&Case]) -> Vec<f32> {
+    cases.iter().flat_map(|case| case.knots.features).collect()
+}
+
+/// The mean loss, and the root of the mean squared error.
+///
+/// The loss is the absolute error, which serves the median, plus the squared, which serves the tail.
+fn loss_and_spread(cases: &[&Case], outputs: &[f32]) -> (f32, f32) {
+    let errors = cases.iter().zip(outputs.chunks(KNOTS));
+    let errors = Vec::from_iter(errors.map(|(case, outputs)| case.error(outputs).0));
+    let mean = |of: fn(&f32) -> f32| errors.iter().map(of).sum::<f32>() / errors.len() as f32;
+    let squared = mean(|error| error * error);
+    (mean(|error| error.abs()) + squared, squared.sqrt())
+}
+
+/// The gradient of the mean loss by the outputs.
+fn loss_gradient(cases: &[&Case], outputs: &[f32]) -> Vec<f32> {
+    let mut gradient = vec![0.0; outputs.len()];
+    let rows = outputs.chunks(KNOTS).zip(gradient.chunks_mut(KNOTS));
+    for (case, (outputs, gradient)) in cases.iter().zip(rows) {
+        let (error, slopes) = case.error(outputs);
+        let by_error = (error.signum() + 2.0 * error) / cases.len() as f32;
+        for (knot, slope) in slopes {
+            gradient[knot] += by_error * slope;
+        }
+    }
+    gradient
 }
 
 impl Estimator for VectorModel {
@@ -204,13 +221,10 @@ impl Learner for VectorModel {
         } else {
             &validation
         });
-        let judge = |network: Network| -> Result<_, LearnError> {
-            let errors = errors(&Trainer::new(&network)?, &judges)?;
-            let sigma = errors.sqr()?.mean_all()?.sqrt()?.to_scalar::<f32>()?;
-            Ok((
-                loss(&errors)?.to_scalar::<f32>()?,
-                (network, f64::from(sigma)),
-            ))
+        let judged_features = features(&judges);
+        let judge = |network: Network| {
+            let (loss, sigma) = loss_and_spread(&judges, &network.infer(&judged_features));
+            (loss, (network, f64::from(sigma)))
         };
 
         let mut random = Random::seed_from_u64(lesson.seed);
@@ -218,24 +232,56 @@ impl Learner for VectorModel {
             Some((network, _)) => network.clone(),
             None => Network::new(&LAYERS, &mut random).starting_at(-1.0),
         };
-        let mut trainer = Trainer::new(&start)?;
-        let mut best = judge(start)?;
+        let mut trainer = Adam::new(&start);
+        let mut best = judge(start);
         for step in 1..=lesson.steps {
             let batch: Vec<_> = (0..BATCH)
                 .filter_map(|_| training.choose(&mut random))
                 .collect();
-            let gradients = loss(&errors(&trainer, &batch)?)?.backward()?;
+            let by_output = |outputs: &[f32]| loss_gradient(&batch, outputs);
+            let gradient = trainer.latest().gradient(&features(&batch), by_output);
             // Adam's first steps are full-sized whatever the gradient, and would undo a good model.
             trainer.step(
-                &gradients,
+                &gradient,
                 lesson.learning_rate * (step as f32 / 16.0).min(1.0),
-            )?;
+            );
             if step.is_multiple_of(lesson.steps.div_ceil(VALIDATIONS)) || step == lesson.steps {
-                let latest = judge(trainer.averaged())?;
+                let latest = judge(trainer.averaged());
                 best = if latest.0 < best.0 { latest } else { best };
             }
         }
         self.network = Some(best.1);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_gradient_is_the_slope_of_the_loss() {
+        let case = |raw, log_rows| Case {
+            knots: Knots {
+                raw: std::array::from_fn(|knot| knot as f32),
+                log_near: std::array::from_fn(|knot| 0.3 * knot as f32),
+                features: [0.0; FEATURES],
+            },
+            raw,
+            near_hits: 2.0,
+            log_rows,
+        };
+        let cases = [&case(1.25, 4.0), &case(2.5, 0.0)];
+        let outputs = Vec::from_iter((0..2 * KNOTS).map(|at| 0.05 * (at as f32).sin()));
+        let gradient = loss_gradient(&cases, &outputs);
+        assert_eq!(gradient.iter().filter(|slope| **slope != 0.0).count(), 4);
+        for (at, slope) in gradient.into_iter().enumerate() {
+            let loss = |by: f32| {
+                let mut moved = outputs.clone();
+                moved[at] += by;
+                loss_and_spread(&cases, &moved).0
+            };
+            assert!(((loss(0.01) - loss(-0.01)) / 0.02 - slope).abs() < 1e-3);
+        }
     }
 }

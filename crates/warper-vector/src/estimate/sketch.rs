@@ -9,6 +9,7 @@ use warper_scan::BatchSource;
 
 use super::VectorColumn;
 use super::keep::Kept;
+use super::options::SketchOptions;
 use crate::distance::{from_raw, is_squared, to_raw};
 use crate::kernel::Block;
 use crate::segments::{Segments, spaced};
@@ -34,24 +35,6 @@ const MAX_IMBALANCE: usize = 16;
 const PRUNING_ROWS: usize = 8192;
 const PRUNING_QUERIES: usize = 32;
 const PRUNING_QUANTILES: usize = 128;
-
-/// How much of a column a [`VectorSketch`] keeps.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct SketchOptions {
-    /// The most bytes.
-    pub max_bytes: usize,
-    /// The largest share of the rows.
-    pub max_share: f64,
-}
-
-impl Default for SketchOptions {
-    fn default() -> Self {
-        Self {
-            max_bytes: 64 << 20,
-            max_share: 1.0,
-        }
-    }
-}
 
 /// A sample of a column's points in segments, with the narrow columns of the same rows.
 #[derive(Debug)]

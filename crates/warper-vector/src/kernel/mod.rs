@@ -2,32 +2,18 @@
 //!
 //! Distances here are *raw*: in the units of [`to_raw`](crate::distance::to_raw).
 
-mod edit;
 mod panels;
+mod probe;
 
-use std::cmp::Ordering;
 use std::ops::Range;
 
-pub use edit::Pattern;
 use panels::Panels;
+pub use probe::{Hit, Probe};
 
 use crate::Points;
+use crate::distance::jaccard;
+use crate::edit::Pattern;
 use crate::points::Data;
-
-/// A query, and the largest raw distance that interests it.
-#[derive(Clone, Copy, Debug)]
-pub struct Probe {
-    pub query: usize,
-    pub limit: f64,
-}
-
-/// A point that may be within a probe's limit. Its true distance is within `error` of `raw`.
-#[derive(Clone, Copy, Debug)]
-pub struct Hit {
-    pub row: usize,
-    pub raw: f64,
-    pub error: f64,
-}
 
 /// Points laid out to be scanned.
 #[derive(Clone, Debug)]
@@ -209,19 +195,4 @@ fn signature(items: &[i64]) -> u64 {
     // Fibonacci hashing.
     let bit = |item: i64| 1 << ((item as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58);
     items.iter().fold(0, |bits, &item| bits | bit(item))
-}
-
-/// The Jaccard distance of two sorted sets. Two empty sets are equal.
-pub fn jaccard(a: &[i64], b: &[i64]) -> f64 {
-    let (mut i, mut j, mut shared) = (0, 0, 0);
-    while i < a.len() && j < b.len() {
-        let order = a[i].cmp(&b[j]);
-        shared += usize::from(order == Ordering::Equal);
-        i += usize::from(order != Ordering::Greater);
-        j += usize::from(order != Ordering::Less);
-    }
-    match a.len() + b.len() - shared {
-        0 => 0.0,
-        union => 1.0 - shared as f64 / union as f64,
-    }
 }

@@ -2,14 +2,9 @@
 
 mod loops;
 
-use std::ops::Range;
-
-use pulp::Arch;
 use warper_core::Metric;
 
-use self::loops::{Job, Work};
-use super::{Hit, Probe};
-use crate::points::Ragged;
+use super::probe::Hit;
 
 /// The vectors in a panel: two AVX-512 registers of floats.
 const PANEL: usize = 32;
@@ -151,27 +146,6 @@ impl<T: Copy + Default + Into<f32>> Panels<T> {
             };
         let raw = scale.factor * f64::from(sum) + scale.offset + error;
         Hit { row, raw, error }
-    }
-
-    pub fn scan(
-        &self,
-        rows: Range<usize>,
-        queries: &Ragged<f32>,
-        probes: &mut [Probe],
-        emit: &mut dyn FnMut(&mut Probe, Hit),
-    ) {
-        let work = Work::Scan {
-            rows,
-            queries,
-            probes,
-            emit,
-        };
-        Arch::new().dispatch(Job { panels: self, work });
-    }
-
-    pub fn distances(&self, ranges: &[Range<usize>], query: &[f32], out: &mut Vec<f32>) {
-        let work = Work::Distances { ranges, query, out };
-        Arch::new().dispatch(Job { panels: self, work });
     }
 }
 

@@ -1,8 +1,8 @@
 use rand::SeedableRng;
 use warper_core::{Point, Random};
 
-use super::SearchEstimator;
 use crate::Points;
+use crate::SearchEstimator;
 use crate::distance::{from_raw, to_raw};
 use crate::kernel::{Block, Probe};
 

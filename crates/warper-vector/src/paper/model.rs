@@ -2,9 +2,9 @@ use std::fmt;
 
 use warper_core::Point;
 
-use super::SearchEstimator;
 use super::inputs::{Encoder, Input, Standard};
 use super::tower::{Set, Tower};
+use crate::SearchEstimator;
 
 /// The learned estimators that the paper compares.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use pulp::{Simd, WithSimd};
+use pulp::{Arch, Simd, WithSimd};
 
 use super::{Lanes, MAGNITUDES, PANEL, PRODUCTS, Panels, SQUARES, Scale};
 use crate::kernel::{Hit, Probe};
@@ -14,7 +14,30 @@ const QUERIES: usize = 6;
 /// Independent sums for a lone query; an addition takes about this many cycles.
 const CHAINS: usize = 4;
 
-pub enum Work<'a, 'b> {
+impl<T: Copy + Default + Into<f32>> Panels<T> {
+    pub fn scan(
+        &self,
+        rows: Range<usize>,
+        queries: &Ragged<f32>,
+        probes: &mut [Probe],
+        emit: &mut dyn FnMut(&mut Probe, Hit),
+    ) {
+        let work = Work::Scan {
+            rows,
+            queries,
+            probes,
+            emit,
+        };
+        Arch::new().dispatch(Job { panels: self, work });
+    }
+
+    pub fn distances(&self, ranges: &[Range<usize>], query: &[f32], out: &mut Vec<f32>) {
+        let work = Work::Distances { ranges, query, out };
+        Arch::new().dispatch(Job { panels: self, work });
+    }
+}
+
+enum Work<'a, 'b> {
     Scan {
         rows: Range<usize>,
         queries: &'a Ragged<f32>,
@@ -28,9 +51,9 @@ pub enum Work<'a, 'b> {
     },
 }
 
-pub struct Job<'a, 'b, T> {
-    pub panels: &'a Panels<T>,
-    pub work: Work<'a, 'b>,
+struct Job<'a, 'b, T> {
+    panels: &'a Panels<T>,
+    work: Work<'a, 'b>,
 }
 
 impl<T: Copy + Default + Into<f32>> WithSimd for Job<'_, '_, T> {

@@ -6,7 +6,7 @@ use warper_core::{
     Estimate, Estimator, Example, Featurizer, LearnError, Learner, Lesson, Query, Random,
 };
 
-use crate::training::{estimate, target};
+use super::training::{estimate, target};
 
 /// Common defaults for boosting. The paper's rate of 0.01 would need ten times the trees.
 const TREES: usize = 150;

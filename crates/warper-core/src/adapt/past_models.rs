@@ -1,19 +1,19 @@
 use crate::learner::log_error;
 use crate::{Estimator, Example};
 
-/// A shelved model must win by this many standard errors. The usual two.
+/// A past model must win by this many standard errors. The usual two.
 const CLEARLY: f64 = 2.0;
 
 /// The models of earlier workloads, which save relearning one that returns.
-pub struct Shelf<M>(Vec<M>);
+pub struct PastModels<M>(Vec<M>);
 
-impl<M> Default for Shelf<M> {
+impl<M> Default for PastModels<M> {
     fn default() -> Self {
         Self(Vec::new())
     }
 }
 
-impl<M: Estimator> Shelf<M> {
+impl<M: Estimator> PastModels<M> {
     /// Adds `model`, and drops the oldest beyond `capacity`.
     pub fn put(&mut self, model: M, capacity: usize) {
         self.0.push(model);

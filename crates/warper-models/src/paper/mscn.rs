@@ -8,8 +8,8 @@ use warper_core::{
     RangeFeaturizer, Relation, TableId, Trainer, Value,
 };
 
-use crate::training::{estimate, target, train};
-use crate::weights::{from_safetensors, to_safetensors};
+use super::training::{estimate, target, train};
+use super::weights::{from_safetensors, to_safetensors};
 
 /// The width of every hidden layer. The join form then comes to about the paper's 128 KB.
 const HIDDEN: usize = 64;

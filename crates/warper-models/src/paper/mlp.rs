@@ -5,8 +5,8 @@ use warper_core::{
     Estimate, Estimator, Featurizer, LearnError, Learner, Lesson, Network, Query, Random,
 };
 
-use crate::training::{estimate, regress, target};
-use crate::weights::{from_safetensors, to_safetensors};
+use super::training::{estimate, regress, target};
+use super::weights::{from_safetensors, to_safetensors};
 
 /// Two hidden layers of this width come to about the paper's 64 KB.
 const HIDDEN: usize = 96;

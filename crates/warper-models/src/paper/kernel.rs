@@ -4,7 +4,7 @@ use rand::SeedableRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use warper_core::{Estimate, Estimator, Featurizer, LearnError, Learner, Lesson, Query, Random};
 
-use crate::training::{estimate, target};
+use super::training::{estimate, target};
 
 /// The most queries to train on: the kernel matrix grows with their square.
 const MAX_EXAMPLES: usize = 2000;

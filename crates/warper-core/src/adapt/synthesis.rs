@@ -4,9 +4,9 @@ use std::sync::Arc;
 use rand::SeedableRng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 
-use super::gan::{Class, Gan};
+use super::networks::Networks;
 use super::pool::{Label, Origin, Pool, Record, Serial};
-use super::{AdaptOptions, Generator, GeneratorKind, Picker, generate, picker};
+use super::{AdaptOptions, GanOptions, Generator, GeneratorKind, Picker, generate, picker};
 use crate::features::differs;
 use crate::learner::log_error;
 use crate::{
@@ -26,23 +26,23 @@ const NEIGHBOURHOOD: usize = 400;
 const LOG_SCALE: f32 = 20.0;
 
 /// The generate and pick stages of Algorithm 1, with the features and networks that they share.
-pub struct Workshop {
+pub struct QuerySynthesis {
     pub declared: Option<Arc<dyn Featurizer>>,
     pub custom: Vec<Arc<dyn Generator>>,
     pub random: Random,
     featurizer: Arc<dyn Featurizer>,
-    gan: Option<Gan>,
+    gan: Option<Box<dyn Networks>>,
 }
 
 /// What both stages look at.
 #[derive(Clone, Copy)]
-pub struct Scene<'a> {
+pub struct SynthesisInput<'a> {
     pub pool: &'a Pool,
     pub model: &'a dyn Estimator,
     pub options: &'a AdaptOptions,
 }
 
-impl<'a> Scene<'a> {
+impl<'a> SynthesisInput<'a> {
     /// The arrivals that generators may imitate.
     fn arrivals(self) -> Vec<&'a Record> {
         let present = self.pool.present().map(|(_, record)| record);
@@ -58,11 +58,11 @@ impl<'a> Scene<'a> {
     }
 
     fn learned_picker(self) -> bool {
-        matches!(self.options.picker, Picker::Warper | Picker::Entropy)
+        self.options.picker.is_learned()
     }
 }
 
-impl Workshop {
+impl QuerySynthesis {
     pub fn new(seed: u64) -> Self {
         Self {
             declared: None,
@@ -86,7 +86,7 @@ impl Workshop {
     }
 
     /// Whether the arrivals are unlike the earlier queries, whatever the model makes of either.
-    pub fn workload_moved(&mut self, scene: Scene<'_>) -> bool {
+    pub fn workload_moved(&mut self, input: SynthesisInput<'_>) -> bool {
         let features = |records: Vec<&Record>| -> Vec<_> {
             records
                 .iter()
@@ -94,8 +94,8 @@ impl Workshop {
                 .collect()
         };
         let (recent, past) = (
-            features(scene.arrivals()),
-            features(scene.earlier(&mut self.random)),
+            features(input.arrivals()),
+            features(input.earlier(&mut self.random)),
         );
         !recent.is_empty()
             && (past.len() < recent.len() || differs(&recent, &past, &mut self.random))
@@ -119,16 +119,16 @@ impl Workshop {
     /// Trains the networks, if anything uses them: adversarially, or as an auto-encoder.
     pub fn update_networks(
         &mut self,
-        scene: Scene<'_>,
+        input: SynthesisInput<'_>,
         adversarial: bool,
     ) -> Result<(), LearnError> {
-        if !scene.learned_picker() && !scene.options.generators.contains(&GeneratorKind::Gan) {
+        if !input.options.needs_networks() {
             return Ok(());
         }
-        let earlier = scene.earlier(&mut self.random);
+        let earlier = input.earlier(&mut self.random);
         let (new, train) = (
-            self.rows(scene, &scene.arrivals()),
-            self.rows(scene, &earlier),
+            self.rows(input, &input.arrivals()),
+            self.rows(input, &earlier),
         );
         let all = [&new[..], &train[..]].concat();
         if all.is_empty() {
@@ -137,38 +137,38 @@ impl Workshop {
         let random = &mut self.random;
         let gan = match &mut self.gan {
             Some(gan) => gan,
-            none => none.insert(Gan::pretrained(&all, scene.options.gan, random)?),
+            none => none.insert(pretrained(&all, input.options.gan, random)?),
         };
         if adversarial && !new.is_empty() {
-            Ok(gan.update_multi_task(&new, &train, random)?)
+            gan.update_multi_task(&new, &train, random)
         } else {
-            Ok(gan.update_auto_encoder(&all, random)?)
+            gan.update_auto_encoder(&all, random)
         }
     }
 
     /// Candidates that are not in the pool, enough to pick `wanted` from.
-    pub fn generate(&mut self, scene: Scene<'_>, wanted: usize) -> Vec<Query> {
-        let records = scene.arrivals();
-        let sources = scene.options.generators.len() + self.custom.len();
+    pub fn generate(&mut self, input: SynthesisInput<'_>, wanted: usize) -> Vec<Query> {
+        let records = input.arrivals();
+        let sources = input.options.generators.len() + self.custom.len();
         if records.is_empty() || sources == 0 {
             return Vec::new();
         }
         let arrivals: Vec<_> = records.iter().map(|record| &record.query).collect();
         // Even with no choosing, some candidates are lost as repeats.
-        let surplus = if scene.learned_picker() {
+        let surplus = if input.learned_picker() {
             CANDIDATES_PER_PICK
         } else {
             2
         };
         let each = (wanted * surplus).div_ceil(sources);
         let mut made = Vec::new();
-        for kind in &scene.options.generators {
+        for kind in &input.options.generators {
             made.extend(match kind {
                 GeneratorKind::Recombine => generate::recombine(&arrivals, each, &mut self.random),
-                GeneratorKind::Gan => self.sample_gan(scene, &records, each),
+                GeneratorKind::Gan => self.sample_gan(input, &records, each),
                 GeneratorKind::Noise => self.perturb(&records, each, |_| 1.0),
                 GeneratorKind::HardExamples => self.perturb(&records, each, |record| {
-                    let error = record.example().and_then(|e| log_error(scene.model, &e));
+                    let error = record.example().and_then(|e| log_error(input.model, &e));
                     error.unwrap_or(0.0) + f64::EPSILON
                 }),
             });
@@ -177,12 +177,17 @@ impl Workshop {
             made.extend(generator.generate(&arrivals, each, &mut self.random));
         }
         let mut seen = HashSet::new();
-        made.retain(|query| !scene.pool.contains(query) && seen.insert(fingerprint(query)));
+        made.retain(|query| !input.pool.contains(query) && seen.insert(fingerprint(query)));
         made
     }
 
-    fn sample_gan(&mut self, scene: Scene<'_>, seeds: &[&Record], count: usize) -> Vec<Query> {
-        let rows = self.rows(scene, seeds);
+    fn sample_gan(
+        &mut self,
+        input: SynthesisInput<'_>,
+        seeds: &[&Record],
+        count: usize,
+    ) -> Vec<Query> {
+        let rows = self.rows(input, seeds);
         let made = self
             .gan
             .iter()
@@ -210,11 +215,11 @@ impl Workshop {
     /// The `count` generated candidates that are most worth a label.
     pub fn pick_generated(
         &mut self,
-        scene: Scene<'_>,
+        input: SynthesisInput<'_>,
         candidates: &[Query],
         count: usize,
     ) -> Vec<Query> {
-        let weights = self.weights(scene, candidates.iter());
+        let weights = self.weights(input, candidates.iter());
         let picks = picker::weighted(&weights, count, &mut self.random);
         picks
             .into_iter()
@@ -225,7 +230,7 @@ impl Workshop {
     /// The `count` real queries among `candidates` that are most worth a label.
     pub fn pick_real(
         &mut self,
-        scene: Scene<'_>,
+        input: SynthesisInput<'_>,
         mut candidates: Vec<Serial>,
         count: usize,
     ) -> Vec<Serial> {
@@ -238,38 +243,42 @@ impl Workshop {
             .sample(&mut self.random, SAMPLE.max(count));
         let queries = candidates
             .iter()
-            .map(|serial| &scene.pool.get(*serial).query);
-        let picks = if matches!(scene.options.picker, Picker::Warper | Picker::Stratified) {
-            let present = scene.pool.present().rev().filter(|(_, r)| r.is_real());
+            .map(|serial| &input.pool.get(*serial).query);
+        let picks = if matches!(input.options.picker, Picker::Warper | Picker::Stratified) {
+            let present = input.pool.present().rev().filter(|(_, r)| r.is_real());
             let counted: Vec<_> = present
                 .filter_map(|(_, r)| r.example())
                 .take(NEIGHBOURHOOD)
                 .collect();
             let errors = counted
                 .iter()
-                .map(|e| log_error(scene.model, e).unwrap_or(0.0));
-            let places = self.embed(scene, counted.iter().map(|example| &example.query));
+                .map(|e| log_error(input.model, e).unwrap_or(0.0));
+            let places = self.embed(input, counted.iter().map(|example| &example.query));
             let counted: Vec<_> = places.into_iter().zip(errors).collect();
             picker::stratified(
-                &self.embed(scene, queries),
+                &self.embed(input, queries),
                 &counted,
                 count,
                 &mut self.random,
             )
         } else {
-            picker::weighted(&self.weights(scene, queries), count, &mut self.random)
+            picker::weighted(&self.weights(input, queries), count, &mut self.random)
         };
         picks.into_iter().map(|pick| candidates[pick]).collect()
     }
 
-    fn weights<'q>(&self, scene: Scene<'_>, queries: impl Iterator<Item = &'q Query>) -> Vec<f32> {
-        let Some(gan) = self.gan.as_ref().filter(|_| scene.learned_picker()) else {
+    fn weights<'q>(
+        &self,
+        input: SynthesisInput<'_>,
+        queries: impl Iterator<Item = &'q Query>,
+    ) -> Vec<f32> {
+        let Some(gan) = self.gan.as_ref().filter(|_| input.learned_picker()) else {
             return queries.map(|_| 1.0).collect();
         };
-        let rows: Vec<_> = queries.map(|query| self.row(scene, query, None)).collect();
-        let weight = |verdict: Vec<f32>| match scene.options.picker {
+        let rows: Vec<_> = queries.map(|query| self.row(input, query, None)).collect();
+        let weight = |verdict: Vec<f32>| match input.options.picker {
             Picker::Entropy => verdict.iter().map(|p| -p * p.max(f32::EPSILON).ln()).sum(),
-            _ => verdict[Class::New as usize],
+            _ => verdict[0],
         };
         gan.discriminate(&rows).into_iter().map(weight).collect()
     }
@@ -277,30 +286,50 @@ impl Workshop {
     /// Labels are left out here, so that counted and uncounted queries are comparable.
     fn embed<'q>(
         &self,
-        scene: Scene<'_>,
+        input: SynthesisInput<'_>,
         queries: impl Iterator<Item = &'q Query>,
     ) -> Vec<Vec<f32>> {
-        let rows: Vec<_> = queries.map(|query| self.row(scene, query, None)).collect();
+        let rows: Vec<_> = queries.map(|query| self.row(input, query, None)).collect();
         match &self.gan {
-            Some(gan) if scene.learned_picker() => gan.embed(&rows),
+            Some(gan) if input.learned_picker() => gan.embed(&rows),
             _ => rows,
         }
     }
 
-    fn rows(&self, scene: Scene<'_>, records: &[&Record]) -> Vec<Vec<f32>> {
+    fn rows(&self, input: SynthesisInput<'_>, records: &[&Record]) -> Vec<Vec<f32>> {
         let row = |record: &&Record| match record.label {
-            Label::Fresh(rows) => self.row(scene, &record.query, Some(rows)),
-            _ => self.row(scene, &record.query, None),
+            Label::Fresh(rows) => self.row(input, &record.query, Some(rows)),
+            _ => self.row(input, &record.query, None),
         };
         records.iter().map(row).collect()
     }
 
     /// A query's features and its count. A missing count is estimated: the paper's -1 would give
     /// generated queries away to the discriminator.
-    fn row(&self, scene: Scene<'_>, query: &Query, rows: Option<f64>) -> Vec<f32> {
-        let estimate = || Some(scene.model.estimate(query)?.checked()?.rows);
+    fn row(&self, input: SynthesisInput<'_>, query: &Query, rows: Option<f64>) -> Vec<f32> {
+        let estimate = || Some(input.model.estimate(query)?.checked()?.rows);
         let mut row = self.featurizer.features(query);
         row.push(log_rows(rows.or_else(estimate).unwrap_or(0.0)) / LOG_SCALE);
         row
     }
+}
+
+#[cfg(feature = "paper")]
+fn pretrained(
+    rows: &[Vec<f32>],
+    options: GanOptions,
+    random: &mut Random,
+) -> Result<Box<dyn Networks>, LearnError> {
+    Ok(Box::new(super::gan::Gan::pretrained(
+        rows, options, random,
+    )?))
+}
+
+#[cfg(not(feature = "paper"))]
+fn pretrained(
+    _: &[Vec<f32>],
+    _: GanOptions,
+    _: &mut Random,
+) -> Result<Box<dyn Networks>, LearnError> {
+    Err(LearnError::NeedsPaperFeature)
 }

@@ -1,0 +1,18 @@
+use warper_core::Point;
+
+/// Estimates searches and joins in one column, so that estimators can be compared.
+pub trait SearchEstimator {
+    /// The rows within `threshold` of `point`, or `None` if that does not fit the column.
+    fn search(&self, point: &Point, threshold: f64) -> Option<f64>;
+
+    /// The pairs of one of `points` and a row that are within `threshold`.
+    fn join(&self, points: &[Point], threshold: f64) -> Option<f64> {
+        points
+            .iter()
+            .map(|point| self.search(point, threshold))
+            .sum()
+    }
+
+    /// The memory that the estimator holds.
+    fn bytes(&self) -> usize;
+}
