@@ -1,6 +1,7 @@
 //! Exact counts and sketches of Arrow tables.
 
 mod annotator;
+mod concat;
 mod error;
 mod filter;
 mod join;
@@ -8,6 +9,7 @@ mod sketch;
 mod source;
 
 pub use annotator::ScanAnnotator;
+pub use concat::concat_widening;
 pub use error::{Result, ScanError};
 pub use filter::{PreparedTable, count_filters, mask, supports, value_at};
 pub use join::{JoinKey, KeyDomains};

@@ -41,11 +41,24 @@ pub trait BatchSource: Send + Sync {
 pub trait RowFilter: Any + Send + Sync {
     /// The rows for which the condition is true, given [`Opaque::columns`] in their order.
     fn mask(&self, columns: &[ArrayRef], rows: usize) -> Result<BooleanBuffer>;
+
+    /// About how long a row takes, given the mean bytes of a value of each column. It decides how
+    /// many sampled rows are tried, so it must be worked out and never measured.
+    fn nanos_per_row(&self, column_widths: &[f64]) -> f64 {
+        // One call, and one look at each byte.
+        5.0 + column_widths.iter().sum::<f64>()
+    }
+
+    /// The memory that the filter holds, with all that it keeps once it has run.
+    fn bytes(&self) -> usize {
+        size_of_val(self)
+    }
 }
 
 /// Wraps a filter so that an [`Opaque`] condition can carry it.
 pub fn evaluator(filter: impl RowFilter) -> Evaluator {
-    Evaluator::new(Box::new(filter) as Box<dyn RowFilter>)
+    let bytes = filter.bytes();
+    Evaluator::new(Box::new(filter) as Box<dyn RowFilter>).holding(bytes)
 }
 
 /// The filter that an [`Opaque`] condition carries.

@@ -1,10 +1,10 @@
 use std::ops::Bound;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Scalar, StringArray};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Scalar, StringArray, UInt64Array};
 use arrow::buffer::{BooleanBuffer, Buffer};
 use arrow::compute::kernels::cmp;
 use arrow::compute::{cast, take};
-use warper_core::{Filter, Opaque, Value};
+use warper_core::{Filter, Value};
 
 use super::bits;
 use super::coding::Coding;
@@ -39,20 +39,31 @@ pub fn retain(
     if let Filter::Range { column: index, .. } | Filter::In { column: index, .. } = filter {
         return retain_values(filter, &column(*index), words);
     }
-    let opaque = opaque(filter)
+    let opaque = filter
+        .opaque()
         .ok_or_else(|| ScanError::Unsupported("a distance with no evaluator".into()))?;
-    let columns: Vec<_> = opaque.columns.iter().map(|&c| column(c)).collect();
-    bits::intersect(words, &row_filter(opaque)?.mask(&columns, rows)?);
-    Ok(())
-}
-
-/// The engine's own form of a filter that is not a range or a set.
-pub fn opaque(filter: &Filter) -> Option<&Opaque<usize>> {
-    match filter {
-        Filter::Opaque(opaque) => Some(opaque),
-        Filter::Distance(distance) => distance.exact.as_ref(),
-        Filter::Range { .. } | Filter::In { .. } => None,
+    let (evaluator, columns) = (
+        row_filter(opaque)?,
+        opaque.columns.iter().map(|&c| column(c)),
+    );
+    // Copying out the rows that are left costs less than any condition does on all the others.
+    if bits::count(words) > rows as u64 / 4 {
+        bits::intersect(words, &evaluator.mask(&Vec::from_iter(columns), rows)?);
+        return Ok(());
     }
+    let left = to_buffer(words.to_vec(), rows);
+    let left = UInt64Array::from_iter_values(left.set_indices().map(|row| row as u64));
+    let columns = columns.map(|column| take(&column, &left, None));
+    let passing = evaluator.mask(&columns.collect::<Result<Vec<_>, _>>()?, left.len())?;
+    for (row, _) in left
+        .values()
+        .iter()
+        .zip(&passing)
+        .filter(|(_, passes)| !passes)
+    {
+        words[(row / 64) as usize] &= !(1 << (row % 64));
+    }
+    Ok(())
 }
 
 fn retain_values(filter: &Filter, array: &dyn Array, words: &mut [u64]) -> Result<()> {

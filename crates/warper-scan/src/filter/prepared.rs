@@ -2,7 +2,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch, new_empty_array};
-use arrow::compute::concat;
 use rayon::prelude::*;
 use warper_core::Filter;
 
@@ -10,7 +9,7 @@ use super::block::{self, Block, Packed};
 use super::coding::Coding;
 use super::keys::{Keyed, Numbers, with_values};
 use super::stream::{check_columns, clause, count_filters};
-use crate::{BatchSource, Result, ScanError};
+use crate::{BatchSource, Result, ScanError, concat_widening};
 
 /// Smaller blocks are settled by their extremes more often, but each costs a look.
 const BLOCK_ROWS: usize = 4096;
@@ -46,7 +45,7 @@ impl PreparedTable {
             let parts: Vec<_> = batches.iter().map(|b| b.column(slot).as_ref()).collect();
             let array = match parts.is_empty() {
                 true => new_empty_array(schema.field(column).data_type()),
-                false => concat(&parts)?,
+                false => concat_widening(&parts)?,
             };
             let coding = Coding::for_values(&array)?;
             let packed = Packed::new(coding.encode(&array)?, array.logical_nulls());

@@ -88,8 +88,7 @@ struct Plan<'a> {
 impl<'a> Plan<'a> {
     fn new(schema: &Schema, predicates: &[&'a [Filter]]) -> Result<Self> {
         let filters = || predicates.iter().copied().flatten();
-        let read =
-            |filter: &'a Filter| mask::opaque(filter).map_or(filter.columns(), |o| &o.columns);
+        let read = |filter: &'a Filter| filter.opaque().map_or(filter.columns(), |o| &o.columns);
         let scanned = Vec::from_iter(BTreeSet::from_iter(filters().flat_map(read).copied()));
         check_columns(schema, &scanned)?;
 

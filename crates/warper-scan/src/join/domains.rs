@@ -3,16 +3,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use warper_core::{Query, TableId};
 
-use super::JoinGraph;
-
-/// The columns by which a table joins another.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct JoinKey {
-    /// The table.
-    pub table: TableId,
-    /// Positions in its schema.
-    pub columns: Vec<usize>,
-}
+use super::{JoinGraph, JoinKey};
 
 /// Groups of keys that have been seen to join with each other.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

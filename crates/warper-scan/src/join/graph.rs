@@ -1,6 +1,14 @@
-use warper_core::{ColumnRef, Query, RelationSet};
+use serde::{Deserialize, Serialize};
+use warper_core::{ColumnRef, Query, RelationSet, TableId};
 
-use super::JoinKey;
+/// The columns by which a table joins another.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct JoinKey {
+    /// The table.
+    pub table: TableId,
+    /// Positions in its schema.
+    pub columns: Vec<usize>,
+}
 
 /// All the equalities between two relations, seen from one of them.
 #[derive(Debug)]

@@ -61,6 +61,13 @@ impl KeyNumbers {
         }
     }
 
+    /// Each code with its number, in no order.
+    pub fn iter(&self) -> impl Iterator<Item = (u64, u32)> {
+        let small = (0..).zip(self.small.iter().copied());
+        let large = self.large.iter().map(|(&code, &number)| (code, number));
+        small.filter(|&(_, number)| number != VACANT).chain(large)
+    }
+
     fn slot(&self, code: u64) -> Option<usize> {
         (code < self.small.len() as u64).then_some(code as usize)
     }

@@ -16,6 +16,7 @@ mod ids;
 
 pub(crate) use codes::{KeyCodes, column_codes, mix};
 pub(crate) use count::count_joins;
-pub use domains::{JoinKey, KeyDomains};
+pub use domains::KeyDomains;
 pub(crate) use graph::JoinGraph;
+pub use graph::JoinKey;
 pub(crate) use ids::KeyNumbers;

@@ -4,25 +4,36 @@
 use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashMapExt};
-use warper_core::fingerprint;
+use warper_core::{TableId, fingerprint};
 
 use crate::join::{KeyCodes, KeyNumbers, mix};
 use crate::source::Projected;
-use crate::{JoinKey, Result, Sources};
+use crate::{JoinKey, Result, ScanError, Sources};
 
 const HEAVY_BINS: usize = 128;
 /// Every estimate loops over the bins, so rarer degree patterns are merged.
 const PATTERN_BINS: usize = 640;
 /// Bounds the memory of a build to about 100 MB, and 16 MB for each table of the domain.
 const MAX_TRACKED_KEYS: usize = 1 << 22;
+/// However little memory there is, this many are tracked, in about a megabyte.
+const MIN_TRACKED_KEYS: usize = 1 << 14;
+/// A key in a hash table and in the arrays that sort it into a bin, beside its degrees.
+const BYTES_PER_KEY: usize = 40;
 
 /// Past that, one key in this many is counted, to tell how often the others match.
 const OVERFLOW_SAMPLING: u64 = 256;
 
 /// The bin of rows whose key is NULL. It has no keys.
 pub(super) const NULL_BIN: u16 = 0;
-/// The bin of keys first seen after [`MAX_TRACKED_KEYS`] others.
-const OVERFLOW_BIN: u16 = 1;
+/// The bin of keys first seen after all those that are tracked.
+pub(super) const OVERFLOW_BIN: u16 = 1;
+
+/// Why a domain has no bins.
+pub(super) enum BinError {
+    Unreadable(TableId, ScanError),
+    /// A key is of a type that has no codes.
+    KeyType,
+}
 
 /// The bins of one key domain. It lives only while sketches are built.
 pub(super) struct DomainBins {
@@ -37,8 +48,16 @@ pub(super) struct DomainBins {
 }
 
 impl DomainBins {
-    pub fn build(domain: &BTreeSet<JoinKey>, sources: &Sources) -> Result<Self> {
-        let mut degrees = Degrees::default();
+    pub fn build(
+        domain: &BTreeSet<JoinKey>,
+        sources: &Sources,
+        max_bytes: usize,
+    ) -> Result<Self, BinError> {
+        let affordable = max_bytes / (BYTES_PER_KEY + size_of::<u32>() * domain.len());
+        let mut degrees = Degrees {
+            max_keys: affordable.clamp(MIN_TRACKED_KEYS, MAX_TRACKED_KEYS),
+            ..Degrees::default()
+        };
         for key in domain {
             degrees.read(key, sources)?;
         }
@@ -77,6 +96,11 @@ impl DomainBins {
         code.map_or(NULL_BIN, |code| {
             self.bins.get(code).map_or(OVERFLOW_BIN, |bin| bin as u16)
         })
+    }
+
+    /// The code and bin of each tracked key.
+    pub fn tracked(&self) -> impl Iterator<Item = (u64, u16)> {
+        self.bins.iter().map(|(code, bin)| (code, bin as u16))
     }
 
     /// For each bin, the share of likely joins that one of `member`'s rows in it accounts for.
@@ -119,6 +143,7 @@ struct Degrees {
     /// Code to position in [`MemberDegrees::tracked`].
     ids: KeyNumbers,
     members: Vec<MemberDegrees>,
+    max_keys: usize,
 }
 
 #[derive(Default)]
@@ -130,14 +155,16 @@ struct MemberDegrees {
 }
 
 impl Degrees {
-    fn read(&mut self, key: &JoinKey, sources: &Sources) -> Result<()> {
+    fn read(&mut self, key: &JoinKey, sources: &Sources) -> Result<(), BinError> {
+        let unreadable = |error| BinError::Unreadable(key.table.clone(), error);
         let mut member = MemberDegrees::default();
         member.tracked.resize(self.ids.len(), 0);
         let columns = Projected::new(&key.columns);
-        for batch in sources.get(&key.table)?.scan(columns.as_slice())? {
-            let batch = batch?;
-            let codes = KeyCodes::new(key.columns.iter().map(|&at| columns.get(&batch, at)))?;
-            for code in codes.iter() {
+        let source = sources.get(&key.table).map_err(unreadable)?;
+        for batch in source.scan(columns.as_slice()).map_err(unreadable)? {
+            let batch = batch.map_err(unreadable)?;
+            let codes = KeyCodes::new(key.columns.iter().map(|&at| columns.get(&batch, at)));
+            for code in codes.map_err(|_| BinError::KeyType)?.iter() {
                 let Some(code) = code else {
                     member.nulls += 1.0;
                     continue;
@@ -145,7 +172,7 @@ impl Degrees {
                 if let Some(id) = self.ids.get(code) {
                     let degree = &mut member.tracked[id as usize];
                     *degree = degree.saturating_add(1);
-                } else if self.ids.len() < MAX_TRACKED_KEYS {
+                } else if self.ids.len() < self.max_keys {
                     self.ids.add(code);
                     member.tracked.push(1);
                 } else {

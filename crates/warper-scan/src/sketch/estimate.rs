@@ -6,14 +6,14 @@ use std::cmp::Reverse;
 use std::rc::Rc;
 
 use arrow::array::UInt32Array;
-use arrow::compute::take;
 use foldhash::{HashMap, HashMapExt};
 use itertools::izip;
-use warper_core::{Estimate, Query, RelationSet, Residual, Source};
+use warper_core::{Estimate, Estimator, Query, RelationSet, Residual, Source, Subplans};
 
-use super::Sketches;
 use super::key::KeySketch;
+use super::opaque;
 use super::selection::Selection;
+use super::sketches::Sketches;
 use crate::join::{JoinGraph, mix};
 use crate::row_filter;
 
@@ -24,20 +24,31 @@ const CORRELATION_VARIANCE: f64 = 0.006;
 /// The same for an equality or other condition that is taken to be independent of the rest.
 const INDEPENDENCE_VARIANCE: f64 = 0.25;
 
-/// Combinations of sampled rows on which a residual condition is tried.
+/// Combinations of sampled rows on which a residual condition is tried, if it is cheap.
 const RESIDUAL_TRIALS: usize = 4096;
 
 /// Sampled rows that one query may visit: about 10 ms. Past it, filters and other keys are taken
 /// to be independent of each other.
 const ROW_BUDGET: usize = 6_000_000;
 
+impl Estimator for Sketches {
+    fn estimate(&self, query: &Query) -> Option<Estimate> {
+        QuerySketch::new(self, query).estimate(query.all())
+    }
+
+    fn subplans<'a>(&'a self, query: &'a Query) -> Subplans<'a> {
+        let mut sketch = QuerySketch::new(self, query);
+        Box::new(move |relations| sketch.estimate(relations))
+    }
+}
+
 /// Estimates the sub-plans of one query.
-pub(super) struct QuerySketch<'a> {
+struct QuerySketch<'a> {
     sketches: &'a Sketches,
     query: &'a Query,
     graph: JoinGraph<'a>,
     selections: Vec<OnceCell<Option<Selection<'a>>>>,
-    residuals: Vec<OnceCell<Option<f64>>>,
+    residuals: Vec<OnceCell<Option<(f64, f64)>>>,
     /// By relation, position of the key in its sketch, and the relations below it on other keys.
     reports: HashMap<(usize, usize, RelationSet), Rc<Report>>,
     rows_visited: usize,
@@ -97,8 +108,9 @@ impl<'a> QuerySketch<'a> {
     pub fn estimate(&mut self, relations: RelationSet) -> Option<Estimate> {
         let (mut rows, mut variance) = (1.0, 0.0);
         for relation in relations {
-            let filtered = self.selection(relation)?.hits.is_some();
-            if filtered && relations.len() > 1 {
+            let selection = self.selection(relation)?;
+            variance += selection.scaling.thinning_variance;
+            if selection.hits.is_some() && relations.len() > 1 {
                 variance += CORRELATION_VARIANCE;
             }
         }
@@ -111,8 +123,10 @@ impl<'a> QuerySketch<'a> {
         }
         for (at, residual) in self.query.residuals.iter().enumerate() {
             if relations.covers(residual.relations()) {
-                rows *= (*self.residuals[at].get_or_init(|| self.residual_share(residual)))?;
-                variance += INDEPENDENCE_VARIANCE;
+                let (share, more) =
+                    (*self.residuals[at].get_or_init(|| self.residual_share(residual)))?;
+                rows *= share;
+                variance += INDEPENDENCE_VARIANCE + more;
             }
         }
         Some(Estimate::log_normal(rows, variance.sqrt(), Source::Sketch))
@@ -169,7 +183,9 @@ impl<'a> QuerySketch<'a> {
                 Some(key) => self
                     .report(&binned, root, key)?
                     .total(std::iter::repeat(1.0)),
-                None => self.selection(root).map(|own| (own.rows, own.variance))?,
+                None => self
+                    .selection(root)
+                    .map(|own| (own.scaling.rows, own.scaling.variance))?,
             };
             (rows, variance) = (rows * more_rows, variance + more_variance);
         }
@@ -183,7 +199,7 @@ impl<'a> QuerySketch<'a> {
             keys.find(|(_, key)| key.columns == *columns)
         };
         let ((child_key, own), (parent_key, other)) = (find(child, parent)?, find(parent, child)?);
-        (own.domain == other.domain).then_some(Edge {
+        own.is_binned_with(other).then_some(Edge {
             child,
             child_key,
             parent,
@@ -276,20 +292,34 @@ impl<'a> QuerySketch<'a> {
         Some(report)
     }
 
-    /// The share of combinations of passing rows for which a residual condition holds.
-    fn residual_share(&self, residual: &Residual) -> Option<f64> {
-        let opaque = residual.opaque()?;
-        let columns = opaque.columns.iter().map(|column| {
+    /// The share of combinations of passing rows for which a residual condition holds, and the
+    /// variance that comes from trying fewer of them than usual.
+    fn residual_share(&self, residual: &Residual) -> Option<(f64, f64)> {
+        let condition = residual.opaque()?;
+        let filter = row_filter(condition).ok()?;
+        let columns = condition.columns.iter();
+        let widths = columns.map(|c| self.selection(c.relation)?.table.width(c.column));
+        let nanos = filter.nanos_per_row(&widths.collect::<Option<Vec<_>>>()?);
+        let sizes = residual
+            .relations()
+            .filter_map(|r| Some(self.selection(r)?.scaling.rows));
+        // Without keys every combination meets the condition. With them, expect the least.
+        let reaching = match self.query.classes.is_empty() {
+            true => sizes.product(),
+            false => sizes.reduce(f64::min).unwrap_or(0.0),
+        };
+        let trials = opaque::affordable_rows(nanos, reaching, self.residuals.len());
+        let trials = trials.min(RESIDUAL_TRIALS);
+
+        let columns = condition.columns.iter().map(|column| {
             let selection = self.selection(column.relation)?;
-            let rows = draw_rows(selection, column.relation as u64)?;
-            take(selection.table.sample.column(column.column), &rows, None).ok()
+            let rows = draw_rows(selection, column.relation as u64)?.slice(0, trials);
+            opaque::values(selection.table, column.column, Some(&rows))
         });
-        let columns: Vec<_> = columns.collect::<Option<_>>()?;
-        let passing = row_filter(opaque)
-            .ok()?
-            .mask(&columns, RESIDUAL_TRIALS)
-            .ok()?;
-        Some((passing.count_set_bits() as f64).max(0.5) / RESIDUAL_TRIALS as f64)
+        let passing = opaque::evaluate(filter, &columns.collect::<Option<Vec<_>>>()?, trials)?;
+        let hits = (passing.count_set_bits() as f64).max(0.5);
+        let untried = 1.0 - trials as f64 / RESIDUAL_TRIALS as f64;
+        Some((hits / trials.max(1) as f64, untried / hits))
     }
 }
 
@@ -324,12 +354,13 @@ fn sum_by_bin(
     }
 
     let mean = key.family_means(sums.iter().map(|sum| sum[0]));
-    let spread = selection.spread * mean_partners;
+    let scaling = selection.scaling;
+    let spread = scaling.spread * mean_partners;
     let (rows, bin_variance) = (0..bins)
         .map(|bin| {
             let borrowed = f64::from(key.borrowed[bin]) * mean(bin);
             let seen = sums[bin][0] + borrowed;
-            let rows = seen * selection.scale + f64::from(key.unsampled[bin]) * spread;
+            let rows = seen * scaling.scale + f64::from(key.unsampled[bin]) * spread;
             let square = sums[bin][1] + borrowed * mean_partners;
             let scatter = square / (seen * seen).max(f64::MIN_POSITIVE);
             let scatter = (scatter - f64::from(key.rows[bin].max(1.0)).recip()).max(0.0);
@@ -342,8 +373,7 @@ fn sum_by_bin(
     Report {
         rows,
         bin_variance,
-        variance: selection.variance * selection.spread * selection.table.rows
-            / selection.rows.max(1.0),
+        variance: scaling.variance * scaling.spread * selection.table.rows / scaling.rows.max(1.0),
     }
 }
 

@@ -9,8 +9,9 @@ use arrow::buffer::BooleanBuffer;
 use itertools::Itertools;
 use warper_core::{Filter, Query, TableId, fingerprint};
 
-use super::TableSketch;
+use super::opaque::Budgeted;
 use super::selection::Selection;
+use super::table::TableSketch;
 use crate::{Result, filter};
 
 /// The most of a sample that rare filters can claim.
@@ -20,6 +21,8 @@ const RARE_SHARE: f64 = 0.02;
 /// The filters that are kept for each set of columns, and the sets. Both arbitrary.
 const FILTERS_PER_GROUP: usize = 8;
 const MAX_GROUPS: usize = 6;
+/// A rare filter runs twice on every row of its table, so it may cost little more than reading does.
+const MAX_NANOS_PER_ROW: f64 = 500.0;
 
 /// The rare filters on one table, grouped by their columns.
 #[derive(Default)]
@@ -53,13 +56,17 @@ impl<'a> Focus<'a> {
             let is_full = groups
                 .get(filter.columns())
                 .is_some_and(|g| g.0.len() >= FILTERS_PER_GROUP);
+            let is_cheap = filter.opaque().is_none_or(|opaque| {
+                Budgeted::new(sketch, opaque).is_some_and(|f| f.nanos_per_row <= MAX_NANOS_PER_ROW)
+            });
             if !is_full
+                && is_cheap
                 && let Some(passing) = Selection::new(sketch, slice::from_ref(filter))
-                && passing.rows <= RARE_SHARE * sketch.rows
+                && passing.scaling.rows <= RARE_SHARE * sketch.rows
             {
                 let (filters, rows) = groups.entry(filter.columns()).or_default();
                 filters.push(filter);
-                *rows += passing.rows.max(1.0);
+                *rows += passing.scaling.rows.max(1.0);
             }
         }
         let groups = groups

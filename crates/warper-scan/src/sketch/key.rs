@@ -1,11 +1,14 @@
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use itertools::{Itertools, izip};
 use serde::{Deserialize, Serialize};
 
 use super::bins::{DomainBins, NULL_BIN};
+use super::lookup::BinLookup;
+use crate::Result;
 use crate::join::KeyCodes;
-use crate::{Result, TableSketch};
 
 /// How many sampled rows of a bin it takes to outweigh what the other bins suggest.
 const PRIOR_ROWS: f32 = 0.5;
@@ -40,17 +43,26 @@ pub(super) struct KeySketch {
     pub noise: Vec<f32>,
     /// For each bin, 1 over its keys; 0 if it has none.
     pub per_key: Vec<f32>,
+    /// For a large table that has been binned since it was loaded.
+    #[serde(skip)]
+    pub lookup: Option<Arc<BinLookup>>,
 }
 
 impl KeySketch {
-    pub fn new(table: &TableSketch, domain: &DomainBins, member: usize) -> Result<Self> {
+    /// `row_weights` says how many rows each of the sample's stands for.
+    pub fn new(
+        sample: &RecordBatch,
+        row_weights: &[f32],
+        domain: &DomainBins,
+        member: usize,
+    ) -> Result<Self> {
         let columns = domain.members[member].columns.clone();
-        let codes = KeyCodes::new(columns.iter().map(|&at| table.sample.column(at)))?;
+        let codes = KeyCodes::new(columns.iter().map(|&at| sample.column(at)))?;
         let bins: Vec<u16> = codes.iter().map(|code| domain.bin(code)).collect();
         let rows: Vec<f32> = (domain.rows_per_bin[member].iter().map(|&n| n as f32)).collect();
 
         let (mut sampled, mut copies) = (vec![0.0f32; rows.len()], vec![0.0f32; rows.len()]);
-        for (&bin, weight) in bins.iter().zip(&table.weights) {
+        for (&bin, weight) in bins.iter().zip(row_weights) {
             sampled[usize::from(bin)] += 1.0;
             copies[usize::from(bin)] += weight - 1.0;
         }
@@ -62,7 +74,7 @@ impl KeySketch {
             let prior = prior.max(unsampled[bin] - copies[bin]);
             unsampled[bin] * prior / (prior + copies[bin]).max(f32::MIN_POSITIVE)
         });
-        let weights = bins.iter().zip(&table.weights).map(|(&bin, weight)| {
+        let weights = bins.iter().zip(row_weights).map(|(&bin, weight)| {
             let bin = usize::from(bin);
             let share = (weight - 1.0) / copies[bin].max(f32::MIN_POSITIVE);
             1.0 + share * (unsampled[bin] - borrowed[bin])
@@ -73,15 +85,46 @@ impl KeySketch {
             families: families(domain, &sampled),
             weights: weights.collect(),
             noise: each_bin(&|bin| unsampled[bin] / (1.0 + sampled[bin])),
-            per_key: each_bin(&|bin| match domain.keys_per_bin[bin] {
-                0.0 => 0.0,
-                keys => keys.recip() as f32,
-            }),
+            per_key: per_key(&domain.keys_per_bin),
+            lookup: None,
             bins,
             rows,
             unsampled,
             borrowed,
         })
+    }
+
+    /// The key of a table that is all in `sample`, in bins that were built without it.
+    pub fn guest(sample: &RecordBatch, columns: &[usize], lookup: &BinLookup) -> Result<Self> {
+        let codes = KeyCodes::new(columns.iter().map(|&at| sample.column(at)))?;
+        let bins: Vec<u16> = codes.iter().map(|code| lookup.bin(code)).collect();
+        let zeros = vec![0.0; lookup.keys_per_bin.len()];
+        let mut rows = zeros.clone();
+        bins.iter().for_each(|&bin| rows[usize::from(bin)] += 1.0);
+        Ok(Self {
+            columns: columns.to_vec(),
+            domain: lookup.domain,
+            weights: vec![1.0; bins.len()],
+            bins,
+            rows,
+            families: vec![ALL_KEYS; zeros.len()],
+            unsampled: zeros.clone(),
+            borrowed: zeros.clone(),
+            noise: zeros,
+            per_key: per_key(&lookup.keys_per_bin),
+            lookup: None,
+        })
+    }
+
+    /// A guest borrows no rows, so it alone has no family for its NULL keys.
+    pub fn is_guest(&self) -> bool {
+        self.families[usize::from(NULL_BIN)] != NULL_KEYS
+    }
+
+    /// Whether the bins tell how the two keys join. Those of two guests say nothing of which
+    /// keys the guests share.
+    pub fn is_binned_with(&self, other: &Self) -> bool {
+        self.domain == other.domain && !(self.is_guest() && other.is_guest())
     }
 
     /// For each bin, the mean value of a row in its family, given each bin's weighted sum.
@@ -109,7 +152,11 @@ impl KeySketch {
     }
 
     pub fn bytes(&self) -> usize {
-        size_of_val(&*self.bins) + size_of_val(&*self.weights) + 5 * size_of_val(&*self.rows)
+        let lookup = self.lookup.as_ref().map_or(0, |lookup| lookup.bytes());
+        lookup
+            + size_of_val(&*self.bins)
+            + size_of_val(&*self.weights)
+            + 5 * size_of_val(&*self.rows)
     }
 
     fn total(&self) -> f64 {
@@ -119,6 +166,17 @@ impl KeySketch {
             .sum::<f64>()
             .max(1.0)
     }
+}
+
+fn per_key(keys_per_bin: &[f64]) -> Vec<f32> {
+    let share = |&keys: &f64| {
+        if keys == 0.0 {
+            0.0
+        } else {
+            keys.recip() as f32
+        }
+    };
+    keys_per_bin.iter().map(share).collect()
 }
 
 fn families(domain: &DomainBins, sampled: &[f32]) -> Vec<u8> {
@@ -152,7 +210,7 @@ pub struct KeyOverlap<'a> {
 
 impl<'a> KeyOverlap<'a> {
     pub(super) fn new(left: &'a KeySketch, right: &'a KeySketch) -> Option<Self> {
-        (left.domain == right.domain).then_some(Self { left, right })
+        left.is_binned_with(right).then_some(Self { left, right })
     }
 
     /// The share of all pairs of rows whose keys are equal.

@@ -6,21 +6,23 @@ use std::sync::Arc;
 use arrow::array::{
     Array, ArrayRef, AsArray, NullArray, RecordBatch, RecordBatchOptions, UInt32Array,
 };
-use arrow::compute::{concat, take};
+use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Schema};
+use itertools::Itertools;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use super::chances::{Chances, Key};
-use super::column::{ColumnSummariser, ColumnSummary};
+use super::column::ColumnSummariser;
 use super::focus::Focus;
-use super::{SketchOptions, TableSketch};
-use crate::{BatchSource, Result};
+use super::options::SketchOptions;
+use super::table::{DECLARED_KEYS, TableSketch};
+use crate::source::Projected;
+use crate::{BatchSource, Batches, Result, ScanError, concat_widening};
 
-/// Histograms are made from this many times more rows than the sample has.
-const HISTOGRAM_ROWS_PER_SAMPLED: usize = 8;
-
-/// Reads all of the table's columns once.
+/// Reads each of the table's columns once, as many at a time as memory allows.
+///
+/// The first pass draws the rows. The others find them by position.
 pub(super) fn draw(
     source: &dyn BatchSource,
     keys: &[Key],
@@ -29,11 +31,34 @@ pub(super) fn draw(
     seed: u64,
 ) -> Result<TableSketch> {
     let schema = source.schema();
-    let all: Vec<usize> = (0..schema.fields().len()).collect();
+    let keyed = keys
+        .iter()
+        .flat_map(|(domain, member)| &domain.members[*member].columns);
+    let keyed = keyed.copied().collect_vec();
+    let passes = |rows| {
+        let deciding = Projected::new(keyed.iter().chain(focus.columns()));
+        let others = (0..schema.fields().len()).filter(|at| !deciding.as_slice().contains(at));
+        let columns = deciding
+            .as_slice()
+            .iter()
+            .copied()
+            .chain(others)
+            .collect_vec();
+        let each = options.columns_per_pass(rows);
+        let (first, rest) =
+            columns.split_at(each.max(deciding.as_slice().len()).min(columns.len()));
+        (
+            Projected::new(first),
+            rest.chunks(each).map(Projected::new).collect_vec(),
+        )
+    };
+
+    let (mut first, mut rest) = passes(usize::MAX);
     let part = match keys {
-        [] if focus.groups.is_empty() => source.scan_part(&all)?,
+        [] if focus.groups.is_empty() => source.scan_part(first.as_slice())?,
         _ => None,
     };
+    let is_part = part.is_some();
     let (batches, rows, rows_read) = match part {
         Some(part) => (part.batches, part.table_rows, part.rows),
         None => {
@@ -41,51 +66,99 @@ pub(super) fn draw(
                 Some((domain, member)) => domain.rows_per_bin[*member].iter().sum::<f64>() as usize,
                 None => (source.scan(&[])?.map(|b| Ok(b?.num_rows()))).sum::<Result<_>>()?,
             };
-            (source.scan(&all)?, rows, rows)
+            (first, rest) = passes(rows);
+            (source.scan(first.as_slice())?, rows, rows)
         }
     };
 
     let chances = Chances::new(source, keys, focus, rows_read, options.sample_rows)?;
     let scale = rows as f64 / rows_read.max(1) as f64;
-    let stride = rows_read.div_ceil(options.sample_rows.max(1) * HISTOGRAM_ROWS_PER_SAMPLED);
+    let stride = rows_read.div_ceil(options.histogram_rows()).max(1);
     let mut rng = StdRng::seed_from_u64(seed);
     let mut draws = Systematic::new(&mut rng);
-    let mut summarisers = vec![ColumnSummariser::default(); all.len()];
-    let mut sample = SampleColumns::new(&schema, keys, options.sample_bytes);
     let mut weights = Vec::new();
-    for batch in batches {
-        let batch = batch?;
-        let mut drawn = Vec::new();
-        let column = |at| Arc::clone(batch.column(at));
-        for (row, chance) in chances
-            .of_rows(&column, batch.num_rows())?
-            .into_iter()
-            .enumerate()
-        {
+    let mut drawn = Drawn::default();
+    let mut sample = SampleColumns::new(&schema, keyed.clone(), options.max_sample_bytes());
+    let draw_from = |batch: &RecordBatch, start: usize, drawn: &mut Drawn| {
+        let column = |at| Arc::clone(first.get(batch, at));
+        for (row, chance) in (start..).zip(chances.of_rows(&column, batch.num_rows())?) {
             if draws.takes(chance, &mut rng) && weights.len() < options.sample_rows {
-                drawn.push(row as u32);
+                drawn.sample.push(row);
                 weights.push((scale / chance) as f32);
             }
         }
-        sample.push(&batch, &drawn.into())?;
+        let end = start + batch.num_rows();
+        let spread = (start..end)
+            .step_by(stride)
+            .map(|row| row + rng.random_range(0..stride));
+        drawn.histogram.extend(spread.filter(|&row| row < end));
+        Ok(())
+    };
+    let (rows_seen, summarisers) = read(batches, &first, &mut drawn, draw_from, &mut sample)?;
+    let summaries = |pass: &Projected, summarisers: Vec<ColumnSummariser>| {
+        let summaries = summarisers.into_iter().map(|s| s.finish(rows as f64));
+        pass.as_slice().iter().copied().zip(summaries).collect_vec()
+    };
+    let mut columns = summaries(&first, summarisers);
 
-        let strides = (0..batch.num_rows()).step_by(stride.max(1));
-        let spread: Vec<usize> = strides
-            .map(|start| start + rng.random_range(0..stride.max(1)))
-            .filter(|&row| row < batch.num_rows())
-            .collect();
-        for (summariser, column) in summarisers.iter_mut().zip(batch.columns()) {
-            summariser.push(column, &spread);
+    for pass in rest {
+        let changed = || ScanError::Source("the table changed while it was read".into());
+        let batches = match is_part {
+            true => (source.scan_part(pass.as_slice())?.ok_or_else(changed)?).batches,
+            false => source.scan(pass.as_slice())?,
+        };
+        let (seen, summarisers) = read(batches, &pass, &mut drawn, |_, _, _| Ok(()), &mut sample)?;
+        if seen != rows_seen {
+            return Err(changed());
         }
+        columns.extend(summaries(&pass, summarisers));
     }
-    let summaries = summarisers.into_iter().map(|s| s.finish(rows as f64));
+    columns.sort_by_key(|(at, _)| *at);
     Ok(TableSketch {
         rows: rows as f64,
         sample: sample.finish(weights.len())?,
         weights,
-        columns: summaries.collect::<Vec<ColumnSummary>>(),
+        columns: columns.into_iter().map(|(_, summary)| summary).collect(),
         keys: Vec::new(),
+        outcomes: Default::default(),
     })
+}
+
+/// The positions of the rows for the sample and for the histograms, in order.
+#[derive(Default)]
+struct Drawn {
+    sample: Vec<usize>,
+    histogram: Vec<usize>,
+}
+
+/// Samples and summarises some columns, and counts their rows. `draw` sees each batch first, with
+/// the position of its first row.
+fn read(
+    batches: Batches,
+    columns: &Projected,
+    drawn: &mut Drawn,
+    mut draw: impl FnMut(&RecordBatch, usize, &mut Drawn) -> Result<()>,
+    sample: &mut SampleColumns,
+) -> Result<(usize, Vec<ColumnSummariser>)> {
+    let mut summarisers = vec![ColumnSummariser::default(); columns.as_slice().len()];
+    let mut start = 0;
+    for batch in batches {
+        let batch = batch?;
+        draw(&batch, start, drawn)?;
+        let end = start + batch.num_rows();
+        let within = |rows: &[usize]| {
+            let [from, to] = [start, end].map(|edge| rows.partition_point(|&row| row < edge));
+            rows[from..to].iter().map(|row| row - start).collect_vec()
+        };
+        let rows = within(&drawn.sample).into_iter().map(|row| row as u32);
+        sample.push(columns, &batch, &UInt32Array::from_iter_values(rows))?;
+        let spread = within(&drawn.histogram);
+        for (summariser, column) in summarisers.iter_mut().zip(batch.columns()) {
+            summariser.push(column, &spread);
+        }
+        start = end;
+    }
+    Ok((start, summarisers))
 }
 
 /// Takes one row from each stretch of rows whose chances add up to 1. Its place in the stretch
@@ -137,22 +210,19 @@ struct SampleColumns {
 }
 
 impl SampleColumns {
-    fn new(schema: &Schema, keys: &[Key], cap: usize) -> Self {
+    fn new(schema: &Schema, keyed: Vec<usize>, cap: usize) -> Self {
         let fields = schema.fields().iter();
-        let keyed = keys
-            .iter()
-            .flat_map(|(d, member)| &d.members[*member].columns);
         Self {
             fields: (fields.map(|f| Field::new(f.name(), f.data_type().clone(), true))).collect(),
             parts: vec![Vec::new(); schema.fields().len()],
             bytes: vec![0; schema.fields().len()],
-            keyed: keyed.copied().collect(),
+            keyed,
             cap,
         }
     }
 
-    fn push(&mut self, batch: &RecordBatch, rows: &UInt32Array) -> Result<()> {
-        for (at, column) in batch.columns().iter().enumerate() {
+    fn push(&mut self, columns: &Projected, batch: &RecordBatch, rows: &UInt32Array) -> Result<()> {
+        for (&at, column) in columns.as_slice().iter().zip(batch.columns()) {
             if !rows.is_empty() && !self.fields[at].data_type().is_null() {
                 let part = compact(take(column, rows, None)?)?;
                 self.bytes[at] += part.get_buffer_memory_size();
@@ -172,17 +242,30 @@ impl SampleColumns {
     }
 
     fn finish(self, rows: usize) -> Result<RecordBatch> {
-        let columns = self.fields.iter().zip(&self.parts).map(|(field, parts)| {
-            let parts: Vec<&dyn Array> = parts.iter().map(Arc::as_ref).collect();
-            Ok(match field.data_type() {
-                DataType::Null => Arc::new(NullArray::new(rows)),
-                other if parts.is_empty() => arrow::array::new_empty_array(other),
-                _ => compact(concat(&parts)?)?,
-            })
-        });
-        let columns = columns.collect::<Result<_>>()?;
+        let columns = self
+            .fields
+            .into_iter()
+            .zip(self.parts)
+            .map(|(field, parts)| {
+                let parts: Vec<&dyn Array> = parts.iter().map(Arc::as_ref).collect();
+                let column = match field.data_type() {
+                    DataType::Null => None,
+                    other if parts.is_empty() => Some(arrow::array::new_empty_array(other)),
+                    // Lists of dictionaries may overflow. One column is no reason to have no sketch.
+                    _ => concat_widening(&parts).and_then(compact).ok(),
+                };
+                let column = column.unwrap_or_else(|| Arc::new(NullArray::new(rows)));
+                let mut sampled = Field::new(field.name(), column.data_type().clone(), true);
+                if let DataType::Dictionary(keys, _) = field.data_type()
+                    && field.data_type() != column.data_type()
+                {
+                    sampled = sampled.with_metadata([(DECLARED_KEYS.to_owned(), keys.to_string())]);
+                }
+                (sampled, column)
+            });
+        let (fields, columns): (Vec<_>, Vec<_>) = columns.unzip();
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        let schema = Arc::new(Schema::new(self.fields));
+        let schema = Arc::new(Schema::new(fields));
         Ok(RecordBatch::try_new_with_options(
             schema, columns, &options,
         )?)
@@ -199,29 +282,4 @@ fn compact(array: ArrayRef) -> Result<ArrayRef> {
         }
         _ => array,
     })
-}
-
-/// Stores a sample as an Arrow IPC stream.
-pub(super) mod as_ipc {
-    use arrow::array::RecordBatch;
-    use arrow::ipc::reader::StreamReader;
-    use arrow::ipc::writer::StreamWriter;
-    use serde::{Deserialize, Deserializer, Serializer, de, ser};
-
-    pub fn serialize<S: Serializer>(batch: &RecordBatch, to: S) -> Result<S::Ok, S::Error> {
-        let bytes = StreamWriter::try_new(Vec::new(), batch.schema_ref()).and_then(|mut writer| {
-            writer.write(batch)?;
-            writer.into_inner()
-        });
-        to.serialize_bytes(&bytes.map_err(ser::Error::custom)?)
-    }
-
-    pub fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<RecordBatch, D::Error> {
-        let bytes = Vec::<u8>::deserialize(from)?;
-        let mut reader = StreamReader::try_new(&bytes[..], None).map_err(de::Error::custom)?;
-        let batch = reader
-            .next()
-            .ok_or(de::Error::custom("the sample is missing"))?;
-        batch.map_err(de::Error::custom)
-    }
 }

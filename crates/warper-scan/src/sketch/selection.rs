@@ -2,9 +2,12 @@ use std::slice;
 use std::sync::Arc;
 
 use arrow::buffer::BooleanBuffer;
-use warper_core::{Estimate, Filter};
+use itertools::{Either, Itertools};
+use warper_core::{Estimate, Filter, fingerprint};
 
-use super::TableSketch;
+use super::cache::{Outcome, Scaling};
+use super::opaque::{Budgeted, affordable_rows};
+use super::table::TableSketch;
 use crate::filter;
 
 /// From this many sampled rows on, their count is within 10%, and the histograms add little.
@@ -18,89 +21,130 @@ pub(super) struct Selection<'a> {
     pub table: &'a TableSketch,
     /// The sampled rows that pass, or `None` if there are no filters.
     pub hits: Option<Vec<u32>>,
-    pub rows: f64,
-    /// The variance of the logarithm of `rows`.
-    pub variance: f64,
-    /// What the hits' weights are multiplied by, so that with `spread` they add up to `rows`.
-    pub scale: f64,
-    /// The share of all rows that is taken to pass without having been seen.
-    pub spread: f64,
+    pub scaling: Scaling,
 }
 
 impl<'a> Selection<'a> {
     /// `None` if a filter cannot be evaluated on the sample.
     pub fn new(table: &'a TableSketch, filters: &[Filter]) -> Option<Self> {
-        let mut selection = Self {
-            table,
-            hits: None,
-            rows: table.rows,
-            variance: 0.0,
-            scale: 1.0,
-            spread: 0.0,
-        };
         if filters.is_empty() {
-            return Some(selection);
+            return Some(Self {
+                table,
+                hits: None,
+                scaling: as_sampled(table.rows, 0.0),
+            });
         }
-        let masks = filters.iter().map(|filter| mask(table, filter));
-        let masks: Vec<_> = masks.collect::<Option<_>>()?;
-        let passing = masks[1..]
-            .iter()
-            .fold(masks[0].clone(), |all, one| &all & one);
+        let (typed, opaque): (Vec<_>, Vec<_>) = filters.iter().partition_map(|filter| match filter
+            .opaque()
+        {
+            Some(opaque) => Either::Right(Budgeted::new(table, opaque).map(|run| (filter, run))),
+            None => Either::Left(filter),
+        });
+        let opaque: Vec<_> = opaque.into_iter().collect::<Option<_>>()?;
+        let Outcome { passing, scaling } = if opaque.is_empty() {
+            outcome(table, &typed, opaque)?
+        } else {
+            // A distance's own hash leaves out the expression that is run.
+            let key = fingerprint(&(filters, filters.iter().map(Filter::opaque).collect_vec()));
+            table
+                .outcomes
+                .get_or_make(key, || outcome(table, &typed, opaque))?
+        };
         let mut hits = Vec::with_capacity(passing.count_set_bits());
         hits.extend(passing.set_indices_u32());
+        Some(Self {
+            table,
+            hits: Some(hits),
+            scaling,
+        })
+    }
+}
 
-        let seen = Seen::new(table, &passing);
-        (selection.rows, selection.variance) = (seen.rows, seen.variance(table));
-        if !table.is_whole() && seen.uncertain_hits < ENOUGH_HITS {
-            selection.blend(&seen, filters, &masks);
-        }
-        selection.hits = Some(hits);
-        Some(selection)
+fn as_sampled(rows: f64, variance: f64) -> Scaling {
+    Scaling {
+        rows,
+        variance,
+        thinning_variance: 0.0,
+        scale: 1.0,
+        spread: 0.0,
+    }
+}
+
+/// Runs the typed filters, and then each opaque one, cheapest first, on the rows that are left.
+fn outcome(
+    table: &TableSketch,
+    typed: &[&Filter],
+    mut opaque: Vec<(&Filter, Budgeted)>,
+) -> Option<Outcome> {
+    let masks = typed
+        .iter()
+        .map(|&filter| Some((filter, mask(table, filter)?)));
+    let mut masks: Vec<_> = masks.collect::<Option<_>>()?;
+    let all = BooleanBuffer::new_set(table.sampled_rows());
+    let mut passing = masks.iter().fold(all.clone(), |all, (_, one)| &all & one);
+    let mut seen = Seen::new(table, &passing);
+
+    opaque.sort_by(|(_, a), (_, b)| a.nanos_per_row.total_cmp(&b.nanos_per_row));
+    let (conditions, mut thinning_variance) = (opaque.len(), 0.0);
+    for (_, filter) in &mut opaque {
+        filter.allowed = affordable_rows(filter.nanos_per_row, seen.rows, conditions);
+        passing = filter.among(&passing)?;
+        thinning_variance += filter.variance;
+        seen = Seen::new(table, &passing);
     }
 
-    /// Moves a count from few hits towards the product of the filters' own selectivities.
-    fn blend(&mut self, seen: &Seen, filters: &[Filter], masks: &[BooleanBuffer]) {
-        let table = self.table;
-        let shares = filters.iter().zip(masks);
-        let prior = table.rows
-            * shares
-                .map(|(f, mask)| share(table, f, mask))
-                .product::<f64>();
-
-        // In sampled rows. Independence is worth about one; a lone filter needs no such assumption.
-        let trust = if filters.len() == 1 { 30.0 } else { 1.0 };
-        let hits = seen.uncertain_hits as f64;
-        let expected = prior * table.weights.len() as f64 / table.rows;
-        let pull = trust / (trust + expected.max(hits));
-        self.rows = (seen.rows + pull * (prior - seen.rows)).max(seen.hits as f64);
-        self.variance = (hits + trust.sqrt()).recip();
-
-        if seen.hits == 0 && expected > SURE_HITS {
-            // The filters all but exclude each other. The range still reaches one sampled row.
-            let surprise = (expected / SURE_HITS).powi(2);
-            self.rows /= surprise;
-            self.variance += (surprise.ln() / Estimate::Z_95).powi(2);
+    let mut scaling = as_sampled(seen.rows, seen.variance(table));
+    if !table.is_whole() && seen.uncertain_hits < ENOUGH_HITS {
+        for (filter, mut run) in opaque {
+            // The other filters may guard this one from rows that it fails on.
+            let alone = run.among(&all).or_else(|| {
+                run.allowed = 0;
+                run.among(&all)
+            });
+            masks.push((filter, alone?));
         }
+        scaling = blend(table, &seen, &masks);
+    }
+    scaling.thinning_variance = thinning_variance;
+    Some(Outcome { passing, scaling })
+}
 
-        let unseen = (self.rows - seen.hits as f64) / (1.0 + hits);
-        self.spread = unseen / table.rows;
-        self.scale = (self.rows - unseen) / seen.rows.max(1.0);
+/// Moves a count from few hits towards the product of the filters' own selectivities.
+fn blend(table: &TableSketch, seen: &Seen, masks: &[(&Filter, BooleanBuffer)]) -> Scaling {
+    let shares = masks.iter().map(|(f, mask)| share(table, f, mask));
+    let prior = table.rows * shares.product::<f64>();
+
+    // In sampled rows. Independence is worth about one; a lone filter needs no such assumption.
+    let trust: f64 = if masks.len() == 1 { 30.0 } else { 1.0 };
+    let hits = seen.uncertain_hits as f64;
+    let expected = prior * table.weights.len() as f64 / table.rows;
+    let pull = trust / (trust + expected.max(hits));
+    let mut rows = (seen.rows + pull * (prior - seen.rows)).max(seen.hits as f64);
+    let mut variance = (hits + trust.sqrt()).recip();
+
+    if seen.hits == 0 && expected > SURE_HITS {
+        // The filters all but exclude each other. The range still reaches one sampled row.
+        let surprise = (expected / SURE_HITS).powi(2);
+        rows /= surprise;
+        variance += (surprise.ln() / Estimate::Z_95).powi(2);
+    }
+
+    let unseen = (rows - seen.hits as f64) / (1.0 + hits);
+    Scaling {
+        spread: unseen / table.rows,
+        scale: (rows - unseen) / seen.rows.max(1.0),
+        ..as_sampled(rows, variance)
     }
 }
 
 fn mask(table: &TableSketch, filter: &Filter) -> Option<BooleanBuffer> {
-    let sample = &table.sample;
-    let sampled = |&at: &usize| {
-        sample
-            .columns()
-            .get(at)
-            .is_some_and(|c| !c.data_type().is_null())
-    };
-    if !filter.columns().iter().all(sampled) {
-        return None;
-    }
-    let column = |at| Arc::clone(sample.column(at));
-    filter::mask(slice::from_ref(filter), &column, sample.num_rows()).ok()
+    let column = table.sampled(*filter.columns().first()?)?;
+    filter::mask(
+        slice::from_ref(filter),
+        &|_| Arc::clone(column),
+        column.len(),
+    )
+    .ok()
 }
 
 /// The share of the table's rows that pass one filter.

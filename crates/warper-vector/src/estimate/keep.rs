@@ -1,11 +1,12 @@
 use std::collections::BTreeMap;
 
 use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
-use arrow::compute::{concat, take};
+use arrow::compute::take;
 use warper_core::fingerprint;
-use warper_scan::BatchSource;
+use warper_scan::{BatchSource, concat_widening};
 
-use super::{SketchOptions, VectorColumn};
+use super::VectorColumn;
+use super::options::SketchOptions;
 use crate::points::Data;
 use crate::{Decoded, Points, Result};
 
@@ -123,7 +124,7 @@ impl Kept {
             .iter()
             .filter(|(_, pieces)| !pieces.is_empty());
         let reorder = |(&column, pieces): (&usize, &Vec<ArrayRef>)| {
-            let whole = concat(&Vec::from_iter(pieces.iter().map(AsRef::as_ref)))?;
+            let whole = concat_widening(&Vec::from_iter(pieces.iter().map(AsRef::as_ref)))?;
             Ok((column, gather(&whole, &order)?))
         };
         columns.map(reorder).collect()

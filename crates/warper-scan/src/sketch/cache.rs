@@ -1,0 +1,58 @@
+use std::fmt;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow::buffer::BooleanBuffer;
+
+/// Each holds a bit for every sampled row. Arbitrary.
+const SLOTS: usize = 32;
+
+/// What some filters do to a table.
+#[derive(Clone)]
+pub(super) struct Outcome {
+    /// For each sampled row, whether it passes.
+    pub passing: BooleanBuffer,
+    pub scaling: Scaling,
+}
+
+/// How the sampled rows that pass stand for the table's.
+#[derive(Clone, Copy)]
+pub(super) struct Scaling {
+    pub rows: f64,
+    /// The variance of the logarithm of `rows` that comes from sampling.
+    pub variance: f64,
+    /// That which comes from filters too costly to run on all of the sample.
+    pub thinning_variance: f64,
+    /// What the hits' weights are multiplied by, so that with `spread` they add up to `rows`.
+    pub scale: f64,
+    /// The share of all rows that is taken to pass without having been seen.
+    pub spread: f64,
+}
+
+/// The latest outcomes on one sample. An outcome depends on nothing else, so this changes no
+/// estimate. Clones share it.
+#[derive(Clone, Default)]
+pub(super) struct OutcomeCache(Arc<Mutex<Vec<(u64, Outcome)>>>);
+
+impl OutcomeCache {
+    pub fn get_or_make(&self, key: u64, make: impl FnOnce() -> Option<Outcome>) -> Option<Outcome> {
+        let lock = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, outcome)) = lock().iter().find(|(known, _)| *known == key) {
+            return Some(outcome.clone());
+        }
+        let outcome = make()?;
+        let mut entries = lock();
+        entries.truncate(SLOTS - 1);
+        entries.insert(0, (key, outcome.clone()));
+        Some(outcome)
+    }
+
+    pub fn max_bytes(sampled_rows: usize) -> usize {
+        SLOTS * (size_of::<Outcome>() + sampled_rows / 8)
+    }
+}
+
+impl fmt::Debug for OutcomeCache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("OutcomeCache")
+    }
+}
