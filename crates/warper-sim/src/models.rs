@@ -11,7 +11,7 @@ use warper_models::{Hybrid, JoinSchema, Kernel, LmGbt, LmKernel, LmMlp, Mscn, Ta
 use warper_scan::{KeyDomains, SketchOptions, Sketches};
 use warper_vector::{NearbySearches, VectorModel};
 
-use crate::data::{Scope, Tables};
+use crate::data::{Scope, Tables, vectors};
 use crate::{Result, SimError};
 
 /// The bits in MSCN's bitmaps. The original's 1,000 would not fit the paper's 128 KB.
@@ -128,7 +128,7 @@ impl Default for Models {
         models.add("hybrid", |setup| {
             Ok(Hybrid::new(sketch(setup.scope, setup.tables)?))
         });
-        models.add("vector", crate::data::vectors::model);
+        models.add("vector", |setup| vectors::model(setup.tables));
         models
     }
 }

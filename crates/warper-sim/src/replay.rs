@@ -100,9 +100,9 @@ pub struct Replay {
 }
 
 /// Refuses to count test queries, which a generator could hit on by chance.
-struct Invigilator<'a>(&'a World, &'a dyn Annotator);
+struct TestQueryGuard<'a>(&'a World, &'a dyn Annotator);
 
-impl Annotator for Invigilator<'_> {
+impl Annotator for TestQueryGuard<'_> {
     fn count(&self, queries: &[Query]) -> Vec<Option<f64>> {
         let counts = self.1.count(queries).into_iter().zip(queries);
         counts
@@ -137,7 +137,7 @@ pub fn replay(
             let started = ThreadTime::now();
             let changes = &world.versions
                 [std::mem::replace(&mut version, step.version) + 1..step.version + 1];
-            let annotator = Invigilator(world, &*world.versions[version].annotator);
+            let annotator = TestQueryGuard(world, &*world.versions[version].annotator);
             for (scope, adapter) in adapters.iter_mut().enumerate() {
                 follow_data(adapter, &scopes[scope], changes)?;
                 for example in &trial.arrivals[index][scope] {
@@ -211,13 +211,13 @@ fn adapter(world: &World, trial: &Trial, arm: &Arm, scope: usize) -> Adapter<Any
     if options.generated_per_arrival > 0.0 {
         options.labels_per_arrival /= scopes.len() as f64;
     }
-    let course = &trial.courses[scope];
+    let set = &trial.training_sets[scope];
     let model = &trial.models[&arm.model][scope];
     let generator = model
         .generator()
         .filter(|_| options.generators.contains(&GeneratorKind::Recombine));
     let adapter = Adapter::new(model.clone(), options)
         .with_featurizer(Arc::clone(&scopes[scope].featurizer))
-        .with_training(course.examples.clone(), &course.held_out);
+        .with_training(set.examples.clone(), &set.held_out);
     generator.into_iter().fold(adapter, Adapter::with_generator)
 }

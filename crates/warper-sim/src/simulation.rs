@@ -134,16 +134,24 @@ impl Simulator {
         let keys = jobs
             .iter()
             .map(|(trial, arm)| (trial.seed, arm.name.as_str()));
-        let mut evidence = Evidence {
+        let replays = keys.zip(replays).collect();
+        let replayed = latency::Replayed {
             scenario,
             world: &world,
             arms,
             trials: &trials,
-            replays: keys.zip(replays).collect(),
-            retrained,
-            latencies: Default::default(),
+            replays: &replays,
         };
-        evidence.latencies = latency::measure(&evidence, runtime.handle(), progress)?;
+        let latencies = latency::measure(&replayed, runtime.handle(), progress)?;
+        let evidence = Evidence {
+            scenario,
+            world: &world,
+            arms,
+            trials: &trials,
+            replays,
+            retrained,
+            latencies,
+        };
         Ok(Run::new(cell, &evidence))
     }
 }

@@ -22,7 +22,7 @@ const LEARNING_RATE: f32 = 3e-3;
 
 /// Counted queries for one scope's model.
 #[derive(Clone, Default)]
-pub struct Course {
+pub struct TrainingSet {
     pub examples: Vec<Example>,
     pub held_out: Vec<Example>,
 }
@@ -30,7 +30,7 @@ pub struct Course {
 pub struct Trial {
     pub seed: u64,
     /// For each scope, all that its starting model learned, and the latest held-out queries.
-    pub courses: Vec<Course>,
+    pub training_sets: Vec<TrainingSet>,
     /// By name, the starting model of each scope.
     pub models: BTreeMap<String, Vec<AnyModel>>,
     /// For each step and scope, the queries that arrive.
@@ -45,26 +45,26 @@ impl Trial {
         names: &[&str],
         seed: u64,
     ) -> Result<Self> {
-        let lessons = world.lessons.iter().zip([1, ADAPTED_DIVISOR]);
-        let lessons =
-            lessons.map(|(stream, divisor)| courses(scenario, world, (*stream, 0), divisor, seed));
-        let lessons = lessons.collect::<Result<Vec<_>>>()?;
+        let stages = world.training_streams.iter().zip([1, ADAPTED_DIVISOR]);
+        let stages = stages
+            .map(|(stream, divisor)| training_sets(scenario, world, (*stream, 0), divisor, seed));
+        let stages = stages.collect::<Result<Vec<_>>>()?;
         let mut trial = Self {
             seed,
-            courses: vec![Course::default(); world.data.scopes().len()],
+            training_sets: vec![TrainingSet::default(); world.data.scopes().len()],
             models: BTreeMap::new(),
             arrivals: Vec::new(),
         };
         for name in names {
-            let trained = train(scenario, world, (models, name), &lessons, seed)?;
+            let trained = train(scenario, world, (models, name), &stages, seed)?;
             trial.models.insert(name.to_string(), trained);
         }
-        for (all, course) in lessons
+        for (all, set) in stages
             .into_iter()
-            .flat_map(|lesson| lesson.into_iter().enumerate())
+            .flat_map(|stage| stage.into_iter().enumerate())
         {
-            trial.courses[all].examples.extend(course.examples);
-            trial.courses[all].held_out = course.held_out;
+            trial.training_sets[all].examples.extend(set.examples);
+            trial.training_sets[all].held_out = set.held_out;
         }
         let mut arrived = 0;
         for (index, step) in world.steps.iter().enumerate() {
@@ -83,7 +83,7 @@ impl Trial {
 /// A model for each scope, trained only on the first phase's workload and data.
 pub fn retrained(scenario: &Scenario, world: &World, models: &Models) -> Result<Vec<AnyModel>> {
     let first = &world.steps[0];
-    let lesson = courses(
+    let stage = training_sets(
         scenario,
         world,
         (first.streams[1], first.version),
@@ -94,7 +94,7 @@ pub fn retrained(scenario: &Scenario, world: &World, models: &Models) -> Result<
         scenario,
         world,
         (models, &scenario.model),
-        &[lesson],
+        &[stage],
         scenario.seed,
     )
 }
@@ -134,13 +134,13 @@ fn draw(
     by_scope
 }
 
-fn courses(
+fn training_sets(
     scenario: &Scenario,
     world: &World,
     (stream, version): (usize, usize),
     divisor: usize,
     seed: u64,
-) -> Result<Vec<Course>> {
+) -> Result<Vec<TrainingSet>> {
     let count = scenario.workload.train_queries / divisor;
     let drawn = draw(
         world,
@@ -149,7 +149,7 @@ fn courses(
         version,
         random(("training", seed, stream)),
     );
-    let course = |examples: Vec<Example>| {
+    let set = |examples: Vec<Example>| {
         // By fingerprint, so that a repeated query is never on both sides.
         let is_held_out =
             |e: &Example| (fingerprint(&e.query) as usize).is_multiple_of(HOLD_OUT_EVERY);
@@ -160,16 +160,16 @@ fn courses(
                 "{name} has too few distinct queries to both train and test on"
             )));
         }
-        Ok(Course { examples, held_out })
+        Ok(TrainingSet { examples, held_out })
     };
-    drawn.into_iter().map(course).collect()
+    drawn.into_iter().map(set).collect()
 }
 
 fn train(
     scenario: &Scenario,
     world: &World,
     (models, name): (&Models, &str),
-    lessons: &[Vec<Course>],
+    stages: &[Vec<TrainingSet>],
     seed: u64,
 ) -> Result<Vec<AnyModel>> {
     let tables = &world.versions[0].tables;
@@ -179,12 +179,12 @@ fn train(
             tables,
             seed,
         })?;
-        for (courses, divisor) in lessons.iter().zip([1, ADAPTED_DIVISOR]) {
-            let course: &Course = &courses[index];
+        for (training_sets, divisor) in stages.iter().zip([1, ADAPTED_DIVISOR]) {
+            let set: &TrainingSet = &training_sets[index];
             model.update(&Lesson {
-                examples: &course.examples,
+                examples: &set.examples,
                 history: &[],
-                validation: &course.held_out,
+                validation: &set.held_out,
                 steps: scenario.training_steps / divisor,
                 learning_rate: LEARNING_RATE,
                 seed,

@@ -57,7 +57,7 @@ pub struct World {
     pub versions: Vec<Version>,
     pub streams: Vec<Stream>,
     /// The streams that the starting model learns, one after the other.
-    pub lessons: Vec<usize>,
+    pub training_streams: Vec<usize>,
     pub steps: Vec<Step>,
     /// The test queries' parts, which nothing may learn from.
     reserved: HashSet<u64>,
@@ -81,7 +81,7 @@ impl World {
             data,
             versions: Vec::new(),
             streams: Vec::new(),
-            lessons: Vec::new(),
+            training_streams: Vec::new(),
             steps: Vec::new(),
             reserved: HashSet::new(),
         };
@@ -95,7 +95,7 @@ impl World {
                 "workload.train_tables",
             )?;
             let stream = world.stream(scenario, spec)?;
-            world.lessons.push(stream);
+            world.training_streams.push(stream);
         }
         world.schedule(scenario)?;
         world.set_tests()?;
@@ -127,7 +127,7 @@ impl World {
     }
 
     fn schedule(&mut self, scenario: &Scenario) -> Result<()> {
-        let mut lasting = self.streams[self.lessons[self.lessons.len() - 1]]
+        let mut lasting = self.streams[self.training_streams[self.training_streams.len() - 1]]
             .spec
             .clone();
         let period = scenario.arrivals.period_seconds / 60.0;

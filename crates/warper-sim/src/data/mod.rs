@@ -5,7 +5,6 @@ mod imdb;
 mod own;
 mod relational;
 mod single;
-mod table;
 mod tpch;
 pub mod vectors;
 
@@ -15,10 +14,10 @@ use tokio::runtime::Handle;
 use warper_core::{Annotator, Featurizer, Query, RangeFeaturizer, RelationSet, TableId};
 
 pub use change::{Calendar, apply};
-pub use table::{Table, Tables};
 
 use crate::Result;
 use crate::scenario::{DataKind, Scenario};
+pub use crate::table::{Table, Tables};
 use crate::workload::{Workload, WorkloadSpec};
 
 /// Tables, the queries that are asked of them, and how those are counted.

@@ -19,7 +19,7 @@ use warper_vector::{
 use super::{Calendar, DataSet, Scope, Table, Tables};
 use crate::scenario::Scenario;
 use crate::workload::{SearchFeatures, Searches, Workload, WorkloadSpec};
-use crate::{ModelSetup, Result, SimError, files};
+use crate::{Result, SimError, files};
 
 /// Rows of `part` at scale 1.
 const PARTS: f64 = 200_000.0;
@@ -55,9 +55,8 @@ fn points(values: &dyn Array) -> Result<Decoded> {
 }
 
 /// The default estimator of `part`'s vectors, with nothing learned.
-pub fn model(setup: ModelSetup<'_>) -> Result<VectorModel> {
-    let part = setup
-        .tables
+pub fn model(tables: &Tables) -> Result<VectorModel> {
+    let part = tables
         .iter()
         .find(|table| table.schema().index_of("p_vector").is_ok());
     let part =

@@ -8,7 +8,7 @@ mod logical;
 mod oracle;
 mod stopwatch;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -20,10 +20,11 @@ use engine::{Engine, Planner};
 use oracle::Oracle;
 pub use stopwatch::Measured;
 
-use crate::report::Evidence;
-use crate::scenario::{Method, Setting, Timing};
+use crate::replay::Replay;
+use crate::scenario::{Arm, Method, Scenario, Setting, Timing};
+use crate::trial::Trial;
 use crate::workload::Case;
-use crate::world::Step;
+use crate::world::{Step, World};
 use crate::{Progress, Result};
 
 /// One arm of one seed, at one step, in one setting.
@@ -50,15 +51,25 @@ pub struct Latencies {
     pub choices: HashMap<Slot, Vec<Choice>>,
 }
 
+/// The arms whose plans are timed.
+pub struct Replayed<'a> {
+    pub scenario: &'a Scenario,
+    pub world: &'a World,
+    pub arms: &'a [Arm],
+    pub trials: &'a [Trial],
+    /// By seed and name, each arm that has a model.
+    pub replays: &'a BTreeMap<(u64, &'a str), Replay>,
+}
+
 pub fn measure(
-    evidence: &Evidence<'_>,
+    replayed: &Replayed<'_>,
     runtime: &Handle,
     progress: &dyn Progress,
 ) -> Result<Latencies> {
     let mut latencies = Latencies::default();
-    let Evidence {
+    let Replayed {
         scenario, world, ..
-    } = evidence;
+    } = replayed;
     let (on_disk, in_memory): (Vec<_>, _) = scenario
         .settings
         .iter()
@@ -73,10 +84,10 @@ pub fn measure(
             let names = settings.iter().map(|setting| setting.name()).join(" and ");
             progress.begin(&format!("loading for {names}"), 1);
             let engine = Engine::new(&data.tables, settings[0], &scenario.timing, runtime)?;
-            let mut agenda = Agenda::new(evidence, version, settings, &engine, &oracle);
+            let mut schedule = TimingSchedule::new(replayed, version, settings, &engine, &oracle);
             let warm_up = engine.planner(Setting::Joins, Some(Arc::clone(&oracle)), &oracle);
-            agenda.time(
-                evidence,
+            schedule.time(
+                replayed,
                 (&engine, &warm_up),
                 &mut latencies,
                 (progress, &names),
@@ -110,7 +121,7 @@ fn timed_cases(step: &Step, setting: Setting, timing: &Timing) -> Vec<Case> {
 
 /// Who must plan what on one engine, with no pair of planner and query twice.
 #[derive(Default)]
-struct Agenda {
+struct TimingSchedule {
     planners: Vec<Planner>,
     /// For each query, the planners that are asked for it.
     cases: Vec<(Case, Vec<usize>)>,
@@ -118,17 +129,17 @@ struct Agenda {
     slots: Vec<(Slot, usize, Vec<usize>)>,
 }
 
-impl Agenda {
+impl TimingSchedule {
     fn new(
-        evidence: &Evidence<'_>,
+        replayed: &Replayed<'_>,
         version: usize,
         settings: &[Setting],
         engine: &Engine,
         oracle: &Arc<dyn Estimator>,
     ) -> Self {
-        let mut agenda = Self::default();
+        let mut schedule = Self::default();
         let (mut planners, mut cases) = (HashMap::new(), HashMap::new());
-        let steps = evidence
+        let steps = replayed
             .world
             .steps
             .iter()
@@ -137,57 +148,57 @@ impl Agenda {
         for ((step, conditions), &setting) in steps.cartesian_product(settings) {
             let number = |case: Case| {
                 *cases.entry(fingerprint(&case)).or_insert_with(|| {
-                    agenda.cases.push((case, Vec::new()));
-                    agenda.cases.len() - 1
+                    schedule.cases.push((case, Vec::new()));
+                    schedule.cases.len() - 1
                 })
             };
-            let timed = timed_cases(conditions, setting, &evidence.scenario.timing);
+            let timed = timed_cases(conditions, setting, &replayed.scenario.timing);
             let timed: Vec<_> = timed.into_iter().map(number).collect();
-            for (trial, (index, arm)) in evidence
+            for (trial, (index, arm)) in replayed
                 .trials
                 .iter()
-                .cartesian_product(evidence.arms.iter().enumerate())
+                .cartesian_product(replayed.arms.iter().enumerate())
             {
                 let estimator = match arm.method {
                     Method::Stock => None,
                     Method::Oracle => Some(Arc::clone(oracle)),
                     _ => Some(
-                        evidence.replays[&(trial.seed, arm.name.as_str())].snapshots[step]
+                        replayed.replays[&(trial.seed, arm.name.as_str())].snapshots[step]
                             .published
                             .clone() as _,
                     ),
                 };
                 let identity = estimator.as_ref().map(|e| Arc::as_ptr(e).cast::<()>());
                 let planner = *planners.entry((setting, identity)).or_insert_with(|| {
-                    agenda
+                    schedule
                         .planners
                         .push(engine.planner(setting, estimator, oracle));
-                    agenda.planners.len() - 1
+                    schedule.planners.len() - 1
                 });
                 timed
                     .iter()
-                    .for_each(|case| agenda.cases[*case].1.push(planner));
+                    .for_each(|case| schedule.cases[*case].1.push(planner));
                 let slot = Slot {
                     setting,
                     seed: trial.seed,
                     arm: index,
                     step,
                 };
-                agenda.slots.push((slot, planner, timed.clone()));
+                schedule.slots.push((slot, planner, timed.clone()));
             }
         }
-        agenda
+        schedule
     }
 
     fn time(
         &mut self,
-        evidence: &Evidence<'_>,
+        replayed: &Replayed<'_>,
         (engine, warm_up): (&Engine, &Planner),
         latencies: &mut Latencies,
         (progress, names): (&dyn Progress, &str),
     ) -> Result<()> {
         progress.begin(&format!("planning {names}"), self.cases.len());
-        let select_list = evidence.world.data.select_list();
+        let select_list = replayed.world.data.select_list();
         let plan = |(case, asked): &(Case, Vec<usize>)| {
             let (logical, logical_ms) = engine.logical(case, select_list)?;
             // Nobody is charged for the oracle's counts, or for reading a file's footer.
@@ -213,18 +224,18 @@ impl Agenda {
         let mut choices = HashMap::new();
         for (case, (logical, by_plan)) in planned.into_iter().enumerate() {
             let asked = self.cases[case].1.iter().counts();
-            let mut rivals = Vec::new();
+            let mut candidates = Vec::new();
             for ((joins, _), planners) in by_plan
                 .into_iter()
                 .sorted_by_key(|(_, planners)| planners[0].0)
             {
-                let plan = latencies.plans.len() + rivals.len();
+                let plan = latencies.plans.len() + candidates.len();
                 choices.extend(
                     planners
                         .iter()
                         .map(|&(p, planning_ms)| ((p, case), Choice { plan, planning_ms })),
                 );
-                rivals.push(stopwatch::Rival {
+                candidates.push(stopwatch::CandidatePlan {
                     description: joins.iter().join("; "),
                     planner: &self.planners[planners[0].0],
                     uses: planners.iter().map(|(planner, _)| asked[planner]).sum(),
@@ -234,8 +245,8 @@ impl Agenda {
             latencies.plans.extend(stopwatch::race(
                 engine,
                 &logical,
-                rivals,
-                evidence.scenario,
+                candidates,
+                replayed.scenario,
             )?);
             progress.advance();
         }

@@ -7,14 +7,14 @@ use futures::TryStreamExt;
 
 use super::engine::{Engine, Planner};
 use crate::Result;
-use crate::report::quantile;
+use crate::quantile::quantile;
 use crate::scenario::{Clock, Scenario};
 
 /// A plan with less of a query's uses than this is run once: its noise hardly counts. Arbitrary.
 const COMMON_SHARE: f64 = 0.1;
 
 /// One of the plans that arms chose for a query.
-pub struct Rival<'a> {
+pub struct CandidatePlan<'a> {
     pub description: String,
     pub planner: &'a Planner,
     /// How many results it counts towards.
@@ -46,23 +46,28 @@ impl Measured {
 pub fn race(
     engine: &Engine,
     logical: &LogicalPlan,
-    rivals: Vec<Rival<'_>>,
+    candidates: Vec<CandidatePlan<'_>>,
     scenario: &Scenario,
 ) -> Result<Vec<Measured>> {
-    let uses: usize = rivals.iter().map(|rival| rival.uses).sum();
-    let is_common =
-        |rival: &Rival<'_>| !rival.only_stock && rival.uses as f64 >= COMMON_SHARE * uses as f64;
-    let contested = rivals.iter().filter(|rival| is_common(rival)).count() > 1;
-    let mut results = vec![Measured::default(); rivals.len()];
+    let uses: usize = candidates.iter().map(|candidate| candidate.uses).sum();
+    let is_common = |candidate: &CandidatePlan<'_>| {
+        !candidate.only_stock && candidate.uses as f64 >= COMMON_SHARE * uses as f64
+    };
+    let contested = candidates
+        .iter()
+        .filter(|candidate| is_common(candidate))
+        .count()
+        > 1;
+    let mut results = vec![Measured::default(); candidates.len()];
     let rounds = if contested {
         scenario.timing.repeats
     } else {
         1
     };
     for round in 0..rounds {
-        for (rival, result) in rivals.iter().zip(&mut results) {
-            if !result.failed && (round == 0 || is_common(rival)) {
-                run(engine, rival, logical, scenario, result)?;
+        for (candidate, result) in candidates.iter().zip(&mut results) {
+            if !result.failed && (round == 0 || is_common(candidate)) {
+                run(engine, candidate, logical, scenario, result)?;
             }
         }
     }
@@ -71,16 +76,16 @@ pub fn race(
 
 fn run(
     engine: &Engine,
-    rival: &Rival<'_>,
+    candidate: &CandidatePlan<'_>,
     logical: &LogicalPlan,
     scenario: &Scenario,
     result: &mut Measured,
 ) -> Result<()> {
-    let plan = engine.physical(rival.planner, logical)?;
+    let plan = engine.physical(candidate.planner, logical)?;
     let (wall, cpu) = (Instant::now(), ProcessTime::now());
     let outcome = engine.runtime.block_on(async {
         let drain = async {
-            let batches = execute_stream(plan.clone(), rival.planner.state.task_ctx())?;
+            let batches = execute_stream(plan.clone(), candidate.planner.state.task_ctx())?;
             batches.try_for_each(|_| async { Ok(()) }).await
         };
         tokio::time::timeout(Duration::from_secs_f64(scenario.timeout_seconds()), drain).await
@@ -89,14 +94,18 @@ fn run(
         Clock::Wall => wall.elapsed(),
         Clock::Cpu => cpu.elapsed(),
     };
-    result.description.clone_from(&rival.description);
+    result.description.clone_from(&candidate.description);
     result.runs_ms.push(elapsed.as_secs_f64() * 1e3);
     result.failed = !matches!(outcome, Ok(Ok(())));
     (result.rows_built, result.bytes_spilled) = work(&*plan);
     if result.failed {
-        tracing::debug!(plan = rival.description, ?outcome, "a timed query failed");
+        tracing::debug!(
+            plan = candidate.description,
+            ?outcome,
+            "a timed query failed"
+        );
         drop(plan);
-        wait_for_memory(rival.planner);
+        wait_for_memory(candidate.planner);
     }
     Ok(())
 }

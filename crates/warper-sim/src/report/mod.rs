@@ -25,6 +25,7 @@ pub use summary::{ArmSummary, CurvePoint, SettingSummary};
 pub use view::{PhaseSummary, QueryCloud};
 
 use crate::latency::Latencies;
+use crate::quantile::quantile;
 use crate::replay::{Replay, Score};
 use crate::scenario::{Arm, Scenario};
 use crate::trial::Trial;
@@ -144,17 +145,6 @@ impl Report {
             .flat_map(|run| &run.checks)
             .all(|check| check.passed)
     }
-}
-
-/// The value below which a `share` of `values` lie, interpolated.
-pub(crate) fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> Option<f64> {
-    let sorted: Vec<_> = values.into_iter().sorted_by(f64::total_cmp).collect();
-    let place = share * sorted.len().checked_sub(1)? as f64;
-    let (below, above) = (
-        sorted[place.floor() as usize],
-        sorted[place.ceil() as usize],
-    );
-    Some(below + (above - below) * place.fract())
 }
 
 fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {

@@ -120,7 +120,13 @@ pub fn clouds(evidence: &Evidence<'_>) -> Vec<QueryCloud> {
     let kinds = [
         (
             "training",
-            features(trial.courses[0].examples.iter().map(|e| &e.query).collect()),
+            features(
+                trial.training_sets[0]
+                    .examples
+                    .iter()
+                    .map(|e| &e.query)
+                    .collect(),
+            ),
         ),
         (
             "new",

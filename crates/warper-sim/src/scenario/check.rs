@@ -3,9 +3,8 @@
 use itertools::Itertools;
 use warper_core::AdaptOptions;
 
-use super::{ChangeKind, DataKind, Scenario, Setting};
+use super::{ChangeKind, DataKind, Mixture, Scenario, SearchKind, Setting};
 use crate::Result;
-use crate::workload::{Mixture, SearchKind};
 
 const MAX_QUERIES: f64 = 1e6;
 const MAX_STEPS: usize = 2000;

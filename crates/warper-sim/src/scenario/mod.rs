@@ -6,6 +6,7 @@ mod load;
 mod source;
 #[cfg(test)]
 mod tests;
+mod workloads;
 
 use std::collections::BTreeMap;
 
@@ -15,6 +16,7 @@ use serde_yaml::{Mapping, Value};
 pub use arms::{Arm, BASELINE, Method, WARPER};
 pub use load::{Experiment, SHIPPED, text_of};
 pub use source::Source;
+pub use workloads::{Mixture, RangeMethod, SearchKind};
 
 /// One replay of a drift: a scenario file, with its overrides and one cell of its sweep applied.
 #[derive(Clone, Debug, Serialize, Deserialize)]

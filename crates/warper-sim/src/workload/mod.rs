@@ -10,8 +10,8 @@ use std::sync::Arc;
 use warper_core::{Query, Random, TableId};
 
 pub use joins::Joins;
-pub use ranges::{Mixture, Ranges};
-pub use searches::{SearchFeatures, SearchKind, Searches};
+pub use ranges::Ranges;
+pub use searches::{SearchFeatures, Searches};
 pub use statements::Statements;
 
 /// A query of a workload.

@@ -1,5 +1,4 @@
 use std::collections::BTreeSet;
-use std::str::FromStr;
 
 use itertools::Itertools;
 use rand::RngExt;
@@ -7,7 +6,8 @@ use rand::seq::IndexedRandom;
 use warper_core::{FeatureColumn, Filter, Random, Relation};
 
 use super::{Case, Joins, Workload};
-use crate::data::{Table, Tables};
+use crate::scenario::{Mixture, RangeMethod};
+use crate::table::{Table, Tables};
 
 /// The base of w2's logarithmic scale, and the rows that w4 spans. The paper gives neither.
 const LOG_BASE: f64 = 1001.0;
@@ -15,43 +15,6 @@ const SPANNED_ROWS: usize = 3;
 
 /// Rows tried in search of one with no NULL in the chosen columns. Arbitrary.
 const ROW_DRAWS: usize = 8;
-
-/// The ways to draw a range, from the paper's Table 5.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Method {
-    Uniform,
-    Logarithmic,
-    AroundRow,
-    SpanOfRows,
-    AroundValue,
-}
-
-/// Some of w1 to w5, in equal parts: `w12` is half w1 and half w2.
-#[derive(Clone, Debug)]
-pub struct Mixture(Vec<Method>);
-
-impl FromStr for Mixture {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        let method = |digit| match digit {
-            '1' => Some(Method::Uniform),
-            '2' => Some(Method::Logarithmic),
-            '3' => Some(Method::AroundRow),
-            '4' => Some(Method::SpanOfRows),
-            '5' => Some(Method::AroundValue),
-            _ => None,
-        };
-        let digits = name
-            .strip_prefix(['w', 'W'])
-            .filter(|digits| !digits.is_empty());
-        let methods = digits.and_then(|digits| digits.chars().map(method).collect());
-        let message = || {
-            format!("unknown workload `{name}`, expected `w1` to `w5` or a mixture such as `w134`")
-        };
-        methods.map(Self).ok_or_else(message)
-    }
-}
 
 /// Conjunctions of ranges on each table of a join.
 pub struct Ranges {
@@ -71,7 +34,8 @@ impl Ranges {
         columns: impl Iterator<Item = &'a FeatureColumn>,
         tables: &Tables,
     ) -> Self {
-        let distinct = |column: &FeatureColumn| match mixture.0.contains(&Method::AroundValue) {
+        let distinct = |column: &FeatureColumn| match mixture.0.contains(&RangeMethod::AroundValue)
+        {
             true => BTreeSet::from_iter(tables[&column.table].values(column.column).unique()),
             false => BTreeSet::new(),
         };
@@ -88,7 +52,12 @@ impl Ranges {
         }
     }
 
-    fn filters(&self, relation: &Relation, method: Method, random: &mut Random) -> Vec<Filter> {
+    fn filters(
+        &self,
+        relation: &Relation,
+        method: RangeMethod,
+        random: &mut Random,
+    ) -> Vec<Filter> {
         let own: Vec<_> = self
             .columns
             .iter()
@@ -101,8 +70,8 @@ impl Ranges {
         let columns: Vec<_> = chosen.iter().map(|(column, _)| column).collect();
         let table = &self.tables[&relation.table];
         let rows = match method {
-            Method::AroundRow => 1,
-            Method::SpanOfRows => SPANNED_ROWS,
+            RangeMethod::AroundRow => 1,
+            RangeMethod::SpanOfRows => SPANNED_ROWS,
             _ => 0,
         };
         let rows: Vec<_> = (0..rows)
@@ -113,13 +82,13 @@ impl Ranges {
             let around = |centre: f64| (centre - v / 2.0, centre + v / 2.0);
             let logarithmic = |u: f64| (LOG_BASE.powf(u) - 1.0) / (LOG_BASE - 1.0);
             let (one, other) = match method {
-                Method::Uniform => (u, v),
-                Method::Logarithmic => (logarithmic(u), logarithmic(v)),
-                Method::AroundRow => around(rows[0][i]),
-                Method::SpanOfRows => (rows.iter()).fold((1.0, 0.0), |(min, max), row| {
+                RangeMethod::Uniform => (u, v),
+                RangeMethod::Logarithmic => (logarithmic(u), logarithmic(v)),
+                RangeMethod::AroundRow => around(rows[0][i]),
+                RangeMethod::SpanOfRows => (rows.iter()).fold((1.0, 0.0), |(min, max), row| {
                     (row[i].min(min), row[i].max(max))
                 }),
-                Method::AroundValue => around(distinct.choose(random).copied().unwrap_or(u)),
+                RangeMethod::AroundValue => around(distinct.choose(random).copied().unwrap_or(u)),
             };
             column.domain.filter(column.column, one, other)
         };

@@ -1,45 +1,18 @@
 //! Distance searches of `part`, joined with `partsupp`.
 
-use std::str::FromStr;
-
 use itertools::Itertools;
 use rand::RngExt;
 use warper_core::{ColumnRef, Featurizer, Point, Query, Random};
 use warper_vector::{Points, Sample, VectorColumn};
 
 use super::{Case, Workload};
+use crate::scenario::SearchKind;
 
 /// Rows whose distances set a threshold. Arbitrary.
 const SAMPLE_ROWS: f64 = 5000.0;
 
 /// Items of a vector that become features. They only tell workloads apart, so a few will do.
 const MAX_ITEMS: usize = 64;
-
-/// Where a workload's query vectors come from, and how many rows its thresholds keep.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SearchKind {
-    /// Stored vectors, keeping up to 1% of the rows.
-    Rows,
-    /// Points midway between two stored vectors, keeping as many.
-    Blends,
-    /// Stored vectors, keeping 1% to 10%.
-    Wide,
-}
-
-impl FromStr for SearchKind {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        match name {
-            "rows" => Ok(Self::Rows),
-            "blends" => Ok(Self::Blends),
-            "wide" => Ok(Self::Wide),
-            _ => Err(format!(
-                "unknown workload `{name}`; expected one of rows, blends, wide"
-            )),
-        }
-    }
-}
 
 pub struct Searches {
     kind: SearchKind,

@@ -6,7 +6,7 @@ use warper_core::{Filter, Random, Value};
 
 use super::joins::subplan;
 use super::{Case, Workload, WorkloadSpec};
-use crate::data::{Table, Tables};
+use crate::table::{Table, Tables};
 use crate::{Result, SimError};
 
 /// When literals are kept, one statement in this many is a test and never arrives.
