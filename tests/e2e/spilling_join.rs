@@ -271,8 +271,7 @@ async fn dictionaries_that_differ_by_file_are_joined_on_disk() {
     };
     let (stock, ours) = (open(Replace::Nothing), open(Replace::HashJoins(20_000)));
     let numbers = "(SELECT value::int AS n FROM range(12000))";
-    let words =
-        "(SELECT arrow_cast('3: ' || value % 50, 'Dictionary(Int8, Utf8)') AS w FROM range(2000))";
+    let words = "(SELECT arrow_cast('3: ' || (value % 50), 'Dictionary(Int8, Utf8)') AS w FROM range(2000))";
     for sql in [
         format!("SELECT n, c FROM {numbers} JOIN cat ON n = k"),
         format!("SELECT n, c FROM {numbers} LEFT JOIN cat ON n = k"),

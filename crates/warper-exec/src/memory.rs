@@ -4,7 +4,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, GenericByteViewArray, RecordBatch};
 use datafusion::arrow::datatypes::{ByteViewType, DataType};
 use datafusion::common::Result;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
+use datafusion::execution::memory_pool::{
+    MemoryConsumer, MemoryPool, MemoryReservation, UnboundedMemoryPool,
+};
 use parking_lot::Mutex;
 
 /// The memory that the partitions of a join may hold between them.
@@ -72,6 +74,12 @@ impl Allowance {
             budget,
             cap: usize::MAX,
         }
+    }
+
+    /// For memory that is not in use yet, which only the budget needs to know of.
+    pub fn outside_pool(budget: Arc<Budget>) -> Self {
+        let pool: Arc<dyn MemoryPool> = Arc::new(UnboundedMemoryPool::default());
+        Self::new(String::new(), &pool, budget)
     }
 
     /// Never holds more than `cap`, even if the budget has it.

@@ -12,13 +12,15 @@ use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool, MemoryRes
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::spill_file::{SpillFile, TempFileFactory};
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
-use datafusion::physical_plan::{ExecutionPlan, collect};
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::{ExecutionPlan, Partitioning, collect};
 use futures::StreamExt;
 
-use super::{NAME, Row, input, join, spilling};
+use super::{NAME, Row, column, input, join, spilling};
 use crate::operators::spilled_bytes;
 
-/// An app's own pool, which does not tell its limit. It notes the most that it held.
+/// An app's own pool, which does not tell its limit. It notes the most that it held, and
+/// counts only what the joins hold.
 #[derive(Debug)]
 struct OwnPool(GreedyMemoryPool, AtomicUsize);
 
@@ -40,15 +42,21 @@ impl MemoryPool for OwnPool {
     }
 
     fn grow(&self, reservation: &MemoryReservation, bytes: usize) {
-        self.0.grow(reservation, bytes);
+        if is_join(reservation) {
+            self.0.grow(reservation, bytes);
+        }
     }
 
     fn shrink(&self, reservation: &MemoryReservation, bytes: usize) {
-        self.0.shrink(reservation, bytes);
+        if is_join(reservation) {
+            self.0.shrink(reservation, bytes);
+        }
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
-        self.0.try_grow(reservation, bytes)?;
+        if is_join(reservation) {
+            self.0.try_grow(reservation, bytes)?;
+        }
         self.1.fetch_max(self.reserved(), Relaxed);
         Ok(())
     }
@@ -56,6 +64,10 @@ impl MemoryPool for OwnPool {
     fn reserved(&self) -> usize {
         self.0.reserved()
     }
+}
+
+fn is_join(reservation: &MemoryReservation) -> bool {
+    reservation.consumer().name().contains("Join")
 }
 
 fn context(runtime: RuntimeEnvBuilder) -> Arc<TaskContext> {
@@ -103,12 +115,23 @@ async fn it_stays_in_memory_wherever_the_hash_join_fits() {
 #[tokio::test]
 async fn on_disk_it_leaves_most_of_its_memory_to_the_operators_above() {
     const LIMIT: usize = 8 << 20;
-    // The limit is the budget's, or that of a pool that does not tell it.
-    for (budget, pool) in [(LIMIT, usize::MAX), (usize::MAX, LIMIT)] {
-        let (pool, plan) = (
-            OwnPool::new(pool),
-            spilling(&self_join(400_000, 1, 8), budget, None),
-        );
+    // The limit is the budget's, or that of a pool that does not tell it. The fewer rows fit it
+    // until they are indexed.
+    for (budget, pool, count) in [
+        (LIMIT, usize::MAX, 400_000),
+        (LIMIT, usize::MAX, 130_000),
+        (usize::MAX, LIMIT, 400_000),
+    ] {
+        let plain = self_join(count, 1, 1);
+        let spread = |side: &&Arc<dyn ExecutionPlan>| {
+            let by_key = Partitioning::Hash(vec![column("key", 0)], 8);
+            Arc::new(RepartitionExec::try_new(Arc::clone(side), by_key).unwrap()) as _
+        };
+        let plain = plain
+            .builder()
+            .with_new_children(plain.children().iter().map(spread).collect());
+        let plan = spilling(&plain.unwrap().build().unwrap(), budget, None);
+        let pool = OwnPool::new(pool);
         let context = with_pool(&pool);
         let mut partitions = Vec::new();
         for partition in 0..8 {
@@ -130,7 +153,7 @@ async fn on_disk_it_leaves_most_of_its_memory_to_the_operators_above() {
                 .iter()
                 .sum::<usize>();
         }
-        assert_eq!(rows, 400_000);
+        assert_eq!(rows, count as usize);
         assert!(spilled_bytes(plan.as_ref(), NAME) > 0);
         assert!(in_memory <= LIMIT / 2, "{in_memory}");
     }

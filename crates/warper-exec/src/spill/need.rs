@@ -38,15 +38,33 @@ fn array_bytes(rows: f64, key_range: f64) -> f64 {
 }
 
 /// A build side in memory. It is charged no more than DataFusion's own join would charge it.
-#[derive(Default)]
-pub struct Collected {
+pub struct Collected<'a> {
+    join: &'a HashJoinExec,
+    options: &'a ExecutionOptions,
     pub batches: Vec<RecordBatch>,
     pub size: Size,
     buffers: RecordBatchMemoryCounter,
+    /// The least and greatest key, while the join could index them by an array.
+    key_bounds: Option<(i128, i128)>,
 }
 
-impl Collected {
+impl<'a> Collected<'a> {
+    pub fn new(join: &'a HashJoinExec, options: &'a ExecutionOptions) -> Self {
+        Self {
+            join,
+            options,
+            batches: Vec::new(),
+            size: Size::default(),
+            buffers: RecordBatchMemoryCounter::new(),
+            key_bounds: (join.on.len() == 1).then_some((i128::MAX, i128::MIN)),
+        }
+    }
+
     pub fn push(&mut self, batch: RecordBatch) -> Result<()> {
+        if let Some(bounds) = self.key_bounds {
+            let keys = self.join.on[0].0.evaluate(&batch)?;
+            self.key_bounds = self.widened(bounds, &keys.into_array(batch.num_rows())?);
+        }
         self.size = self.size.plus(&batch)?;
         self.buffers.count_batch(&batch);
         self.batches.push(batch);
@@ -58,45 +76,42 @@ impl Collected {
         self.size.bytes.min(self.buffers.memory_usage())
     }
 
-    /// The most memory that `join` takes to build on these batches.
-    pub fn peak_bytes(&self, join: &HashJoinExec, options: &ExecutionOptions) -> Result<usize> {
+    /// The index that the join would build on these batches.
+    pub fn index_bytes(&self) -> usize {
         let rows = self.size.rows as f64;
         let is_dense = |range: &f64| {
-            *range <= options.perfect_hash_join_small_build_threshold as f64
-                || rows / range > options.perfect_hash_join_min_key_density
+            *range <= self.options.perfect_hash_join_small_build_threshold as f64
+                || rows / range > self.options.perfect_hash_join_min_key_density
         };
-        let index = match self.key_range(join)?.filter(is_dense) {
-            Some(range) => array_bytes(rows, range),
-            None => hash_map_bytes(rows),
-        };
+        let bounds = self.key_bounds.filter(|(low, high)| low <= high);
+        match bounds
+            .map(|(low, high)| (high - low + 1) as f64)
+            .filter(is_dense)
+        {
+            Some(range) => array_bytes(rows, range) as usize,
+            None => hash_map_bytes(rows) as usize,
+        }
+    }
+
+    /// The most memory that the join takes to build on them.
+    pub fn peak_bytes(&self) -> usize {
         let copied = match self.batches.len() {
             0 | 1 => 0,
             _ => self.size.copied.min(self.bytes()),
         };
-        Ok(self.bytes() + copied + index as usize)
+        self.bytes() + copied + self.index_bytes()
     }
 
-    /// How many integers the keys span, if the join could index them by an array.
-    fn key_range(&self, join: &HashJoinExec) -> Result<Option<f64>> {
-        let [(key, _)] = &join.on[..] else {
-            return Ok(None);
-        };
-        let (mut low, mut high) = (i128::MAX, i128::MIN);
-        for batch in &self.batches {
-            let keys = key.evaluate(batch)?.into_array(batch.num_rows())?;
-            if join.null_equality == NullEquality::NullEqualsNull && keys.null_count() > 0 {
-                return Ok(None);
-            }
-            let keys = keys.as_ref();
-            let bounds = downcast_integer_array!(
-                keys => min(keys).map(i128::from).zip(max(keys).map(i128::from)),
-                _ => return Ok(None)
-            );
-            if let Some((least, greatest)) = bounds {
-                (low, high) = (low.min(least), high.max(greatest));
-            }
+    fn widened(&self, (low, high): (i128, i128), keys: &dyn Array) -> Option<(i128, i128)> {
+        if self.join.null_equality == NullEquality::NullEqualsNull && keys.null_count() > 0 {
+            return None;
         }
-        Ok((low <= high).then(|| (high - low + 1) as f64))
+        let bounds = downcast_integer_array!(
+            keys => min(keys).map(i128::from).zip(max(keys).map(i128::from)),
+            _ => return None
+        );
+        let (least, greatest) = bounds.unwrap_or((low, high));
+        Some((low.min(least), high.max(greatest)))
     }
 }
 

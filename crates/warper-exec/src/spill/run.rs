@@ -123,11 +123,15 @@ impl Run {
     ) -> Result<Built> {
         let name = format!("SpillingJoin[{partition}]");
         let allowance = Allowance::new(name, context.memory_pool(), Arc::clone(&self.budget));
-        let mut collected = Collected::default();
+        // The index counts against the budget from the start. Otherwise the partitions that end
+        // first would fill the budget with theirs, and hold it while the others are on disk.
+        let index = Allowance::outside_pool(Arc::clone(&self.budget));
+        let options = Arc::clone(context.session_config().options());
+        let mut collected = Collected::new(&self.join, &options.execution);
         let refused = loop {
             let Some(batch) = input.try_next().await? else {
-                let options = &context.session_config().options().execution;
-                let peak = collected.peak_bytes(&self.join, options)?;
+                let peak = collected.peak_bytes();
+                index.keep(0);
                 if !allowance.try_hold(peak) {
                     break peak;
                 }
@@ -145,8 +149,11 @@ impl Run {
             if !allowance.try_hold(collected.bytes()) {
                 break collected.bytes();
             }
+            if !index.try_hold(collected.index_bytes()) {
+                break self.options.budget;
+            }
         };
-        drop(allowance);
+        drop((allowance, index));
         let input = replay(collected.batches).chain(input).boxed();
         let Some(on_disk) = self.on_disk(refused, &context) else {
             // DataFusion's join takes what the pool gives, and fails past that.

@@ -275,7 +275,7 @@ fn a_costly_filter_runs_on_a_share_of_the_rows_that_the_query_gives_it() {
         )
     };
     for (last, nanos, rows, factor) in [
-        (2, 1e5, 0..=11, 2.0),
+        (59, 1e5, 0..=17, 2.0),
         (29_999, 1e5, 2900..=3100, 1.1),
         (29_999, 10.0, 4800..=5000, 1.1),
     ] {
