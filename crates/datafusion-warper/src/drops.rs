@@ -17,7 +17,7 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use futures::FutureExt;
 use parking_lot::Mutex;
 
-use crate::Warper;
+use crate::warper::Warper;
 
 /// The session's catalogs, which now tell `warper` of the tables that are dropped.
 pub(crate) fn reporting_drops(

@@ -1,6 +1,6 @@
 use datafusion::common::DataFusionError;
 
-use crate::StateError;
+use crate::state::StateError;
 
 /// Why work that the app asked for failed. Background work logs its errors instead.
 #[derive(Debug, thiserror::Error)]

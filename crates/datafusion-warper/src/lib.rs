@@ -12,45 +12,68 @@
 //! let ctx = SessionContext::new_with_state(state);
 //! ```
 //!
+//! A module imports only those above it.
+//!
 //! | Module | Job |
 //! | --- | --- |
-//! | `planner` | wraps the session's query planner |
-//! | `describe` | turns logical plans into queries that a model understands |
-//! | `analyse` | estimates every node from one `snapshot` |
-//! | `order` | chooses the order of joins, by `cost` |
-//! | `physical` | the statistics provider, and each join's side, type and spilling |
-//! | `similarity` | distance filters and distance joins |
+//! | `options` | the settings of a session |
 //! | `tables` | identity, versions and background reads |
-//! | `drops` | notices dropped tables |
-//! | `learn` | the background thread that publishes snapshots |
+//! | `plan` | the plain data that passes between the stages |
+//! | `journal` | recent events and errors |
+//! | `snapshot` | all that planning reads |
+//! | `cost` | prices joins and expressions |
+//! | `bind` | finds tables and regions of joins in a logical plan |
+//! | `estimate` | says how many rows each node gives |
+//! | `rewrite` | improves the logical plan |
+//! | `annotate` | marks it with its estimates |
+//! | `stages` | runs those four in order |
+//! | `operator` | what our physical nodes are made from |
+//! | `observe` | counts the rows of a running plan |
+//! | `fallback` | retries with DataFusion's plan, and tries it |
+//! | `physical` | chooses each join's side, algorithm and memory |
 //! | `state` | snapshots in an object store |
+//! | `error` | why work that the app asked for failed |
+//! | `config` | the settings that all sessions share |
+//! | `learn` | the background thread that publishes snapshots |
+//! | `warper` | the handle that an app holds |
+//! | `planner` | wraps the session's query planner |
 //! | `status` | the SQL table functions |
+//! | `drops` | notices dropped tables |
+//! | `session` | installs all of it |
 
-mod analyse;
-mod builder;
+mod annotate;
+mod bind;
+mod config;
 mod cost;
-mod describe;
 mod drops;
 mod error;
+mod estimate;
+mod fallback;
+mod journal;
 mod learn;
+mod observe;
+mod operator;
 mod options;
-mod order;
 mod physical;
+mod plan;
 mod planner;
+mod rewrite;
 mod session;
-mod similarity;
 mod snapshot;
+mod stages;
 mod state;
 mod status;
 mod tables;
 mod warper;
 
-pub use builder::WarperBuilder;
 pub use error::WarperError;
+pub use operator::{JoinAlgorithm, JoinChoice, plan_choices};
 pub use options::{Decision, WarperOptions};
-pub use physical::{JoinAlgorithm, JoinChoice, plan_choices};
 pub use session::WarperSessionExt;
 pub use state::{StateError, StateStore};
-pub use warper::Warper;
-pub use warper_core::{AdaptOptions, Estimate, Estimator, Query, Source};
+pub use warper::{Warper, WarperBuilder};
+pub use warper_core::{
+    AdaptOptions, ColumnRef, DistanceFilter, DistanceJoin, Estimate, Estimator, Filter, Metric,
+    Opaque, Point, Query, Relation, RelationSet, Residual, Source, Subplans, TableId, Value,
+};
 pub use warper_exec::distance_functions;

@@ -4,9 +4,12 @@ use std::sync::Arc;
 use datafusion::execution::SessionStateBuilder;
 
 use crate::drops::reporting_drops;
-use crate::physical::{EstimateProvider, with_our_rules};
+use crate::observe::EstimateProvider;
+use crate::options::WarperOptions;
+use crate::physical::with_our_rules;
 use crate::planner::WarperPlanner;
-use crate::{Warper, WarperOptions, status};
+use crate::status;
+use crate::warper::Warper;
 
 /// Adds [`with_warper`](Self::with_warper) to DataFusion's session builder.
 pub trait WarperSessionExt {

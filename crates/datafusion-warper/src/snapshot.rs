@@ -1,13 +1,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use warper_core::{Estimate, Estimator, Query, Source, Subplans, TableId};
 use warper_models::Hybrid;
-use warper_scan::{KeyDomains, Sketches};
+use warper_scan::{KeyDomains, Sketches, TableSketch};
 use warper_vector::{VectorColumn, VectorModels};
 
-use crate::learn::Journal;
+use crate::journal::Journal;
+use crate::plan::RowKey;
 use crate::tables::TableUse;
 
 /// All that planning reads. It never changes, and the same snapshot gives the same plan.
@@ -23,8 +24,6 @@ pub(crate) struct Snapshot {
     pub vector_columns: Arc<BTreeSet<VectorColumn>>,
     pub vectors: Arc<VectorModels>,
     pub observed: Observed,
-    /// The keys of the queries that are to run as DataFusion plans them.
-    pub stock_plans: Arc<HashSet<u64>>,
     pub journal: Arc<Journal>,
 }
 
@@ -33,6 +32,12 @@ impl Snapshot {
     pub fn knows(&self, used: &TableUse) -> bool {
         let seen = self.tables.get(&used.table.id);
         seen.is_some_and(|seen| seen.incarnation == used.incarnation)
+    }
+
+    /// A table's sketch, unless it may be that of an earlier table of the same name.
+    pub fn sketch(&self, used: &TableUse) -> Option<&TableSketch> {
+        self.knows(used)
+            .then(|| self.sketches.table(&used.table.id))?
     }
 
     /// Whether the table has had no chance to change since.
@@ -64,13 +69,13 @@ pub(crate) type Count = (f64, Arc<[TableId]>);
 #[derive(Clone, Default)]
 pub(crate) struct Observed {
     /// Newest first. Only the newest is copied when a snapshot is published.
-    generations: [Arc<HashMap<u64, Count>>; 8],
+    generations: [Arc<HashMap<RowKey, Count>>; 8],
 }
 
 impl Observed {
     const GENERATION: usize = 2048;
 
-    pub fn get(&self, key: u64) -> Option<Estimate> {
+    pub fn get(&self, key: RowKey) -> Option<Estimate> {
         let (rows, _) = self
             .generations
             .iter()
@@ -82,7 +87,7 @@ impl Observed {
         self.generations.iter().all(|counts| counts.is_empty())
     }
 
-    pub fn insert(&mut self, key: u64, count: Count) {
+    pub fn insert(&mut self, key: RowKey, count: Count) {
         if self.generations[0]
             .get(&key)
             .is_some_and(|known| known.0 == count.0)
@@ -105,7 +110,7 @@ impl Observed {
     }
 
     /// Oldest first.
-    pub fn iter(&self) -> impl Iterator<Item = (&u64, &Count)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&RowKey, &Count)> {
         self.generations
             .iter()
             .rev()

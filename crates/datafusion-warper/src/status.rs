@@ -18,10 +18,10 @@ use datafusion::logical_expr::Expr;
 use datafusion::physical_plan::ExecutionPlan;
 use itertools::Itertools;
 
-use crate::Warper;
-use crate::learn::Event;
+use crate::journal::Event;
 use crate::snapshot::Snapshot;
 use crate::tables::{Table, TableUse, plain_name};
+use crate::warper::Warper;
 
 type Columns = Vec<(&'static str, ArrayRef)>;
 type View = fn(&Snapshot, &[Arc<Table>]) -> Columns;

@@ -10,8 +10,8 @@ mod spill;
 mod wrapper;
 
 pub use similarity::{
-    DistancePredicate, Operand, SimilarityCosts, SimilarityJoinExec, SimilarityOptions,
-    distance_functions, is_distance_function,
+    DistancePredicate, Operand, SimilarityJoinExec, SimilarityOptions, distance_functions,
+    is_distance_function,
 };
 pub use spill::{SpillOptions, SpillingJoinExec, build_bytes};
 pub use warper_vector::Strategy;

@@ -7,9 +7,8 @@ use warper_scan::Sketches;
 
 use super::Worker;
 use super::annotator::{EngineAnnotator, count_by_scans};
-use super::run::{Feedback, NodeRows};
-use crate::analyse::{Analysis, Subject};
-use crate::builder::Config;
+use crate::config::Config;
+use crate::plan::{NodeRows, Report, RowKey, Subplan};
 
 /// Arrivals between two steps of adaptation; about the paper's 18.
 pub(crate) const ARRIVALS_PER_STEP: usize = 20;
@@ -21,7 +20,7 @@ const MAX_ARRIVED: usize = 16_384;
 /// The hybrid model and its adaptation.
 pub(super) struct Learning {
     pub adapter: Adapter<Hybrid>,
-    arrived: HashSet<u64>,
+    arrived: HashSet<RowKey>,
     /// Arrivals since the last step.
     waiting: usize,
     /// Arrivals since the samples were last drawn for the workload, and how many make that due.
@@ -48,21 +47,23 @@ impl Learning {
 }
 
 impl Worker {
-    pub(super) fn absorb(&mut self, feedback: Feedback) {
-        let tables: Arc<[TableId]> = feedback.tables.iter().map(|t| t.table.id.clone()).collect();
-        if !feedback.tables.iter().all(|used| self.draft.knows(used)) {
+    pub(super) fn absorb(&mut self, report: Report) {
+        let tables: Arc<[TableId]> = report.tables.iter().map(|t| t.table.id.clone()).collect();
+        if !report.tables.iter().all(|used| self.draft.knows(used)) {
             return;
         }
-        let unchanged = feedback
+        let unchanged = report
             .tables
             .iter()
             .all(|used| used.is_current() && self.draft.is_current(used));
-        for node in feedback.nodes {
+        for node in report.nodes {
             let rows = node.rows.filter(|_| unchanged);
             self.arrive(NodeRows { rows, ..node }, &tables);
         }
-        if let Some((plan, elapsed)) = feedback.plan.zip(feedback.elapsed) {
-            self.history.record(plan, elapsed, &tables, &mut self.draft);
+        for event in report.events {
+            if !self.draft.journal.has(&event) {
+                Arc::make_mut(&mut self.draft.journal).plan(Arc::clone(&tables), event);
+            }
         }
     }
 
@@ -82,9 +83,9 @@ impl Worker {
         }
         self.persistence.changed = true;
         let Some(query) = node
-            .subject
+            .subplan
             .as_ref()
-            .map(Subject::to_query)
+            .map(Subplan::to_query)
             .filter(is_worth_pooling)
         else {
             return;
@@ -217,26 +218,20 @@ impl Worker {
     }
 
     /// Learns from the sub-plans of queries that have not run.
-    pub fn study(&mut self, analyses: Vec<Analysis>) {
-        let mut nodes = Vec::new();
-        for Analysis { root, found } in &analyses {
-            let tables: Arc<[TableId]> = found.tables.iter().map(|t| t.table.id.clone()).collect();
-            let notes = root.landmarks.iter().flat_map(|landmark| landmark.notes());
-            let notes = notes.chain([&root.note]);
-            nodes.extend(
-                notes.filter_map(|note| {
-                    Some((note.key, note.subject.clone()?, Arc::clone(&tables)))
-                }),
-            );
+    pub fn study(&mut self, reports: Vec<Report>) {
+        let (mut nodes, mut queries) = (Vec::new(), Vec::new());
+        for report in reports {
+            let tables: Arc<[TableId]> = report.tables.iter().map(|t| t.table.id.clone()).collect();
+            for node in report.nodes {
+                if let Some(subplan) = &node.subplan {
+                    queries.push(subplan.to_query());
+                    nodes.push((node, Arc::clone(&tables)));
+                }
+            }
         }
-        let queries: Vec<_> = nodes
-            .iter()
-            .map(|(_, subject, _)| subject.to_query())
-            .collect();
         let counts = EngineAnnotator::new(self.sources(), &self.reader).count(&queries);
-        for ((key, subject, tables), rows) in nodes.into_iter().zip(counts) {
-            let subject = Some(subject);
-            self.arrive(NodeRows { key, subject, rows }, &tables);
+        for ((node, tables), rows) in nodes.into_iter().zip(counts) {
+            self.arrive(NodeRows { rows, ..node }, &tables);
             self.adapt();
         }
         self.refocus();

@@ -20,7 +20,7 @@ use warper_core::{Annotator, ColumnRef, Query};
 use warper_scan::{ScanAnnotator, Sources};
 use warper_vector::VectorAnnotator;
 
-use crate::describe::{ExprFilter, renumber};
+use crate::bind::{ExprFilter, renumber};
 use crate::tables::Reader;
 
 /// What DataFusion may spend on one batch of queries. Arbitrary.

@@ -42,7 +42,6 @@ impl Worker {
     /// Forgets all that was learned from a table's rows.
     pub(super) fn forget_contents(&mut self, id: &TableId) {
         self.draft.observed.forget(id);
-        self.history.forget(id, &mut self.draft);
         self.forget_queries(id);
         if self.draft.sketches.table(id).is_some() {
             let mut sketches = (*self.draft.sketches).clone();

@@ -11,8 +11,7 @@ use warper_scan::KeyDomains;
 use warper_vector::VectorColumn;
 
 use super::Worker;
-use super::run::Feedback;
-use crate::analyse::Found;
+use crate::plan::{Report, StatisticsNeeded};
 use crate::tables::{Table, TableUse};
 
 /// Reports past this many are dropped until the background thread catches up.
@@ -26,7 +25,7 @@ pub(super) struct Mail {
     pub tables: BTreeMap<TableId, (Arc<Table>, Arc<SessionState>)>,
     pub keys: KeyDomains,
     pub vectors: BTreeSet<VectorColumn>,
-    pub feedback: Vec<Feedback>,
+    pub feedback: Vec<Report>,
     pub jobs: Vec<Job>,
     /// Something has come that should not wait for the next round.
     pub urgent: bool,
@@ -47,10 +46,10 @@ impl fmt::Debug for Inbox {
 }
 
 impl Inbox {
-    pub(super) fn report(&self, feedback: Feedback) {
+    pub fn report(&self, report: Report) {
         let mut mail = self.mail.lock();
         if mail.feedback.len() < MAX_FEEDBACK {
-            mail.feedback.push(feedback);
+            mail.feedback.push(report);
         }
     }
 
@@ -58,7 +57,7 @@ impl Inbox {
     pub fn want(
         &self,
         tables: &[&TableUse],
-        found: &Found,
+        needs: &StatisticsNeeded,
         session: impl FnOnce() -> Option<SessionState>,
     ) {
         let new = {
@@ -70,8 +69,8 @@ impl Inbox {
         };
         let session = new.then(session).flatten().map(Arc::new);
         let mut mail = self.mail.lock();
-        mail.keys.merge(&found.keys);
-        mail.vectors.extend(found.vectors.iter().cloned());
+        mail.keys.merge(&needs.keys);
+        mail.vectors.extend(needs.vectors.iter().cloned());
         for (used, session) in tables.iter().zip(session.iter().cycle()) {
             let entry = (Arc::clone(&used.table), Arc::clone(session));
             mail.tables.insert(used.table.id.clone(), entry);

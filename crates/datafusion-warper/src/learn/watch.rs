@@ -7,7 +7,7 @@ use warper_core::TableId;
 use warper_scan::{BatchSource, KeyDomains, Sources};
 
 use super::Worker;
-use crate::WarperError;
+use crate::error::WarperError;
 use crate::tables::{
     BatchHashes, ReadFailure, Storage, Table, TableSource, TableUse, Version, plain_name,
 };
@@ -239,9 +239,6 @@ impl Worker {
                     (watch.stale_share, watch.failure) = (0.0, None);
                 }
             }
-            stale
-                .iter()
-                .for_each(|id| self.history.forget(id, &mut self.draft));
             self.use_sketches(new);
         }
         let watched = self

@@ -9,16 +9,15 @@ use parking_lot::Mutex;
 use rayon::ThreadPool;
 use warper_core::TableId;
 
+use super::Shared;
 use super::adapt::Learning;
-use super::history::History;
 use super::inbox::Mail;
 use super::persist::Persistence;
 use super::threads;
+use super::vectors::VectorLearning;
 use super::watch::Watch;
-use crate::similarity::VectorLearning;
 use crate::snapshot::Snapshot;
 use crate::tables::{Budget, Reader};
-use crate::warper::Shared;
 
 /// Row counts wait this long at most, so that queries never have to wake the thread.
 const ROUND: Duration = Duration::from_millis(100);
@@ -35,7 +34,6 @@ pub(crate) struct Worker {
     pub(super) watches: BTreeMap<TableId, Watch>,
     pub(super) learning: Learning,
     pub(super) vectors: VectorLearning,
-    pub(super) history: History,
     pub(super) persistence: Persistence,
     pub(super) reader: Reader,
     pub(super) cpu: Budget,
@@ -54,7 +52,6 @@ impl Worker {
             watches: BTreeMap::new(),
             learning: Learning::new(config),
             vectors: VectorLearning::default(),
-            history: History::default(),
             persistence: Persistence::default(),
             reader: Reader {
                 runtime: Arc::new(runtime),

@@ -1,46 +1,47 @@
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::physical_optimizer::optimizer::ConfigOnlyContext;
 use datafusion::physical_optimizer::{PhysicalOptimizerContext, PhysicalOptimizerRule};
-use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
+use warper_core::fingerprint;
 
-use super::estimate_exec::Role;
-use super::landmark::{rewrite_landmarks, signature};
-use super::{EstimateExec, Landmark, PLANNING, Planning, decide, observe, spill};
+use super::choose::Chooser;
+use super::order_use::OrderUse;
+use super::positions::{Positions, has_position, rewrite_by_position};
+use super::statement::{Root, Statement};
+use super::{guards, memory, spread};
+use crate::fallback::{Retrying, joins_end_first};
+use crate::observe::{Estimated, Observer};
+use crate::operator::{Plan, Wrapper, plan_choices};
+use crate::plan::{AnnotatedInput, Retry, marker_of};
 
-type Plan = Arc<dyn ExecutionPlan>;
 type Rules = Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>>;
 
 /// `rules`, with ours in their places.
 pub(crate) fn with_our_rules(rules: &[Arc<dyn PhysicalOptimizerRule + Send + Sync>]) -> Rules {
-    let rule = |name, rewrite: Rewrite| Arc::new(Rule { name, rewrite }) as _;
+    let rule = |name, rewrite| Arc::new(Rule { name, rewrite }) as _;
     let mut rules = rules.to_vec();
     rules.retain(|rule| !(rule.as_ref() as &dyn Any).is::<Rule>());
-    if let Some(at) = rules.iter().position(|r| r.name() == "join_selection") {
-        let after = [rule("warper_joins", choose), rule("warper_detach", detach)];
-        rules.splice(at + 1..at + 1, after);
-        rules.insert(at, rule("warper_attach", attach));
-    } else {
-        tracing::error!("the session has no join_selection rule, so Warper only orders joins");
-    }
-    rules.push(rule("warper_observe", |plan, planning, _| {
-        observe::observe(plan, planning)
-    }));
+    let stock = rules
+        .iter()
+        .position(|rule| rule.name() == "join_selection");
+    rules.insert(stock.map_or(0, |at| at + 1), rule("warper_joins", choose));
+    rules.insert(0, rule("warper_attach", attach));
+    rules.push(rule("warper_finish", finish));
     rules
 }
 
-type Rewrite = fn(Plan, &mut Planning, &dyn PhysicalOptimizerContext) -> Result<Plan>;
-
-/// A rule that acts only on queries that came through our planner.
 #[derive(Debug)]
 struct Rule {
     name: &'static str,
-    rewrite: Rewrite,
+    rewrite: fn(Plan, &dyn PhysicalOptimizerContext) -> Result<Plan>,
 }
 
 impl PhysicalOptimizerRule for Rule {
@@ -53,15 +54,7 @@ impl PhysicalOptimizerRule for Rule {
         plan: Plan,
         context: &dyn PhysicalOptimizerContext,
     ) -> Result<Plan> {
-        let rewritten = PLANNING.try_with(|planning| {
-            let mut planning = planning.borrow_mut();
-            Some((self.rewrite)(
-                Arc::clone(&plan),
-                planning.as_mut()?,
-                context,
-            ))
-        });
-        rewritten.ok().flatten().unwrap_or(Ok(plan))
+        (self.rewrite)(plan, context)
     }
 
     fn name(&self) -> &str {
@@ -73,66 +66,130 @@ impl PhysicalOptimizerRule for Rule {
     }
 }
 
-fn attach(plan: Plan, planning: &mut Planning, _: &dyn PhysicalOptimizerContext) -> Result<Plan> {
-    if !planning.has_joins() {
-        return Ok(plan);
-    }
-    let landmarks = std::mem::take(&mut planning.landmarks);
-    rewrite_landmarks(plan, landmarks, |node, landmark| {
-        let Some(landmark) = landmark.map(Arc::new) else {
-            return Ok(node);
-        };
-        // A wrong estimate must not make a join that cannot spill build on its large side.
-        let may_fail = planning.memory_limit.is_some() && !spill::can_spill(node.as_ref());
-        let role = Role::Input {
-            served: planning.choose_build_side && !may_fail,
-            landmark: Arc::clone(&landmark),
-        };
-        let inputs = node.children().into_iter().zip(&landmark.inputs);
-        let inputs = inputs
-            .map(|(input, note)| EstimateExec::wrap(Arc::clone(input), note.clone(), role.clone()));
-        let inputs = inputs.collect();
-        replace_children_if_necessary(node, inputs)
-    })
-}
-
-fn choose(
-    plan: Plan,
-    planning: &mut Planning,
-    context: &dyn PhysicalOptimizerContext,
-) -> Result<Plan> {
-    let plan = plan
-        .transform_up(|node| decide::decide(node, planning, context))?
-        .data;
-    let plan = plan
-        .transform_up(|node| crate::similarity::choose_join(node, planning, context))?
-        .data;
-    spill::share_memory(plan, planning, context)
-}
-
-/// Notes the landmarks again, since joins may have swapped their sides.
-fn detach(plan: Plan, planning: &mut Planning, _: &dyn PhysicalOptimizerContext) -> Result<Plan> {
-    let detached = plan.transform_up(|node| {
-        let Some((tags, landmark)) = EstimateExec::inputs_of(node.as_ref()) else {
+fn attach(plan: Plan, _: &dyn PhysicalOptimizerContext) -> Result<Plan> {
+    let attached = plan.transform_up(|node| {
+        let new = if let Some((input, below)) = marker_of::<AnnotatedInput>(node.as_ref()) {
+            AnnotatedInput::clone(input).around(Arc::clone(below))?
+        } else if let Some((statement, below)) = marker_of::<Statement>(node.as_ref()) {
+            let root = Root {
+                statement: Arc::clone(statement),
+                positions: Arc::default(),
+                chose: false,
+                replaced: false,
+            };
+            root.around(Arc::clone(below))?
+        } else if let Some(counter) = Estimated::of(node.as_ref()) {
+            // It is in a plan that a provider has made, whose rows this plan may cut short.
+            Arc::clone(&counter.input)
+        } else if node.is::<ScalarSubqueryExec>() {
+            lift::<Root>(&node)?
+        } else if node.children().len() == 1 && !has_position(node.as_ref()) {
+            // DataFusion has put it below a join, to compute the keys.
+            lift::<AnnotatedInput>(&node)?
+        } else {
             return Ok(Transformed::no(node));
         };
-        planning
-            .landmarks
-            .extend(signature(node.as_ref()).map(|signature| Landmark {
-                signature,
-                inputs: tags.iter().map(|tag| tag.note.clone()).collect(),
-                ..landmark.clone()
-            }));
-        let inputs = tags.iter().map(|tag| Arc::clone(&tag.input)).collect();
-        replace_children_if_necessary(node, inputs).map(Transformed::yes)
+        let changed = !Arc::ptr_eq(&new, &node);
+        Ok(Transformed::new_transformed(new, changed))
     });
-    Ok(detached?.data)
+    Ok(attached?.data)
 }
 
-impl Planning {
-    fn has_joins(&self) -> bool {
-        self.landmarks
-            .iter()
-            .any(|landmark| landmark.inputs.len() > 1)
+/// Moves a `W` on the first input of `node` above it.
+fn lift<W: Wrapper>(node: &Plan) -> Result<Plan> {
+    let mut inputs: Vec<_> = node.children().into_iter().cloned().collect();
+    let Some((wrapper, below)) =
+        W::of(inputs[0].as_ref()).map(|w| (w.wrapper.clone(), Arc::clone(&w.input)))
+    else {
+        return Ok(Arc::clone(node));
+    };
+    inputs[0] = below;
+    wrapper.around(replace_children_if_necessary(Arc::clone(node), inputs)?)
+}
+
+fn choose(plan: Plan, context: &dyn PhysicalOptimizerContext) -> Result<Plan> {
+    let Some(root) = find_root(&plan)? else {
+        return Ok(plan);
+    };
+    let mut chooser = Chooser::new(&root.statement, context);
+    let (plan, annotations) = chooser.walk(plan, f64::INFINITY)?;
+    let root = Root {
+        positions: Arc::new(Positions::new(&plan, annotations)?),
+        chose: chooser.chose,
+        replaced: chooser.replaced,
+        statement: Arc::clone(&root.statement),
+    };
+    replace_root(plan, |query| root.around(query))
+}
+
+fn finish(mut plan: Plan, _: &dyn PhysicalOptimizerContext) -> Result<Plan> {
+    let Some(root) = find_root(&plan)? else {
+        return Ok(plan);
+    };
+    let statement = root.statement.as_ref();
+    let mut annotations = root.positions.annotations(&plan)?;
+    let order_use = OrderUse::new(&plan, statement.sorted)?;
+    let shares = memory::shares(&plan, statement, &mut annotations, &order_use)?;
+    let explain = statement.explain.is_some();
+    let mut observer = Observer::new(explain, statement.run.clone());
+    let may_spread = statement.choices.algorithm && !statement.memory.is_limited;
+    plan = rewrite_by_position(plan, |mut node, position| {
+        let annotation = position.and_then(|at| annotations[at].as_ref());
+        if let Some(annotation) = annotation.filter(|node| may_spread && !node.kept) {
+            node = spread::spread_probe(node, annotation)?;
+        }
+        node = guards::guard_finished(node)?;
+        if let Some(options) = position.and_then(|at| shares.get(&at)) {
+            node = memory::spilling(&node, *options)?;
+        }
+        observer.node(node, annotation)
+    })?;
+
+    let chose = statement.rewritten || root.chose;
+    plan = replace_root(plan, |query| {
+        if statement.retry == Retry::Always && chose && !joins_end_first(&query) {
+            statement.sends_rows_early.store(true, SeqCst);
+        }
+        let differs = chose || root.replaced || !shares.is_empty();
+        match &statement.fallback {
+            Some(fallback) if differs && !query.boundedness().is_unbounded() => {
+                let choices =
+                    (chose && fallback.may_try).then(|| fingerprint(&plan_choices(&query)));
+                Retrying::new(Arc::clone(fallback), choices, order_use.of_root).around(query)
+            }
+            _ => Ok(query),
+        }
+    })?;
+    match statement.explain.clone() {
+        Some((rows, reasons)) => observer.root(plan, rows, reasons),
+        None => Ok(plan),
     }
+}
+
+fn find_root(plan: &Plan) -> Result<Option<Root>> {
+    let mut found = None;
+    plan.apply(|node| {
+        found = Root::of(node.as_ref()).map(|root| root.wrapper.clone());
+        Ok(if found.is_some() {
+            TreeNodeRecursion::Stop
+        } else {
+            TreeNodeRecursion::Continue
+        })
+    })?;
+    Ok(found)
+}
+
+/// Replaces the root node, given the query below it.
+fn replace_root(plan: Plan, replace: impl FnOnce(Plan) -> Result<Plan>) -> Result<Plan> {
+    let mut replace = Some(replace);
+    let replaced = plan.transform_down(|node| {
+        match Root::of(node.as_ref()).and_then(|root| Some((root, replace.take()?))) {
+            Some((root, replace)) => {
+                let new = replace(Arc::clone(&root.input))?;
+                Ok(Transformed::new(new, true, TreeNodeRecursion::Jump))
+            }
+            None => Ok(Transformed::no(node)),
+        }
+    });
+    Ok(replaced?.data)
 }

@@ -10,8 +10,8 @@ use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
-use super::Landmark;
-use crate::Decision;
+use crate::options::Decision;
+use crate::plan::AnnotatedNode;
 
 /// A join must give this many rows, and this many times its probe rows, for dealing those out to
 /// cost less than a hundredth of it.
@@ -24,7 +24,7 @@ const MIN_FAN_OUT: f64 = 4.0;
 /// where nothing above can rely on which rows are in which partition.
 pub(super) fn spread_probe(
     node: Arc<dyn ExecutionPlan>,
-    landmark: &Landmark,
+    annotation: &AnnotatedNode,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let Some(join) = node.downcast_ref::<HashJoinExec>() else {
         return Ok(node);
@@ -40,7 +40,7 @@ pub(super) fn spread_probe(
             .iter()
             .all(|c| c.across_partitions != AcrossPartitions::Heterogeneous);
     let [output, probed] =
-        [&landmark.output, &landmark.inputs[1]].map(|n| n.estimate_for(Decision::JoinType));
+        [&annotation.output, &annotation.inputs[1]].map(|n| n.estimate_for(Decision::JoinType));
     let multiplies = output
         .zip(probed)
         .is_some_and(|(output, probed)| output.rows >= MIN_OUTPUT.max(MIN_FAN_OUT * probed.rows));

@@ -2,6 +2,7 @@ use serde::{Deserialize, Serialize};
 use warper_core::{Pool, TableId};
 use warper_scan::Sketches;
 
+use crate::plan::RowKey;
 use crate::snapshot::Count;
 use crate::tables::{Forgotten, Version};
 
@@ -18,7 +19,7 @@ pub(crate) struct Stored {
     /// The hybrid model, as a safetensors file.
     pub model: Vec<u8>,
     pub pool: Pool,
-    pub observed: Vec<(u64, Count)>,
+    pub observed: Vec<(RowKey, Count)>,
     /// These follow the body, if there are any. A reader that stops at its end still opens it.
     #[serde(skip)]
     pub erasures: Vec<Erasure>,

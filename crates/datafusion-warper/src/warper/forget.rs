@@ -4,7 +4,7 @@ use datafusion::common::TableReference;
 use datafusion::datasource::TableProvider;
 use datafusion::execution::runtime_env::RuntimeEnv;
 
-use crate::Warper;
+use super::Warper;
 use crate::error::Result;
 use crate::learn::Worker;
 use crate::tables::Forgotten;

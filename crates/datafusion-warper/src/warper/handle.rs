@@ -1,6 +1,6 @@
 //! What is behind a [`Warper`]: the state that it shares, and its ways to the background thread.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -8,56 +8,32 @@ use datafusion::catalog::Session;
 use datafusion::datasource::TableProvider;
 use datafusion::logical_expr::LogicalPlan;
 use futures::channel::oneshot;
+use parking_lot::Mutex;
 
-use crate::analyse::{Analysis, Found, Scope, analyse};
-use crate::builder::Config;
-use crate::cost::CostModel;
-use crate::describe::Conditions;
-use crate::error::Result;
-use crate::learn::{Inbox, Worker};
+use super::Warper;
+use crate::config::Config;
+use crate::error::{Result, WarperError};
+use crate::fallback::History;
+use crate::learn::{Inbox, Shared, Worker};
+use crate::plan::StatisticsNeeded;
 use crate::snapshot::Snapshot;
+use crate::stages::{Analysis, Task};
 use crate::tables::{Reader, Table, TableUse, Tables};
-use crate::{Decision, Warper, WarperError};
 
 /// Stops the background thread when dropped. The thread itself holds only [`Shared`].
 pub(super) struct Handle {
     pub shared: Arc<Shared>,
+    /// The providers that the app has said can be scanned only once.
+    pub one_shot: Mutex<Vec<Weak<dyn TableProvider>>>,
+    history: Arc<History>,
     /// Whether the thread could be started.
     started: OnceLock<bool>,
-}
-
-/// What queries and the background thread both reach.
-pub(crate) struct Shared {
-    pub config: Config,
-    pub tables: Tables,
-    pub snapshot: ArcSwap<Snapshot>,
-    pub inbox: Arc<Inbox>,
 }
 
 impl Drop for Handle {
     fn drop(&mut self) {
         self.shared.inbox.stop();
     }
-}
-
-/// What an analysis is for.
-#[derive(Clone, Copy)]
-pub(crate) struct Task {
-    pub decision: Option<Decision>,
-    pub estimate: bool,
-    pub reorder: bool,
-}
-
-impl Task {
-    pub const DESCRIBE: Self = Self {
-        decision: None,
-        estimate: false,
-        reorder: false,
-    };
-    pub const ESTIMATE: Self = Self {
-        estimate: true,
-        ..Self::DESCRIBE
-    };
 }
 
 impl Warper {
@@ -70,6 +46,8 @@ impl Warper {
         });
         Self(Arc::new(Handle {
             shared,
+            one_shot: Mutex::default(),
+            history: Arc::default(),
             started: OnceLock::new(),
         }))
     }
@@ -90,43 +68,14 @@ impl Warper {
         self.0.shared.snapshot.load_full()
     }
 
-    pub(crate) fn analyse(
-        &self,
-        plan: &LogicalPlan,
-        session: &dyn Session,
-        snapshot: &Snapshot,
-        task: Task,
-    ) -> datafusion::common::Result<Analysis> {
-        let (config, execution) = (self.config(), &session.config_options().execution);
-        let own = config
-            .overrides
-            .iter()
-            .find(|(to, _)| Some(*to) == task.decision);
-        let conditions = Conditions {
-            allowed_functions: &config.allowed_functions,
-            runtime: session.runtime_env(),
-            props: session.execution_props(),
-            time_zone: execution.time_zone.as_ref().map(|zone| zone.as_str()),
-        };
-        let scope = Scope {
-            tables: self.tables(),
-            snapshot,
-            conditions: &conditions,
-            estimator: own
-                .map(|(_, estimator)| estimator)
-                .or(config.estimator.as_ref())
-                .map(Arc::as_ref),
-            costs: CostModel::new(execution.target_partitions),
-            estimate: task.estimate,
-            reorder: task.reorder,
-        };
-        analyse(plan, scope)
+    pub(crate) fn history(&self) -> &Arc<History> {
+        &self.0.history
     }
 
     /// Tells the background thread of new tables and keys, and says whether any table is new.
     pub(crate) fn request(
         &self,
-        found: &Found,
+        needs: &StatisticsNeeded,
         snapshot: &Snapshot,
         session: &dyn Session,
     ) -> bool {
@@ -135,37 +84,37 @@ impl Warper {
             return false;
         }
         let inbox = &self.0.shared.inbox;
-        let new: Vec<_> = found
+        let new: Vec<_> = needs
             .tables
             .iter()
             .filter(|used| !snapshot.knows(used))
             .collect();
         if new.is_empty()
-            && snapshot.keys.covers(&found.keys)
-            && snapshot.vector_columns.is_superset(&found.vectors)
+            && snapshot.keys.covers(&needs.keys)
+            && snapshot.vector_columns.is_superset(&needs.vectors)
         {
             return false;
         }
         let reader = || Reader::session(session).ok();
-        inbox.want(&new, found, reader);
+        inbox.want(&new, needs, reader);
         if !new.is_empty() {
             inbox.wake();
         }
         self.start() && !new.is_empty()
     }
 
-    /// Waits until `tables` have been looked at, but for each table only once.
-    pub(crate) async fn wait_for_sketches(&self, tables: &[TableUse], most: Duration) {
+    /// Waits until `tables` have been looked at, but for each table only once. Says whether it waited.
+    pub(crate) async fn wait_for_sketches(&self, tables: &[TableUse], most: Duration) -> bool {
         let snapshot = self.snapshot();
         let new = tables
             .iter()
-            .filter(|used| !snapshot.knows(used) && self.may_sketch(used));
+            .filter(|used| !snapshot.knows(used) && self.may_sketch(&used.table));
         let new: Vec<_> = new.cloned().collect();
         let Some(since) = new.iter().map(|used| used.table.first_wait()).max() else {
-            return;
+            return false;
         };
         if since.elapsed() >= most {
-            return;
+            return false;
         }
         // A thread keeps the time, because the app's runtime may have no timer.
         let (shared, (done, waited)) = (Arc::clone(&self.0.shared), oneshot::channel::<()>());
@@ -176,13 +125,12 @@ impl Warper {
                 .wait_for_snapshot(known, most.saturating_sub(since.elapsed()));
             drop(done);
         });
-        if timer.is_ok() {
-            waited.await.ok();
-        }
+        waited.await.ok();
+        timer.is_ok()
     }
 
-    fn may_sketch(&self, used: &TableUse) -> bool {
-        self.0.shared.readable_provider(&used.table).is_some()
+    pub(crate) fn may_sketch(&self, table: &Table) -> bool {
+        self.0.shared.readable_provider(table).is_some()
     }
 
     pub(super) fn announce(
@@ -193,9 +141,9 @@ impl Warper {
         let snapshot = self.snapshot();
         let analyses = plans.iter().map(|plan| {
             let analysis = self.analyse(plan, session, &snapshot, Task::DESCRIBE)?;
-            let tables: Vec<_> = analysis.found.tables.iter().collect();
+            let tables: Vec<_> = analysis.needs.tables.iter().collect();
             let inbox = &self.0.shared.inbox;
-            inbox.want(&tables, &analysis.found, || Reader::session(session).ok());
+            inbox.want(&tables, &analysis.needs, || Reader::session(session).ok());
             Ok(analysis)
         });
         analyses.collect()
@@ -223,13 +171,5 @@ impl Warper {
                 .inspect_err(|error| tracing::warn!(%error, "Warper cannot start its thread"))
                 .is_ok()
         })
-    }
-}
-
-impl Shared {
-    /// The table's provider, if it is still there and Warper may read it.
-    pub fn readable_provider(&self, table: &Table) -> Option<Arc<dyn TableProvider>> {
-        let provider = self.tables.readable_provider(table);
-        provider.filter(|_| self.config.sketches)
     }
 }

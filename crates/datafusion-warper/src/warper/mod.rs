@@ -1,3 +1,5 @@
+mod analyse;
+mod builder;
 mod forget;
 mod handle;
 
@@ -9,12 +11,15 @@ use datafusion::datasource::TableProvider;
 use datafusion::logical_expr::LogicalPlan;
 use warper_core::{Estimate, Query};
 
+pub(crate) use self::analyse::{costs_of, memory_of};
+pub use self::builder::WarperBuilder;
 use self::handle::Handle;
-pub(crate) use self::handle::{Shared, Task};
-use crate::WarperBuilder;
-use crate::analyse::named_plainly;
+use crate::bind::named_plainly;
 use crate::error::Result;
 use crate::learn::Worker;
+use crate::options::WarperOptions;
+use crate::plan::{NodeRows, Report};
+use crate::stages::Task;
 
 /// What Warper knows and learns. Clones share it, across sessions and threads.
 ///
@@ -53,6 +58,15 @@ impl Warper {
         self.data_changed(table);
     }
 
+    /// Says that a table can be scanned only once, as a queue can. A statement that reads it is
+    /// never retried, and so keeps DataFusion's plan wherever another might fail. `StreamTable`s,
+    /// `StreamingTable`s and pipes need not be declared.
+    pub fn scan_once(&self, table: &Arc<dyn TableProvider>) {
+        let mut declared = self.0.one_shot.lock();
+        declared.retain(|weak| weak.strong_count() > 0);
+        declared.push(Arc::downgrade(table));
+    }
+
     /// Reports a change to a table. Warper notices SQL statements, changed files and changed
     /// `MemTable`s by itself within a second; this is for other providers, or to be prompt.
     pub fn data_changed(&self, table: &Arc<dyn TableProvider>) {
@@ -71,16 +85,26 @@ impl Warper {
     /// Prepares `plans`, then counts their sub-plans without running them and learns from those.
     pub async fn learn(&self, session: &dyn Session, plans: &[LogicalPlan]) -> Result<()> {
         self.prepare(session, plans).await?;
-        let snapshot = self.snapshot();
-        let task = Task {
-            reorder: true,
-            ..Task::ESTIMATE
-        };
-        let analyses = plans
-            .iter()
-            .map(|plan| self.analyse(plan, session, &snapshot, task));
-        let analyses = analyses.collect::<datafusion::common::Result<_>>()?;
-        self.in_background(|worker| worker.study(analyses)).await
+        let (snapshot, options) = (self.snapshot(), WarperOptions::default());
+        let reports = plans.iter().map(|plan| {
+            let task = Task {
+                rewrite: Some(&options),
+                ..Task::ESTIMATE
+            };
+            let analysis = self.analyse(plan, session, &snapshot, task)?;
+            let nodes = analysis.nodes.into_iter().chain([analysis.root]);
+            Ok(Report {
+                tables: analysis.needs.tables,
+                nodes: Vec::from_iter(nodes.map(|node| NodeRows {
+                    key: node.key,
+                    subplan: node.subplan,
+                    rows: None,
+                })),
+                events: Vec::new(),
+            })
+        });
+        let reports = reports.collect::<Result<_>>()?;
+        self.in_background(|worker| worker.study(reports)).await
     }
 
     /// Waits until finished queries, changed tables and any newer stored state have been taken in.
@@ -97,7 +121,7 @@ impl Warper {
     /// How many rows `plan` returns, by what is known now. It reads no table and learns nothing.
     pub fn estimate(&self, session: &dyn Session, plan: &LogicalPlan) -> Result<Option<Estimate>> {
         let analysis = self.analyse(plan, session, &self.snapshot(), Task::ESTIMATE)?;
-        Ok(analysis.root.note.estimate)
+        Ok(analysis.root.estimate)
     }
 
     /// The exact rows of each plan that is a filter or an acyclic inner join, counted without
@@ -108,7 +132,7 @@ impl Warper {
         plans: &[LogicalPlan],
     ) -> Result<Vec<Option<u64>>> {
         let analyses = self.announce(session, plans)?.into_iter();
-        let queries = analyses.map(|analysis| Some(analysis.root.note.subject?.to_query()));
+        let queries = analyses.map(|analysis| Some(analysis.root.subplan?.to_query()));
         let queries: Vec<_> = queries.collect();
         self.in_background(move |worker| worker.count_now(queries))
             .await
@@ -120,6 +144,6 @@ impl Warper {
         let analysis = self
             .analyse(plan, session, &self.snapshot(), Task::DESCRIBE)
             .ok()?;
-        Some(named_plainly(analysis.root.note.subject?.to_query()))
+        Some(named_plainly(analysis.root.subplan?.to_query()))
     }
 }

@@ -4,13 +4,11 @@
 //! | --- | --- |
 //! | `functions` | The distances that DataFusion lacks |
 //! | `predicate` | Recognises a bound on a distance, in logical and physical expressions |
-//! | `cost` | What each way to join costs |
 //! | `exec`, `options` | The plan node |
 //! | `passes` | Indexes one side, whole or a chunk at a time |
 //! | `shared` | Spreads the other side over the partitions |
 //! | `matcher` | Turns the pairs that an index finds into rows |
 
-mod cost;
 mod exec;
 mod functions;
 mod matcher;
@@ -22,7 +20,6 @@ mod shared;
 use datafusion::common::DataFusionError;
 use warper_vector::VectorError;
 
-pub use cost::SimilarityCosts;
 pub use exec::SimilarityJoinExec;
 pub use functions::{distance_functions, is_distance_function};
 pub use options::SimilarityOptions;

@@ -36,6 +36,10 @@ impl ColumnSummary {
         size_of::<Self>() + size_of_val(&*self.histogram)
     }
 
+    pub fn range(&self) -> Option<[f64; 2]> {
+        Some([self.histogram.first()?.value, self.histogram.last()?.value])
+    }
+
     /// The share of rows that pass a range or set filter on this column.
     pub fn selectivity(&self, filter: &Filter) -> Option<f64> {
         let share = match filter {

@@ -4,6 +4,7 @@
 //! | --- | --- |
 //! | `table`, `sketches`, `ipc` | what is kept and stored |
 //! | `bins` | groups a domain's keys by how many rows they have in each table |
+//! | `layout` | where in a table a column's values lie |
 //! | `lookup` | finds those bins for a small table that comes later |
 //! | `focus` | finds a workload's rare filters |
 //! | `chances` | favours rows that have many partners, or pass rare filters |
@@ -24,6 +25,7 @@ mod estimate;
 mod focus;
 mod ipc;
 mod key;
+mod layout;
 mod lookup;
 mod opaque;
 mod options;

@@ -1,0 +1,246 @@
+//! What is known not to fail on any row. Everything else is taken to be able to.
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{ExprSchema, ScalarValue};
+use datafusion::logical_expr::expr::{ScalarFunction, WindowFunctionDefinition};
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{BinaryExpr, Case, Expr, ExprSchemable, Operator};
+use warper_exec::DistancePredicate;
+
+use super::Conditions;
+use super::filter::keeps_values;
+use super::opaque::{is_built_in, is_built_in_aggregate, is_built_in_window};
+
+/// Built-in functions that refuse no value.
+const TOTAL: &str = "ascii bit_length btrim cardinality character_length coalesce concat \
+    concat_ws contains ends_with get_field greatest initcap isnan iszero least levenshtein lower \
+    ltrim make_array md5 named_struct nanvl nullif nvl nvl2 octet_length random replace reverse \
+    rtrim sha256 starts_with strpos struct to_hex translate upper array_has array_has_all \
+    array_has_any";
+
+/// The same, if they are given floats.
+const TOTAL_ON_FLOATS: &str =
+    "abs atan atan2 cbrt ceil cos degrees exp floor ln log10 log2 radians signum sin tan";
+
+/// The same, if all arguments after the first are literals.
+const TOTAL_WITH_LITERALS: &str =
+    "array_element left regexp_like right split_part substr substr_index";
+
+const TOTAL_AGGREGATES: &str = "bit_and bit_or bit_xor bool_and bool_or count max min sum";
+const TOTAL_WINDOWS: &str = "cume_dist dense_rank percent_rank rank row_number";
+
+/// A part of `expr` that can fail, if there is one.
+pub(super) fn culprit<'e>(
+    expr: &'e Expr,
+    schema: &dyn ExprSchema,
+    conditions: &Conditions,
+) -> Option<&'e Expr> {
+    let mut search = Search {
+        schema,
+        conditions,
+        nonzero: Vec::new(),
+    };
+    search.culprit(expr)
+}
+
+struct Search<'e, 's> {
+    schema: &'s dyn ExprSchema,
+    conditions: &'s Conditions<'s>,
+    /// What the enclosing branches of `CASE` have shown not to be zero.
+    nonzero: Vec<&'e Expr>,
+}
+
+impl<'e> Search<'e, '_> {
+    fn culprit(&mut self, expr: &'e Expr) -> Option<&'e Expr> {
+        match expr {
+            Expr::Case(case) if case.expr.is_none() => return self.culprit_in_case(case),
+            _ if self.is_safe_distance(expr) => return None,
+            _ if !self.is_total(expr) => return Some(expr),
+            _ => {}
+        }
+        let mut found = None;
+        let visited = expr.apply_children(|operand| {
+            found = found.or_else(|| self.culprit(operand));
+            Ok(TreeNodeRecursion::Continue)
+        });
+        debug_assert!(visited.is_ok());
+        found
+    }
+
+    fn culprit_in_case(&mut self, case: &'e Case) -> Option<&'e Expr> {
+        let (outer, mut found) = (self.nonzero.len(), None);
+        for (when, then) in &case.when_then_expr {
+            found = found.or_else(|| self.culprit(when));
+            let before = self.nonzero.len();
+            let excluding = [Operator::NotEq, Operator::Gt, Operator::Lt];
+            let tests = split_conjunction(when).into_iter();
+            (self.nonzero).extend(tests.filter_map(|test| compared_with_zero(test, &excluding)));
+            found = found.or_else(|| self.culprit(then));
+            self.nonzero.truncate(before);
+            let including = [Operator::Eq, Operator::LtEq, Operator::GtEq];
+            self.nonzero.extend(compared_with_zero(when, &including));
+        }
+        found = found.or_else(|| self.culprit(case.else_expr.as_ref()?));
+        self.nonzero.truncate(outer);
+        found
+    }
+
+    fn type_of(&self, expr: &Expr) -> Option<DataType> {
+        expr.get_type(self.schema).ok()
+    }
+
+    fn is_safe_distance(&self, expr: &Expr) -> bool {
+        let column = |column: &_| Some((0, self.schema.data_type(column).ok()?.clone()));
+        DistancePredicate::of_logical(expr, &column).is_some_and(|bound| bound.cannot_fail())
+    }
+
+    /// Whether the node itself takes any values of its operands.
+    fn is_total(&self, expr: &Expr) -> bool {
+        let is =
+            |expr: &Expr, kind: fn(&DataType) -> bool| self.type_of(expr).is_some_and(|t| kind(&t));
+        match expr {
+            Expr::BinaryExpr(binary) => self.type_of(expr).is_some_and(|result| self.operator_is_total(binary, &result)),
+            Expr::Cast(cast) => self
+                .type_of(&cast.expr)
+                .is_some_and(|from| cast_is_total(&from, cast.field.data_type())),
+            Expr::TryCast(cast) => is(&cast.expr, |from| from.is_numeric() || from.is_string()) && is(expr, DataType::is_numeric),
+            Expr::Negative(number) => is(number, |t| t.is_integer() || t.is_floating()),
+            Expr::Like(like) => like.pattern.as_literal().is_some(),
+            Expr::ScalarFunction(call) if is_built_in(&call.func) => self.call_is_total(call),
+            Expr::ScalarFunction(call) => self.conditions.allowed_functions.contains(call.name()),
+            Expr::AggregateFunction(call) => {
+                let name = call.func.name();
+                is_built_in_aggregate(&call.func)
+                    && (is_among(name, TOTAL_AGGREGATES) && !is(expr, |t| matches!(t, DataType::Duration(_) | DataType::Interval(_)))
+                        || name == "avg" && is(expr, DataType::is_floating))
+            }
+            Expr::WindowFunction(call) => match &call.fun {
+                WindowFunctionDefinition::WindowUDF(function) => {
+                    is_built_in_window(function) && is_among(function.name(), TOTAL_WINDOWS)
+                }
+                WindowFunctionDefinition::AggregateUDF(_) => false,
+            },
+            Expr::Alias(_)
+            | Expr::Column(_)
+            | Expr::Literal(..)
+            | Expr::Not(_)
+            | Expr::IsNull(_)
+            | Expr::IsNotNull(_)
+            | Expr::IsTrue(_)
+            | Expr::IsFalse(_)
+            | Expr::IsUnknown(_)
+            | Expr::IsNotTrue(_)
+            | Expr::IsNotFalse(_)
+            | Expr::IsNotUnknown(_)
+            | Expr::Between(_)
+            | Expr::Case(_)
+            | Expr::InList(_)
+            | Expr::GroupingSet(_)
+            // A subquery runs whole before the plan does, whatever the plan.
+            | Expr::ScalarSubquery(_) => true,
+            _ => false,
+        }
+    }
+
+    fn operator_is_total(&self, binary: &BinaryExpr, result: &DataType) -> bool {
+        use Operator::*;
+        let numbers = || {
+            self.type_of(&binary.left)
+                .is_some_and(|left| left.is_numeric())
+        };
+        // Integers wrap around. A decimal has room for any result, unless its digits were capped.
+        let has_room = || {
+            numbers() && (result.is_integer() || matches!(result, DataType::Decimal128(..38, _)))
+        };
+        match binary.op {
+            Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom | And | Or
+            | BitwiseAnd | BitwiseOr | BitwiseXor | StringConcat => true,
+            Plus | Minus | Multiply => result.is_floating() || has_room(),
+            Divide | Modulo => result.is_floating() || has_room() && self.is_nonzero(&binary.right),
+            RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch => {
+                binary.right.as_literal().is_some()
+            }
+            _ => false,
+        }
+    }
+
+    fn is_nonzero(&self, divisor: &Expr) -> bool {
+        self.nonzero.contains(&divisor)
+            || match divisor {
+                Expr::Literal(value, _) => {
+                    let minus_one = ScalarValue::new_negative_one(&value.data_type());
+                    !is_zero(divisor) && !minus_one.is_ok_and(|overflows| overflows == *value)
+                }
+                // Any cast that is not itself a culprit keeps a number's value.
+                Expr::Cast(cast) => self.is_nonzero(&cast.expr),
+                Expr::ScalarFunction(call) => {
+                    is_built_in(&call.func) && call.name() == "nullif" && is_zero(&call.args[1])
+                }
+                _ => false,
+            }
+    }
+
+    fn call_is_total(&self, call: &ScalarFunction) -> bool {
+        let is_float = |argument| self.type_of(argument).is_some_and(|t| t.is_floating());
+        let is_literal = |argument: &Expr| argument.as_literal().is_some();
+        let name = call.name();
+        is_among(name, TOTAL)
+            || is_among(name, TOTAL_ON_FLOATS) && call.args.iter().all(is_float)
+            || is_among(name, TOTAL_WITH_LITERALS) && call.args.iter().skip(1).all(is_literal)
+            || name == "date_part"
+                && is_literal(&call.args[0])
+                && self.type_of(&call.args[1]).is_some_and(|t| t.is_temporal())
+                && call.args[0]
+                    .as_literal()
+                    .and_then(|part| part.try_as_str()?)
+                    .is_some_and(|part| {
+                        is_among(
+                            &part.to_lowercase(),
+                            "year quarter month week day dow doy hour minute",
+                        )
+                    })
+    }
+}
+
+fn is_among(name: &str, names: &str) -> bool {
+    names.split_whitespace().any(|known| known == name)
+}
+
+fn is_zero(expr: &Expr) -> bool {
+    expr.as_literal().is_some_and(|value| {
+        ScalarValue::new_zero(&value.data_type()).is_ok_and(|zero| zero == *value)
+    })
+}
+
+/// What `test` compares with zero, if it does so by one of `operators`.
+fn compared_with_zero<'e>(test: &'e Expr, operators: &[Operator]) -> Option<&'e Expr> {
+    match test {
+        Expr::BinaryExpr(test) if operators.contains(&test.op) && is_zero(&test.right) => {
+            Some(&test.left)
+        }
+        _ => None,
+    }
+}
+
+fn cast_is_total(from: &DataType, to: &DataType) -> bool {
+    let whole_digits = |data_type: &DataType| match data_type {
+        DataType::Decimal128(digits, scale) => Some(i16::from(*digits) - i16::from(*scale)),
+        DataType::Int8 | DataType::UInt8 => Some(3),
+        DataType::Int16 | DataType::UInt16 => Some(5),
+        DataType::Int32 | DataType::UInt32 => Some(10),
+        DataType::Int64 | DataType::UInt64 => Some(20),
+        _ => None,
+    };
+    let widens = match (from, to) {
+        (_, DataType::Float64) => from.is_numeric(),
+        // Dropping decimal places rounds, and can carry into one more digit.
+        (DataType::Decimal128(_, scale), DataType::Decimal128(_, fewer)) if fewer < scale => false,
+        (_, DataType::Decimal128(_, 0..)) => {
+            whole_digits(from).is_some_and(|digits| Some(digits) <= whole_digits(to))
+        }
+        (DataType::Boolean, _) => to.is_integer(),
+        _ => from.is_integer() && to.is_string(),
+    };
+    widens || keeps_values(from, to)
+}

@@ -1,0 +1,109 @@
+use std::sync::Arc;
+
+use datafusion::datasource::source_as_provider;
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use warper_core::{Filter, Relation, fingerprint};
+
+use super::Conditions;
+use super::filter::{conjoin, plain_column, typed_filter};
+use super::numbered::{numbered, replace_columns, resolve};
+use crate::tables::{Table, Tables};
+
+/// One table under any filters, projections and aliases. Its expressions are numbered by the
+/// table's schema.
+pub(crate) struct BaseRelation {
+    pub table: Arc<Table>,
+    /// The table's rows, if its provider tells.
+    pub declared_rows: Option<f64>,
+    pub filters: Vec<Filter>,
+    /// The filters that may run only in their query.
+    pub private_filters: Vec<Expr>,
+    /// What each output column is.
+    pub columns: Vec<Expr>,
+}
+
+impl BaseRelation {
+    pub fn new(plan: &LogicalPlan, tables: &Tables, conditions: &Conditions) -> Option<Self> {
+        let mut above = Vec::new();
+        let mut node = plan;
+        let scan = loop {
+            let input = match node {
+                LogicalPlan::TableScan(scan) => break scan,
+                LogicalPlan::Filter(filter) => &filter.input,
+                LogicalPlan::Projection(projection) => &projection.input,
+                LogicalPlan::SubqueryAlias(alias) => &alias.input,
+                _ => return None,
+            };
+            above.push(node);
+            node = input;
+        };
+        if scan.fetch.is_some() || scan.skip.is_some() {
+            return None;
+        }
+        let provider = source_as_provider(&scan.source).ok()?;
+        let table = tables.track(&provider, &scan.table_name, conditions.runtime)?;
+        let schema = Arc::clone(&table.schema);
+        let statistics = provider.statistics();
+        let mut relation = Self {
+            table,
+            declared_rows: statistics.and_then(|s| Some(*s.num_rows.get_value()? as f64)),
+            filters: Vec::new(),
+            private_filters: Vec::new(),
+            columns: match &scan.projection {
+                Some(projection) => projection.iter().copied().map(numbered).collect(),
+                None => (0..schema.fields().len()).map(numbered).collect(),
+            },
+        };
+
+        // A scan's filters may read columns that it does not output, and may be repeated above.
+        let mut predicates = Vec::new();
+        for filter in &scan.filters {
+            predicates
+                .push(replace_columns(filter, |c| Ok(numbered(schema.index_of(&c.name)?))).ok()?);
+        }
+        for node in above.into_iter().rev() {
+            match node {
+                LogicalPlan::Filter(filter) => {
+                    let schema = filter.input.schema();
+                    for predicate in split_conjunction(&filter.predicate) {
+                        let predicate = resolve(predicate, schema, &relation.columns).ok()?;
+                        if !predicates.contains(&predicate) {
+                            predicates.push(predicate);
+                        }
+                    }
+                }
+                LogicalPlan::Projection(projection) => {
+                    let (exprs, schema) = (projection.expr.iter(), projection.input.schema());
+                    let columns = exprs.map(|expr| resolve(expr, schema, &relation.columns).ok());
+                    relation.columns = columns.collect::<Option<_>>()?;
+                }
+                _ => {}
+            }
+        }
+        (predicates.into_iter()).for_each(|predicate| relation.add_filter(predicate, conditions));
+        (relation.filters).sort_by_cached_key(|f| (f.columns().first().copied(), fingerprint(f)));
+        Some(relation)
+    }
+
+    fn add_filter(&mut self, predicate: Expr, conditions: &Conditions) {
+        let fields = self.table.schema.fields();
+        let opaque = || conditions.opaque(&predicate, |at| (at, Arc::clone(&fields[at])));
+        match typed_filter(&predicate, fields).or_else(|| opaque().map(super::distance::filter)) {
+            Some(filter) => conjoin(&mut self.filters, filter),
+            None => self.private_filters.push(predicate),
+        }
+    }
+
+    /// The stored column that an output column is, if it is one.
+    pub fn stored_column(&self, output: usize) -> Option<usize> {
+        plain_column(&self.columns[output], self.table.schema.fields())
+    }
+
+    pub fn relation(&self) -> Relation {
+        Relation {
+            table: self.table.id.clone(),
+            filters: self.filters.clone(),
+        }
+    }
+}

@@ -1,0 +1,41 @@
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use warper_core::{AdaptOptions, Estimator};
+use warper_scan::SketchOptions;
+
+use crate::options::Decision;
+use crate::state::StateStore;
+
+/// What all the sessions of one Warper share. Its builder describes the fields.
+pub(crate) struct Config {
+    pub learning: bool,
+    pub sketches: bool,
+    pub sketch: SketchOptions,
+    pub max_sketch_bytes: usize,
+    pub adapt: AdaptOptions,
+    pub cpu_share: f64,
+    pub read_bytes_per_hour: u64,
+    pub estimator: Option<Arc<dyn Estimator>>,
+    pub overrides: Vec<(Decision, Arc<dyn Estimator>)>,
+    pub allowed_functions: HashSet<String>,
+    pub store: Option<StateStore>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            learning: true,
+            sketches: true,
+            sketch: SketchOptions::default(),
+            max_sketch_bytes: 512 << 20,
+            adapt: AdaptOptions::light(),
+            cpu_share: 0.1,
+            read_bytes_per_hour: 64 << 30,
+            estimator: None,
+            overrides: Vec::new(),
+            allowed_functions: HashSet::new(),
+            store: None,
+        }
+    }
+}

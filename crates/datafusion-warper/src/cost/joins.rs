@@ -1,0 +1,127 @@
+use super::{CostModel, Size};
+use crate::plan::Scans;
+
+/// To add a row to a hash table that fits the cache, and to one that does not.
+const INSERT: [f64; 2] = [8.0, 36.0];
+/// To look a row up in them.
+const LOOKUP: [f64; 2] = [3.0, 12.0];
+/// The hash table sizes, in rows, between which those costs rise.
+const CACHE_ROWS: [f64; 2] = [6e4, 4e6];
+/// To hash a row and send it to its partition.
+const SHUFFLE: f64 = 4.0;
+/// To pair two rows that match.
+const EMIT: f64 = 4.0;
+/// To copy a byte of a row. Not measured alone; about the speed of memory.
+const COPY: f64 = 0.15;
+/// To step over a row in a merge.
+const MERGE: f64 = 18.0;
+/// To sort a row, for each halving of the input.
+const SORT: f64 = 2.5;
+/// To test a pair of rows in a nested loop.
+const PAIR: f64 = 1.0;
+/// To set up a repartition's tasks and channels.
+const SHUFFLE_SETUP: f64 = 150_000.0;
+/// A join that multiplies rows has heavy keys, which fill partitions unevenly. Arbitrary.
+const SKEW: f64 = 0.3;
+/// To read a row of a few columns from Parquet, and filter it.
+const SCAN: f64 = 10.0;
+/// To write a row to disk and read it back, and the same for each of its bytes.
+const SPILL: [f64; 2] = [20.0, 1.0];
+
+impl CostModel {
+    /// One partition builds the hash table, and all probe it.
+    pub fn broadcast(self, build: Size, probe: Size, output: Size) -> f64 {
+        let probing = probe.rows * by_table_size(LOOKUP, build.rows) + emit(output);
+        insert(build, build.rows) + probing / self.partitions + self.spill(build, probe)
+    }
+
+    /// Both sides are split by key, and each partition builds and probes its own table.
+    pub fn partitioned(self, build: Size, probe: Size, output: Size) -> f64 {
+        let table_rows = build.rows / self.partitions;
+        let probing = probe.rows * by_table_size(LOOKUP, table_rows) + emit(output);
+        let joining = (insert(build, table_rows) + probing) / self.partitions;
+        self.shuffle(build, probe, output) + joining + self.spill(build, probe)
+    }
+
+    /// `sorted` tells for each side whether it already is in key order.
+    pub fn sort_merge(self, sides: [Size; 2], sorted: [bool; 2], output: Size) -> f64 {
+        let per_side = sides.iter().zip(sorted).map(|(side, sorted)| {
+            let sort = SORT * (side.rows + 2.0).log2() + 2.0 * COPY * side.width;
+            side.rows * (MERGE + if sorted { 0.0 } else { sort })
+        });
+        self.shuffle(sides[0], sides[1], output)
+            + (per_side.sum::<f64>() + emit(output)) / self.partitions
+    }
+
+    /// A hash join of inputs that are in key order, which stays in the cache however large it is.
+    pub fn hash_join_in_order(self, build: Size, probe: Size, output: Size) -> f64 {
+        let joining = insert(build, 0.0) + probe.rows * LOOKUP[0] + emit(output);
+        self.shuffle(build, probe, output) + joining / self.partitions
+    }
+
+    /// `test` is the cost of the join's condition for one pair.
+    pub fn nested_loop(self, left: Size, right: Size, output: Size, test: f64) -> f64 {
+        (left.rows * right.rows * test.max(PAIR) + emit(output)) / self.partitions
+    }
+
+    /// To try a condition that costs `test` on some rows.
+    pub fn filter(self, rows: f64, test: f64) -> f64 {
+        rows * test / self.partitions
+    }
+
+    /// The scans below a join, of whose output the share `wanted` is asked for.
+    pub fn scans(self, build: Scans, probe: Scans, wanted: f64) -> f64 {
+        let saved = probe.skippable.max(probe.streamed * (1.0 - wanted));
+        self.scan(build.rows + (probe.rows - saved).max(0.0))
+    }
+
+    pub fn scan(self, rows: f64) -> f64 {
+        rows * SCAN / self.partitions
+    }
+
+    /// The cheaper kind of hash join that builds on `build`.
+    pub fn hash_join(self, build: Size, probe: Size, output: Size) -> f64 {
+        let broadcast = self.broadcast(build, probe, output);
+        broadcast.min(self.partitioned(build, probe, output))
+    }
+
+    /// The same, building on whichever side is cheaper.
+    pub fn best_hash_join(self, left: Size, right: Size, output: Size) -> f64 {
+        let build_left = self.hash_join(left, right, output);
+        build_left.min(self.hash_join(right, left, output))
+    }
+
+    /// Both sides go to disk if the build side does not fit, weighed by the chance of that.
+    fn spill(self, build: Size, probe: Size) -> f64 {
+        let Some(memory) = self.memory else {
+            return 0.0;
+        };
+        // The logistic curve is within 1% of the normal distribution, at this slope.
+        let deviations = (build.table_bytes().max(1.0) / memory).ln() / build.sigma.max(0.05);
+        let chance = (1.0 + (-1.7 * deviations).exp()).recip();
+        let moved = [build, probe].map(|side| side.rows * SPILL[0] + side.bytes() * SPILL[1]);
+        chance * (moved[0] + moved[1]) / self.partitions
+    }
+
+    fn shuffle(self, left: Size, right: Size, output: Size) -> f64 {
+        let multiplied = (output.rows - left.rows - right.rows).max(0.0);
+        let moved = [left, right].map(|side| side.rows * (SHUFFLE + COPY * side.width));
+        SHUFFLE_SETUP + (moved[0] + moved[1] + SKEW * EMIT * multiplied) / self.partitions
+    }
+}
+
+fn insert(build: Size, table_rows: f64) -> f64 {
+    build.rows * (by_table_size(INSERT, table_rows) + COPY * build.width)
+}
+
+pub(super) fn emit(output: Size) -> f64 {
+    output.rows * (EMIT + COPY * output.width)
+}
+
+fn by_table_size([small, large]: [f64; 2], rows: f64) -> f64 {
+    let [fits, spills] = CACHE_ROWS;
+    if rows <= fits {
+        return small;
+    }
+    small + (large - small) * ((rows / fits).ln() / (spills / fits).ln()).min(1.0)
+}

@@ -1,0 +1,97 @@
+//! What a plan costs, in nanoseconds of waiting; each constant is the time of one core.
+//! `docs/architecture.md` says how the constants were measured.
+//!
+//! | File | Prices |
+//! | --- | --- |
+//! | `joins` | hash, sort-merge and nested-loop joins, in memory and on disk, and the scans below |
+//! | `similarity` | joins on a distance |
+//! | `expression` | a condition, for each row that it meets |
+
+mod expression;
+mod joins;
+mod similarity;
+
+pub(crate) use expression::nanos_per_row;
+pub(crate) use similarity::Distance;
+use warper_core::Estimate;
+
+/// The costs are too crude to tell plans apart by less than this factor.
+pub(crate) const MIN_GAIN: f64 = 1.15;
+
+/// The same where only the sizes of tables are known, which DataFusion knows too. Arbitrary.
+const MIN_BLIND_GAIN: f64 = 4.0;
+
+/// The factor by which a plan must be cheaper than DataFusion's to replace it.
+pub(crate) fn required_gain(blind: bool) -> f64 {
+    if blind { MIN_BLIND_GAIN } else { MIN_GAIN }
+}
+
+/// The size of a join's input or output.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Size {
+    pub rows: f64,
+    /// The standard deviation of the logarithm of the rows.
+    pub sigma: f64,
+    /// Bytes in a row.
+    pub width: f64,
+}
+
+impl Size {
+    pub fn new(estimate: Estimate, width: f64) -> Self {
+        Self {
+            rows: estimate.rows,
+            sigma: estimate.sigma(),
+            width,
+        }
+    }
+
+    pub fn times(self, share: f64) -> Self {
+        Self {
+            rows: self.rows * share,
+            ..self
+        }
+    }
+
+    /// The size at its 95% bound.
+    pub fn high(self) -> Self {
+        self.times((Estimate::Z_95 * self.sigma).exp())
+    }
+
+    /// The size at its 5% bound.
+    pub fn low(self) -> Self {
+        self.times((-Estimate::Z_95 * self.sigma).exp())
+    }
+
+    pub fn bytes(self) -> f64 {
+        self.rows * self.width
+    }
+
+    /// The memory that a hash table of these rows takes.
+    pub fn table_bytes(self) -> f64 {
+        warper_exec::build_bytes(self.rows, self.width)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct CostModel {
+    partitions: f64,
+    batch_rows: f64,
+    /// The memory pool's limit in bytes, if it is known to have one.
+    memory: Option<f64>,
+}
+
+impl CostModel {
+    pub fn new(partitions: usize, batch_rows: usize, memory: Option<usize>) -> Self {
+        Self {
+            partitions: partitions.max(1) as f64,
+            batch_rows: batch_rows as f64,
+            memory: memory.map(|bytes| bytes as f64),
+        }
+    }
+
+    /// The share of a node's `rows` that is computed if only `wanted` are asked for. Each
+    /// partition fills a batch before it gives any.
+    pub fn share_computed(self, wanted: f64, rows: f64) -> f64 {
+        (wanted.max(self.batch_rows * self.partitions) / rows.max(1.0)).min(1.0)
+    }
+}

@@ -1,0 +1,94 @@
+use itertools::Itertools;
+use warper_core::{RelationSet, fingerprint};
+
+use super::RegionEstimates;
+use crate::bind::column_numbers;
+use crate::plan::RowKey;
+
+/// Twins are told apart by their surroundings up to this many joins away.
+const MAX_ROUNDS: usize = 8;
+
+impl RegionEstimates<'_> {
+    /// Equal for joins of the same inputs on the same conditions, in whatever order.
+    pub(super) fn key(&self, leaves: RelationSet) -> Option<RowKey> {
+        if leaves.len() == 1 {
+            return self.leaves[leaves.first()?].rows.key;
+        }
+        let mut key = 0u64;
+        let mut add = |part: u64| key = key.wrapping_add(part);
+        for leaf in leaves {
+            let own = self.leaves[leaf].rows.key_part()?;
+            add(self.semi_joins[leaf]
+                .map_or(Some(own), |(how, _)| Some(fingerprint(&(own, how?))))?);
+        }
+        for mut members in self.joined_classes(leaves) {
+            let sum = members.try_fold(0u64, |sum, m| Some(sum.wrapping_add(m.column.id?)));
+            add(fingerprint(&sum?));
+        }
+        for condition in self.conditions_within(leaves) {
+            add(self.conditions[condition]?);
+        }
+        self.occurrences(leaves).into_iter().flatten().for_each(add);
+        Some(RowKey(key))
+    }
+
+    /// If some of `leaves` are twins, such as two aliases of one table, their columns have the
+    /// same ids. This then gives each leaf a number that depends on how it is joined.
+    pub(super) fn occurrences(&self, leaves: RelationSet) -> Option<Vec<u64>> {
+        let own = |leaf: usize| self.leaves[leaf].rows.key_part();
+        let has_twin = |leaf| {
+            own(leaf).is_some()
+                && leaves
+                    .into_iter()
+                    .any(|other| other < leaf && own(other) == own(leaf))
+        };
+        if !leaves.into_iter().any(has_twin) {
+            return None;
+        }
+        let links = self.links(leaves);
+        let mut colours = vec![0; self.leaves.len()];
+        leaves.for_each(|leaf| colours[leaf] = own(leaf).unwrap_or(0));
+        for _ in 0..leaves.len().min(MAX_ROUNDS) {
+            let before = colours.clone();
+            leaves.for_each(|leaf| colours[leaf] = fingerprint(&before[leaf]));
+            for link in &links {
+                let ends = link
+                    .iter()
+                    .map(|&(leaf, role)| fingerprint(&(before[leaf], role)));
+                let whole = ends.fold(0, u64::wrapping_add);
+                for &(leaf, role) in link {
+                    colours[leaf] = colours[leaf].wrapping_add(fingerprint(&(whole, role)));
+                }
+            }
+        }
+        Some(colours)
+    }
+
+    /// For each class and condition within `leaves`, the leaves that it reads, and in what role.
+    fn links(&self, leaves: RelationSet) -> Vec<Vec<(usize, u64)>> {
+        let region = &self.bound.region;
+        let read = |key: Option<u64>, slots: Vec<usize>| {
+            let slots = slots.into_iter().enumerate();
+            let ends = slots.map(|(at, slot)| (region.leaf_of(slot), fingerprint(&(key, at))));
+            ends.filter(|(leaf, _)| leaves.contains(*leaf))
+                .collect_vec()
+        };
+        let classes = self.joined_classes(leaves);
+        let classes =
+            classes.map(|class| class.map(|m| (m.leaf, m.column.id.unwrap_or(0))).collect());
+        let conditions = self.conditions_within(leaves);
+        let conditions = conditions.map(|at| {
+            read(
+                self.conditions[at],
+                column_numbers(&region.conditions[at].expr),
+            )
+        });
+        let semi_joins = leaves.filter_map(|leaf| {
+            let semi = region.leaves[leaf].semi_join.as_ref()?;
+            let exprs = semi.on.iter().flat_map(|key| [&key.left, &key.right]);
+            let slots = exprs.chain(&semi.filter).flat_map(column_numbers);
+            Some(read(self.semi_joins[leaf]?.0, slots.collect()))
+        });
+        classes.chain(conditions).chain(semi_joins).collect()
+    }
+}

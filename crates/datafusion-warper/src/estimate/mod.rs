@@ -1,0 +1,113 @@
+//! Says how many rows each node of a bound plan gives.
+//!
+//! | File | Job |
+//! | --- | --- |
+//! | `profile` | what is known of a node's rows and columns |
+//! | `knowledge` | what estimates are made from |
+//! | `sources` | asks the app's model and then Warper's |
+//! | `nodes` | aggregates, limits, unions and other nodes |
+//! | `outer` | outer, semi and anti joins |
+//! | `region` | a region's leaves, keys and conditions |
+//! | `subsets` | the rows of any set of a region's leaves |
+//! | `keys` | the identity of those rows |
+//! | `pruning` | the rows of a scan that a dynamic filter may skip |
+
+mod keys;
+mod knowledge;
+mod nodes;
+mod outer;
+mod profile;
+mod pruning;
+mod region;
+mod sources;
+mod subsets;
+
+use std::rc::Rc;
+
+use datafusion::logical_expr::{LogicalPlan, MaterializedCteId, MaterializedCtePlan};
+use foldhash::HashMap;
+pub(crate) use knowledge::{Knowledge, Scratch};
+use profile::Profile;
+pub(crate) use region::RegionEstimates;
+
+use crate::bind::{BoundPlan, Kind, Node};
+use crate::plan::{NodeId, RowEstimate};
+
+/// The estimates of one bound plan.
+pub(crate) struct Estimates<'a> {
+    pub bound: &'a BoundPlan<'a>,
+    knowledge: Knowledge<'a>,
+    profiles: HashMap<NodeId, Rc<Profile>>,
+    regions: HashMap<NodeId, RegionEstimates<'a>>,
+    cte_bodies: HashMap<MaterializedCteId, Rc<Profile>>,
+}
+
+impl<'a> Estimates<'a> {
+    pub fn new(bound: &'a BoundPlan<'a>, knowledge: Knowledge<'a>) -> Self {
+        let mut estimates = Self {
+            bound,
+            knowledge,
+            profiles: HashMap::default(),
+            regions: HashMap::default(),
+            cte_bodies: HashMap::default(),
+        };
+        estimates.add(&bound.root);
+        estimates
+    }
+
+    /// The rows of a node of the bound plan.
+    pub fn rows(&self, node: &Node) -> RowEstimate {
+        self.profiles[&NodeId::of(node.plan)].rows.clone()
+    }
+
+    /// The rows of an operator's inputs, as that operator sees them.
+    pub fn input_rows(&self, node: &Node, inputs: &[Node]) -> Vec<RowEstimate> {
+        let mut rows: Vec<_> = inputs.iter().map(|input| self.rows(input)).collect();
+        let skippable = self.profiles[&NodeId::of(node.plan)].skippable;
+        (rows.iter_mut().zip(skippable)).for_each(|(rows, some)| rows.scans.skippable = some);
+        rows
+    }
+
+    /// The region that starts at `plan`, if one does.
+    pub fn region(&self, plan: &LogicalPlan) -> Option<&RegionEstimates<'a>> {
+        self.regions.get(&NodeId::of(plan))
+    }
+
+    fn add(&mut self, node: &'a Node<'a>) -> Rc<Profile> {
+        let (plan, id) = (node.plan, NodeId::of(node.plan));
+        let profile = match (&node.kind, plan) {
+            (Kind::Region(bound), _) => {
+                let derived = bound
+                    .derived
+                    .iter()
+                    .map(|leaf| Some(self.add(leaf.as_ref()?)));
+                let derived = derived.collect();
+                let region = RegionEstimates::new(bound, derived, self.knowledge);
+                let profile = region.output();
+                self.regions.insert(id, region);
+                Rc::new(profile)
+            }
+            (
+                Kind::Operator(inputs),
+                LogicalPlan::MaterializedCte(MaterializedCtePlan::Cte(cte)),
+            ) => {
+                let body = self.add(&inputs[0]);
+                self.cte_bodies.insert(cte.id, body);
+                self.add(&inputs[1])
+            }
+            (_, LogicalPlan::MaterializedCte(MaterializedCtePlan::Scan(scan)))
+                if let Some(body) = self.cte_bodies.get(&scan.id) =>
+            {
+                Rc::new(body.materialized())
+            }
+            (Kind::Operator(inputs), _) => {
+                let inputs: Vec<_> = inputs.iter().map(|input| self.add(input)).collect();
+                let inputs: Vec<_> = inputs.iter().map(Rc::as_ref).collect();
+                Rc::new(self.knowledge.operator(plan, &inputs))
+            }
+            (Kind::Closed, _) => Rc::new(self.knowledge.closed(plan)),
+        };
+        self.profiles.insert(id, Rc::clone(&profile));
+        profile
+    }
+}

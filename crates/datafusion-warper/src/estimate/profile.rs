@@ -1,0 +1,118 @@
+use datafusion::arrow::datatypes::DataType;
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
+use warper_core::{Estimate, Source, TableId};
+
+use crate::plan::{RowEstimate, Scans};
+
+/// What is known of a logical node.
+#[derive(Default)]
+pub(super) struct Profile {
+    pub rows: RowEstimate,
+    pub columns: Vec<ColumnProfile>,
+    /// For each input of a join, the scanned rows that may be skipped if it is the probe side.
+    pub skippable: [f64; 2],
+}
+
+impl Profile {
+    pub fn unknown(plan: &LogicalPlan) -> Self {
+        let fields = plan.schema().fields().iter();
+        Self {
+            columns: fields
+                .map(|f| ColumnProfile::of_type(f.data_type()))
+                .collect(),
+            ..Self::default()
+        }
+    }
+
+    /// The same rows, read from a buffer that was filled whole.
+    pub fn materialized(&self) -> Self {
+        Self {
+            rows: RowEstimate {
+                scans: Scans::default(),
+                ..self.rows.clone()
+            },
+            columns: self.columns.clone(),
+            skippable: [0.0; 2],
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct ColumnProfile {
+    /// Equal for columns that hold the same values; `None` if they are volatile or unknown.
+    pub id: Option<u64>,
+    /// The stored column that the values are taken from.
+    pub origin: Option<(TableId, usize)>,
+    pub distinct: Option<f64>,
+    /// About the least and the greatest value.
+    pub range: Option<[f64; 2]>,
+    pub width: f64,
+}
+
+impl ColumnProfile {
+    pub fn of_type(data_type: &DataType) -> Self {
+        Self {
+            id: None,
+            origin: None,
+            distinct: None,
+            range: None,
+            width: typical_width(data_type),
+        }
+    }
+
+    /// The column once `kept` of its node's `rows` are left.
+    pub fn thinned(&self, rows: f64, kept: f64) -> Self {
+        let distinct = self.distinct.map(|distinct| {
+            let lost = 1.0 - (kept / rows.max(1.0)).min(1.0);
+            let rows_per_value = (rows / distinct.max(1.0)).max(1.0);
+            (distinct * (1.0 - lost.powf(rows_per_value))).max(1.0)
+        });
+        Self {
+            distinct,
+            ..self.clone()
+        }
+    }
+}
+
+fn typical_width(data_type: &DataType) -> f64 {
+    /// A view or an offset, and a short string. Arbitrary.
+    const VARIABLE_WIDTH: f64 = 32.0;
+    match data_type {
+        DataType::Boolean => 1.0,
+        DataType::FixedSizeBinary(size) => f64::from(*size),
+        DataType::FixedSizeList(item, size) => f64::from(*size) * typical_width(item.data_type()),
+        other => other.primitive_width().map_or(VARIABLE_WIDTH, |w| w as f64),
+    }
+}
+
+pub(super) fn width(columns: &[ColumnProfile]) -> f64 {
+    columns.iter().map(|column| column.width).sum()
+}
+
+/// The product of two independent estimates. It is as trusted as the less trusted.
+pub(super) fn times(a: Estimate, b: Estimate) -> Estimate {
+    let sigma = a.sigma().hypot(b.sigma());
+    Estimate::log_normal(a.rows * b.rows, sigma, a.source.max(b.source))
+}
+
+/// A factor worked out from distinct counts or key bins. Its range, about 2 either way, is arbitrary.
+pub(super) fn derived(factor: f64) -> Estimate {
+    Estimate::log_normal(factor, 0.4, Source::Sketch)
+}
+
+/// A factor that nothing was measured for. Its range, about 5 either way, is arbitrary.
+pub(super) fn guessed(factor: f64) -> Estimate {
+    Estimate::log_normal(factor, 1.0, Source::Guess)
+}
+
+/// DataFusion's `default_filter_selectivity`.
+pub(super) const DEFAULT_SELECTIVITY: f64 = 0.2;
+
+/// The share of rows that pass a predicate that cannot be tried on a sample.
+pub(super) fn guess_selectivity(predicate: &Expr) -> f64 {
+    match predicate {
+        Expr::BinaryExpr(binary) if binary.op == Operator::NotEq => 0.9,
+        Expr::IsNotNull(_) => 0.9,
+        _ => DEFAULT_SELECTIVITY,
+    }
+}

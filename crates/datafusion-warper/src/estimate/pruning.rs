@@ -1,0 +1,30 @@
+use super::Knowledge;
+use super::profile::ColumnProfile;
+use crate::tables::Storage;
+
+/// The rows of a row group, at the least that common writers use.
+const ROW_GROUP: f64 = 122_880.0;
+
+/// The chance that a key which the build side lacks is skipped for a reason that no sketch shows,
+/// such as a filter on a date that rises with the key. Arbitrary, and small enough to settle only
+/// close calls.
+const LUCK: f64 = 0.05;
+
+impl Knowledge<'_> {
+    /// The rows of `probe`'s table that the dynamic filter of `rows` rows of `build` may skip.
+    pub(super) fn skippable(&self, build: &ColumnProfile, rows: f64, probe: &ColumnProfile) -> f64 {
+        let skippable = || {
+            let (table, column) = probe.origin.as_ref()?;
+            let in_files = self.table(table)?.table.storage != Storage::Memory;
+            let sketch = self
+                .sketch(table)
+                .filter(|s| in_files && s.rows() > 2.0 * ROW_GROUP)?;
+            let keys = build.distinct.unwrap_or(rows).min(rows);
+            let by_luck = LUCK * (1.0 - keys / sketch.distinct(*column)?.max(1.0));
+            let by_range =
+                (build.range).map_or(0.0, |range| sketch.share_outside(*column, range, ROW_GROUP));
+            Some(sketch.rows() * by_range.max(by_luck))
+        };
+        skippable().unwrap_or(0.0)
+    }
+}

@@ -1,0 +1,332 @@
+use std::cell::RefCell;
+use std::ops::Bound;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use datafusion::common::JoinType;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use foldhash::HashMap;
+use itertools::Itertools;
+use warper_core::{ColumnRef, Estimate, Filter, RelationSet, Source, fingerprint};
+
+use super::Knowledge;
+use super::outer::Side;
+use super::profile::{ColumnProfile, Profile, width};
+use super::sources::EstimateSources;
+use crate::bind::{
+    BaseRelation, BoundRegion, SemiJoin, column_numbers, numbered, plain_column, renumber,
+};
+use crate::plan::{RowEstimate, RowKey, Scans, Subplan};
+use crate::tables::Storage;
+
+/// A row in memory costs this share of one in a file to scan, which is its filter's part.
+const MEMORY_SCAN: f64 = 0.2;
+
+/// What is known of a region, whatever the order of its joins.
+pub(crate) struct RegionEstimates<'a> {
+    pub bound: &'a BoundRegion<'a>,
+    pub(super) knowledge: Knowledge<'a>,
+    /// For each leaf. A base relation's has its unfiltered columns, and no estimate.
+    pub(super) leaves: Vec<Rc<Profile>>,
+    /// For each class, for each member.
+    pub(super) members: Vec<Vec<MemberProfile>>,
+    /// The key of each of the region's conditions.
+    pub(super) conditions: Vec<Option<u64>>,
+    /// For each leaf that is a semi or anti join: its key, and the share of rows that it keeps.
+    pub(super) semi_joins: Vec<Option<(Option<u64>, Option<Estimate>)>>,
+    /// The leaves of each key class and residual of the query.
+    pub(super) edges: Vec<RelationSet>,
+    pub(super) sources: RefCell<EstimateSources<'a>>,
+    pub(super) known: RefCell<HashMap<RelationSet, Option<Estimate>>>,
+}
+
+pub(super) struct MemberProfile {
+    pub leaf: usize,
+    pub column: ColumnProfile,
+    /// Set if the member is a stored column.
+    pub stored: Option<ColumnRef>,
+}
+
+impl<'a> RegionEstimates<'a> {
+    /// `derived` has the profile of each leaf that is not a base relation.
+    pub(super) fn new(
+        bound: &'a BoundRegion<'a>,
+        derived: Vec<Option<Rc<Profile>>>,
+        knowledge: Knowledge<'a>,
+    ) -> Self {
+        let region = &bound.region;
+        let leaves = derived.into_iter().enumerate().map(|(at, derived)| {
+            let relation = || &bound.relations[bound.base.rank(at)];
+            derived.unwrap_or_else(|| {
+                Rc::new(knowledge.unfiltered(region.leaves[at].plan, relation()))
+            })
+        });
+        let classes = bound.keys.iter().map(|class| {
+            let stored = class.iter().filter(|(_, stored)| stored.is_some());
+            stored.map(|(member, _)| member.leaf).collect()
+        });
+        let residuals = region.conditions.iter().zip(&bound.in_query);
+        let residuals = residuals.filter(|(_, in_query)| **in_query);
+        let mut new = Self {
+            bound,
+            knowledge,
+            leaves: leaves.collect(),
+            members: Vec::new(),
+            conditions: Vec::new(),
+            semi_joins: Vec::new(),
+            edges: (classes.chain(residuals.map(|(c, _)| region.leaves_read(&c.expr)))).collect(),
+            sources: RefCell::new(EstimateSources::new(bound, knowledge)),
+            known: RefCell::default(),
+        };
+        let members = bound.keys.iter().map(|class| {
+            Vec::from_iter(class.iter().map(|(member, stored)| MemberProfile {
+                leaf: member.leaf,
+                column: new.slot_expr(&member.expr),
+                stored: *stored,
+            }))
+        });
+        new.members = members.collect();
+        let conditions = region.conditions.iter();
+        new.conditions = conditions.map(|c| new.slot_expr(&c.expr).id).collect();
+        let semi_joins = region.leaves.iter().enumerate();
+        new.semi_joins = semi_joins
+            .map(|(at, leaf)| Some(new.semi_join(at, leaf.semi_join.as_ref()?)))
+            .collect();
+        new
+    }
+
+    /// What is known of the join of `leaves`, if it outputs `slots`.
+    pub fn row_estimate(&self, leaves: RelationSet, slots: &[usize]) -> RowEstimate {
+        let estimate = self.rows(leaves);
+        let doubtful = estimate.is_none_or(|estimate| estimate.source == Source::Guess);
+        let mut doubts = leaves.filter_map(|leaf| self.leaves[leaf].rows.doubt.clone());
+        RowEstimate {
+            estimate,
+            overrides: Vec::new(),
+            exact: None,
+            blind: self.is_blind(leaves),
+            width: self.width(slots),
+            scans: self.scans(leaves),
+            key: self.key(leaves),
+            subplan: self.subplan(leaves),
+            doubt: doubtful.then(|| doubts.next()).flatten(),
+        }
+    }
+
+    pub fn width(&self, slots: &[usize]) -> f64 {
+        slots.iter().map(|&slot| self.slot(slot).width).sum()
+    }
+
+    /// Whether nothing is known of some table among `leaves` but its size.
+    pub fn is_blind(&self, mut leaves: RelationSet) -> bool {
+        let is_guessed =
+            |leaf| (self.rows(RelationSet::of(leaf))).is_none_or(|e| e.source != Source::Model);
+        leaves.any(|leaf| {
+            self.leaves[leaf].rows.blind && (!self.bound.base.contains(leaf) || is_guessed(leaf))
+        })
+    }
+
+    pub fn scans(&self, leaves: RelationSet) -> Scans {
+        let each = leaves.map(|leaf| self.leaves[leaf].rows.scans);
+        each.reduce(Scans::joined).unwrap_or_default()
+    }
+
+    /// The rows of the scans among `probe` that a join that builds on `build` may skip.
+    pub fn skippable(&self, build: RelationSet, probe: RelationSet) -> f64 {
+        let rows = self
+            .rows(build)
+            .map_or(f64::INFINITY, |estimate| estimate.rows);
+        let pairs = self.members.iter().flat_map(|class| {
+            let within = |side: RelationSet| class.iter().filter(move |m| side.contains(m.leaf));
+            within(build).cartesian_product(within(probe))
+        });
+        let each = pairs
+            .map(|(build, probe)| self.knowledge.skippable(&build.column, rows, &probe.column));
+        each.fold(0.0, f64::max)
+    }
+
+    /// The region's own rows and columns.
+    pub(super) fn output(&self) -> Profile {
+        let (region, all) = (&self.bound.region, self.bound.order.leaves());
+        let occurrences = self.occurrences(all);
+        let columns = region.outputs.iter().map(|&slot| {
+            let leaf = region.leaf_of(slot);
+            let rows = [RelationSet::of(leaf), all].map(|leaves| self.rows(leaves));
+            let mut column = match (self.unfiltered_rows(leaf), rows) {
+                (Some(before), [Some(own), Some(all)]) => {
+                    self.slot(slot).thinned(before, own.rows.min(all.rows))
+                }
+                _ => self.slot(slot).clone(),
+            };
+            if let Some(occurrences) = &occurrences {
+                column.id = column.id.map(|id| fingerprint(&(id, occurrences[leaf])));
+            }
+            column
+        });
+        let columns = columns.collect_vec();
+        let mut rows = self.row_estimate(all, &[]);
+        rows.width = width(&columns);
+        Profile {
+            rows,
+            columns,
+            skippable: [0.0; 2],
+        }
+    }
+
+    pub(super) fn slot(&self, slot: usize) -> &ColumnProfile {
+        let region = &self.bound.region;
+        let leaf = region.leaf_of(slot);
+        &self.leaves[leaf].columns[slot - region.leaves[leaf].slots.start]
+    }
+
+    /// The query that says exactly which rows the join of `leaves` gives, if there is one.
+    fn subplan(&self, leaves: RelationSet) -> Option<Subplan> {
+        let bound = self.bound;
+        if leaves.len() == 1 && !leaves.overlaps(bound.base) {
+            return self.leaves[leaves.first()?].rows.subplan.clone();
+        }
+        let is_public = |leaf| (bound.relation(leaf)).is_some_and(|r| r.private_filters.is_empty());
+        let is_inner = |leaf: usize| leaves.len() == 1 || self.semi_joins[leaf].is_none();
+        let exact = (leaves.into_iter()).all(|leaf| is_public(leaf) && is_inner(leaf))
+            && (self.joined_classes(leaves).flatten()).all(|m| m.stored.is_some())
+            && self.conditions_within(leaves).all(|at| bound.in_query[at]);
+        exact.then(|| Subplan {
+            query: Arc::clone(&bound.query),
+            relations: bound.relations_of(leaves),
+        })
+    }
+
+    /// For each class that joins two or more of `leaves`, its members among them.
+    pub(super) fn joined_classes(
+        &self,
+        leaves: RelationSet,
+    ) -> impl Iterator<Item = impl Iterator<Item = &MemberProfile> + Clone> {
+        let classes = self.members.iter();
+        classes
+            .map(move |class| class.iter().filter(move |m| leaves.contains(m.leaf)))
+            .filter(|members| RelationSet::from_iter(members.clone().map(|m| m.leaf)).len() > 1)
+    }
+
+    pub(super) fn conditions_within(&self, leaves: RelationSet) -> impl Iterator<Item = usize> {
+        let conditions = self.bound.region.conditions.iter();
+        conditions.positions(move |condition| leaves.covers(condition.requires))
+    }
+
+    /// What is known of an expression over slots. Its id does not depend on their numbers.
+    fn slot_expr(&self, expr: &Expr) -> ColumnProfile {
+        if let Some(slot) = plain_column(expr, &self.bound.region.fields) {
+            return self.slot(slot).clone();
+        }
+        let read = column_numbers(expr).into_iter();
+        let read: Vec<_> = read.map(|slot| self.slot(slot)).collect();
+        let by_id = |slot| Ok(numbered(self.slot(slot).id.unwrap_or(0) as usize));
+        (self.knowledge).computed_column(renumber(expr, by_id).as_ref().unwrap_or(expr), &read)
+    }
+
+    fn semi_join(&self, leaf: usize, semi: &SemiJoin) -> (Option<u64>, Option<Estimate>) {
+        let column = |expr| self.slot_expr(expr);
+        let keys = semi.on.iter().unique_by(|key| &key.right);
+        let (left_keys, right_keys): (Vec<_>, Vec<_>) = keys
+            .map(|key| (column(&key.left), column(&key.right)))
+            .unzip();
+        let exprs = semi.on.iter().flat_map(|key| [&key.left, &key.right]);
+        let ids = exprs.chain(&semi.filter).map(|expr| column(expr).id);
+        let key = RowKey::combine(&semi.join_type.to_string(), ids);
+
+        let rows = self.leaves[leaf].rows.estimate;
+        let left = Side {
+            keys: left_keys,
+            rows: f64::INFINITY,
+        };
+        let right = Side {
+            keys: right_keys,
+            rows: rows.map_or(0.0, |estimate| estimate.rows),
+        };
+        self.knowledge.want_bins(&left, &right);
+        let matched = semi.join_type == JoinType::LeftSemi;
+        let share = rows.map(|rows| {
+            let share = (self.knowledge).kept_share(&left, &right, semi.filter.as_ref(), matched);
+            let sigma = share.sigma().hypot(rows.sigma());
+            Estimate::log_normal(share.rows, sigma, share.source.max(rows.source))
+        });
+        (key.map(|key| key.0), share)
+    }
+}
+
+impl Knowledge<'_> {
+    /// The rows of a relation's table, before its filters.
+    pub(super) fn table_size(&self, relation: &BaseRelation) -> Option<f64> {
+        let table = &relation.table.id;
+        (self.sketch(table).map(|sketch| sketch.rows()))
+            .or(relation.declared_rows)
+            .or_else(|| self.table_rows.get(table).copied())
+    }
+
+    fn unfiltered(&self, plan: &LogicalPlan, relation: &BaseRelation) -> Profile {
+        let table = &relation.table;
+        let sketch = self.sketch(&table.id);
+        let private = relation.private_filters.iter();
+        let private = private.map(|filter| self.expr_key(filter, std::iter::empty()));
+        let public = Some(fingerprint(&(&table.id, &relation.filters)));
+        let weight = if table.storage == Storage::Memory {
+            MEMORY_SCAN
+        } else {
+            1.0
+        };
+        let mut profile = Profile::unknown(plan);
+        profile.rows = RowEstimate {
+            key: RowKey::combine("relation", private.chain([public])),
+            blind: sketch.is_none(),
+            scans: Scans::of_table(weight * self.table_size(relation).unwrap_or(0.0)),
+            doubt: self.explain.and_then(|why| match sketch {
+                None => Some(format!("{} has no sketch: {}", table.name(), why(table))),
+                Some(_) => (!relation.private_filters.is_empty()).then(|| {
+                    format!(
+                        "a filter on {} cannot run on its sample; allow_function lets one of the app's functions",
+                        table.name()
+                    )
+                }),
+            }),
+            ..RowEstimate::default()
+        };
+
+        for (at, (column, expr)) in profile
+            .columns
+            .iter_mut()
+            .zip(&relation.columns)
+            .enumerate()
+        {
+            column.id = self.expr_key(expr, profile.rows.key_part().into_iter());
+            let distinct = column_numbers(expr).into_iter();
+            column.distinct = distinct.map(|at| sketch?.distinct(at)).product();
+            if let Some(at) = relation.stored_column(at) {
+                column.origin = Some((table.id.clone(), at));
+                column.width = sketch.and_then(|s| s.width(at)).unwrap_or(column.width);
+                let range = sketch.and_then(|sketch| sketch.range(at));
+                column.range = range.map(|range| narrowed(range, at, &relation.filters));
+            }
+        }
+        profile
+    }
+}
+
+/// The part of a column's range that passes the filters on it.
+fn narrowed([least, most]: [f64; 2], column: usize, filters: &[Filter]) -> [f64; 2] {
+    let number = |bound: &Bound<warper_core::Value>| match bound {
+        Bound::Included(value) | Bound::Excluded(value) => value.as_f64(),
+        Bound::Unbounded => None,
+    };
+    let own = filters.iter().find_map(|filter| match filter {
+        Filter::Range {
+            column: at,
+            low,
+            high,
+        } if *at == column => Some([low, high].map(number)),
+        _ => None,
+    });
+    let [low, high] = own.unwrap_or_default();
+    [
+        least.max(low.unwrap_or(least)),
+        most.min(high.unwrap_or(most)),
+    ]
+}

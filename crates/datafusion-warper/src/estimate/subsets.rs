@@ -1,0 +1,215 @@
+//! Each connected group of base tables is put to the estimators whole. The groups and the other
+//! leaves are then combined by distinct counts.
+
+use warper_core::{Estimate, RelationSet, Source};
+
+use super::RegionEstimates;
+use super::profile::{DEFAULT_SELECTIVITY, derived, guess_selectivity, guessed, times};
+
+impl RegionEstimates<'_> {
+    /// The rows of the join of any set of the region's leaves.
+    pub fn rows(&self, leaves: RelationSet) -> Option<Estimate> {
+        if !self.knowledge.wants_rows {
+            return None;
+        }
+        if let Some(known) = self.known.borrow().get(&leaves) {
+            return *known;
+        }
+        let (key, estimated) = (self.key(leaves), &self.knowledge.scratch.estimated);
+        let earlier = key.and_then(|key| estimated.borrow().get(&key).copied());
+        let rows = earlier.unwrap_or_else(|| {
+            let rows = self
+                .knowledge
+                .observed(key)
+                .or_else(|| self.combine(leaves));
+            rows.and_then(Estimate::checked)
+        });
+        estimated.borrow_mut().extend(key.map(|key| (key, rows)));
+        self.known.borrow_mut().insert(leaves, rows);
+        rows
+    }
+
+    fn observed(&self, leaves: RelationSet) -> Option<Estimate> {
+        let any = !self.knowledge.snapshot.observed.is_empty();
+        any.then(|| self.knowledge.observed(self.key(leaves)))?
+    }
+
+    fn modelled(&self, leaves: RelationSet) -> Option<Estimate> {
+        (self.sources.borrow_mut()).estimate(self.bound.relations_of(leaves))
+    }
+
+    fn combine(&self, leaves: RelationSet) -> Option<Estimate> {
+        if leaves.len() == 1 {
+            return self.leaf_rows(leaves.first()?);
+        }
+        let mut factors = Vec::new();
+        let mut groups = Vec::new();
+        let mut left = leaves;
+        while let Some(leaf) = left.first() {
+            let group = self.connected(leaf, left);
+            left = left - group;
+            if let Some((_, share)) =
+                self.semi_joins[leaf].filter(|_| !self.bound.base.contains(leaf))
+            {
+                factors.push(share?);
+            } else if let Some(rows) = (group.len() > 1)
+                .then(|| self.group_rows(group, leaves))
+                .flatten()
+            {
+                factors.push(rows);
+                groups.push(group);
+            } else {
+                for leaf in group {
+                    factors.push(self.rows(RelationSet::of(leaf))?);
+                }
+            }
+        }
+
+        factors.extend(self.key_factors(leaves, &groups));
+        for at in self.conditions_within(leaves) {
+            let condition = &self.bound.region.conditions[at];
+            if condition.is_key {
+                let read = self.bound.region.leaves_read(&condition.expr);
+                let most = read
+                    .filter_map(|leaf| self.unfiltered_rows(leaf))
+                    .fold(1.0, f64::max);
+                factors.push(guessed(most.recip()));
+            } else if !self.bound.in_query[at]
+                || !groups.iter().any(|g| g.overlaps(condition.requires))
+            {
+                factors.push(guessed(guess_selectivity(&condition.expr)));
+            }
+        }
+        factors.into_iter().reduce(times)
+    }
+
+    /// The base tables among `within` that the query connects to `leaf`, and `leaf`.
+    fn connected(&self, leaf: usize, within: RelationSet) -> RelationSet {
+        let mut group = RelationSet::of(leaf);
+        let edges = self.edges.iter().map(|&edge| edge & within);
+        while let Some(edge) = edges
+            .clone()
+            .find(|&e| e.overlaps(group) && !group.covers(e))
+        {
+            group |= edge;
+        }
+        group
+    }
+
+    /// What the estimators say of a connected group of base tables, as a part of `leaves`.
+    fn group_rows(&self, group: RelationSet, leaves: RelationSet) -> Option<Estimate> {
+        if let Some(observed) = (group != leaves).then(|| self.observed(group)).flatten() {
+            return Some(observed);
+        }
+        let mut rows = self.modelled(group)?;
+        for leaf in group {
+            rows = self
+                .leaf_correction(leaf)
+                .map_or(rows, |factor| times(rows, factor));
+        }
+        Some(rows)
+    }
+
+    /// What is known of a base table's rows that the estimators do not know.
+    fn leaf_correction(&self, leaf: usize) -> Option<Estimate> {
+        let own = RelationSet::of(leaf);
+        let Some(observed) = self.observed(own) else {
+            return self.private_share(leaf);
+        };
+        let estimated = self.modelled(own)?;
+        let ratio = observed.rows.max(1.0) / estimated.rows.max(1.0);
+        // A small miss is in rows of few partners, which say little about a join.
+        (!(0.5..=2.0).contains(&ratio)).then(|| Estimate::point(ratio, Source::Observed))
+    }
+
+    fn private_share(&self, leaf: usize) -> Option<Estimate> {
+        let filters = &self.bound.relation(leaf)?.private_filters;
+        (!filters.is_empty()).then(|| guessed(filters.iter().map(guess_selectivity).product()))
+    }
+
+    fn leaf_rows(&self, leaf: usize) -> Option<Estimate> {
+        let Some(relation) = self.bound.relation(leaf) else {
+            return self.leaves[leaf].rows.estimate;
+        };
+        let rows = self.modelled(RelationSet::of(leaf)).or_else(|| {
+            let share = if relation.filters.is_empty() {
+                1.0
+            } else {
+                DEFAULT_SELECTIVITY
+            };
+            Some(guessed(self.unfiltered_rows(leaf)? * share))
+        })?;
+        Some(
+            self.private_share(leaf)
+                .map_or(rows, |share| times(rows, share)),
+        )
+    }
+
+    /// The rows that a leaf's distinct counts refer to.
+    pub(super) fn unfiltered_rows(&self, leaf: usize) -> Option<f64> {
+        match self.bound.relation(leaf) {
+            Some(relation) => self.knowledge.table_size(relation),
+            None => Some(self.leaves[leaf].rows.estimate?.rows),
+        }
+    }
+
+    /// The selectivities of the equalities that no estimated group has accounted for.
+    fn key_factors(&self, leaves: RelationSet, groups: &[RelationSet]) -> Vec<Estimate> {
+        // Each equality divides by the larger distinct count. A leaf has no more combinations of
+        // keys than rows, which matters for composite keys.
+        let mut divisors: Vec<(usize, f64, Source)> = Vec::new();
+        for class in &self.members {
+            let members = class.iter().filter(|member| leaves.contains(member.leaf));
+            // Where nothing is known, the class is taken for the key of its smallest table.
+            let domain = || {
+                class
+                    .iter()
+                    .map(|m| self.most_keys(m.leaf))
+                    .fold(f64::MAX, f64::min)
+            };
+            if RelationSet::from_iter(members.clone().map(|m| m.leaf)).len() < 2 {
+                continue;
+            }
+            let mut parts: Vec<(f64, usize, Source)> = Vec::new();
+            let mut counted = RelationSet::EMPTY;
+            for member in members {
+                let group = groups
+                    .iter()
+                    .find(|g| member.stored.is_some() && g.contains(member.leaf));
+                if group.is_some_and(|group| counted.overlaps(*group)) {
+                    continue;
+                }
+                counted |= group.copied().unwrap_or_default();
+                parts.push(match member.column.distinct {
+                    Some(distinct) => (distinct, member.leaf, Source::Sketch),
+                    None if self.is_blind(RelationSet::of(member.leaf)) => {
+                        (domain(), member.leaf, Source::Guess)
+                    }
+                    None => (self.most_keys(member.leaf), member.leaf, Source::Guess),
+                });
+            }
+            parts.sort_by(|a, b| a.0.total_cmp(&b.0));
+            for (distinct, leaf, source) in parts.into_iter().skip(1) {
+                match divisors.iter_mut().find(|divisor| divisor.0 == leaf) {
+                    Some(divisor) => divisor.1 *= distinct,
+                    None => divisors.push((leaf, distinct, source)),
+                }
+            }
+        }
+        let factors = divisors.into_iter().map(|(leaf, divisor, source)| {
+            let factor = divisor.min(self.most_keys(leaf)).max(1.0).recip();
+            if source == Source::Guess {
+                guessed(factor)
+            } else {
+                derived(factor)
+            }
+        });
+        factors.collect()
+    }
+
+    fn most_keys(&self, leaf: usize) -> f64 {
+        let rows = self.unfiltered_rows(leaf);
+        rows.or_else(|| Some(self.rows(RelationSet::of(leaf))?.rows))
+            .unwrap_or(1.0)
+    }
+}

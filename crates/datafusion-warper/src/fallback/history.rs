@@ -1,0 +1,136 @@
+use std::time::Duration;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use crate::plan::TimingKey;
+
+/// A statement must have run this often before DataFusion's plan for it is tried.
+const RUNS_BEFORE_TRIAL: u32 = 5;
+/// DataFusion's plan wins if it is this many times faster, and faster by more than the noise.
+const MIN_WIN: f64 = 1.2;
+const NOISE: Duration = Duration::from_millis(2);
+/// A trial holds its whole result until it has won, so larger results get none.
+const MAX_TRIAL_BYTES: usize = 32 << 20;
+const MAX_STATEMENTS: usize = 4096;
+
+/// Which plan a statement is to get.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Verdict {
+    #[default]
+    Ours,
+    /// DataFusion's order, sides and algorithms proved faster.
+    Reverted,
+    /// Our plan failed.
+    Failed,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct History(Mutex<HashMap<TimingKey, Record>>);
+
+#[derive(Debug, Default)]
+struct Record {
+    verdict: Verdict,
+    /// Identifies the plan of ours that the rest is about.
+    plan: u64,
+    runs: u32,
+    /// The fastest run stands for the plan, since noise only ever adds time.
+    fastest: Option<Duration>,
+    tried: bool,
+}
+
+/// The right to one trial of DataFusion's plan. Only [`History::decide`] makes it count, so a
+/// trial that is cancelled or fails has lost.
+pub(super) struct Ticket {
+    pub ours: Duration,
+}
+
+impl Ticket {
+    /// Past this, the trial can no longer win.
+    pub fn limit(&self) -> Duration {
+        (self.ours - NOISE).div_f64(MIN_WIN)
+    }
+}
+
+impl History {
+    pub fn verdict(&self, key: TimingKey) -> Verdict {
+        self.0
+            .lock()
+            .get(&key)
+            .map_or(Verdict::Ours, |record| record.verdict)
+    }
+
+    pub(super) fn decide(&self, key: TimingKey, verdict: Verdict) {
+        self.update(key, |record| record.verdict = verdict);
+    }
+
+    /// Notes a run of our `plan` that ended.
+    pub(super) fn ran(&self, key: TimingKey, plan: u64, elapsed: Duration, result_bytes: usize) {
+        self.update(key, |record| {
+            if record.plan != plan {
+                (record.plan, record.runs, record.fastest) = (plan, 0, None);
+            }
+            record.runs = record.runs.saturating_add(1);
+            record.fastest = Some(record.fastest.map_or(elapsed, |best| best.min(elapsed)));
+            record.tried |= result_bytes > MAX_TRIAL_BYTES;
+        });
+    }
+
+    /// Gives the statement's one ticket to the first execution that asks once it is due.
+    pub(super) fn claim_trial(&self, key: TimingKey, plan: u64) -> Option<Ticket> {
+        let mut records = self.0.lock();
+        let record = records.get_mut(&key)?;
+        let ours = record.fastest.filter(|&ours| ours > 2 * NOISE)?;
+        let is_due = record.plan == plan && record.runs >= RUNS_BEFORE_TRIAL;
+        (is_due && !std::mem::replace(&mut record.tried, true)).then_some(Ticket { ours })
+    }
+
+    fn update(&self, key: TimingKey, change: impl FnOnce(&mut Record)) {
+        let mut records = self.0.lock();
+        if records.len() >= MAX_STATEMENTS {
+            // Statements that never repeat make room first.
+            records.retain(|_, record| record.runs > 1 || record.verdict != Verdict::Ours);
+            if records.len() >= MAX_STATEMENTS / 2 {
+                records.clear();
+            }
+        }
+        change(records.entry(key).or_default());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KEY: TimingKey = TimingKey(7);
+
+    /// Which of nine runs get a ticket.
+    fn tickets(run: impl Fn(u64) -> (u64, u64, usize)) -> Vec<u64> {
+        let history = History::default();
+        let gets_one = |&at: &u64| {
+            let (plan, millis, bytes) = run(at);
+            let ticket = history.claim_trial(KEY, plan);
+            history.ran(KEY, plan, Duration::from_millis(millis), bytes);
+            ticket.is_some()
+        };
+        let tickets = (0..9).filter(gets_one).collect();
+        assert_eq!(history.verdict(KEY), Verdict::Ours);
+        tickets
+    }
+
+    #[test]
+    fn one_execution_gets_the_ticket_and_dropping_it_is_a_loss() {
+        assert_eq!(tickets(|_| (1, 100, 0)), [5]);
+    }
+
+    #[test]
+    fn a_new_plan_of_ours_is_timed_anew() {
+        assert_eq!(tickets(|at| (at.min(2), 100, 0)), [7]);
+    }
+
+    #[test]
+    fn quick_statements_and_large_results_get_no_trial() {
+        assert!(tickets(|_| (1, 3, 0)).is_empty());
+        assert!(tickets(|_| (1, 100, 1 << 30)).is_empty());
+    }
+}

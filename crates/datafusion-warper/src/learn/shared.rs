@@ -1,0 +1,25 @@
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use datafusion::datasource::TableProvider;
+
+use super::Inbox;
+use crate::config::Config;
+use crate::snapshot::Snapshot;
+use crate::tables::{Table, Tables};
+
+/// What queries and the background thread both reach.
+pub(crate) struct Shared {
+    pub config: Config,
+    pub tables: Tables,
+    pub snapshot: ArcSwap<Snapshot>,
+    pub inbox: Arc<Inbox>,
+}
+
+impl Shared {
+    /// The table's provider, if it is still there and Warper may read it.
+    pub fn readable_provider(&self, table: &Table) -> Option<Arc<dyn TableProvider>> {
+        let provider = self.tables.readable_provider(table);
+        provider.filter(|_| self.config.sketches)
+    }
+}

@@ -1,0 +1,155 @@
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateOutputMode};
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use foldhash::{HashMap, HashSet};
+
+use super::{Estimated, Run};
+use crate::operator::{Plan, Wrapper};
+use crate::plan::{AnnotatedNode, RowEstimate};
+
+/// Wraps the nodes of one plan, from its leaves up.
+pub(crate) struct Observer {
+    explain: bool,
+    run: Option<Arc<Run>>,
+    /// The output of a grouping whose last stage is still to come.
+    grouping: Option<(RowEstimate, Vec<String>)>,
+    /// By node address. The node is kept, so that no other takes its address.
+    pruning: HashMap<usize, (Plan, Arc<RowPruning>)>,
+}
+
+/// What may keep rows from a node's output.
+#[derive(Default)]
+struct RowPruning {
+    limited: bool,
+    /// The dynamic filters that are used at or below the node, but produced above it.
+    filters: HashSet<Option<u64>>,
+}
+
+impl Observer {
+    pub fn new(explain: bool, run: Option<Arc<Run>>) -> Self {
+        Self {
+            explain,
+            run,
+            grouping: None,
+            pruning: HashMap::default(),
+        }
+    }
+
+    /// Wraps the inputs and the output of a join or a grouping.
+    pub fn node(&mut self, mut node: Plan, annotation: Option<&AnnotatedNode>) -> Result<Plan> {
+        let mut output = None;
+        if let Some(annotation) = annotation {
+            let inputs = node.children().into_iter().zip(&annotation.inputs);
+            let inputs = inputs.map(|(input, rows)| match is_counted(input, rows) {
+                true => Ok(Arc::clone(input)),
+                false => self.wrap(Arc::clone(input), rows.clone(), Vec::new(), false),
+            });
+            let inputs = inputs.collect::<Result<_>>()?;
+            node = replace_children_if_necessary(node, inputs)?;
+            output = Some((annotation.output.clone(), annotation.reasons.clone()));
+        }
+        if let Some(stage) = node.downcast_ref::<AggregateExec>() {
+            output = output.or(self.grouping.take());
+            if stage.mode().output_mode() != AggregateOutputMode::Final {
+                self.grouping = output.take();
+            } else if stage.group_expr().is_empty() {
+                output = None;
+            }
+        }
+        match output {
+            Some((rows, reasons)) => self.wrap(node, rows, reasons, false),
+            None => Ok(node),
+        }
+    }
+
+    /// Wraps the root, whose end is the end of the run.
+    pub fn root(
+        &mut self,
+        plan: Plan,
+        mut rows: RowEstimate,
+        reasons: Vec<String>,
+    ) -> Result<Plan> {
+        if is_counted(&plan, &rows) {
+            (rows.key, rows.subplan) = (None, None);
+        }
+        self.wrap(plan, rows, reasons, true)
+    }
+
+    fn wrap(
+        &mut self,
+        node: Plan,
+        rows: RowEstimate,
+        reasons: Vec<String>,
+        is_root: bool,
+    ) -> Result<Plan> {
+        let mut counter = None;
+        if let Some(run) = self.run.clone().filter(|_| is_root || rows.key.is_some()) {
+            let pruning = self.pruning(&node)?;
+            counter = run.counter(
+                &rows,
+                !pruning.limited && pruning.filters.is_empty(),
+                is_root,
+            );
+        }
+        if counter.is_none() && !self.explain {
+            return Ok(node);
+        }
+        Estimated {
+            rows,
+            reasons,
+            counter,
+        }
+        .around(node)
+    }
+
+    #[recursive::recursive]
+    fn pruning(&mut self, node: &Plan) -> Result<Arc<RowPruning>> {
+        let address = Arc::as_ptr(node).addr();
+        if let Some((_, pruning)) = self.pruning.get(&address) {
+            return Ok(Arc::clone(pruning));
+        }
+        let aggregate = node.downcast_ref::<AggregateExec>();
+        let mut pruning = RowPruning {
+            limited: node.fetch().is_some()
+                || aggregate.is_some_and(|a| a.limit_options().is_some()),
+            filters: HashSet::default(),
+        };
+        for child in node.children() {
+            let below = self.pruning(child)?;
+            pruning.limited |= below.limited;
+            pruning.filters.extend(&below.filters);
+        }
+        node.apply_expressions(&mut |expr| {
+            expr.apply(|part| {
+                if part.is::<DynamicFilterPhysicalExpr>() {
+                    pruning.filters.insert(part.expression_id());
+                }
+                Ok(TreeNodeRecursion::Continue)
+            })
+        })?;
+        for filter in node.dynamic_expressions_produced() {
+            pruning.filters.remove(&filter.expression_id());
+        }
+        let pruning = Arc::new(pruning);
+        self.pruning
+            .insert(address, (Arc::clone(node), Arc::clone(&pruning)));
+        Ok(pruning)
+    }
+}
+
+/// Whether the same rows are already counted further down.
+fn is_counted(mut node: &Plan, rows: &RowEstimate) -> bool {
+    loop {
+        if let Some(counted) = Estimated::of(node.as_ref()) {
+            return rows.key.is_some() && counted.wrapper.rows.key == rows.key;
+        }
+        match node.children()[..] {
+            [input] => node = input,
+            _ => return false,
+        }
+    }
+}

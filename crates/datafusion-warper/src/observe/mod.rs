@@ -1,0 +1,18 @@
+//! Counts the rows of a running plan, and shows its estimates.
+//!
+//! | File | Job |
+//! | --- | --- |
+//! | `estimate_exec` | the node that counts rows, and shows how many were expected |
+//! | `counters` | puts it where a count is worth having |
+//! | `run` | collects one execution's counts into a report |
+//! | `provider` | serves its estimates as DataFusion's statistics |
+
+mod counters;
+mod estimate_exec;
+mod provider;
+mod run;
+
+pub(crate) use counters::Observer;
+pub(crate) use estimate_exec::Estimated;
+pub(crate) use provider::EstimateProvider;
+pub(crate) use run::Run;

@@ -1,0 +1,171 @@
+//! The join type: S2 in the Warper paper.
+
+use std::sync::Arc;
+
+use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{JoinSide, JoinType, NullEquality, Result};
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::expressions::{BinaryExpr, Column};
+use datafusion::physical_expr::{PhysicalExpr, PhysicalSortExpr, conjunction};
+use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
+use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
+use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+
+use super::choose::{Chooser, Sizes};
+use crate::operator::JoinAlgorithm;
+
+impl Chooser<'_> {
+    /// The algorithms that can run `join` and their costs, cheapest first. `sizes` are of the
+    /// sides as they will be, which is the other way round with `swap`.
+    pub(super) fn algorithms(
+        &self,
+        join: &HashJoinExec,
+        sizes: Sizes,
+        swap: bool,
+        build_is_exact: bool,
+    ) -> Result<Vec<(JoinAlgorithm, f64)>> {
+        let (config, costs) = (self.context.config_options(), self.statement.costs);
+        let Sizes {
+            build,
+            probe,
+            output,
+        } = sizes;
+        let mut ways = vec![(
+            JoinAlgorithm::BroadcastHash,
+            costs.broadcast(build, probe, output),
+        )];
+        if config.execution.target_partitions > 1
+            && config.optimizer.repartition_joins
+            && !join.null_aware
+        {
+            ways.push((
+                JoinAlgorithm::PartitionedHash,
+                costs.partitioned(build, probe, output),
+            ));
+        }
+        // Only a hash join is sure to finish in a finite pool.
+        if !self.statement.memory.is_limited && is_plain_inner(join) {
+            // Neither of these prunes a scan. A nested loop on an underestimate would never end.
+            if build_is_exact && !may_prune(&join.left)? && !may_prune(&join.right)? {
+                ways.push((
+                    JoinAlgorithm::NestedLoop,
+                    costs.nested_loop(build, probe, output, 0.0),
+                ));
+            }
+            let mut sorted = sorted_inputs(join)?;
+            sorted.rotate_left(usize::from(swap));
+            let merging = costs.sort_merge([build, probe], sorted, output);
+            // DataFusion puts integers that lie close together in an array, which sorted keys
+            // then walk in order.
+            let may_be_array = matches!(&join.on[..], [(key, _)]
+                if key.data_type(&join.left.schema())?.is_integer());
+            if !may_be_array || merging < costs.hash_join_in_order(build, probe, output) {
+                ways.push((JoinAlgorithm::SortMerge, merging));
+            }
+        }
+        ways.sort_by(|a, b| a.1.total_cmp(&b.1));
+        Ok(ways)
+    }
+}
+
+/// Whether every algorithm treats the join alike: an inner join on integer, date or string
+/// columns, where NULLs match nothing.
+fn is_plain_inner(join: &HashJoinExec) -> bool {
+    let schema = join.left.schema();
+    let is_plain_key = |(left, right): &(Arc<dyn PhysicalExpr>, Arc<dyn PhysicalExpr>)| {
+        let data_type = left.data_type(&schema);
+        left.is::<Column>()
+            && right.is::<Column>()
+            && data_type.is_ok_and(|t| t.is_integer() || t.is_string() || t == DataType::Date32)
+    };
+    join.join_type == JoinType::Inner
+        && join.null_equality == NullEquality::NullEqualsNothing
+        && join.filter.is_none()
+        && join.projection.is_none()
+        && join.fetch().is_none()
+        && join.on.iter().all(is_plain_key)
+}
+
+/// Whether a scan in `input` may skip rows by a hash join's dynamic filter.
+fn may_prune(input: &Arc<dyn ExecutionPlan>) -> Result<bool> {
+    input.exists(|node| {
+        Ok(match node.downcast_ref::<DataSourceExec>() {
+            Some(scan) => !scan.data_source().is::<MemorySourceConfig>(),
+            None => node.children().is_empty() && !node.is::<PlaceholderRowExec>(),
+        })
+    })
+}
+
+/// Whether each input is in key order, as `ORDER BY` leaves it.
+fn sorted_inputs(join: &HashJoinExec) -> Result<[bool; 2]> {
+    let sorted = |input: &Arc<dyn ExecutionPlan>, keys: Vec<&Arc<dyn PhysicalExpr>>| {
+        if input.output_ordering().is_none() {
+            return Ok(false);
+        }
+        let order = keys
+            .into_iter()
+            .map(|key| PhysicalSortExpr::new(Arc::clone(key), KEY_ORDER));
+        input.equivalence_properties().ordering_satisfy(order)
+    };
+    let (left, right) = join.on.iter().map(|(left, right)| (left, right)).unzip();
+    Ok([sorted(&join.left, left)?, sorted(&join.right, right)?])
+}
+
+const KEY_ORDER: SortOptions = SortOptions {
+    descending: false,
+    nulls_first: false,
+};
+
+/// `join` must be a plain inner join.
+pub(super) fn sort_merge(join: &HashJoinExec) -> Result<Arc<dyn ExecutionPlan>> {
+    Ok(Arc::new(SortMergeJoinExec::try_new(
+        Arc::clone(&join.left),
+        Arc::clone(&join.right),
+        join.on.clone(),
+        None,
+        JoinType::Inner,
+        vec![KEY_ORDER; join.on.len()],
+        NullEquality::NullEqualsNothing,
+    )?))
+}
+
+/// `join` must be a plain inner join.
+pub(super) fn nested_loop(join: &HashJoinExec) -> Result<Arc<dyn ExecutionPlan>> {
+    let lefts = join
+        .on
+        .iter()
+        .map(|(left, _)| (left, &join.left, JoinSide::Left));
+    let rights = join
+        .on
+        .iter()
+        .map(|(_, right)| (right, &join.right, JoinSide::Right));
+    let columns = lefts.chain(rights).filter_map(|(key, input, side)| {
+        let index = key.downcast_ref::<Column>()?.index();
+        Some((
+            ColumnIndex { index, side },
+            input.schema().field(index).clone(),
+        ))
+    });
+    let (indices, fields): (Vec<_>, Vec<_>) = columns.unzip();
+    let column = |at: usize| Arc::new(Column::new(fields[at].name(), at)) as _;
+    let keys = join.on.len();
+    let equal = |at| Arc::new(BinaryExpr::new(column(at), Operator::Eq, column(keys + at))) as _;
+    let predicate = conjunction((0..keys).map(equal));
+    let join = NestedLoopJoinExec::try_new(
+        Arc::clone(&join.left),
+        Arc::clone(&join.right),
+        Some(JoinFilter::new(
+            predicate,
+            indices,
+            Arc::new(Schema::new(fields)),
+        )),
+        &JoinType::Inner,
+        None,
+    )?;
+    Ok(Arc::new(join))
+}

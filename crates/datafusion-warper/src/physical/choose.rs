@@ -1,0 +1,297 @@
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::stats::Precision;
+use datafusion::physical_optimizer::PhysicalOptimizerContext;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::joins::{
+    CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode,
+};
+use datafusion::physical_plan::limit::GlobalLimitExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::statistics::StatisticsArgs;
+use datafusion::physical_plan::union::UnionExec;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use itertools::Itertools;
+use warper_exec::SpillingJoinExec;
+
+use super::positions::has_position;
+use super::{Statement, algorithm, guards};
+use crate::cost::{Size, required_gain};
+use crate::operator::{JoinAlgorithm, JoinView, Plan, Wrapper};
+use crate::options::Decision;
+use crate::plan::{AnnotatedInput, AnnotatedNode, Retry, RowEstimate};
+
+/// Revises the choices of DataFusion's `join_selection`, which has seen none of our estimates.
+pub(super) struct Chooser<'a> {
+    pub statement: &'a Statement,
+    pub context: &'a dyn PhysicalOptimizerContext,
+    pub chose: bool,
+    pub replaced: bool,
+}
+
+/// How a join is to run.
+#[derive(Clone, Copy)]
+pub(super) struct Choice {
+    pub swap: bool,
+    pub algorithm: JoinAlgorithm,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Sizes {
+    pub build: Size,
+    pub probe: Size,
+    pub output: Size,
+}
+
+impl Sizes {
+    pub fn new(join: &AnnotatedNode, decision: Decision) -> Option<Self> {
+        let size = |rows: &RowEstimate| Some(Size::new(rows.estimate_for(decision)?, rows.width));
+        Some(Self {
+            build: size(&join.inputs[0])?,
+            probe: size(&join.inputs[1])?,
+            output: size(&join.output).unwrap_or_default(),
+        })
+    }
+
+    pub fn swapped(self, swap: bool) -> Self {
+        let (build, probe) = if swap {
+            (self.probe, self.build)
+        } else {
+            (self.build, self.probe)
+        };
+        Self {
+            build,
+            probe,
+            ..self
+        }
+    }
+
+    /// What is left to do if only the share `wanted` of the output is asked for.
+    pub fn cut_to(self, wanted: f64) -> Self {
+        Self {
+            probe: self.probe.times(wanted),
+            output: self.output.times(wanted),
+            ..self
+        }
+    }
+}
+
+impl<'a> Chooser<'a> {
+    pub fn new(statement: &'a Statement, context: &'a dyn PhysicalOptimizerContext) -> Self {
+        Self {
+            statement,
+            context,
+            chose: false,
+            replaced: false,
+        }
+    }
+
+    /// The new plan, and an entry for each of its joins and groupings, from the leaves up.
+    /// `wanted` is how many of the node's rows a limit above it asks for.
+    #[recursive::recursive]
+    pub fn walk(&mut self, node: Plan, wanted: f64) -> Result<(Plan, Vec<Option<AnnotatedNode>>)> {
+        if let Some(marker) = AnnotatedInput::of(node.as_ref()) {
+            return self.walk(Arc::clone(&marker.input), wanted);
+        }
+        let mut annotation = self.annotation(node.as_ref())?;
+        let output = annotation.as_ref().and_then(|node| node.output.estimate);
+        let share = output.map_or(1.0, |output| {
+            self.statement.costs.share_computed(wanted, output.rows)
+        });
+        let choice = self.choose(&node, annotation.as_mut(), share)?;
+        let swap = choice.is_some_and(|choice| choice.swap);
+
+        let wanted_of = |at: usize| match &annotation {
+            Some(join) if choice.is_some() && share < 1.0 && at == usize::from(!swap) => {
+                (join.inputs[at].estimate).map_or(f64::INFINITY, |probe| share * probe.rows)
+            }
+            _ => wanted_of_input(node.as_ref(), wanted),
+        };
+        let inputs = node.children().into_iter().enumerate();
+        let inputs = inputs.map(|(at, input)| self.walk(Arc::clone(input), wanted_of(at)));
+        let (inputs, mut below): (Vec<_>, Vec<_>) =
+            inputs.process_results(|inputs| inputs.unzip())?;
+        let mut node = replace_children_if_necessary(node, inputs)?;
+        if swap {
+            below.reverse();
+            annotation.iter_mut().for_each(|join| join.inputs.reverse());
+        }
+        let mut annotations = below.concat();
+        if has_position(node.as_ref()) {
+            annotations.push(annotation);
+        }
+        if let Some(choice) = choice {
+            node = self.apply(node, choice)?;
+        }
+        Ok((node, annotations))
+    }
+
+    /// What the markers on the inputs of `node` say, in the order that the inputs now have.
+    fn annotation(&self, node: &dyn ExecutionPlan) -> Result<Option<AnnotatedNode>> {
+        let markers = node
+            .children()
+            .into_iter()
+            .map(|input| AnnotatedInput::of(input.as_ref()));
+        let markers: Vec<_> = markers.collect::<Option<_>>().unwrap_or_default();
+        let Some(first) = markers.first().filter(|_| has_position(node)) else {
+            return Ok(None);
+        };
+        let mut annotation = AnnotatedNode::clone(&first.wrapper.node);
+        annotation.inputs.rotate_left(first.wrapper.position);
+        for (rows, marker) in annotation
+            .inputs
+            .iter_mut()
+            .zip(&markers)
+            .filter(|_| markers.len() > 1)
+        {
+            let statistics = self
+                .context
+                .compute_statistics(&marker.input, &StatisticsArgs::new())?;
+            if let Precision::Exact(exact) = statistics.num_rows {
+                rows.exact = Some(exact as f64);
+            }
+        }
+        Ok(Some(annotation))
+    }
+
+    /// `wanted` is the share of the join's rows that is asked for.
+    fn choose(
+        &self,
+        node: &Plan,
+        mut annotation: Option<&mut AnnotatedNode>,
+        wanted: f64,
+    ) -> Result<Option<Choice>> {
+        let Some(view) = JoinView::of(node.as_ref()) else {
+            return Ok(None);
+        };
+        let mut choice = Choice {
+            swap: false,
+            algorithm: view.algorithm,
+        };
+        if let Some(choice) = self.similarity_join(node, annotation.as_deref_mut()) {
+            return Ok(Some(choice));
+        }
+        let Some(annotation) = annotation else {
+            return Ok(Some(choice));
+        };
+        let is_fixed = annotation.kept
+            || node.boundedness().is_unbounded()
+            || !node.dynamic_expressions_produced().is_empty();
+        if is_fixed || self.may_run_out(node, annotation) {
+            return Ok(Some(choice));
+        }
+        let choices = self.statement.choices;
+        if choices.side && self.context.config_options().optimizer.join_reordering {
+            choice.swap = self.should_swap(node, annotation, wanted)?;
+        }
+        if let Some(join) = node
+            .downcast_ref::<HashJoinExec>()
+            .filter(|_| choices.algorithm)
+            && let Some(sizes) = Sizes::new(annotation, Decision::JoinType)
+        {
+            let is_exact = annotation.inputs[usize::from(choice.swap)].exact.is_some();
+            let sizes = sizes.swapped(choice.swap).cut_to(wanted);
+            let ways = self.algorithms(join, sizes, choice.swap, is_exact)?;
+            let stock = ways.iter().find(|(way, _)| *way == choice.algorithm);
+            let stays = |(_, cost): &(_, f64)| {
+                annotation.output.blind && *cost < required_gain(true) * ways[0].1
+            };
+            if !stock.is_some_and(stays) {
+                choice.algorithm = ways[0].0;
+            }
+            self.explain_costs(annotation, ways);
+        }
+        Ok(Some(choice))
+    }
+
+    /// Whether a wrong estimate could end the join for lack of memory, with no retry.
+    fn may_run_out(&self, node: &Plan, annotation: &mut AnnotatedNode) -> bool {
+        let memory = self.statement.memory;
+        let spills =
+            memory.spills && (node.downcast_ref()).is_some_and(SpillingJoinExec::can_replace);
+        let may_run_out = memory.is_limited && !spills && self.statement.retry != Retry::Always;
+        if may_run_out {
+            self.explain(annotation, || {
+                "kept=[DataFusion's side and algorithm: the pool is finite, and this join cannot spill]".into()
+            });
+        }
+        may_run_out
+    }
+
+    fn apply(&mut self, mut node: Plan, choice: Choice) -> Result<Plan> {
+        let before = JoinView::of(node.as_ref()).map(|join| join.algorithm);
+        let is_similarity = choice.algorithm.strategy().is_some();
+        self.chose |= choice.swap || Some(choice.algorithm) != before && !is_similarity;
+        self.replaced |= is_similarity;
+        if choice.swap {
+            node = swapped(&node)?;
+        }
+        // After a swap, the join is under a projection.
+        if node.is::<ProjectionExec>() {
+            let join = self.with_algorithm(Arc::clone(node.children()[0]), choice.algorithm)?;
+            return replace_children_if_necessary(node, vec![join]);
+        }
+        self.with_algorithm(node, choice.algorithm)
+    }
+
+    fn with_algorithm(&self, node: Plan, algorithm: JoinAlgorithm) -> Result<Plan> {
+        let node = match (node.downcast_ref::<HashJoinExec>(), algorithm) {
+            (None, _) => self.as_similarity_join(node, algorithm)?,
+            (Some(join), _) if JoinAlgorithm::of_mode(join.mode) == algorithm => node,
+            (Some(join), JoinAlgorithm::SortMerge) => algorithm::sort_merge(join)?,
+            (Some(join), JoinAlgorithm::NestedLoop) => algorithm::nested_loop(join)?,
+            (Some(join), JoinAlgorithm::PartitionedHash) => join
+                .builder()
+                .with_partition_mode(PartitionMode::Partitioned)
+                .build_exec()?,
+            (Some(join), _) => join
+                .builder()
+                .with_partition_mode(PartitionMode::CollectLeft)
+                .build_exec()?,
+        };
+        guards::guard_order(node)
+    }
+
+    pub(super) fn explain(&self, annotation: &mut AnnotatedNode, reason: impl FnOnce() -> String) {
+        (annotation.reasons).extend(self.statement.explain.is_some().then(reason));
+    }
+
+    pub(super) fn explain_costs(
+        &self,
+        annotation: &mut AnnotatedNode,
+        ways: impl IntoIterator<Item = (JoinAlgorithm, f64)>,
+    ) {
+        let ways = ways
+            .into_iter()
+            .map(|(way, cost)| format!("{way} {:.2} ms", cost / 1e6));
+        self.explain(annotation, || format!("cost=[{}]", ways.format(" < ")));
+    }
+}
+
+fn swapped(node: &Plan) -> Result<Plan> {
+    if let Some(join) = node.downcast_ref::<HashJoinExec>() {
+        join.swap_inputs(join.mode)
+    } else if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>() {
+        join.swap_inputs()
+    } else if let Some(join) = node.downcast_ref::<CrossJoinExec>() {
+        join.swap_inputs()
+    } else {
+        datafusion::common::internal_err!("{} cannot swap its sides", node.name())
+    }
+}
+
+fn wanted_of_input(node: &dyn ExecutionPlan, wanted: f64) -> f64 {
+    match node.downcast_ref::<GlobalLimitExec>() {
+        Some(limit) => {
+            limit.skip() as f64 + limit.fetch().map_or(wanted, |rows| wanted.min(rows as f64))
+        }
+        None if node.is::<ProjectionExec>()
+            || node.is::<UnionExec>()
+            || node.name() == "LocalLimitExec" =>
+        {
+            wanted
+        }
+        None => f64::INFINITY,
+    }
+}

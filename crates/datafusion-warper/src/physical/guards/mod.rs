@@ -1,0 +1,22 @@
+//! DataFusion's joins have faults that its own plans seldom meet, and ours more often. Every plan
+//! that passes through Warper gets these guards, retries and trials included.
+//!
+//! | File | Fault |
+//! | --- | --- |
+//! | `order` | a join claims an order that its output lacks |
+//! | `nan` | a dynamic filter prunes the rows whose key is NaN |
+//! | `waiting` | a join waits for a partition that is never polled |
+
+mod nan;
+mod order;
+mod waiting;
+
+use datafusion::common::Result;
+pub(super) use order::guard_order;
+
+use crate::operator::Plan;
+
+/// The guards that depend on dynamic filters and partitions, which are settled last.
+pub(super) fn guard_finished(node: Plan) -> Result<Plan> {
+    waiting::guard_waiting(nan::guard_nan(node)?)
+}

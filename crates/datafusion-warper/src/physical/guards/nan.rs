@@ -1,0 +1,114 @@
+//! A join matches NaN with NaN, and -0.0 with 0.0. Parquet's statistics leave NaN out, and a
+//! dynamic filter tells the two zeros apart. So a build side with such a key withdraws its filter.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use datafusion::arrow::array::{ArrayRef, AsArray};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Float64Type};
+use datafusion::common::Result;
+use datafusion::execution::TaskContext;
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::expressions::{DynamicFilterPhysicalExpr, lit};
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::joins::HashJoinExec;
+use futures::future::lazy;
+use futures::{StreamExt, TryFutureExt};
+
+use crate::operator::{Batches, Plan, Wrapper, WrapperExec};
+
+pub(super) fn guard_nan(node: Plan) -> Result<Plan> {
+    let filter = node.dynamic_expressions_produced().pop();
+    let Some((join, filter)) = node.downcast_ref::<HashJoinExec>().zip(filter) else {
+        return Ok(node);
+    };
+    let (schema, keys) = (join.left.schema(), join.on.iter().map(|(key, _)| key));
+    let floats = keys.filter(|key| key.data_type(&schema).is_ok_and(|key| has_floats(&key)));
+    let watch = FloatKeys {
+        keys: floats.cloned().collect(),
+        found: Arc::default(),
+    };
+    if watch.keys.is_empty() {
+        return Ok(node);
+    }
+    let withdraw = WithdrawFilter {
+        filter,
+        found: Arc::clone(&watch.found),
+    };
+    let inputs = vec![
+        watch.around(Arc::clone(&join.left))?,
+        withdraw.around(Arc::clone(&join.right))?,
+    ];
+    replace_children_if_necessary(node, inputs)
+}
+
+fn has_floats(key: &DataType) -> bool {
+    match key {
+        DataType::Dictionary(_, values) => has_floats(values),
+        other => other.is_floating(),
+    }
+}
+
+/// Looks through a build side for keys that a dynamic filter would get wrong.
+#[derive(Clone, Debug)]
+struct FloatKeys {
+    keys: Vec<PhysicalExprRef>,
+    found: Arc<AtomicBool>,
+}
+
+impl Wrapper for FloatKeys {
+    const NAME: &'static str = "FloatKeysExec";
+
+    fn execute(
+        node: &WrapperExec<Self>,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<Batches> {
+        let Self { keys, found } = node.wrapper.clone();
+        let watched = node.input.execute(partition, context)?.map(move |batch| {
+            let batch = batch?;
+            for key in &keys {
+                let values = key.evaluate(&batch)?.into_array(batch.num_rows())?;
+                found.fetch_or(has_special_value(&values)?, SeqCst);
+            }
+            Ok(batch)
+        });
+        Ok(watched.boxed())
+    }
+}
+
+fn has_special_value(values: &ArrayRef) -> Result<bool> {
+    let values = cast(values, &DataType::Float64)?;
+    let mut values = values.as_primitive::<Float64Type>().iter().flatten();
+    Ok(values.any(|value| value.is_nan() || value == 0.0 && ZERO_IS_SPECIAL))
+}
+
+const ZERO_IS_SPECIAL: bool = false;
+
+/// Starts a probe side only when it is first polled, which is after its filter has been published.
+#[derive(Clone, Debug)]
+struct WithdrawFilter {
+    filter: PhysicalExprRef,
+    found: Arc<AtomicBool>,
+}
+
+impl Wrapper for WithdrawFilter {
+    const NAME: &'static str = "WithdrawFilterExec";
+
+    fn execute(
+        node: &WrapperExec<Self>,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<Batches> {
+        let (Self { filter, found }, input) = (node.wrapper.clone(), Arc::clone(&node.input));
+        let start = lazy(move |_| {
+            let filter = filter.downcast_ref::<DynamicFilterPhysicalExpr>();
+            if let Some(filter) = filter.filter(|_| found.load(SeqCst)) {
+                filter.update(lit(true))?;
+            }
+            input.execute(partition, context)
+        });
+        Ok(start.try_flatten_stream().boxed())
+    }
+}

@@ -1,0 +1,98 @@
+//! Hash and sort-merge joins claim to be ordered by the streamed side and then by the other.
+//! That is false when streamed rows tie, since each is paired with all its partners in turn.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{JoinType, Result};
+use datafusion::physical_expr::{PhysicalSortExpr, add_offset_to_expr};
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::joins::{HashJoinExec, SortMergeJoinExec};
+use datafusion::physical_plan::{ExecutionPlanProperties, PlanProperties};
+
+use crate::operator::{Plan, Wrapper};
+
+/// Keeps a join from making that claim. It must run before orders are enforced.
+pub(crate) fn guard_order(node: Plan) -> Result<Plan> {
+    if let Some(join) = node.downcast_ref::<SortMergeJoinExec>() {
+        return match join.join_type() {
+            JoinType::Inner | JoinType::Left | JoinType::Right => KeyOrder.around(node),
+            _ => Ok(node),
+        };
+    }
+    match node.downcast_ref::<HashJoinExec>() {
+        Some(join)
+            if matches!(join.join_type, JoinType::Inner | JoinType::Right)
+                && may_be_ordered(&join.left)? =>
+        {
+            let inputs = vec![
+                Unordered.around(Arc::clone(&join.left))?,
+                Arc::clone(&join.right),
+            ];
+            replace_children_if_necessary(node, inputs)
+        }
+        _ => Ok(node),
+    }
+}
+
+/// Whether `input` has an order, or may get one from a sort that is added later.
+fn may_be_ordered(input: &Plan) -> Result<bool> {
+    input.exists(|node| {
+        let mut required = node.required_input_ordering().into_iter().flatten();
+        Ok(node.output_ordering().is_some() || required.next().is_some())
+    })
+}
+
+fn ordered_by(input: &Plan, order: Vec<PhysicalSortExpr>) -> Arc<PlanProperties> {
+    let mut equivalences = input.equivalence_properties().clone();
+    equivalences.clear_orderings();
+    equivalences.add_orderings((!order.is_empty()).then_some(order));
+    Arc::new(PlanProperties::clone(input.properties()).with_eq_properties(equivalences))
+}
+
+/// Hides the order of a hash join's build side.
+#[derive(Clone, Debug)]
+struct Unordered;
+
+impl Wrapper for Unordered {
+    const NAME: &'static str = "UnorderedExec";
+    const MAINTAINS_ORDER: bool = false;
+
+    fn properties(&self, input: &Plan) -> Result<Arc<PlanProperties>> {
+        Ok(ordered_by(input, Vec::new()))
+    }
+
+    fn passes_projections(&self) -> bool {
+        true
+    }
+}
+
+/// Shows only the keys' order of a sort-merge join, which needs the orders of both its inputs.
+#[derive(Clone, Debug)]
+struct KeyOrder;
+
+impl Wrapper for KeyOrder {
+    const NAME: &'static str = "KeyOrderExec";
+    const MAINTAINS_ORDER: bool = false;
+
+    fn properties(&self, input: &Plan) -> Result<Arc<PlanProperties>> {
+        let mut order = Vec::new();
+        if let Some(join) = input.downcast_ref::<SortMergeJoinExec>() {
+            let offset = join.left().schema().fields().len() as isize;
+            for ((left, right), options) in join.on().iter().zip(join.sort_options()) {
+                let key = match join.join_type() {
+                    JoinType::Right => add_offset_to_expr(Arc::clone(right), offset)?,
+                    _ => Arc::clone(left),
+                };
+                order.push(PhysicalSortExpr::new(key, *options));
+            }
+        }
+        if !input
+            .equivalence_properties()
+            .ordering_satisfy(order.clone())?
+        {
+            order.clear();
+        }
+        Ok(ordered_by(input, order))
+    }
+}

@@ -1,0 +1,201 @@
+//! Each hash join's share of a finite pool: S1 in the Warper paper.
+//!
+//! DataFusion starts all of a plan's builds at once, so they all count against the pool together.
+
+use std::sync::Arc;
+
+use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use foldhash::HashMap;
+use warper_exec::{SpillOptions, SpillingJoinExec};
+
+use super::Statement;
+use super::order_use::OrderUse;
+use super::positions::rewrite_by_position;
+use crate::cost::Size;
+use crate::operator::{JoinView, Plan};
+use crate::options::Decision;
+use crate::plan::{AnnotatedNode, RowEstimate};
+
+/// The share of the pool that is left for the buffers between operators. Arbitrary.
+const BUFFERS: f64 = 0.05;
+/// The most that is left for sorts and groupings, which can spill too, and the most for those
+/// together with the joins that cannot.
+const MOST_FOR_SPILLABLE: f64 = 0.5;
+const MOST_FOR_OTHERS: f64 = 0.9;
+/// What a sort reserves in each partition to merge its runs, by DataFusion's default.
+const SORT_RESERVE: f64 = 10.0 * MIB;
+/// Trying memory first is nearly free, so a join starts on disk only if even its lower bound is
+/// this many times the pool.
+const HOPELESS: f64 = 2.0;
+const MIB: f64 = (1 << 20) as f64;
+
+pub(super) fn spilling(node: &Plan, options: SpillOptions) -> Result<Plan> {
+    let join = node.downcast_ref::<HashJoinExec>();
+    let join = join.ok_or_else(|| internal_datafusion_err!("{} cannot spill", node.name()))?;
+    Ok(Arc::new(SpillingJoinExec::try_new(join, options)?))
+}
+
+/// The options of each join that can spill, by position.
+pub(super) fn shares(
+    plan: &Plan,
+    statement: &Statement,
+    annotations: &mut [Option<AnnotatedNode>],
+    order_use: &OrderUse,
+) -> Result<HashMap<usize, SpillOptions>> {
+    if !(statement.memory.is_limited && statement.memory.spills) {
+        return Ok(HashMap::default());
+    }
+    let demand = Demand::of(plan, annotations)?;
+    let limit = statement
+        .memory
+        .limit
+        .map_or(f64::INFINITY, |bytes| bytes as f64);
+    let others = demand.spillable.min(limit * MOST_FOR_SPILLABLE) + demand.fixed;
+    let total = limit * (1.0 - (others / limit).max(BUFFERS).min(MOST_FOR_OTHERS));
+    let needs: Vec<_> = demand
+        .builds
+        .iter()
+        .map(|(_, size)| size.map(Size::table_bytes))
+        .collect();
+    let budgets = budgets(total, &needs);
+    let shares = demand
+        .builds
+        .into_iter()
+        .zip(budgets)
+        .map(|((at, size), budget)| {
+            let mut options = SpillOptions {
+                budget: limit as usize,
+                expected_bytes: size.map(|size| size.high().table_bytes() as usize),
+                start_on_disk: false,
+                keep_order: order_use.by_position[at],
+            };
+            // On disk a join prunes no scan, so one that must hide what DataFusion's hides goes there last.
+            let is_free = statement.choices.memory && limit.is_finite();
+            let Some(annotation) = annotations[at]
+                .as_mut()
+                .filter(|join| is_free && !join.kept)
+            else {
+                return (at, options);
+            };
+            options.budget = budget as usize;
+            options.start_on_disk =
+                size.is_some_and(|size| size.low().table_bytes() > HOPELESS * limit);
+            if let Some(size) = size.filter(|_| statement.explain.is_some()) {
+                let place = if options.start_on_disk {
+                    "on disk"
+                } else {
+                    "in memory"
+                };
+                let [need, budget] = [size.table_bytes() / MIB, budget / MIB];
+                (annotation.reasons).push(format!(
+                    "starts=[{place}: may need {need:.1} MiB, has {budget:.1}]"
+                ));
+            }
+            (at, options)
+        });
+    Ok(shares.collect())
+}
+
+/// What a plan's operators will ask of the pool.
+#[derive(Default)]
+struct Demand {
+    /// The position and the build side of each join that can spill.
+    builds: Vec<(usize, Option<Size>)>,
+    /// The bytes of the joins that cannot, at their upper bounds.
+    fixed: f64,
+    /// The bytes of sorts and groupings; infinite if some are not known.
+    spillable: f64,
+}
+
+impl Demand {
+    fn of(plan: &Plan, annotations: &[Option<AnnotatedNode>]) -> Result<Self> {
+        let size =
+            |rows: &RowEstimate| Some(Size::new(rows.estimate_for(Decision::Spill)?, rows.width));
+        // A sort has no annotation, and is taken to hold the output of the last node before it.
+        let (mut demand, mut last) = (Self::default(), None);
+        rewrite_by_position(Arc::clone(plan), |node, position| {
+            if let Some(sort) = node
+                .downcast_ref::<SortExec>()
+                .filter(|sort| sort.fetch().is_none())
+            {
+                let partitions = sort.input().properties().partitioning.partition_count() as f64;
+                let bytes = last.map_or(f64::INFINITY, |last: Size| 2.0 * last.high().bytes());
+                demand.spillable += bytes + partitions * SORT_RESERVE;
+            }
+            let Some(at) = position else {
+                return Ok(node);
+            };
+            let annotation = annotations[at].as_ref();
+            let build = annotation.and_then(|node| size(&node.inputs[0]));
+            last = annotation.and_then(|node| size(&node.output));
+            if node
+                .downcast_ref()
+                .is_some_and(SpillingJoinExec::can_replace)
+            {
+                demand.builds.push((at, build));
+            } else if JoinView::of(node.as_ref()).is_some() {
+                demand.fixed += build.map_or(0.0, |build| build.high().table_bytes());
+            } else if node
+                .downcast_ref::<AggregateExec>()
+                .is_some_and(|stage| !stage.group_expr().is_empty())
+            {
+                // Its partial and its final stage each hold the groups.
+                demand.spillable +=
+                    last.map_or(f64::INFINITY, |groups| 2.0 * groups.high().table_bytes());
+            }
+            Ok(node)
+        })?;
+        Ok(demand)
+    }
+}
+
+/// Meets the smallest needs first, and splits the rest evenly among the joins that cannot fit.
+/// What is left over is offered to each of them, as room for error: the pool gives it to the
+/// first that asks. An unknown need counts as large.
+fn budgets(total: f64, needs: &[Option<f64>]) -> Vec<f64> {
+    // Even a join that is expected to be tiny gets something, in case it is not.
+    let floor = total / 64.0 / needs.len() as f64;
+    let need = |at: usize| needs[at].unwrap_or(f64::INFINITY).max(floor);
+    let mut order: Vec<usize> = (0..needs.len()).collect();
+    order.sort_by(|&a, &b| need(a).total_cmp(&need(b)));
+
+    let mut budgets = vec![0.0; needs.len()];
+    let mut left = total;
+    for (served, &at) in order.iter().enumerate() {
+        let waiting = (needs.len() - served) as f64;
+        let fits = need(at) + (waiting - 1.0) * total / 4.0 / needs.len() as f64 <= left;
+        budgets[at] = if fits { need(at) } else { left / waiting };
+        left -= budgets[at];
+    }
+    // A join that fits may be a little larger than was thought, and is the last that should spill.
+    let with_room = |(at, budget): (usize, f64)| match budget >= need(at) {
+        true => (budget + left.max(budget / 4.0)).min(total),
+        false => budget,
+    };
+    budgets.into_iter().enumerate().map(with_room).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::budgets;
+
+    #[test]
+    fn joins_share_the_pool_and_small_ones_fit_with_room() {
+        let budgets = budgets(100.0, &[Some(500.0), Some(10.0), None, Some(40.0)]);
+        assert_eq!(budgets, [25.0, 12.5, 25.0, 50.0]);
+    }
+
+    #[test]
+    fn what_is_left_over_is_offered_to_all() {
+        assert_eq!(budgets(100.0, &[Some(10.0), Some(20.0)]), [80.0, 90.0]);
+    }
+
+    #[test]
+    fn a_lone_join_gets_everything() {
+        assert_eq!(budgets(100.0, &[Some(1.0)]), [100.0]);
+        assert_eq!(budgets(100.0, &[Some(1e9)]), [100.0]);
+    }
+}

@@ -1,0 +1,106 @@
+//! The build side: S3 in the Warper paper.
+
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{JoinType, Result};
+use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
+
+use super::choose::{Chooser, Sizes};
+use crate::cost::{MIN_GAIN, required_gain};
+use crate::operator::{JoinView, Plan};
+use crate::options::Decision;
+use crate::plan::{AnnotatedNode, Scans};
+
+impl Chooser<'_> {
+    /// `wanted` is the share of the join's rows that is asked for.
+    pub(super) fn should_swap(
+        &self,
+        node: &Plan,
+        annotation: &mut AnnotatedNode,
+        wanted: f64,
+    ) -> Result<bool> {
+        let Some(sizes) = Sizes::new(annotation, Decision::BuildSide) else {
+            return Ok(false);
+        };
+        let swap = if let Some(join) = node.downcast_ref::<HashJoinExec>() {
+            // DataFusion has `NOT IN` on either side only as an anti join.
+            let is_anti = matches!(join.join_type, JoinType::LeftAnti | JoinType::RightAnti);
+            let may_swap = !join.null_aware || is_anti && join.swap_inputs(join.mode).is_ok();
+            join.join_type.supports_swap()
+                && may_swap
+                && self.hash_join_swaps(join, annotation, sizes, wanted)?
+        } else {
+            let loops = node.downcast_ref::<NestedLoopJoinExec>();
+            (node.is::<CrossJoinExec>()
+                || loops.is_some_and(|join| join.join_type().supports_swap()))
+                && self.buffers_larger_side(annotation, sizes)
+        };
+        let Sizes { build, probe, .. } = sizes.swapped(swap);
+        self.explain(annotation, || {
+            format!(
+                "build=[{:.0} rows of {:.0} bytes, not {:.0} of {:.0}]",
+                build.rows, build.width, probe.rows, probe.width
+            )
+        });
+        Ok(swap)
+    }
+
+    pub(super) fn buffers_larger_side(&self, annotation: &AnnotatedNode, sizes: Sizes) -> bool {
+        let [build, probe] = [sizes.build, sizes.probe].map(|side| side.rows * side.width.max(1.0));
+        probe * required_gain(annotation.output.blind) < build
+    }
+
+    fn hash_join_swaps(
+        &self,
+        join: &HashJoinExec,
+        annotation: &AnnotatedNode,
+        sizes: Sizes,
+        wanted: f64,
+    ) -> Result<bool> {
+        let costs = self.statement.costs;
+        let [(join_now, scans_now), (join_swapped, scans_swapped)] = [false, true].map(|swap| {
+            let join_type = if swap {
+                join.join_type.swap()
+            } else {
+                join.join_type
+            };
+            let emits_last = matches!(
+                join_type,
+                JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark
+            );
+            let wanted = if emits_last { 1.0 } else { wanted };
+            let [build, probe] =
+                [swap, !swap].map(|right| annotation.inputs[usize::from(right)].scans);
+            let probe = match join_type.on_lr_is_preserved() {
+                (_, true) => probe,
+                (_, false) => Scans {
+                    skippable: 0.0,
+                    ..probe
+                },
+            };
+            let sizes = sizes.swapped(swap).cut_to(wanted);
+            (
+                costs.hash_join(sizes.build, sizes.probe, sizes.output),
+                costs.scans(build, probe, wanted),
+            )
+        });
+        if annotation.output.blind {
+            return Ok(join_swapped * required_gain(true) + scans_swapped < join_now + scans_now);
+        }
+        let is_close = |a: f64, b: f64| a.max(b) <= MIN_GAIN * a.min(b);
+        if !self.statement.memory.is_limited
+            && is_close(sizes.build.table_bytes(), sizes.probe.table_bytes())
+            && is_close(join_now + scans_now, join_swapped + scans_swapped)
+            && let [left, right] = [has_join(&join.left)?, has_join(&join.right)?]
+            && left != right
+        {
+            // Of two equal sides, a join is the better to build on: the other's scan can then be
+            // pruned, and a join's output has equal keys side by side.
+            return Ok(right);
+        }
+        Ok(join_swapped + scans_swapped < join_now + scans_now)
+    }
+}
+
+fn has_join(side: &Plan) -> Result<bool> {
+    side.exists(|node| Ok(JoinView::of(node.as_ref()).is_some()))
+}

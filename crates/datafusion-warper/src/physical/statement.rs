@@ -1,0 +1,76 @@
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use warper_vector::VectorModels;
+
+use super::positions::Positions;
+use crate::cost::CostModel;
+use crate::fallback::Fallback;
+use crate::observe::Run;
+use crate::operator::Wrapper;
+use crate::plan::{AnnotatedInput, Retry, RowEstimate};
+
+/// What the rules know of the statement that is being planned.
+pub(crate) struct Statement {
+    pub choices: Choices,
+    pub costs: CostModel,
+    pub memory: Memory,
+    pub retry: Retry,
+    pub fallback: Option<Arc<Fallback>>,
+    /// Whether the logical plan is already not DataFusion's.
+    pub rewritten: bool,
+    /// Whether the order of the result's rows matters.
+    pub sorted: bool,
+    pub vectors: Arc<VectorModels>,
+    pub run: Option<Arc<Run>>,
+    /// For `EXPLAIN`, the result's rows and what there is to say of the whole plan.
+    pub explain: Option<(RowEstimate, Vec<String>)>,
+    /// Set by the last rule if a join was thought to end before the first row, and may not.
+    pub sends_rows_early: AtomicBool,
+}
+
+/// What Warper may choose.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Choices {
+    pub side: bool,
+    pub algorithm: bool,
+    /// A similarity join reads no row that the nested loop would not, so it hides the same errors.
+    pub similarity_join: bool,
+    /// Whether estimates share the pool out. If not, a join spills only when the pool runs out.
+    pub memory: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Memory {
+    /// Whether the pool may refuse memory. A pool of the app's may not say when.
+    pub is_limited: bool,
+    pub limit: Option<usize>,
+    /// Whether hash joins can and may go to disk.
+    pub spills: bool,
+}
+
+impl fmt::Debug for Statement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Statement")
+    }
+}
+
+/// The node at the root of the statement's query, from the first rule to the last.
+#[derive(Clone, Debug)]
+pub(super) struct Root {
+    pub statement: Arc<Statement>,
+    pub positions: Arc<Positions>,
+    /// Whether any join has another side or algorithm than DataFusion chose.
+    pub chose: bool,
+    /// Whether any has been replaced by an operator of ours.
+    pub replaced: bool,
+}
+
+impl Wrapper for Root {
+    const NAME: &'static str = "WarperRootExec";
+}
+
+impl Wrapper for AnnotatedInput {
+    const NAME: &'static str = "WarperInputExec";
+}

@@ -1,0 +1,27 @@
+//! The plain data that passes from one stage to the next.
+//!
+//! | File | Holds |
+//! | --- | --- |
+//! | `keys` | the identities of a node, of its rows and of a statement's run time |
+//! | `rows` | what is known of a node's rows |
+//! | `annotation` | what the physical plan is told of a join or a grouping |
+//! | `marker` | carries that through DataFusion's physical planner |
+//! | `retry` | whether DataFusion's plan can take over from ours |
+//! | `needs` | the statistics that planning wished for |
+//! | `report` | what an execution showed |
+
+mod annotation;
+mod keys;
+mod marker;
+mod needs;
+mod report;
+mod retry;
+mod rows;
+
+pub(crate) use annotation::{AnnotatedInput, AnnotatedNode, Reordering};
+pub(crate) use keys::{NodeId, RowKey, TimingKey};
+pub(crate) use marker::{marked, marker_of, unmarked};
+pub(crate) use needs::StatisticsNeeded;
+pub(crate) use report::{NodeRows, PlanEvent, Report};
+pub(crate) use retry::Retry;
+pub(crate) use rows::{RowEstimate, Scans, Subplan};

@@ -1,0 +1,24 @@
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use warper_scan::KeyDomains;
+use warper_vector::VectorColumn;
+
+use crate::tables::{Table, TableUse};
+
+/// The tables, join keys and vector columns of a statement.
+#[derive(Default)]
+pub(crate) struct StatisticsNeeded {
+    pub tables: Vec<TableUse>,
+    pub keys: KeyDomains,
+    pub vectors: BTreeSet<VectorColumn>,
+}
+
+impl StatisticsNeeded {
+    pub fn add_table(&mut self, table: &Arc<Table>) {
+        let mut known = self.tables.iter();
+        if !known.any(|used| Arc::ptr_eq(&used.table, table)) {
+            self.tables.push(TableUse::new(table));
+        }
+    }
+}

@@ -1,0 +1,84 @@
+use std::sync::Arc;
+
+use warper_core::{Estimate, Query, RelationSet, Source};
+
+use super::RowKey;
+use crate::options::Decision;
+
+/// What is known of a node's rows.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct RowEstimate {
+    pub estimate: Option<Estimate>,
+    /// Estimates that replace it in one decision each.
+    pub overrides: Vec<(Decision, Option<Estimate>)>,
+    /// The count that DataFusion knows, which replaces any estimate in decisions.
+    pub exact: Option<f64>,
+    /// Whether nothing is known of some table below but its size.
+    pub blind: bool,
+    /// Bytes in a row.
+    pub width: f64,
+    pub scans: Scans,
+    pub key: Option<RowKey>,
+    /// Set if a [`Query`] says exactly which rows these are.
+    pub subplan: Option<Subplan>,
+    /// Why the estimate is missing or a guess. Only `EXPLAIN` fills it.
+    pub doubt: Option<String>,
+}
+
+impl RowEstimate {
+    pub fn estimate_for(&self, decision: Decision) -> Option<Estimate> {
+        let own = self.overrides.iter().find(|(to, _)| *to == decision);
+        let exact = self
+            .exact
+            .map(|rows| Estimate::point(rows, Source::Observed));
+        exact.or(own.map_or(self.estimate, |(_, estimate)| *estimate))
+    }
+
+    /// The key, as a part of another.
+    pub fn key_part(&self) -> Option<u64> {
+        self.key.map(|key| key.0)
+    }
+}
+
+/// The reading of tables below a node.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Scans {
+    /// The rows that are read.
+    pub rows: f64,
+    /// Those of them that are read as the node's own are asked for, so that a limit saves a part.
+    pub streamed: f64,
+    /// Those of them that a dynamic filter is expected to skip, if the join above probes the node.
+    pub skippable: f64,
+}
+
+impl Scans {
+    pub fn of_table(rows: f64) -> Self {
+        Self {
+            rows,
+            streamed: rows,
+            skippable: 0.0,
+        }
+    }
+
+    /// The scans below a join, which streams one side only. Which is not yet known.
+    pub fn joined(self, other: Self) -> Self {
+        Self {
+            rows: self.rows + other.rows,
+            streamed: self.streamed.max(other.streamed),
+            skippable: 0.0,
+        }
+    }
+}
+
+/// A sub-plan of a query.
+#[derive(Clone, Debug)]
+pub(crate) struct Subplan {
+    pub query: Arc<Query>,
+    pub relations: RelationSet,
+}
+
+impl Subplan {
+    pub fn to_query(&self) -> Query {
+        self.query.restrict(self.relations)
+    }
+}

@@ -1,0 +1,366 @@
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::catalog::Session;
+use datafusion::common::Result;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::datasource::source_as_provider;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use warper_core::fingerprint;
+
+use super::cold::ColdTables;
+use super::stock::{is_sorted, marked_root, query_of, stock_planner, stock_statement};
+use super::{WarperPlanner, explain};
+use crate::bind::{relies_on_retry, retry_of};
+use crate::fallback::{Fallback, Verdict};
+use crate::observe::Run;
+use crate::operator::Plan;
+use crate::options::WarperOptions;
+use crate::physical::{Choices, Memory, Statement};
+use crate::plan::{PlanEvent, Reordering, Retry, RowEstimate, StatisticsNeeded, TimingKey};
+use crate::snapshot::Snapshot;
+use crate::stages::{Analysis, Task};
+use crate::tables::{Storage, Table};
+use crate::warper::{costs_of, memory_of};
+
+/// One plan to be made.
+pub(super) struct Request<'a> {
+    planner: &'a WarperPlanner,
+    plan: &'a LogicalPlan,
+    /// The plan, or what it explains.
+    statement: &'a LogicalPlan,
+    session: &'a dyn Session,
+    options: WarperOptions,
+    memory: Memory,
+    joins: usize,
+    explain: bool,
+    learn: bool,
+    /// The table that the statement changes.
+    written: Option<Arc<Table>>,
+    pub retry: Retry,
+}
+
+/// What is handed to DataFusion's physical planner.
+pub(super) struct Prepared {
+    /// The plan with its markers, if it needs any.
+    pub plan: Option<LogicalPlan>,
+    pub statement: Arc<Statement>,
+    pub root: RowEstimate,
+}
+
+impl<'a> Request<'a> {
+    /// `None` if Warper has nothing to do with the plan.
+    pub fn new(
+        planner: &'a WarperPlanner,
+        plan: &'a LogicalPlan,
+        session: &'a dyn Session,
+    ) -> Option<Self> {
+        let (warper, explained) = (&planner.warper, explain::explained(plan));
+        let statement = explained.unwrap_or(plan);
+        let written = match statement {
+            LogicalPlan::Dml(dml) => source_as_provider(&dml.target).ok(),
+            _ => None,
+        };
+        let written = written.and_then(|provider| warper.tables().find(&provider));
+        written.iter().for_each(|table| table.note_change());
+
+        let options = session.config_options().extensions.get::<WarperOptions>();
+        let options = Some(options.cloned().unwrap_or_default()).filter(|own| own.enabled)?;
+        let mut joins = 0;
+        let counted = statement.apply_with_subqueries(|node| {
+            joins += usize::from(matches!(node, LogicalPlan::Join(_)));
+            Ok(TreeNodeRecursion::Continue)
+        });
+        let learn = options.learning && warper.config().learning;
+        counted
+            .ok()
+            .filter(|_| joins > 0 || explained.is_some() || learn)?;
+        let retry = match session.as_any().is::<SessionState>() {
+            _ if joins == 0 => Retry::Always,
+            true => retry_of(statement, &|provider| warper.is_one_shot(provider)).ok()?,
+            false => Retry::Never("the session is not a SessionState".into()),
+        };
+        let mut memory = memory_of(session);
+        memory.spills &= options.spill;
+        Some(Self {
+            planner,
+            plan,
+            statement,
+            session,
+            options,
+            memory,
+            joins,
+            explain: explained.is_some(),
+            learn,
+            written,
+            retry,
+        })
+    }
+
+    pub fn relies_on_retry(&self) -> bool {
+        relies_on_retry(
+            self.statement,
+            &self.planner.warper.conditions(self.session),
+        )
+    }
+
+    /// DataFusion's plan, with our guards if it can be planned with them.
+    pub async fn stock_plan(&self) -> Result<Plan> {
+        let inner = &self.planner.inner;
+        let guarded = || {
+            let rules = Arc::new(stock_statement(self.statement, self.session));
+            explain::in_place_of(self.plan, marked_root(self.statement.clone(), &rules)?)
+        };
+        if let (1.., Ok(guarded)) = (self.joins, guarded())
+            && let Ok(planned) = inner.create_physical_plan(&guarded, self.session).await
+        {
+            return explain::without_markers(planned, guarded);
+        }
+        inner.create_physical_plan(self.plan, self.session).await
+    }
+
+    /// `None` after any failure, which leaves the statement to DataFusion.
+    pub async fn prepare(&self) -> Option<Prepared> {
+        let warper = &self.planner.warper;
+        let (mut snapshot, mut cold) = (warper.snapshot(), ColdTables::default());
+        if self.joins > 0 || self.explain {
+            cold = ColdTables::of(self.statement, self.session, warper, &snapshot).await;
+        }
+        let mut analysis = self.analyse(&snapshot, &cold, Verdict::Ours)?;
+        if warper.request(&analysis.needs, &snapshot, self.session) && self.joins > 0 {
+            let most = Duration::from_millis(self.options.sketch_wait_ms);
+            let wait = if self.explain {
+                most
+            } else {
+                most.min(cold.worth_waiting(self.joins))
+            };
+            if warper.wait_for_sketches(&analysis.needs.tables, wait).await {
+                snapshot = warper.snapshot();
+                analysis = self.analyse(&snapshot, &cold, Verdict::Ours)?;
+            }
+        }
+        let key = (self.joins > 0).then(|| self.timing_key(&analysis.needs, &snapshot));
+        let verdict = key.map_or(Verdict::Ours, |key| warper.history().verdict(key));
+        if verdict != Verdict::Ours {
+            analysis = self.analyse(&snapshot, &cold, verdict)?;
+        }
+
+        let statement = Arc::new(self.for_the_rules(&analysis, &snapshot, key, verdict));
+        let needs_rules = analysis.plan.is_some() || self.joins > 0 || self.explain;
+        let marked = || {
+            let plan = analysis.plan.unwrap_or_else(|| self.statement.clone());
+            explain::in_place_of(self.plan, marked_root(plan, &statement)?)
+        };
+        Some(Prepared {
+            plan: needs_rules.then(marked).transpose().ok()?,
+            statement,
+            root: analysis.root,
+        })
+    }
+
+    /// Why the statement keeps its written order, if it must.
+    fn why_as_written(&self, verdict: Verdict) -> Option<&'static str> {
+        let may_run_out =
+            self.memory.is_limited && !self.memory.spills && self.retry != Retry::Always;
+        Some(match verdict {
+            Verdict::Reverted => "DataFusion's plan proved faster",
+            Verdict::Failed => "Warper's plan failed in an earlier run",
+            _ if !self.session.config_options().optimizer.join_reordering => {
+                "datafusion.optimizer.join_reordering is false"
+            }
+            _ if may_run_out => {
+                "the pool is finite and joins cannot spill; turn on warper.spill and the disk manager"
+            }
+            Verdict::Ours => return None,
+        })
+    }
+
+    fn analyse(
+        &self,
+        snapshot: &Snapshot,
+        cold: &ColdTables,
+        verdict: Verdict,
+    ) -> Option<Analysis> {
+        let warper = &self.planner.warper;
+        let why_no_sketch = |table: &Table| match warper.config().sketches {
+            false => "sketches are switched off",
+            true if warper.may_sketch(table) => {
+                "it is being made or cannot be read; Warper::prepare waits for it"
+            }
+            true => "Warper may not read it until allow_scans says so",
+        };
+        let task = Task {
+            wants_rows: self.joins > 0 || self.explain,
+            rewrite: self
+                .why_as_written(verdict)
+                .is_none()
+                .then_some(&self.options),
+            retry: &self.retry,
+            table_rows: Some(&cold.rows),
+            explain: self.explain.then_some(&why_no_sketch),
+        };
+        let analyse = || warper.analyse(self.statement, self.session, snapshot, task);
+        catch_unwind(AssertUnwindSafe(analyse)).ok()?.ok()
+    }
+
+    /// Times on other data say nothing of which plan is faster now, so the key follows the data.
+    fn timing_key(&self, needs: &StatisticsNeeded, snapshot: &Snapshot) -> TimingKey {
+        let tables = needs.tables.iter().map(|used| {
+            let version = snapshot
+                .sketch(used)
+                .map_or(used.changes, |sketch| sketch.rows() as u64);
+            (used.incarnation, version)
+        });
+        let partitions = self.session.config_options().execution.target_partitions;
+        let WarperOptions {
+            join_order,
+            build_side,
+            join_type,
+            spill,
+            ..
+        } = self.options;
+        let settings = (
+            partitions,
+            self.memory.limit,
+            [join_order, build_side, join_type, spill],
+        );
+        TimingKey(fingerprint(&(
+            self.statement,
+            Vec::from_iter(tables),
+            settings,
+        )))
+    }
+
+    fn for_the_rules(
+        &self,
+        analysis: &Analysis,
+        snapshot: &Snapshot,
+        key: Option<TimingKey>,
+        verdict: Verdict,
+    ) -> Statement {
+        let (ours, failed) = (verdict == Verdict::Ours, verdict == Verdict::Failed);
+        let choices = Choices {
+            side: ours && self.options.build_side,
+            algorithm: ours && self.options.join_type,
+            similarity_join: !failed && self.options.join_type,
+            memory: ours,
+        };
+        let memory = Memory {
+            spills: self.memory.spills && !failed,
+            ..self.memory
+        };
+        let run = self.learn.then(|| self.run(analysis));
+        let fallback =
+            key.and_then(|key| self.fallback(key, analysis, (choices, memory), run.clone()));
+        Statement {
+            choices,
+            costs: costs_of(self.session),
+            memory,
+            retry: self.retry.clone(),
+            fallback: fallback.map(Arc::new),
+            rewritten: analysis.rewritten,
+            sorted: is_sorted(self.statement),
+            vectors: Arc::clone(&snapshot.vectors),
+            run,
+            explain: self
+                .explain
+                .then(|| (analysis.root.clone(), self.reasons(analysis, verdict))),
+            sends_rows_early: false.into(),
+        }
+    }
+
+    fn run(&self, analysis: &Analysis) -> Arc<Run> {
+        let inbox = self.planner.warper.inbox();
+        let tables = analysis.needs.tables.clone();
+        let ids = fingerprint(&Vec::from_iter(tables.iter().map(|used| used.incarnation)));
+        let run = Run::new(tables, self.written.clone(), move |report| {
+            inbox.report(report)
+        });
+        for change in analysis.reorderings.iter().filter(|_| !self.explain) {
+            run.tell(PlanEvent {
+                kind: "reordered",
+                detail: describe(change),
+                identity: fingerprint(&(ids, &change.written, &change.chosen)),
+            });
+        }
+        run
+    }
+
+    fn fallback(
+        &self,
+        key: TimingKey,
+        analysis: &Analysis,
+        ours: (Choices, Memory),
+        run: Option<Arc<Run>>,
+    ) -> Option<Fallback> {
+        let session = self.session.as_any().downcast_ref::<SessionState>();
+        let (warper, session) = (
+            &self.planner.warper,
+            session.filter(|_| self.retry.is_possible())?,
+        );
+        let query = query_of(self.statement)?;
+        // A trial that loses has read its tables for nothing, which a queue would not forgive.
+        let mut tables = analysis.needs.tables.iter().map(|used| &used.table);
+        let may_reread =
+            tables.all(|table| table.storage != Storage::Unknown || warper.may_sketch(table));
+        Some(Fallback {
+            plan: Box::new(stock_planner(query, session, &self.planner.inner, ours)),
+            history: Arc::clone(warper.history()),
+            key,
+            may_try: self.learn
+                && !self.explain
+                && may_reread
+                && std::ptr::eq(query, self.statement)
+                && analysis
+                    .reorderings
+                    .iter()
+                    .all(|change| change.gain < MAX_TRIAL_LOSS),
+            run,
+        })
+    }
+
+    /// What `EXPLAIN` says of the whole statement.
+    fn reasons(&self, analysis: &Analysis, verdict: Verdict) -> Vec<String> {
+        let changes = analysis.reorderings.iter();
+        let mut reasons: Vec<_> = changes
+            .map(|change| format!("order=[{}]", describe(change)))
+            .collect();
+        let switches = [
+            (self.options.join_order, "order", "join_order"),
+            (self.options.build_side, "sides", "build_side"),
+            (self.options.join_type, "algorithms", "join_type"),
+        ];
+        let off = switches
+            .into_iter()
+            .filter(|(on, ..)| !on && self.joins > 0);
+        reasons.extend(
+            off.map(|(_, what, name)| {
+                format!("kept=[DataFusion's {what}: warper.{name} is false]")
+            }),
+        );
+        match self.why_as_written(verdict) {
+            Some(why) if self.joins > 0 => {
+                reasons.push(format!("kept=[DataFusion's order: {why}]"))
+            }
+            None if self.joins > 1 && reasons.is_empty() => {
+                reasons.push("order=[as written: no order that is allowed and has estimates is clearly cheaper]".into());
+            }
+            _ => {}
+        }
+        reasons
+    }
+}
+
+/// DataFusion's plan is not tried if its order is estimated to cost this many times ours.
+const MAX_TRIAL_LOSS: f64 = 3.0;
+
+fn describe(change: &Reordering) -> String {
+    let Reordering {
+        written,
+        chosen,
+        gain,
+    } = change;
+    format!("{written} to {chosen}, estimated {gain:.1} times cheaper")
+}

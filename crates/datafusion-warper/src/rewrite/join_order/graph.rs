@@ -1,0 +1,143 @@
+use warper_core::{Metric, RelationSet};
+
+use crate::bind::{OriginalOrder, Region, distance_in, leaves_of, number};
+use crate::cost::nanos_per_row;
+
+/// How two sets of leaves join.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Link {
+    /// On keys.
+    Keyed,
+    /// By trying all pairs.
+    Unkeyed,
+}
+
+/// What a semi or anti join needs of the join that it filters.
+#[derive(Clone)]
+struct Needs {
+    all_of: RelationSet,
+    one_of_each: Vec<RelationSet>,
+    link: Link,
+}
+
+impl Needs {
+    fn met_by(&self, leaves: RelationSet) -> Option<Link> {
+        let has_keys = self.one_of_each.iter().all(|class| class.overlaps(leaves));
+        (has_keys && leaves.covers(self.all_of)).then_some(self.link)
+    }
+}
+
+/// A condition that is not a key, and what it costs for a pair of rows.
+#[derive(Clone, Copy)]
+pub(super) struct Test {
+    requires: RelationSet,
+    pub nanos: f64,
+    /// Set if it bounds a distance.
+    pub metric: Option<Metric>,
+}
+
+/// What a region's conditions allow.
+pub(super) struct JoinGraph {
+    /// For each leaf, those that share a key with it.
+    keyed: Vec<RelationSet>,
+    /// For each leaf, those that share another condition or a written cross join with it.
+    unkeyed: Vec<RelationSet>,
+    /// For each leaf that is a semi or anti join, what it needs.
+    semi_joins: Vec<Option<Needs>>,
+    tests: Vec<Test>,
+}
+
+impl JoinGraph {
+    /// `width` gives the bytes in a slot's value.
+    pub fn new(region: &Region, written: &OriginalOrder, width: &dyn Fn(usize) -> f64) -> Self {
+        let none = vec![RelationSet::EMPTY; region.leaves.len()];
+        let mut graph = Self {
+            keyed: none.clone(),
+            unkeyed: none,
+            semi_joins: vec![None; region.leaves.len()],
+            tests: Vec::new(),
+        };
+        for class in &region.classes {
+            let leaves = leaves_of(class);
+            leaves.for_each(|leaf| graph.keyed[leaf] |= leaves);
+        }
+        for condition in &region.conditions {
+            let read = region.leaves_read(&condition.expr);
+            let links = match condition.is_key {
+                true => &mut graph.keyed,
+                false => &mut graph.unkeyed,
+            };
+            read.for_each(|leaf| links[leaf] |= read);
+            let width = |column: &_| number(column).map_or(0.0, width);
+            graph.tests.extend((!condition.is_key).then(|| Test {
+                requires: condition.requires,
+                nanos: nanos_per_row(&condition.expr, &width),
+                metric: distance_in(&condition.expr, &region.fields).map(|bound| bound.metric),
+            }));
+        }
+        for (at, leaf) in region.leaves.iter().enumerate() {
+            if let Some(semi) = &leaf.semi_join {
+                let link = if semi.on.is_empty() {
+                    Link::Unkeyed
+                } else {
+                    Link::Keyed
+                };
+                let classes = semi.on.iter().filter_map(|key| key.class);
+                graph.semi_joins[at] = Some(Needs {
+                    all_of: semi.requires,
+                    one_of_each: classes
+                        .map(|class| leaves_of(&region.classes[class]))
+                        .collect(),
+                    link,
+                });
+            }
+        }
+        graph.allow_cross_joins(written);
+        graph
+    }
+
+    fn allow_cross_joins(&mut self, written: &OriginalOrder) {
+        let OriginalOrder::Join { inputs, .. } = written else {
+            return;
+        };
+        inputs.iter().for_each(|side| self.allow_cross_joins(side));
+        let [left, right] = [inputs[0].leaves(), inputs[1].leaves()];
+        if self.link(left, right).is_none() {
+            left.for_each(|leaf| self.unkeyed[leaf] |= right);
+            right.for_each(|leaf| self.unkeyed[leaf] |= left);
+        }
+    }
+
+    fn semi_join(&self, leaves: RelationSet) -> Option<&Needs> {
+        (leaves.len() == 1).then(|| self.semi_joins[leaves.first()?].as_ref())?
+    }
+
+    /// Whether `leaves` is just the right side of a semi or anti join.
+    pub(super) fn is_semi_join(&self, leaves: RelationSet) -> bool {
+        self.semi_join(leaves).is_some()
+    }
+
+    pub(super) fn link(&self, left: RelationSet, right: RelationSet) -> Option<Link> {
+        let touch =
+            |links: &[RelationSet]| left.into_iter().any(|leaf| links[leaf].overlaps(right));
+        match (self.semi_join(left), self.semi_join(right)) {
+            (Some(_), Some(_)) => None,
+            (Some(needs), None) => needs.met_by(right),
+            (None, Some(needs)) => needs.met_by(left),
+            (None, None) if touch(&self.keyed) => Some(Link::Keyed),
+            (None, None) => touch(&self.unkeyed).then_some(Link::Unkeyed),
+        }
+    }
+
+    /// The tests that a join of `left` and `right` is the first to be able to make.
+    pub(super) fn tests(
+        &self,
+        left: RelationSet,
+        right: RelationSet,
+    ) -> impl Iterator<Item = &Test> {
+        self.tests.iter().filter(move |test| {
+            let covers = |leaves: RelationSet| leaves.covers(test.requires);
+            covers(left | right) && !covers(left) && !covers(right)
+        })
+    }
+}

@@ -1,0 +1,162 @@
+//! Chooses the order of each region's joins.
+//!
+//! | File | Job |
+//! | --- | --- |
+//! | `graph` | which sets of leaves can be joined, and how |
+//! | `search` | dynamic programming, after greedy steps if the region is large |
+//! | `rebuild` | the logical plan of a chosen order |
+
+mod graph;
+mod rebuild;
+mod search;
+
+use std::rc::Rc;
+
+use datafusion::common::Result;
+use datafusion::logical_expr::{FetchType, LogicalPlan, SkipType};
+use foldhash::HashMap;
+
+use self::graph::JoinGraph;
+use self::rebuild::Rebuilder;
+use self::search::{Search, Tree};
+use super::{RewriteContext, map_inputs};
+use crate::bind::{BoundRegion, Kind, Node};
+use crate::cost::{Size, required_gain};
+use crate::estimate::{Estimates, RegionEstimates};
+use crate::plan::Reordering;
+
+pub(super) fn reorder_joins(
+    estimates: &Estimates,
+    context: &mut RewriteContext,
+) -> Result<Option<LogicalPlan>> {
+    if !context.options.join_order {
+        return Ok(None);
+    }
+    Reorderer { estimates, context }.node(&estimates.bound.root, f64::INFINITY)
+}
+
+struct Reorderer<'r, 'a, 'c> {
+    estimates: &'r Estimates<'a>,
+    context: &'r mut RewriteContext<'c>,
+}
+
+impl Reorderer<'_, '_, '_> {
+    /// `wanted` is how many of the node's rows a limit above it asks for.
+    fn node(&mut self, node: &Node, wanted: f64) -> Result<Option<LogicalPlan>> {
+        match &node.kind {
+            _ if self.estimates.bound.kept.keeps_order(node.plan) => Ok(None),
+            Kind::Closed => Ok(None),
+            Kind::Region(bound) => self.region(node.plan, bound, wanted),
+            Kind::Operator(inputs) => {
+                let (wanted, mut inputs) = (wanted_of_input(node.plan, wanted), inputs.iter());
+                map_inputs(node.plan, |_| {
+                    inputs
+                        .next()
+                        .map_or(Ok(None), |input| self.node(input, wanted))
+                })
+            }
+        }
+    }
+
+    fn region(
+        &mut self,
+        plan: &LogicalPlan,
+        bound: &BoundRegion,
+        wanted: f64,
+    ) -> Result<Option<LogicalPlan>> {
+        let leaves = bound.derived.iter().map(|leaf| match leaf {
+            Some(leaf) => self.node(leaf, f64::INFINITY),
+            None => Ok(None),
+        });
+        let mut leaves: Vec<_> = leaves.collect::<Result<_>>()?;
+        let estimates = self.estimates.region(plan).filter(|_| leaves.len() > 2);
+        let Some(tree) = estimates.and_then(|estimates| self.choose_order(estimates, wanted))
+        else {
+            return replace_leaves(plan, bound, &mut leaves);
+        };
+        let leaves = leaves.into_iter().zip(&bound.region.leaves);
+        let leaves = leaves.map(|(new, old)| new.unwrap_or_else(|| old.plan.clone()));
+        Rebuilder::new(bound, leaves.collect())?
+            .build(&tree, plan.schema())
+            .map(Some)
+    }
+
+    /// The order to rebuild a region in, if any. Rebuilding the written order adds the equalities
+    /// that it lacks.
+    fn choose_order(&mut self, estimates: &RegionEstimates, wanted: f64) -> Option<Rc<Tree>> {
+        let BoundRegion { region, order, .. } = estimates.bound;
+        let mut sizes = HashMap::default();
+        let mut size = |leaves| {
+            *sizes.entry(leaves).or_insert_with(|| {
+                let width = estimates.width(&estimates.bound.live_slots(leaves));
+                let size = Size::new(estimates.rows(leaves)?, width);
+                Some(Size {
+                    rows: size.rows.max(1.0),
+                    ..size
+                })
+            })
+        };
+        let costs = self.context.costs;
+        let mut search = Search {
+            graph: &JoinGraph::new(region, order, &|slot| estimates.width(&[slot])),
+            costs,
+            size: &mut size,
+        };
+        let (written, best) = (search.written(order)?, search.best(order)?);
+        let share = costs.share_computed(wanted, best.size.rows);
+        let cost = |tree: &Tree| match share < 1.0 {
+            true => search.cost_of_part(tree, share, &|leaves| estimates.scans(leaves)),
+            false => tree.cost,
+        };
+        let gain = cost(&written) / cost(&best);
+        if gain < required_gain(estimates.is_blind(order.leaves())) {
+            return (!region.is_closed(order)).then_some(written);
+        }
+        self.context.reorderings.push(Reordering {
+            written: name(estimates.bound, &written),
+            chosen: name(estimates.bound, &best),
+            gain,
+        });
+        Some(best)
+    }
+}
+
+fn wanted_of_input(plan: &LogicalPlan, wanted: f64) -> f64 {
+    match plan {
+        LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => {
+            wanted
+        }
+        LogicalPlan::Limit(limit) => match (limit.get_skip_type(), limit.get_fetch_type()) {
+            (Ok(SkipType::Literal(skip)), Ok(FetchType::Literal(Some(fetch)))) => {
+                skip as f64 + wanted.min(fetch as f64)
+            }
+            _ => f64::INFINITY,
+        },
+        _ => f64::INFINITY,
+    }
+}
+
+/// A part of a region as written, with the given leaves in place of its own.
+fn replace_leaves(
+    plan: &LogicalPlan,
+    bound: &BoundRegion,
+    leaves: &mut [Option<LogicalPlan>],
+) -> Result<Option<LogicalPlan>> {
+    if leaves.iter().all(Option::is_none) {
+        return Ok(None);
+    }
+    let is_here = |at: &usize| std::ptr::eq(bound.region.leaves[*at].plan, plan);
+    let mut here = (0..leaves.len()).filter(is_here).peekable();
+    match here.peek() {
+        Some(_) => Ok(here.find_map(|at| leaves[at].take())),
+        None => map_inputs(plan, |input| replace_leaves(input, bound, leaves)),
+    }
+}
+
+fn name(bound: &BoundRegion, tree: &Tree) -> String {
+    if let Some([left, right]) = &tree.inputs {
+        return format!("({} {})", name(bound, left), name(bound, right));
+    }
+    let relation = tree.leaves.first().and_then(|leaf| bound.relation(leaf));
+    relation.map_or("subquery", |r| r.table.name()).to_owned()
+}

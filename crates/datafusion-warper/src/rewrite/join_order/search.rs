@@ -1,0 +1,198 @@
+use std::rc::Rc;
+
+use itertools::Itertools;
+use warper_core::RelationSet;
+
+use super::graph::{JoinGraph, Link};
+use crate::bind::OriginalOrder;
+use crate::cost::{CostModel, Distance, Size};
+use crate::plan::Scans;
+
+/// Dynamic programming visits `3^n` pairs of sets and estimates up to `2^n` of them. Larger
+/// regions are first shrunk to this many parts by joining greedily.
+const MAX_EXHAUSTIVE_PARTS: usize = 11;
+
+/// A join's other conditions are taken to pass one pair in this many of those whose keys match.
+const PAIRS_PER_OUTPUT: f64 = 5.0;
+
+/// An order of joins, and its cost.
+pub(super) struct Tree {
+    pub leaves: RelationSet,
+    /// `None` for a leaf. The right side of a semi or anti join comes second.
+    pub inputs: Option<[Rc<Tree>; 2]>,
+    pub cost: f64,
+    pub size: Size,
+}
+
+/// Finds cheap orders. Its methods give `None` if a size cannot be estimated.
+pub(super) struct Search<'a> {
+    pub graph: &'a JoinGraph,
+    pub costs: CostModel,
+    pub size: &'a mut dyn FnMut(RelationSet) -> Option<Size>,
+}
+
+impl Search<'_> {
+    /// The order as written.
+    pub fn written(&mut self, written: &OriginalOrder) -> Option<Rc<Tree>> {
+        match written {
+            OriginalOrder::Leaf(leaf) => self.leaf(*leaf),
+            OriginalOrder::Join { inputs, .. } => {
+                let (left, right) = (self.written(&inputs[0])?, self.written(&inputs[1])?);
+                self.join(left, right)
+            }
+        }
+    }
+
+    /// The cheapest order that keeps every pinned join in place.
+    pub fn best(&mut self, written: &OriginalOrder) -> Option<Rc<Tree>> {
+        let mut parts = Vec::new();
+        self.collect_parts(written, &mut parts)?;
+        while parts.len() > MAX_EXHAUSTIVE_PARTS {
+            self.join_smallest_pair(&mut parts)?;
+        }
+        self.exhaustive(&parts)
+    }
+
+    fn collect_parts(&mut self, written: &OriginalOrder, parts: &mut Vec<Rc<Tree>>) -> Option<()> {
+        match written {
+            OriginalOrder::Leaf(leaf) => parts.push(self.leaf(*leaf)?),
+            OriginalOrder::Join { inputs, pinned, .. } if *pinned => {
+                let (left, right) = (self.best(&inputs[0])?, self.best(&inputs[1])?);
+                parts.push(self.join(left, right)?);
+            }
+            OriginalOrder::Join { inputs, .. } => {
+                self.collect_parts(&inputs[0], parts)?;
+                self.collect_parts(&inputs[1], parts)?;
+            }
+        }
+        Some(())
+    }
+
+    /// One step of greedy operator ordering (Fegaras, 1998).
+    fn join_smallest_pair(&mut self, parts: &mut Vec<Rc<Tree>>) -> Option<()> {
+        let mut best: Option<(f64, usize, usize)> = None;
+        for [a, b] in (0..parts.len()).array_combinations() {
+            let (left, right) = (&parts[a], &parts[b]);
+            let rows = match self.graph.link(left.leaves, right.leaves) {
+                Some(Link::Keyed) => (self.size)(left.leaves | right.leaves)?.rows,
+                Some(Link::Unkeyed) => left.size.rows * right.size.rows,
+                None => continue,
+            };
+            if best.is_none_or(|(fewest, ..)| rows < fewest) {
+                best = Some((rows, a, b));
+            }
+        }
+        let (_, a, b) = best?;
+        let right = parts.remove(b);
+        parts[a] = self.join(Rc::clone(&parts[a]), right)?;
+        Some(())
+    }
+
+    /// Bushy dynamic programming over the connected subsets of `parts`.
+    fn exhaustive(&mut self, parts: &[Rc<Tree>]) -> Option<Rc<Tree>> {
+        let mut best: Vec<Option<Rc<Tree>>> = vec![None; 1 << parts.len()];
+        for set in 1..best.len() {
+            if set.is_power_of_two() {
+                best[set] = Some(Rc::clone(&parts[set.trailing_zeros() as usize]));
+                continue;
+            }
+            // Leaving the last part on the right visits each split once.
+            let others = set ^ (1 << set.ilog2());
+            let subsets =
+                std::iter::successors(Some(others), |&left| Some(left.wrapping_sub(1) & others));
+            let (mut size, mut cheapest) = (None, None);
+            for left in subsets.take_while(|&left| left != 0) {
+                let (Some(left), Some(right)) = (&best[left], &best[set ^ left]) else {
+                    continue;
+                };
+                let Some(link) = self.graph.link(left.leaves, right.leaves) else {
+                    continue;
+                };
+                size = size.or_else(|| (self.size)(left.leaves | right.leaves));
+                let cost = self.cost(left, right, link, size?);
+                if cheapest.is_none_or(|(least, _, _)| cost < least) {
+                    cheapest = Some((cost, left, right));
+                }
+            }
+            if let Some((_, left, right)) = cheapest {
+                best[set] = self.join(Rc::clone(left), Rc::clone(right));
+            }
+        }
+        best.pop()?
+    }
+
+    fn leaf(&mut self, leaf: usize) -> Option<Rc<Tree>> {
+        let leaves = RelationSet::of(leaf);
+        Some(Rc::new(Tree {
+            leaves,
+            inputs: None,
+            cost: 0.0,
+            size: (self.size)(leaves)?,
+        }))
+    }
+
+    fn join(&mut self, left: Rc<Tree>, right: Rc<Tree>) -> Option<Rc<Tree>> {
+        let leaves = left.leaves | right.leaves;
+        let link = self.graph.link(left.leaves, right.leaves)?;
+        let size = (self.size)(leaves)?;
+        Some(Rc::new(Tree {
+            leaves,
+            cost: self.cost(&left, &right, link, size),
+            size,
+            inputs: Some(match self.graph.is_semi_join(left.leaves) {
+                true => [right, left],
+                false => [left, right],
+            }),
+        }))
+    }
+
+    fn cost(&self, left: &Tree, right: &Tree, link: Link, output: Size) -> f64 {
+        let tests = self.graph.tests(left.leaves, right.leaves);
+        let (nanos, metric) = tests.fold((0.0, None), |(nanos, metric), test| {
+            (nanos + test.nanos, metric.or(test.metric))
+        });
+        let (costs, sides) = (self.costs, [left.size, right.size]);
+        let own = match (link, metric) {
+            (Link::Keyed, _) => {
+                let testing = costs.filter(PAIRS_PER_OUTPUT * output.rows, nanos);
+                costs.best_hash_join(left.size, right.size, output) + testing
+            }
+            (Link::Unkeyed, None) => costs.nested_loop(left.size, right.size, output, nanos),
+            (Link::Unkeyed, Some(metric)) => {
+                let distance = Distance {
+                    metric,
+                    unpruned_share: None,
+                };
+                costs.distance_joins(distance, sides, output)[0].1
+            }
+        };
+        left.cost + right.cost + own
+    }
+
+    /// The cost of `tree` and its scans, if only the share `wanted` of its rows is asked for.
+    /// Each join still builds on all of one side.
+    pub fn cost_of_part(
+        &self,
+        tree: &Tree,
+        wanted: f64,
+        scans: &dyn Fn(RelationSet) -> Scans,
+    ) -> f64 {
+        let Some([left, right]) = &tree.inputs else {
+            return self
+                .costs
+                .scans(Scans::default(), scans(tree.leaves), wanted);
+        };
+        let own = tree.cost - left.cost - right.cost;
+        let each_way = [(left, right), (right, left)].map(|(build, probe)| {
+            let whole = build.cost + self.costs.scan(scans(build.leaves).rows);
+            let building = self
+                .costs
+                .hash_join(build.size, Size::default(), Size::default());
+            let share = self
+                .costs
+                .share_computed(wanted * probe.size.rows, probe.size.rows);
+            whole + building + wanted * own + self.cost_of_part(probe, share, scans)
+        });
+        each_way[0].min(each_way[1])
+    }
+}

@@ -1,0 +1,93 @@
+//! Sets the stages up for one session.
+
+use std::sync::Arc;
+
+use datafusion::catalog::Session;
+use datafusion::catalog::stream::StreamTable;
+use datafusion::catalog::streaming::StreamingTable;
+use datafusion::common::Result;
+use datafusion::datasource::TableProvider;
+use datafusion::datasource::listing::ListingTable;
+use datafusion::execution::memory_pool::MemoryLimit;
+use datafusion::logical_expr::LogicalPlan;
+
+use super::Warper;
+use crate::bind::{Catalog, Conditions};
+use crate::cost::CostModel;
+use crate::physical::Memory;
+use crate::snapshot::Snapshot;
+use crate::stages::{Analysis, Stages, Task};
+
+impl Warper {
+    pub(crate) fn analyse(
+        &self,
+        plan: &LogicalPlan,
+        session: &dyn Session,
+        snapshot: &Snapshot,
+        task: Task,
+    ) -> Result<Analysis> {
+        let stages = Stages {
+            catalog: Catalog {
+                tables: self.tables(),
+                snapshot,
+                conditions: &self.conditions(session),
+            },
+            estimator: self.config().estimator.as_deref(),
+            overrides: &self.config().overrides,
+            costs: costs_of(session),
+            task,
+        };
+        stages.run(plan)
+    }
+
+    pub(crate) fn conditions<'a>(&'a self, session: &'a dyn Session) -> Conditions<'a> {
+        let time_zone = &session.config_options().execution.time_zone;
+        Conditions {
+            allowed_functions: &self.config().allowed_functions,
+            props: session.execution_props(),
+            runtime: session.runtime_env(),
+            time_zone: time_zone.as_ref().map(|zone| zone.as_str()),
+        }
+    }
+
+    /// Whether a second scan of the table might not give the same rows.
+    pub(crate) fn is_one_shot(&self, provider: &Arc<dyn TableProvider>) -> bool {
+        let is_pipe = |files: &ListingTable| {
+            let local = files
+                .table_paths()
+                .iter()
+                .filter(|url| url.scheme() == "file");
+            let mut kinds =
+                local.filter_map(|url| url.get_url().to_file_path().ok()?.metadata().ok());
+            kinds.any(|kind| !kind.is_file() && !kind.is_dir())
+        };
+        let is_declared =
+            |weak: &std::sync::Weak<_>| std::ptr::addr_eq(weak.as_ptr(), Arc::as_ptr(provider));
+        provider.is::<StreamTable>()
+            || provider.is::<StreamingTable>()
+            || provider.downcast_ref().is_some_and(is_pipe)
+            || self.0.one_shot.lock().iter().any(is_declared)
+    }
+}
+
+pub(crate) fn memory_of(session: &dyn Session) -> Memory {
+    let runtime = session.runtime_env();
+    let limit = runtime.memory_pool.memory_limit();
+    Memory {
+        is_limited: !matches!(limit, MemoryLimit::Infinite),
+        limit: match limit {
+            MemoryLimit::Finite(bytes) => Some(bytes),
+            MemoryLimit::Infinite | MemoryLimit::Unknown => None,
+        },
+        spills: runtime.disk_manager.tmp_files_enabled(),
+    }
+}
+
+pub(crate) fn costs_of(session: &dyn Session) -> CostModel {
+    let config = session.config();
+    CostModel::new(
+        config.target_partitions(),
+        config.batch_size(),
+        memory_of(session).limit,
+    )
+}

@@ -1,0 +1,100 @@
+use std::sync::Arc;
+
+use warper_core::{AdaptOptions, Estimator};
+
+use super::Warper;
+use crate::config::Config;
+use crate::options::Decision;
+use crate::state::StateStore;
+
+/// Sets what all the sessions of one [`Warper`] share. [`WarperOptions`](crate::WarperOptions)
+/// has the settings of one session.
+#[derive(Default)]
+#[must_use]
+pub struct WarperBuilder(Config);
+
+impl WarperBuilder {
+    /// Whether to learn from the queries that run. On by default.
+    pub fn learning(mut self, learning: bool) -> Self {
+        self.0.learning = learning;
+        self
+    }
+
+    /// Whether to read tables to sketch them and to count rows. On by default.
+    pub fn sketches(mut self, sketches: bool) -> Self {
+        self.0.sketches = sketches;
+        self
+    }
+
+    /// The most rows sampled from one table; 16,384 by default.
+    pub fn sample_rows(mut self, rows: usize) -> Self {
+        self.0.sketch.sample_rows = rows.max(1);
+        self
+    }
+
+    /// No more tables are sketched once the sketches hold this many bytes; 512 MiB by default.
+    pub fn max_sketch_bytes(mut self, bytes: usize) -> Self {
+        self.0.max_sketch_bytes = bytes;
+        self
+    }
+
+    /// Seeds samples and learning; 0 by default.
+    pub fn seed(mut self, seed: u64) -> Self {
+        (self.0.sketch.seed, self.0.adapt.seed) = (seed, seed);
+        self
+    }
+
+    /// How the model adapts; [`AdaptOptions::light`] by default.
+    pub fn adaptation(mut self, options: AdaptOptions) -> Self {
+        self.0.adapt = options;
+        self
+    }
+
+    /// The share of one core that background work may take on average; 0.1 by default.
+    pub fn cpu_share(mut self, share: f64) -> Self {
+        self.0.cpu_share = share;
+        self
+    }
+
+    /// The stored bytes that background work may read in an hour; 64 GiB by default.
+    pub fn read_bytes_per_hour(mut self, bytes: u64) -> Self {
+        self.0.read_bytes_per_hour = bytes;
+        self
+    }
+
+    /// A model of the app's own, which is asked before Warper's. It sees tables by their
+    /// registered names, and columns by their positions. Where it has no answer, gives NaN or
+    /// panics, the next source answers.
+    pub fn estimator(mut self, estimator: Arc<dyn Estimator>) -> Self {
+        self.0.estimator = Some(estimator);
+        self
+    }
+
+    /// A model that takes the place of [`Self::estimator`] in one decision, to study that
+    /// decision alone.
+    pub fn estimator_for(mut self, decision: Decision, estimator: Arc<dyn Estimator>) -> Self {
+        self.0.overrides.retain(|(other, _)| *other != decision);
+        self.0.overrides.push((decision, estimator));
+        self
+    }
+
+    /// Lets one of the app's own immutable scalar functions run on samples and in the background.
+    /// It must fail on no row of its tables, since plans may then change the rows that it meets
+    /// even where DataFusion's plan could not take over.
+    pub fn allow_function(mut self, name: impl Into<String>) -> Self {
+        self.0.allowed_functions.insert(name.into());
+        self
+    }
+
+    /// Where to keep what is learned. State holds sampled rows and query literals, so it is as
+    /// sensitive as the data. By default nothing is saved.
+    pub fn state(mut self, store: StateStore) -> Self {
+        self.0.store = Some(store);
+        self
+    }
+
+    /// Makes the [`Warper`]. Its background thread starts with the first query that needs it.
+    pub fn build(self) -> Warper {
+        Warper::with_config(self.0)
+    }
+}
