@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType::Int64;
 use datafusion::common::exec_err;
-use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::{Volatility, create_udf};
 use datafusion::physical_plan::{collect, displayable};
 use datafusion::prelude::SessionContext;
@@ -35,18 +34,14 @@ async fn the_build_side_is_the_one_estimated_smaller() {
 }
 
 #[tokio::test]
-async fn datafusions_own_rule_flips_a_side_with_only_our_provider() {
-    let stock = shop().await;
-    for (sales, items, key) in [(10.0, 1e4, "item"), (1e4, 10.0, "id")] {
-        let state = with_warper(&stock, &believing(sized(sales, items))).state();
-        let mut rules = state.physical_optimizers().to_vec();
-        rules.retain(|rule| rule.name() != "warper_joins");
-        assert_eq!(rules.len() + 1, state.physical_optimizers().len());
-        let state =
-            SessionStateBuilder::new_from_existing(state).with_physical_optimizer_rules(rules);
-        let ctx = SessionContext::new_with_state(state.build());
-        assert_eq!(choices(&ctx, JOIN).await[0].build_keys, [key]);
-    }
+async fn estimates_reach_datafusions_statistics_as_inexact_rows() {
+    let state = with_warper(&shop().await, &believing(sized(4321.0, 1.0)));
+    run(&state, "SET datafusion.explain.show_statistics = true").await;
+    let plan = text(&state, "EXPLAIN SELECT id FROM sales WHERE qty < 9").await;
+    assert!(
+        plan.contains("source=model, statistics=[Rows=Inexact(4321), Bytes=Inexact(34568)"),
+        "{plan}"
+    );
 }
 
 #[tokio::test]

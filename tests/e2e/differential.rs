@@ -5,46 +5,68 @@
 mod queries;
 mod tables;
 
-use datafusion::common::Result;
+use std::time::Duration;
+
+use datafusion::common::{Result, exec_err};
+use datafusion::physical_plan::{collect, displayable};
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_warper::{Query, Warper};
+use datafusion_warper::{Query, Warper, plan_choices};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use warper_core::{Annotator, fingerprint};
 use warper_scan::ScanAnnotator;
 
-use crate::operators::sorted_rows;
+use self::queries::Case;
+use crate::operators::{sorted_rows, spilled_bytes};
 use crate::shop::{believing, choices, limited, reference};
 use crate::workload::{stock, with_warper};
 
 const QUERIES_PER_SCHEMA: u64 = 20;
+/// It only ends a hang.
+const TIME_OUT: Duration = Duration::from_secs(60);
+/// Enough runs of one query for DataFusion's plan to be tried.
+const REPEATS: usize = 7;
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
-/// Sorted, unless the statement has an order of its own.
-async fn result(ctx: &SessionContext, sql: &str) -> Result<Vec<String>> {
-    let batches = warper_sql::sql(ctx, sql).await?.collect().await?;
-    let ordered = sql
-        .rsplit(')')
-        .next()
-        .is_some_and(|end| end.contains("ORDER BY"));
-    let rows = batches
-        .iter()
-        .flat_map(|batch| (0..batch.num_rows()).map(|row| batch.slice(row, 1)));
-    Ok(match ordered {
-        true => rows.flat_map(|row| sorted_rows(&[row])).collect(),
-        false => sorted_rows(&batches),
+struct Outcome {
+    /// Sorted, unless the statement has an order of its own.
+    rows: Vec<String>,
+    joins: Vec<datafusion_warper::JoinChoice>,
+    spilled: bool,
+}
+
+async fn outcome(ctx: &SessionContext, sql: &str, is_ordered: bool) -> Result<Outcome> {
+    let plan = warper_sql::sql(ctx, sql)
+        .await?
+        .create_physical_plan()
+        .await?;
+    let joins = plan_choices(&plan);
+    let Ok(batches) = tokio::time::timeout(TIME_OUT, collect(plan.clone(), ctx.task_ctx())).await
+    else {
+        return exec_err!("it hangs\n{}", displayable(plan.as_ref()).indent(false));
+    };
+    let batches = batches?;
+    let each =
+        (batches.iter()).flat_map(|batch| (0..batch.num_rows()).map(|row| batch.slice(row, 1)));
+    Ok(Outcome {
+        rows: match is_ordered {
+            true => each.flat_map(|row| sorted_rows(&[row])).collect(),
+            false => sorted_rows(&batches),
+        },
+        joins,
+        spilled: spilled_bytes(plan.as_ref(), "SpillingJoinExec") > 0,
     })
 }
 
-/// A scan can start before its dynamic filter is ready, so whether stock meets a row that would
-/// fail can be a race.
+/// A scan can start before its dynamic filter is ready, and operators race for a finite pool. So
+/// whether stock fails can be a matter of luck.
 async fn fails_at_times(stock: &SessionContext, sql: &str) -> bool {
     for _ in 0..500 {
-        if result(stock, sql).await.is_err() {
+        if outcome(stock, sql, false).await.is_err() {
             return true;
         }
     }
@@ -66,58 +88,137 @@ fn warper(kind: u64, seed: u64, annotator: ScanAnnotator) -> Warper {
     }
 }
 
+fn config(large: bool, rng: &mut StdRng) -> SessionConfig {
+    let partitions = [1, 2, 2, 3, 4, 4, 8, 8, 16, 96];
+    let mut config = SessionConfig::new()
+        .with_target_partitions(*partitions.choose(rng).unwrap())
+        .with_batch_size(*[if large { 1024 } else { 16 }, 8192].choose(rng).unwrap());
+    let options = config.options_mut();
+    options.optimizer.prefer_hash_join = rng.random_bool(0.9);
+    options.execution.parquet.pushdown_filters = rng.random_bool(0.2);
+    if rng.random_bool(0.3) {
+        options.optimizer.hash_join_single_partition_threshold = 200;
+        options.optimizer.hash_join_single_partition_threshold_rows = 10;
+    }
+    config
+}
+
+/// The same tables, three ways.
+struct Sessions {
+    /// With nothing to misreport or prune: no declared order, no files and one partition.
+    plain: SessionContext,
+    stock: SessionContext,
+    warper: SessionContext,
+}
+
+#[derive(Debug, Default)]
+struct Tally {
+    compared: u64,
+    with_rows: u64,
+    replanned: u64,
+    spilled: u64,
+    /// Those that only stock's luck lets pass.
+    hiding_errors: u64,
+    stock_fails_too: u64,
+}
+
+impl Sessions {
+    /// What is wrong with Warper's answers, if anything.
+    async fn compare(&self, case: &Case, runs: usize, tally: &mut Tally) -> Option<String> {
+        let Case {
+            sql,
+            plain_sql,
+            is_ordered,
+        } = case;
+        let expected = match outcome(&self.plain, plain_sql, *is_ordered).await {
+            Ok(plain) => plain.rows,
+            Err(_) => {
+                let stock = outcome(&self.stock, sql, *is_ordered).await.ok()?;
+                tally.hiding_errors += 1;
+                stock.rows
+            }
+        };
+        tally.compared += 1;
+        tally.with_rows += u64::from(!expected.is_empty());
+        for run in 0..runs {
+            let ours = match outcome(&self.warper, sql, *is_ordered).await {
+                Ok(ours) if ours.rows == expected => ours,
+                Ok(Outcome { rows, .. }) => {
+                    let differing = rows.iter().zip(&expected).find(|(a, b)| a != b);
+                    return Some(format!(
+                        "run {run}: {} rows for {}, {differing:?}",
+                        rows.len(),
+                        expected.len()
+                    ));
+                }
+                Err(error)
+                    if !error.to_string().contains("it hangs")
+                        && fails_at_times(&self.stock, sql).await =>
+                {
+                    tally.stock_fails_too += 1;
+                    return None;
+                }
+                Err(error) => return Some(format!("run {run}: {error}")),
+            };
+            if run == 0 {
+                tally.replanned += u64::from(ours.joins != choices(&self.stock, sql).await);
+                tally.spilled += u64::from(ours.spilled);
+            }
+        }
+        // EXPLAIN prints a planning error, where a query would fall back on DataFusion's plan.
+        let explained = outcome(&self.warper, &format!("EXPLAIN {sql}"), false).await;
+        let explained = explained.unwrap().rows.concat();
+        (!explained.contains("EstimateExec"))
+            .then(|| format!("Warper did not plan it\n{explained}"))
+    }
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn generated_queries_give_stock_results() {
     crate::faults::log::record();
-    let first = setting("WARPER_FIRST_SEED", 0);
-    let cases = setting("WARPER_CASES", 400);
-    let (mut compared, mut with_rows, mut replanned, mut racy) = (0, 0, 0, 0);
-    let mut failures = Vec::new();
+    let (first, cases) = (
+        setting("WARPER_FIRST_SEED", 0),
+        setting("WARPER_CASES", 600),
+    );
+    let (mut tally, mut failures) = (Tally::default(), 0);
     for seed in first..first + cases / QUERIES_PER_SCHEMA {
-        let mut rng = StdRng::seed_from_u64(seed);
-        let config = SessionConfig::new()
-            .with_target_partitions(*[1, 2, 3, 8].choose(&mut rng).unwrap())
-            .with_batch_size(*[16, 8192].choose(&mut rng).unwrap());
-        let stock = SessionContext::new_with_config(config);
+        let (mut rng, large) = (StdRng::seed_from_u64(seed), seed % 7 == 6);
+        let plain = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
+        let mut stock = SessionContext::new_with_config(config(large, &mut rng));
         let folder = tempfile::tempdir().unwrap();
-        let annotator = tables::register(&stock, folder.path(), &mut rng).await;
-        let pool = match rng.random_range(0..3) {
-            0 => limited(&stock, *[12 << 20, 96 << 20].choose(&mut rng).unwrap()),
-            _ => stock.clone(),
+        let annotator = tables::register([&stock, &plain], folder.path(), large, &mut rng).await;
+        if rng.random_bool(if large { 0.7 } else { 0.25 }) {
+            stock = limited(
+                &stock,
+                *[2 << 20, 12 << 20, 96 << 20].choose(&mut rng).unwrap(),
+            );
+        }
+        let sessions = Sessions {
+            warper: with_warper(&stock, &warper(seed % 4, seed, annotator)),
+            plain,
+            stock,
         };
-        let ctx = with_warper(&pool, &warper(seed % 4, seed, annotator));
-
         for _ in 0..QUERIES_PER_SCHEMA {
-            let sql = queries::query(&mut rng);
-            let Ok(expected) = result(&pool, &sql).await else {
-                continue;
+            let case = queries::case(large, &mut rng);
+            let runs = if rng.random_bool(0.15) && seed % 4 == 0 {
+                REPEATS
+            } else {
+                1
             };
-            compared += 1;
-            with_rows += u64::from(!expected.is_empty());
-            replanned += u64::from(choices(&ctx, &sql).await != choices(&pool, &sql).await);
-            // EXPLAIN prints a planning error, where a query would fall back on DataFusion's plan.
-            let explained = result(&ctx, &format!("EXPLAIN {sql}"))
-                .await
-                .unwrap()
-                .concat();
-            if !explained.contains("EstimateExec") {
-                failures.push(format!("seed {seed}: {sql}\n  Warper did not plan it"));
-            }
-            match result(&ctx, &sql).await {
-                Ok(rows) if rows == expected => {}
-                Err(_) if fails_at_times(&pool, &sql).await => racy += 1,
-                other => failures.push(format!(
-                    "seed {seed}: {sql}\n  {:?}\n{explained}",
-                    other.map(|rows| (rows.len(), expected.len()))
-                )),
+            if let Some(fault) = sessions.compare(&case, runs, &mut tally).await {
+                failures += 1;
+                println!("seed {seed}: {}\n  {fault}", case.sql);
             }
         }
     }
-    println!(
-        "{compared} of {cases} cases ran on stock; {with_rows} have rows; {replanned} got other joins; \
-         {racy} fail at times on stock too"
-    );
-    assert!(failures.is_empty(), "{}", failures.join("\n"));
+    println!("of {cases} cases: {tally:?}");
+    assert_eq!(failures, 0);
+    let Tally {
+        compared,
+        with_rows,
+        replanned,
+        ..
+    } = tally;
     assert!(compared * 10 >= cases * 8 && with_rows * 2 >= compared && replanned * 3 >= compared);
 }
 
@@ -132,9 +233,13 @@ async fn the_reference_statements_give_stock_results() {
     );
     let script = std::fs::read_to_string(file).unwrap();
     for sql in script.lines().filter(|line| !line.starts_with("--")) {
+        let is_ordered = sql
+            .rsplit(')')
+            .next()
+            .is_some_and(|end| end.contains("ORDER BY"));
         assert_eq!(
-            result(&ctx, sql).await.unwrap(),
-            result(&stock, sql).await.unwrap(),
+            outcome(&ctx, sql, is_ordered).await.unwrap().rows,
+            outcome(&stock, sql, is_ordered).await.unwrap().rows,
             "{sql}"
         );
     }

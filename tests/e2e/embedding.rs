@@ -22,7 +22,7 @@ use crate::workload::{optimized, run, stock, with_warper};
 
 /// Counts its calls, as an app's planner or statistics provider.
 #[derive(Debug, Default)]
-struct Calls(AtomicUsize);
+pub struct Calls(pub AtomicUsize);
 
 #[async_trait]
 impl QueryPlanner for Calls {

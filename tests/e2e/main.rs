@@ -5,14 +5,18 @@ mod decisions;
 mod differential;
 mod embedding;
 mod estimates;
+mod fallback;
 mod faults;
 mod files;
 mod filter_counts;
 #[path = "../support/forced.rs"]
 mod forced;
+mod guards;
 mod latency_regression;
+mod layers;
 mod learning;
 mod operators;
+mod plans;
 mod shop;
 mod similarity_join;
 mod similarity_plans;

@@ -4,27 +4,72 @@ use rand::seq::IndexedRandom;
 
 use super::tables::TABLES;
 
+pub const COLUMNS: [&str; 8] = ["id", "a", "b", "s", "f", "d", "n", "v"];
+
 /// A query whose result SQL fixes.
-pub fn query(rng: &mut StdRng) -> String {
-    let mut writer = Writer { rng, aliases: 0 };
+pub struct Case {
+    pub sql: String,
+    /// The same without any sorted subquery, whose order DataFusion's joins can misreport.
+    pub plain_sql: String,
+    /// Whether the order of its rows is fixed too.
+    pub is_ordered: bool,
+}
+
+/// On `large` tables, every join has a key.
+pub fn case(large: bool, rng: &mut StdRng) -> Case {
+    let mut writer = Writer {
+        rng,
+        large,
+        sorted_by: Vec::new(),
+        ctes: Vec::new(),
+    };
     let count = writer.rng.random_range(2..=5);
     let (from, scope) = writer.joins(count, 0);
     let [x, y, z] = [(); 3].map(|()| writer.pick(&scope).clone());
-    match writer.rng.random_range(0..7) {
-        4 => format!("SELECT min({x}.id), max({y}.n) FROM {from}"),
-        0 => format!("SELECT count(*), sum({x}.n), min({y}.a), count(DISTINCT {z}.b) FROM {from}"),
+    let [p, q] = [&x, &y].map(|alias| writer.sort_column(alias));
+    let choice = writer.rng.random_range(0..12);
+    let select = match choice {
+        0 => format!("SELECT {p} AS p, {q} AS q FROM {from} ORDER BY p NULLS FIRST, q NULLS FIRST"),
         1 => format!(
+            "SELECT {p} AS p, {q} AS q FROM {from} ORDER BY p NULLS FIRST, q NULLS FIRST LIMIT 7"
+        ),
+        2 => format!("SELECT {x}.id AS p, {y}.a AS q FROM {from} ORDER BY p DESC, q LIMIT 7"),
+        3 => format!(
+            "SELECT {p} AS p, {q} AS q, lag({q}) OVER (ORDER BY {p} NULLS FIRST, {q} NULLS FIRST) AS r FROM {from}"
+        ),
+        4 => format!("SELECT {p} AS p, {q} AS q, count(*) FROM {from} GROUP BY 1, 2"),
+        5 => format!("SELECT min({x}.id), max({y}.n), max({z}.d) FROM {from}"),
+        6 => format!("SELECT count(*), sum({x}.n), min({y}.a), count(DISTINCT {z}.b) FROM {from}"),
+        7 => format!(
             "SELECT {x}.s, count(*), max({y}.id) FROM {from} GROUP BY {x}.s HAVING count(*) > 1"
         ),
-        2 => format!("SELECT DISTINCT {x}.b AS p, {y}.n AS q FROM {from}"),
-        3 => format!("SELECT {x}.id AS p, {y}.a AS q FROM {from} ORDER BY p DESC, q LIMIT 7"),
-        _ => format!("SELECT {x}.id AS p, {y}.s AS q, {z}.a AS r FROM {from}"),
+        8 => format!("SELECT DISTINCT {x}.b AS p, {y}.n AS q FROM {from}"),
+        9 => format!("SELECT count(*) FROM (SELECT {x}.id FROM {from} LIMIT 9)"),
+        _ => format!("SELECT {x}.id AS p, {y}.s AS q, {z}.d AS r FROM {from}"),
+    };
+    let sql = match &writer.ctes[..] {
+        [] => select,
+        ctes => format!("WITH {} {select}", ctes.join(", ")),
+    };
+    // `{sorted~plain}` gives the two forms of a subquery.
+    let form = |form: usize| {
+        let parts = sql.split(['{', '}']).enumerate();
+        let parts = parts.map(|(at, part)| part.split('~').nth(at % 2 * form).unwrap());
+        parts.collect()
+    };
+    Case {
+        sql: form(0),
+        plain_sql: form(1),
+        is_ordered: choice < 3,
     }
 }
 
 struct Writer<'a> {
     rng: &'a mut StdRng,
-    aliases: usize,
+    large: bool,
+    /// For each alias, a column that it may be sorted by.
+    sorted_by: Vec<&'static str>,
+    ctes: Vec<String>,
 }
 
 impl Writer<'_> {
@@ -69,29 +114,50 @@ impl Writer<'_> {
         (from, scope)
     }
 
+    fn sort_column(&mut self, alias: &str) -> String {
+        let at: usize = alias[1..].parse().unwrap();
+        format!("{alias}.{}", self.sorted_by[at])
+    }
+
     /// A table or a subquery with a table's columns, and its alias.
     fn relation(&mut self, depth: usize) -> (String, String) {
         let [table, other] = [(); 2].map(|()| format!("t{}", self.rng.random_range(0..TABLES)));
-        let relation = match self.rng.random_range(0..if depth == 0 { 16 } else { 1 }) {
-            1 | 2 => {
-                let count = self.rng.random_range(2..=3);
-                let (from, scope) = self.joins(count, depth + 1);
-                let columns =
-                    ["id", "a", "b", "s", "n", "v"].map(|c| format!("{}.{c}", self.pick(&scope)));
-                format!("(SELECT {} FROM {from})", columns.join(", "))
-            }
-            3 => format!(
-                "(SELECT min(id) AS id, a, max(b) AS b, s, count(*) AS n, [1.0, 0.0, 2.0] AS v FROM {table} GROUP BY a, s)"
+        let sorted_by = *self.pick(&["id", "a", "a", "n"]);
+        let relation = match self.rng.random_range(0..if depth == 0 { 22 } else { 1 }) {
+            1 | 2 => self.subquery(depth),
+            3 | 4 => format!(
+                "(SELECT min(id) AS id, a, max(b) AS b, s, f, min(d) AS d, count(*) AS n, \
+                [1.0, 0.0, 2.0] AS v FROM {table} GROUP BY a, s, f)"
             ),
-            4 => format!("(SELECT * FROM {table} ORDER BY id LIMIT 20 OFFSET 1)"),
-            5 => format!("(SELECT * FROM {table} UNION ALL SELECT * FROM {other} WHERE n < 3)"),
+            5 => format!(
+                "(SELECT * FROM {table} {{ORDER BY id LIMIT 20 OFFSET 1~WHERE id BETWEEN 1 AND 20}})"
+            ),
+            6 => format!("(SELECT * FROM {table} UNION ALL SELECT * FROM {other} WHERE n < 3)"),
+            7..11 => {
+                format!("(SELECT * FROM {table}{{ ORDER BY {sorted_by} NULLS FIRST LIMIT 99999~}})")
+            }
+            11 => format!(
+                "(SELECT id, a, b, s, f, d, count(*) OVER (PARTITION BY a) AS n, v FROM {table})"
+            ),
+            12 if !self.ctes.is_empty() => "c0".into(),
+            12 | 13 => {
+                let (body, how) = (self.subquery(depth), *self.pick(&["", "MATERIALIZED "]));
+                self.ctes
+                    .push(format!("c{} AS {how}{body}", self.ctes.len()));
+                format!("c{}", self.ctes.len() - 1)
+            }
             _ => table,
         };
-        self.aliases += 1;
-        (
-            format!("{relation} r{}", self.aliases),
-            format!("r{}", self.aliases),
-        )
+        self.sorted_by.push(sorted_by);
+        let alias = format!("r{}", self.sorted_by.len() - 1);
+        (format!("{relation} {alias}"), alias)
+    }
+
+    fn subquery(&mut self, depth: usize) -> String {
+        let count = self.rng.random_range(2..=3);
+        let (from, scope) = self.joins(count, depth + 1);
+        let columns = COLUMNS.map(|column| format!("{}.{column}", self.pick(&scope)));
+        format!("(SELECT {} FROM {from})", columns.join(", "))
     }
 
     fn key(&mut self, alias: &str) -> String {
@@ -101,13 +167,19 @@ impl Writer<'_> {
     fn condition(&mut self, scope: &[String], new: &str) -> String {
         let [old, other] = [(); 2].map(|()| self.pick(scope).clone());
         let (left, right) = (self.key(&old), self.key(new));
-        let equal = match self.rng.random_range(0..16) {
+        let equal = match self.rng.random_range(0..20) {
             0 => format!("{old}.s = {new}.s"),
-            1 => format!("({left} IS NOT DISTINCT FROM {right})"),
+            1 if !self.large => format!("({left} IS NOT DISTINCT FROM {right})"),
             2 => format!("{old}.id + {other}.n = {new}.id"),
             3 => format!("CAST({old}.s AS INT) = {new}.id"),
-            4 => format!("array_distance({old}.v, {new}.v) <= 1.0"),
-            5 => format!("{old}.id > {new}.id + 30"),
+            4 if !self.large => format!("array_distance({old}.v, {new}.v) <= 1.0"),
+            5 if !self.large => format!("{old}.id > {new}.id + 30"),
+            6 | 7 => format!("{old}.f = {new}.f"),
+            8 => format!(
+                "{old}.d {} = {new}.d",
+                self.pick(&["", "+ INTERVAL '1 day'"])
+            ),
+            9..12 => format!("{}.a = {new}.a", scope[0]),
             _ => format!("{left} = {right}"),
         };
         match self.rng.random_range(0..16) {
@@ -118,6 +190,7 @@ impl Writer<'_> {
             3 => format!("{equal} AND {other}.id / {new}.n < 4 AND {new}.n <> 0"),
             4 => format!("{equal} AND {other}.id / ({new}.id + {old}.id) < 4"),
             5 => format!("{equal} AND cosine_distance({other}.v, {new}.v) < 1.0"),
+            8 => format!("{equal} AND {other}.d < {new}.d + INTERVAL '9 days'"),
             _ => equal,
         }
     }
@@ -130,8 +203,11 @@ impl Writer<'_> {
         let (inner, alias) = self.relation(depth + 1);
         let inner_key = self.key(&alias);
         match choice {
-            0 if self.rng.random_bool(0.2) => {
+            0 if self.rng.random_bool(0.6) => {
                 let failing = [
+                    format!("9 / ({own}.id - {})", self.pick(&[45, 14_000])),
+                    format!("sqrt(45 - {own}.id)"),
+                    format!("{own}.id / NULLIF({own}.n, 0)"),
                     format!("sqrt({own}.n - 1)"),
                     format!("CAST({key} * 4 AS DECIMAL(3, 1))"),
                     format!("length(substr('text', 1, {own}.n - 1))"),

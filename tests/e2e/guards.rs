@@ -1,0 +1,136 @@
+//! Faults of DataFusion's joins do not show, whichever side and mode a join gets.
+
+use std::time::Duration;
+
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_warper::Query;
+use tempfile::TempDir;
+
+use crate::shop::{believing, limited, text};
+use crate::workload::{run, with_warper};
+
+/// Each table in Parquet, in row groups of 100 rows.
+async fn files(config: SessionConfig, tables: &[(&str, &str)]) -> (SessionContext, TempDir) {
+    let (ctx, folder) = (
+        SessionContext::new_with_config(config),
+        TempDir::new().unwrap(),
+    );
+    for (name, select) in tables {
+        let file = folder
+            .path()
+            .join(format!("{name}.parquet"))
+            .display()
+            .to_string();
+        run(
+            &ctx,
+            &format!("COPY ({select}) TO '{file}' OPTIONS ('format.max_row_group_size' 100)"),
+        )
+        .await;
+        run(
+            &ctx,
+            &format!("CREATE EXTERNAL TABLE {name} STORED AS PARQUET LOCATION '{file}'"),
+        )
+        .await;
+    }
+    (ctx, folder)
+}
+
+/// Sessions that take each table in turn for the tiny one, with and without a finite pool.
+fn every_way(stock: &SessionContext, tables: &[&'static str]) -> Vec<SessionContext> {
+    let each = tables.iter().flat_map(|&tiny| {
+        let rows = move |query: &Query| match &query.relations[..] {
+            [only] if only.table.as_str() == tiny => Some(5.0),
+            _ => Some(1e7),
+        };
+        [stock.clone(), limited(stock, 64 << 20)].map(|pool| with_warper(&pool, &believing(rows)))
+    });
+    each.collect()
+}
+
+#[tokio::test]
+async fn a_join_of_sorted_inputs_is_sorted_again_when_probe_rows_tie() {
+    for (partitions, hashes) in [(1, true), (2, true), (2, false)] {
+        let mut config = SessionConfig::new().with_target_partitions(partitions);
+        config.options_mut().optimizer.prefer_hash_join = hashes;
+        let tables = [
+            ("ties", "SELECT value % 3 AS k FROM range(9)"),
+            ("others", "SELECT value % 3 AS k, value AS v FROM range(6)"),
+        ];
+        let (stock, _folder) = files(config, &tables).await;
+        for order in ["v", "k, v"] {
+            let join = format!(
+                "(SELECT k FROM ties WHERE k < 5 ORDER BY k LIMIT 99) a \
+                JOIN (SELECT k, v FROM others WHERE v < 9 ORDER BY {order} LIMIT 99) b ON a.k = b.k"
+            );
+            for ctx in every_way(&stock, &["ties", "others"]) {
+                let top = format!("SELECT v FROM {join} ORDER BY a.k, v LIMIT 3");
+                assert_eq!(text(&ctx, &top).await, "0\n0\n0");
+                let steps = format!("SELECT v - lag(v) OVER (ORDER BY a.k, v) AS step FROM {join}");
+                assert_eq!(
+                    text(
+                        &ctx,
+                        &format!("SELECT count(*) FROM ({steps}) WHERE step < 0")
+                    )
+                    .await,
+                    "2"
+                );
+                let groups = format!("SELECT count(*) AS n FROM {join} GROUP BY a.k, v");
+                assert_eq!(
+                    text(&ctx, &format!("SELECT count(*), min(n) FROM ({groups})")).await,
+                    "6|3"
+                );
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn nan_and_both_zeros_find_their_partners_in_any_row_group() {
+    for (own, other) in [("'NaN'", "'NaN'"), ("'-0.0'", "'0.0'"), ("'0.0'", "'-0.0'")] {
+        for pushdown in [false, true] {
+            let table = |rows, special, from| {
+                format!(
+                    "SELECT CASE WHEN value = 1 THEN CAST({special} AS DOUBLE) ELSE value + {from} END AS f, value AS n FROM range({rows})"
+                )
+            };
+            let (few, many) = (table(2, own, 9000.5), table(1000, other, 0.5));
+            let mut config = SessionConfig::new().with_target_partitions(2);
+            config.options_mut().execution.parquet.pushdown_filters = pushdown;
+            let (stock, _folder) = files(config, &[("few", &few), ("many", &many)]).await;
+            let sql = "SELECT count(*), sum(few.n + many.n) FROM few JOIN many USING (f) WHERE few.n > 0 AND many.n > 0";
+            for ctx in every_way(&stock, &["few", "many"]) {
+                assert_eq!(text(&ctx, sql).await, "1|2", "{own} with {other}");
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_partitioned_join_with_empty_partitions_does_not_strand_the_join_below() {
+    let tables = [
+        ("one", "SELECT value AS k FROM range(2)"),
+        ("small", "SELECT value AS k FROM range(50)"),
+        ("big", "SELECT value % 500 AS k FROM range(2000)"),
+    ];
+    let sql = "SELECT count(n), sum(n) FROM (SELECT * FROM one WHERE k > 0) one LEFT JOIN (SELECT g.* FROM small \
+        JOIN (SELECT k, count(*) AS n FROM big GROUP BY k) g ON small.k = g.k WHERE small.k > 0) j ON one.k = j.k";
+    for partitions in [4, 16] {
+        let (stock, _folder) = files(
+            SessionConfig::new().with_target_partitions(partitions),
+            &tables,
+        )
+        .await;
+        let rows = |query: &Query| match query.relations[0].table.as_str() {
+            "small" => Some(5e3),
+            "one" => Some(1e7),
+            _ => Some(1e13),
+        };
+        for pool in [stock.clone(), limited(&stock, 1 << 40)] {
+            let ctx = with_warper(&pool, &believing(rows));
+            let plan = text(&ctx, &format!("EXPLAIN {sql}")).await;
+            assert!(plan.contains("StartAllExec"), "{plan}");
+            let answer = tokio::time::timeout(Duration::from_secs(120), text(&ctx, sql)).await;
+            assert_eq!(answer.unwrap(), "1|4");
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Runs the files in `tests/plans`, whose README gives the format.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use datafusion::prelude::SessionContext;
+use datafusion_warper::{Estimate, Estimator, Query, Source, Warper};
+
+use crate::shop::{limited, prepare, text};
+use crate::workload::{run, stock, with_warper};
+
+/// The rows and the spread of each set of tables, named in alphabetical order.
+struct Injected(BTreeMap<String, (f64, f64)>);
+
+impl Estimator for Injected {
+    fn estimate(&self, query: &Query) -> Option<Estimate> {
+        let mut tables: Vec<_> = query.relations.iter().map(|r| r.table.as_str()).collect();
+        tables.sort_unstable();
+        let &(rows, sigma) = self.0.get(&tables.join("+"))?;
+        Some(Estimate::log_normal(rows, sigma, Source::Model))
+    }
+}
+
+/// The joins of a plan and Warper's nodes, without what the tests are not about.
+fn outline(explained: &str) -> String {
+    let physical = explained.split_once("physical_plan|").unwrap().1;
+    let shown = [
+        "Join",
+        "Estimate",
+        "Fallback",
+        "Unordered",
+        "KeyOrder",
+        "StartAll",
+        "FloatKeys",
+        "Withdraw",
+        "Sort",
+    ];
+    let (mut depths, mut lines) = (Vec::new(), Vec::new());
+    for line in physical.lines() {
+        let (node, depth) = (line.trim_start(), line.len() - line.trim_start().len());
+        depths.retain(|&above| above < depth);
+        if shown
+            .iter()
+            .any(|name| node.split(':').next().unwrap().contains(name))
+        {
+            let mut node = node.to_owned();
+            for noise in [", projection=[", ", cost=["] {
+                if let Some(start) = node.find(noise) {
+                    node.replace_range(start..=start + node[start..].find(']').unwrap(), "");
+                }
+            }
+            lines.push("  ".repeat(depths.len()) + &node);
+            depths.push(depth);
+        }
+    }
+    lines.join("\n")
+}
+
+/// One block of a file, with what it now gives in place of what it expects.
+async fn replay(block: &str, tables: &SessionContext, folder: &Path) -> String {
+    let script = block
+        .split_once("\n----")
+        .map_or(block, |(script, _)| script);
+    let (mut rows, mut stock) = (BTreeMap::new(), tables.clone());
+    let (mut settings, mut sketches) = (Vec::new(), false);
+    for line in script.lines().filter(|line| !line.starts_with('#')) {
+        let line = line.replace("$FOLDER", folder.to_str().unwrap());
+        match line.split_once(' ').unwrap_or((&line, "")) {
+            ("rows", counts) => rows.extend(counts.split(' ').map(|count| {
+                let (tables, count) = count.split_once('=').unwrap();
+                let (count, sigma) = count.split_once('~').unwrap_or((count, "0"));
+                (
+                    tables.to_owned(),
+                    (count.parse().unwrap(), sigma.parse().unwrap()),
+                )
+            })),
+            ("memory", mebibytes) => {
+                stock = limited(tables, mebibytes.parse::<usize>().unwrap() << 20)
+            }
+            ("sketches", _) => sketches = true,
+            ("SET", _) => settings.push(line),
+            ("plan", sql) => {
+                let builder = Warper::builder().learning(false).sketches(sketches);
+                let warper = builder.estimator(Arc::new(Injected(rows))).build();
+                let ctx = with_warper(&stock, &warper);
+                for setting in &settings {
+                    run(&ctx, setting).await;
+                }
+                prepare(&warper, &ctx, sql).await;
+                assert_eq!(text(&ctx, sql).await, text(tables, sql).await, "{sql}");
+                let explained = text(&ctx, &format!("EXPLAIN {sql}")).await;
+                assert!(!explained.contains("warper_marker"), "{explained}");
+                return format!("{script}\n----\n{}", outline(&explained));
+            }
+            _ => drop(run(tables, &line).await),
+        }
+    }
+    script.to_owned()
+}
+
+#[tokio::test]
+async fn plans_are_as_their_files_say() {
+    let files = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("plans")
+        .read_dir()
+        .unwrap();
+    let files = files.map(|file| file.unwrap().path());
+    let files: Vec<_> = files
+        .filter(|file| file.extension().is_some_and(|e| e == "test"))
+        .collect();
+    assert!(!files.is_empty());
+    for file in files {
+        let (tables, folder) = (stock(), tempfile::tempdir().unwrap());
+        let (expected, mut blocks) = (std::fs::read_to_string(&file).unwrap(), Vec::new());
+        for block in expected.trim_end().split("\n\n") {
+            blocks.push(replay(block, &tables, folder.path()).await);
+        }
+        if std::env::var_os("WARPER_REWRITE_PLANS").is_some() {
+            std::fs::write(&file, blocks.join("\n\n") + "\n").unwrap();
+            continue;
+        }
+        for (now, expected) in blocks.iter().zip(expected.trim_end().split("\n\n")) {
+            assert!(
+                now == expected,
+                "{} expects\n{expected}\nand now has\n{now}",
+                file.display()
+            );
+        }
+    }
+}
