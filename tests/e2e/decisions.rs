@@ -60,8 +60,8 @@ async fn the_join_type_follows_the_sizes() {
 #[tokio::test]
 async fn large_sorted_inputs_are_merged() {
     let stock = shop().await;
-    let side = "(SELECT id FROM sales WHERE qty < 9 ORDER BY id LIMIT 1000000000)";
-    let sql = format!("SELECT count(*), sum(a.id) FROM {side} a JOIN {side} b ON a.id = b.id");
+    let side = "(SELECT id::varchar AS id FROM sales WHERE qty < 9 ORDER BY 1 LIMIT 1000000000)";
+    let sql = format!("SELECT count(*), max(a.id) FROM {side} a JOIN {side} b ON a.id = b.id");
     for (rows, algorithm) in [
         (100.0, JoinAlgorithm::BroadcastHash),
         (1e8, JoinAlgorithm::SortMerge),

@@ -88,9 +88,14 @@ fn warper(kind: u64, seed: u64, annotator: ScanAnnotator) -> Warper {
     }
 }
 
+/// Only this dialect has `AS MATERIALIZED`.
+fn materializing() -> SessionConfig {
+    SessionConfig::new().set_str("datafusion.sql_parser.dialect", "PostgreSQL")
+}
+
 fn config(large: bool, rng: &mut StdRng) -> SessionConfig {
     let partitions = [1, 2, 2, 3, 4, 4, 8, 8, 16, 96];
-    let mut config = SessionConfig::new()
+    let mut config = materializing()
         .with_target_partitions(*partitions.choose(rng).unwrap())
         .with_batch_size(*[if large { 1024 } else { 16 }, 8192].choose(rng).unwrap());
     let options = config.options_mut();
@@ -166,10 +171,17 @@ impl Sessions {
             }
         }
         // EXPLAIN prints a planning error, where a query would fall back on DataFusion's plan.
-        let explained = outcome(&self.warper, &format!("EXPLAIN {sql}"), false).await;
-        let explained = explained.unwrap().rows.concat();
-        (!explained.contains("EstimateExec"))
-            .then(|| format!("Warper did not plan it\n{explained}"))
+        let explain = async |how| {
+            let explained = outcome(&self.warper, &format!("EXPLAIN {how} {sql}"), true).await;
+            explained.unwrap().rows
+        };
+        match explain("").await.concat().contains("EstimateExec") {
+            true => None,
+            false => Some(format!(
+                "Warper did not plan it: {}",
+                explain("VERBOSE").await.pop()?
+            )),
+        }
     }
 }
 
@@ -183,7 +195,7 @@ async fn generated_queries_give_stock_results() {
     let (mut tally, mut failures) = (Tally::default(), 0);
     for seed in first..first + cases / QUERIES_PER_SCHEMA {
         let (mut rng, large) = (StdRng::seed_from_u64(seed), seed % 7 == 6);
-        let plain = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
+        let plain = SessionContext::new_with_config(materializing().with_target_partitions(1));
         let mut stock = SessionContext::new_with_config(config(large, &mut rng));
         let folder = tempfile::tempdir().unwrap();
         let annotator = tables::register([&stock, &plain], folder.path(), large, &mut rng).await;

@@ -247,7 +247,7 @@ async fn a_trial_that_does_not_end_is_abandoned_and_never_repeated() {
     let (release, blocked) = std::sync::mpsc::channel::<()>();
     let blocked = std::sync::Mutex::new(blocked);
     // It blocks until the test ends.
-    let wait = move || drop(blocked.lock().unwrap().recv());
+    let wait = move || assert!(blocked.lock().unwrap().recv().is_err());
     let (ctx, warper, sql) = racing("items", "sales", wait).await;
     let plans = Arc::new(crate::embedding::Calls::default());
     let state = SessionStateBuilder::new_from_existing(ctx.state())

@@ -93,7 +93,7 @@ async fn nan_and_both_zeros_find_their_partners_in_any_row_group() {
                     "SELECT CASE WHEN value = 1 THEN CAST({special} AS DOUBLE) ELSE value + {from} END AS f, value AS n FROM range({rows})"
                 )
             };
-            let (few, many) = (table(2, own, 9000.5), table(1000, other, 0.5));
+            let (few, many) = (table(3, own, 9000.5), table(1000, other, 0.5));
             let mut config = SessionConfig::new().with_target_partitions(2);
             config.options_mut().execution.parquet.pushdown_filters = pushdown;
             let (stock, _folder) = files(config, &[("few", &few), ("many", &many)]).await;
@@ -127,6 +127,7 @@ async fn a_partitioned_join_with_empty_partitions_does_not_strand_the_join_below
         };
         for pool in [stock.clone(), limited(&stock, 1 << 40)] {
             let ctx = with_warper(&pool, &believing(rows));
+            run(&ctx, "SET datafusion.optimizer.join_reordering = false").await;
             let plan = text(&ctx, &format!("EXPLAIN {sql}")).await;
             assert!(plan.contains("StartAllExec"), "{plan}");
             let answer = tokio::time::timeout(Duration::from_secs(120), text(&ctx, sql)).await;

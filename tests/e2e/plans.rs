@@ -24,7 +24,7 @@ impl Estimator for Injected {
 
 /// The joins of a plan and Warper's nodes, without what the tests are not about.
 fn outline(explained: &str) -> String {
-    let physical = explained.split_once("physical_plan|").unwrap().1;
+    let physical = explained.split_once("physical_plan|").expect(explained).1;
     let shown = [
         "Join",
         "Estimate",

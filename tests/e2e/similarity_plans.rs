@@ -171,7 +171,7 @@ async fn a_join_builds_on_the_side_with_fewer_rows() {
 
 #[tokio::test]
 async fn a_join_starts_on_disk_only_if_its_build_side_would_not_fit() {
-    let shop = Shop::open(Some(800_000));
+    let shop = Shop::open(Some(200_000));
     for (threshold, on_disk) in [(1.0, false), (1000.0, true)] {
         let sql = format!(
             "SELECT sum(i.id + store) FROM items i JOIN sales ON i.id = item WHERE {NEAR} <= {threshold}"

@@ -6,8 +6,8 @@ use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions}
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use datafusion::common::cast::as_boolean_array;
-use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{DFSchema, Result, internal_datafusion_err};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, Result, ScalarValue, internal_datafusion_err};
 use datafusion::execution::SessionStateDefaults;
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
@@ -16,7 +16,8 @@ use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use warper_core::{Opaque, fingerprint};
 use warper_scan::{RowFilter, ScanError};
 
-use super::numbered::{column_numbers, numbered, renumber};
+use super::numbered::{column_numbers, number, numbered, renumber};
+use crate::cost::nanos_per_row;
 
 /// By type and not by name, because an app can register its own function under a built-in name.
 static BUILT_IN: LazyLock<HashSet<TypeId>> = LazyLock::new(|| {
@@ -157,5 +158,21 @@ impl RowFilter for ExprFilter {
         // DataFusion's messages quote the values that failed, and ours end up in logs.
         self.evaluate(columns, rows)
             .map_err(|_| ScanError::Unsupported("a filter that fails on some rows".into()))
+    }
+
+    fn nanos_per_row(&self, column_widths: &[f64]) -> f64 {
+        let width = |column: &_| number(column).ok().and_then(|at| column_widths.get(at));
+        nanos_per_row(&self.expr, &|column| width(column).copied().unwrap_or(0.0))
+    }
+
+    fn bytes(&self) -> usize {
+        let mut bytes = size_of::<Self>();
+        let visited = self.expr.apply(|node| {
+            bytes += size_of::<Expr>() + node.as_literal().map_or(0, ScalarValue::size);
+            Ok(TreeNodeRecursion::Continue)
+        });
+        debug_assert!(visited.is_ok());
+        // The compiled form is about as large again.
+        2 * bytes
     }
 }

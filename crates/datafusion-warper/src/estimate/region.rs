@@ -99,7 +99,8 @@ impl<'a> RegionEstimates<'a> {
     pub fn row_estimate(&self, leaves: RelationSet, slots: &[usize]) -> RowEstimate {
         let estimate = self.rows(leaves);
         let doubtful = estimate.is_none_or(|estimate| estimate.source == Source::Guess);
-        let mut doubts = leaves.filter_map(|leaf| self.leaves[leaf].rows.doubt.clone());
+        let unknown = leaves.filter(|&leaf| self.rows(RelationSet::of(leaf)).is_none());
+ let mut doubts = unknown.chain(leaves).filter_map(|leaf| self.leaves[leaf].rows.doubt.clone());
         RowEstimate {
             estimate,
             overrides: Vec::new(),

@@ -146,7 +146,7 @@ impl RegionEstimates<'_> {
     }
 
     /// The rows that a leaf's distinct counts refer to.
-    pub(super) fn unfiltered_rows(&self, leaf: usize) -> Option<f64> {
+    pub fn unfiltered_rows(&self, leaf: usize) -> Option<f64> {
         match self.bound.relation(leaf) {
             Some(relation) => self.knowledge.table_size(relation),
             None => Some(self.leaves[leaf].rows.estimate?.rows),
@@ -208,8 +208,10 @@ impl RegionEstimates<'_> {
     }
 
     fn most_keys(&self, leaf: usize) -> f64 {
-        let rows = self.unfiltered_rows(leaf);
-        rows.or_else(|| Some(self.rows(RelationSet::of(leaf))?.rows))
-            .unwrap_or(1.0)
+        let passing = self
+            .rows(RelationSet::of(leaf))
+            .map(|estimate| estimate.rows);
+        let known = self.unfiltered_rows(leaf).into_iter().chain(passing);
+        known.fold(1.0, f64::max)
     }
 }

@@ -18,5 +18,5 @@ use crate::operator::Plan;
 
 /// The guards that depend on dynamic filters and partitions, which are settled last.
 pub(super) fn guard_finished(node: Plan) -> Result<Plan> {
-    waiting::guard_waiting(nan::guard_nan(node)?)
+    waiting::guard_waiting(nan::guard_nan(order::without_needless_guard(node)?)?)
 }

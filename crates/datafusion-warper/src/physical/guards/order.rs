@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{JoinType, Result};
 use datafusion::physical_expr::{PhysicalSortExpr, add_offset_to_expr};
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
@@ -33,6 +33,25 @@ pub(crate) fn guard_order(node: Plan) -> Result<Plan> {
         }
         _ => Ok(node),
     }
+}
+
+/// Once orders are settled, a hash join whose probe side has none can claim none.
+pub(super) fn without_needless_guard(node: Plan) -> Result<Plan> {
+    let join = node.downcast_ref::<HashJoinExec>();
+    let Some(join) = join.filter(|join| join.right.output_ordering().is_none()) else {
+        return Ok(node);
+    };
+    let build = Arc::clone(&join.left).transform_down(|below| {
+        Ok(match Unordered::of(below.as_ref()) {
+            Some(guard) => {
+                Transformed::new(Arc::clone(&guard.input), true, TreeNodeRecursion::Jump)
+            }
+            None if below.children().len() == 1 => Transformed::no(below),
+            None => Transformed::new(below, false, TreeNodeRecursion::Jump),
+        })
+    });
+    let inputs = vec![build?.data, Arc::clone(&join.right)];
+    replace_children_if_necessary(node, inputs)
 }
 
 /// Whether `input` has an order, or may get one from a sort that is added later.
@@ -77,7 +96,9 @@ impl Wrapper for KeyOrder {
 
     fn properties(&self, input: &Plan) -> Result<Arc<PlanProperties>> {
         let mut order = Vec::new();
-        if let Some(join) = input.downcast_ref::<SortMergeJoinExec>() {
+        // The join may have got a counter above it.
+        let mut below = [input].into_iter().chain(input.children());
+        if let Some(join) = below.find_map(|node| node.downcast_ref::<SortMergeJoinExec>()) {
             let offset = join.left().schema().fields().len() as isize;
             for ((left, right), options) in join.on().iter().zip(join.sort_options()) {
                 let key = match join.join_type() {

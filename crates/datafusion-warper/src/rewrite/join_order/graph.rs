@@ -1,7 +1,12 @@
 use warper_core::{Metric, RelationSet};
 
-use crate::bind::{OriginalOrder, Region, distance_in, leaves_of, number};
+use crate::bind::{BoundRegion, OriginalOrder, distance_in, leaves_of, number};
 use crate::cost::nanos_per_row;
+use crate::estimate::RegionEstimates;
+
+/// A nested loop on an underestimate would never end. So it replaces joins on keys only if its
+/// tables have no more pairs than this, whatever their filters pass.
+const SAFE_PAIRS: f64 = 1e6;
 
 /// How two sets of leaves join.
 #[derive(Clone, Copy, PartialEq)]
@@ -48,8 +53,8 @@ pub(super) struct JoinGraph {
 }
 
 impl JoinGraph {
-    /// `width` gives the bytes in a slot's value.
-    pub fn new(region: &Region, written: &OriginalOrder, width: &dyn Fn(usize) -> f64) -> Self {
+    pub fn new(estimates: &RegionEstimates) -> Self {
+        let BoundRegion { region, order, .. } = estimates.bound;
         let none = vec![RelationSet::EMPTY; region.leaves.len()];
         let mut graph = Self {
             keyed: none.clone(),
@@ -61,19 +66,24 @@ impl JoinGraph {
             let leaves = leaves_of(class);
             leaves.for_each(|leaf| graph.keyed[leaf] |= leaves);
         }
-        for condition in &region.conditions {
-            let read = region.leaves_read(&condition.expr);
-            let links = match condition.is_key {
-                true => &mut graph.keyed,
-                false => &mut graph.unkeyed,
-            };
-            read.for_each(|leaf| links[leaf] |= read);
-            let width = |column: &_| number(column).map_or(0.0, width);
-            graph.tests.extend((!condition.is_key).then(|| Test {
-                requires: condition.requires,
-                nanos: nanos_per_row(&condition.expr, &width),
-                metric: distance_in(&condition.expr, &region.fields).map(|bound| bound.metric),
-            }));
+        let (keys, tests): (Vec<_>, Vec<_>) = region.conditions.iter().partition(|c| c.is_key);
+        for key in keys {
+            let read = region.leaves_read(&key.expr);
+            read.for_each(|leaf| graph.keyed[leaf] |= read);
+        }
+        for test in tests {
+            let read = region.leaves_read(&test.expr);
+            let metric = distance_in(&test.expr, &region.fields).map(|bound| bound.metric);
+            let rows = read.map(|leaf| estimates.unfiltered_rows(leaf).unwrap_or(f64::INFINITY));
+            if metric.is_some() || rows.product::<f64>() <= SAFE_PAIRS || !graph.has_keys_among(read) {
+                read.for_each(|leaf| graph.unkeyed[leaf] |= read);
+            }
+            let width = |column: &_| number(column).map_or(0.0, |slot| estimates.width(&[slot]));
+            graph.tests.push(Test {
+                requires: test.requires,
+                nanos: nanos_per_row(&test.expr, &width),
+                metric,
+            });
         }
         for (at, leaf) in region.leaves.iter().enumerate() {
             if let Some(semi) = &leaf.semi_join {
@@ -92,8 +102,19 @@ impl JoinGraph {
                 });
             }
         }
-        graph.allow_cross_joins(written);
+        graph.allow_cross_joins(order);
         graph
+    }
+
+    /// Whether keys connect all of `leaves`, through any other leaves.
+    fn has_keys_among(&self, leaves: RelationSet) -> bool {
+        let mut reached = RelationSet::from_iter(leaves.take(1));
+        loop {
+            let more = reached.fold(reached, |all, leaf| all | self.keyed[leaf]);
+            if std::mem::replace(&mut reached, more) == more {
+                return reached.covers(leaves);
+            }
+        }
     }
 
     fn allow_cross_joins(&mut self, written: &OriginalOrder) {

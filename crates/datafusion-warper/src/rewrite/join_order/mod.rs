@@ -98,7 +98,7 @@ impl Reorderer<'_, '_, '_> {
         };
         let costs = self.context.costs;
         let mut search = Search {
-            graph: &JoinGraph::new(region, order, &|slot| estimates.width(&[slot])),
+            graph: &JoinGraph::new(estimates),
             costs,
             size: &mut size,
         };
