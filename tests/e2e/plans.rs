@@ -91,7 +91,12 @@ async fn replay(block: &str, tables: &SessionContext, folder: &Path) -> String {
                 assert_eq!(text(&ctx, sql).await, text(tables, sql).await, "{sql}");
                 let explained = text(&ctx, &format!("EXPLAIN {sql}")).await;
                 assert!(!explained.contains("warper_marker"), "{explained}");
-                return format!("{script}\n----\n{}", outline(&explained));
+                let outline = outline(&explained);
+                // A sample is seeded by its table's path, so its figures differ from run to run.
+                let joins = outline
+                    .lines()
+                    .filter(|line| !sketches || !line.contains("Estimate"));
+                return format!("{script}\n----\n{}", Vec::from_iter(joins).join("\n"));
             }
             _ => drop(run(tables, &line).await),
         }

@@ -100,7 +100,9 @@ impl<'a> RegionEstimates<'a> {
         let estimate = self.rows(leaves);
         let doubtful = estimate.is_none_or(|estimate| estimate.source == Source::Guess);
         let unknown = leaves.filter(|&leaf| self.rows(RelationSet::of(leaf)).is_none());
- let mut doubts = unknown.chain(leaves).filter_map(|leaf| self.leaves[leaf].rows.doubt.clone());
+        let mut doubts = unknown
+            .chain(leaves)
+            .filter_map(|leaf| self.leaves[leaf].rows.doubt.clone());
         RowEstimate {
             estimate,
             overrides: Vec::new(),

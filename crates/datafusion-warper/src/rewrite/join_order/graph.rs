@@ -75,7 +75,10 @@ impl JoinGraph {
             let read = region.leaves_read(&test.expr);
             let metric = distance_in(&test.expr, &region.fields).map(|bound| bound.metric);
             let rows = read.map(|leaf| estimates.unfiltered_rows(leaf).unwrap_or(f64::INFINITY));
-            if metric.is_some() || rows.product::<f64>() <= SAFE_PAIRS || !graph.has_keys_among(read) {
+            if metric.is_some()
+                || rows.product::<f64>() <= SAFE_PAIRS
+                || !graph.has_keys_among(read)
+            {
                 read.for_each(|leaf| graph.unkeyed[leaf] |= read);
             }
             let width = |column: &_| number(column).map_or(0.0, |slot| estimates.width(&[slot]));
