@@ -235,10 +235,9 @@ async fn generated_queries_give_stock_results() {
 }
 
 #[tokio::test]
+#[ignore = "needs the reference data"]
 async fn the_reference_statements_give_stock_results() {
-    let Some(file) = reference("cases/semantics.sql") else {
-        return;
-    };
+    let file = reference("cases/semantics.sql");
     let (stock, ctx) = (
         stock(),
         with_warper(&stock(), &Warper::builder().cpu_share(1.0).build()),

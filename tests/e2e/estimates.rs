@@ -63,10 +63,9 @@ async fn many_kinds_of_sql_are_estimated_within_a_factor_of_two() {
 }
 
 #[tokio::test]
-async fn counts_of_the_travel_subplans_are_exact() {
-    let Some(travel) = reference("data/travel") else {
-        return;
-    };
+#[ignore = "needs the reference data"]
+async fn counts_of_the_reference_subplans_are_exact() {
+    let travel = reference("data/travel");
     let (ctx, mut plans) = (stock_on(&travel).await, Vec::new());
     let (queries, expected): (Vec<_>, Vec<_>) = labelled(travel.join("subplans.sql"))
         .into_iter()

@@ -1,7 +1,7 @@
 //! Whatever breaks, queries answer, the last good state survives, and one warning says why.
 
 pub mod log;
-mod store;
+pub mod store;
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -13,7 +13,7 @@ use datafusion_warper::{StateStore, Warper};
 use futures::StreamExt;
 use futures::executor::block_on;
 use object_store::memory::InMemory;
-use object_store::{Error, ObjectStoreExt};
+use object_store::{Error, ObjectStore, ObjectStoreExt};
 
 use self::store::{Call, Interrupted};
 use crate::shop::{BAD_ORDER, app, believing, estimate, eventually, limited, prepare, shop, text};
@@ -241,4 +241,64 @@ async fn a_query_cancelled_while_it_spills_gives_back_its_memory_and_files() {
     eventually("the memory and files freed", is_free).await;
     let count = format!("SELECT count(*) FROM ({sql})");
     assert_eq!(text(&ctx, &count).await, "300000");
+}
+
+#[tokio::test]
+async fn a_row_that_cannot_be_parsed_is_quoted_in_no_log_or_error() {
+    let (ctx, warper) = app().await;
+    let dir = tempfile::tempdir().unwrap();
+    for (format, rows) in [
+        ("csv", "id,age,card\n1,30,x\n2,private-age,private-card\n"),
+        ("json", r#"{"id": 2, "age": "private-age", "card": "x"}"#),
+    ] {
+        let (name, path) = (
+            format!("leaky_{format}"),
+            dir.path().join(format!("t.{format}")),
+        );
+        std::fs::write(&path, rows).unwrap();
+        let table = format!("{name} (id INT, age INT, card TEXT) STORED AS {format}");
+        run(
+            &ctx,
+            &format!(
+                "CREATE EXTERNAL TABLE {table} LOCATION '{}'",
+                path.display()
+            ),
+        )
+        .await;
+        let sql = format!("SELECT id FROM {name} WHERE id > 1");
+        assert_eq!(text(&ctx, &sql).await, "2");
+        let plans = [optimized(&ctx, &sql).await];
+        let error = warper.prepare(&ctx.state(), &plans).await.unwrap_err();
+        let shown = format!("{error} {error:?}");
+        assert!(
+            shown.contains("a row does not fit") && !shown.contains("private"),
+            "{shown}"
+        );
+        assert_eq!(log::warnings_about(&name).len(), 1);
+        assert_eq!(log::warnings_about("private-"), [""; 0]);
+    }
+}
+
+#[tokio::test]
+async fn a_snapshot_that_is_pruned_between_listing_and_reading_is_made_up_for() {
+    let files = InMemory::new();
+    learn_and_save(StateStore::new(Arc::new(files.clone()), "state".into()))
+        .await
+        .unwrap();
+    let (own, reads) = (files.clone(), AtomicUsize::new(0));
+    let before = move |call| {
+        if call == Call::Read && reads.fetch_add(1, SeqCst) == 1 {
+            let listed = block_on(own.list(None).next()).unwrap()?.location;
+            block_on(own.rename(&listed, &"state/snapshots/0000000099.warper".into()))?;
+        }
+        Ok(())
+    };
+    let name = "pruning-store";
+    let store = Interrupted {
+        name,
+        files,
+        before,
+    };
+    assert!(is_warm(StateStore::new(Arc::new(store), "state".into())).await);
+    assert_eq!(log::warnings_about(name), [""; 0]);
 }

@@ -167,10 +167,9 @@ async fn files_that_change_or_break_are_noticed_and_queries_go_on() {
 }
 
 #[tokio::test]
-async fn estimates_recover_by_themselves_after_later_rows_arrive() {
-    let Some(travel) = reference("data/travel") else {
-        return;
-    };
+#[ignore = "needs the reference data"]
+async fn estimates_recover_by_themselves_after_later_reference_rows_arrive() {
+    let travel = reference("data/travel");
     let warper = Warper::builder().cpu_share(1.0).build();
     let ctx = with_warper(&stock(), &warper);
     let mut inserts = Vec::new();

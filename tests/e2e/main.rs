@@ -12,6 +12,8 @@ mod filter_counts;
 #[path = "../support/forced.rs"]
 mod forced;
 mod guards;
+mod forgetting;
+mod identity;
 mod latency_regression;
 mod layers;
 mod learning;

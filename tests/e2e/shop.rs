@@ -97,10 +97,11 @@ pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
     }
 }
 
-/// A file of the reference data beside the checkout, if it is there.
-pub fn reference(path: &str) -> Option<PathBuf> {
-    let path = PathBuf::from(env!("CARGO_MANIFEST_DIR"))
-        .join("../../shared")
-        .join(path);
-    path.exists().then_some(path)
+/// A file of the reference data, which is not in the repository.
+pub fn reference(path: &str) -> PathBuf {
+    let beside_checkout = || PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../shared");
+    let root = std::env::var_os("WARPER_TEST_REFERENCE").map_or_else(beside_checkout, Into::into);
+    let path = root.join(path);
+    assert!(path.exists(), "no {path:?}; set WARPER_TEST_REFERENCE");
+    path
 }

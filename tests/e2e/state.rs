@@ -1,5 +1,6 @@
 //! Stored state: restarts, damage, other versions, other writers and stores that fail.
 
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -284,12 +285,65 @@ fn credentials_in_a_url_are_refused_and_not_repeated() {
     );
 }
 
+#[cfg(unix)]
+#[tokio::test]
+async fn a_folder_that_exists_keeps_its_permissions() {
+    use std::os::unix::fs::PermissionsExt;
+    let dir = tempfile::tempdir().unwrap();
+    let files = dir.path().join("snapshots");
+    std::fs::create_dir(&files).unwrap();
+    std::fs::set_permissions(&files, PermissionsExt::from_mode(0o775)).unwrap();
+    learn_and_save(folder(dir.path())).await.unwrap();
+    let mode = |path: &Path| path.metadata().unwrap().permissions().mode() & 0o777;
+    assert_eq!(
+        (mode(&files), mode(&snapshots(dir.path())[0])),
+        (0o775, 0o600)
+    );
+}
+
+/// A store on a port of the test's own, with one more option.
+fn s3_with(server: &TcpListener, key: &str, value: &str) -> Result<StateStore, StateError> {
+    let endpoint = format!("http://{}", server.local_addr().unwrap());
+    let options = [
+        ("aws_endpoint", &*endpoint),
+        ("aws_allow_http", "true"),
+        ("aws_access_key_id", "test-key"),
+        ("aws_secret_access_key", "test-secret"),
+        (key, value),
+    ];
+    StateStore::open(
+        "s3://bucket/state",
+        options.map(|(k, v)| (k.into(), v.into())),
+    )
+}
+
+#[test]
+fn a_misspelt_option_is_refused_but_an_environment_variable_is_not() {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let error = s3_with(&server, "aws_endpiont", "hunter2")
+        .unwrap_err()
+        .to_string();
+    assert!(
+        error.contains("'aws_endpiont'") && !error.contains("hunter2"),
+        "{error}"
+    );
+    s3_with(&server, "AWS_REGION", "eu-west-1").unwrap();
+    s3_with(&server, "PATH", &std::env::var("PATH").unwrap()).unwrap();
+}
+
+#[tokio::test]
+async fn the_timeout_option_is_how_long_a_silent_store_is_waited_for() {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let warper = keeping(s3_with(&server, "timeout", "250ms").unwrap());
+    let error = warper.forget("t").await.unwrap_err().to_string();
+    assert!(error.contains("no answer in 0.25 s"), "{error}");
+}
+
 /// `.ci/run` starts a server on loopback, and names it here.
 #[tokio::test]
+#[ignore = "needs the server that .ci/with-s3 starts"]
 async fn state_is_kept_on_s3() {
-    let Ok(endpoint) = std::env::var("WARPER_TEST_S3_ENDPOINT") else {
-        return;
-    };
+    let endpoint = std::env::var("WARPER_TEST_S3_ENDPOINT").expect("the server's address");
     let url = format!("s3://warper/{}", rand::random::<u64>());
     let open = |key: &str| {
         let options = [
@@ -307,6 +361,9 @@ async fn state_is_kept_on_s3() {
     };
     learn_and_save(open("test-key")).await.unwrap();
     assert!(is_warm(open("test-key")).await);
+
+    assert!(keeping(open("test-key")).forget("sales").await.unwrap());
+    assert!(!is_warm(open("test-key")).await);
 
     let error = learn_and_save(open("unknown-key")).await.unwrap_err();
     let error = format!("{error} {error:?} {:?}", open("unknown-key"));

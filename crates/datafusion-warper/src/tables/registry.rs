@@ -18,6 +18,8 @@ use super::{Forgotten, Storage};
 /// Providers past this many are not tracked, and get DataFusion's own estimates.
 const MAX_PROVIDERS: usize = 4096;
 
+type WeakProvider = Weak<dyn TableProvider>;
+
 /// One table. Providers of the same files share it; any other provider has its own.
 #[derive(Debug)]
 pub(crate) struct Table {
@@ -30,7 +32,7 @@ pub(crate) struct Table {
     incarnation: u64,
     /// Goes up whenever the rows may have changed.
     changes: AtomicU64,
-    providers: Mutex<Vec<(Weak<dyn TableProvider>, TableReference)>>,
+    providers: Mutex<Vec<(WeakProvider, TableReference)>>,
     /// A provider of files can die with its one query. This keeps it until it has been sketched.
     pinned: Mutex<Option<Arc<dyn TableProvider>>>,
     /// When a join first waited for the sketch.
@@ -116,10 +118,10 @@ pub(crate) struct Tables(RwLock<Registry>);
 struct Registry {
     /// A provider of files is one table for each store in which sessions resolve its URLs.
     /// The weak reference keeps any other provider from getting the same address.
-    by_address: HashMap<usize, (Weak<dyn TableProvider>, Vec<Arc<Table>>)>,
+    by_address: HashMap<usize, (WeakProvider, Vec<Arc<Table>>)>,
     by_id: BTreeMap<TableId, Arc<Table>>,
     /// The providers that the app has opted in.
-    scannable: Vec<Weak<dyn TableProvider>>,
+    scannable: Vec<WeakProvider>,
     /// What the background thread has yet to forget.
     forgotten: Vec<Forgotten>,
 }

@@ -204,3 +204,55 @@ fn thin_parquet_scan(plan: &dyn ExecutionPlan) -> Option<(Arc<dyn ExecutionPlan>
 fn source_error(error: DataFusionError) -> ScanError {
     ReadFailure::of(&error).into()
 }
+
+#[cfg(test)]
+mod tests {
+    use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
+    use datafusion::prelude::{SessionConfig, SessionContext};
+
+    use super::*;
+
+    #[test]
+    fn a_wide_table_is_read_in_batches_well_within_the_memory_limit() {
+        const LIMIT: usize = 8 << 20;
+        let limited = RuntimeEnvBuilder::new().with_memory_limit(LIMIT, 1.0);
+        let app =
+            SessionContext::new_with_config_rt(SessionConfig::new(), limited.build_arc().unwrap());
+        let texts = (0..4000).map(|row| format!("row {row:04000}"));
+        let column = Arc::new(StringArray::from_iter_values(texts)) as ArrayRef;
+        let batch = RecordBatch::try_from_iter([("text", column)]).unwrap();
+        let runtime = Arc::new(Runtime::new().unwrap());
+        let folder = tempfile::tempdir().unwrap();
+        let path = |name| folder.path().join(name).display().to_string();
+        let (csv, parquet) = (path("t.csv"), path("t.parquet"));
+        let register = async {
+            let writer = SessionContext::new();
+            let rows = || writer.read_batch(batch.clone());
+            rows()?.write_csv(&csv, Default::default(), None).await?;
+            (rows()?.write_parquet(&parquet, Default::default(), None)).await?;
+            app.register_csv("csv", &csv, Default::default()).await?;
+            (app.register_parquet("parquet", &parquet, Default::default())).await
+        };
+        runtime.block_on(register).unwrap();
+
+        for name in ["csv", "parquet"] {
+            let source = TableSource {
+                provider: runtime.block_on(app.table_provider(name)).unwrap(),
+                session: Arc::new(Reader::session(&app.state()).unwrap()),
+                reader: Reader {
+                    runtime: Arc::clone(&runtime),
+                    budget: None,
+                    stopped: Arc::default(),
+                },
+                stored_bytes: 0.0,
+            };
+            let batches = source.scan(&[0]).unwrap();
+            let rows: Vec<_> = batches.map(|batch| batch.unwrap().num_rows()).collect();
+            assert_eq!(rows.iter().sum::<usize>(), 4000);
+            assert!(
+                rows.iter().all(|rows| rows * 4000 < LIMIT / 8),
+                "{name}: {rows:?}"
+            );
+        }
+    }
+}
