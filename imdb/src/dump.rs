@@ -8,6 +8,7 @@ use arrow::datatypes::{DataType, Field};
 use csv::{ByteRecord, ReaderBuilder};
 use flate2::read::MultiGzDecoder;
 use rayon::prelude::*;
+use warper_output::OutputFolder;
 
 use crate::folder::{self, Origin};
 use crate::rows::{Cell, Rows};
@@ -17,7 +18,7 @@ use crate::{ImdbError, Result, Table};
 /// Parquet file for each table in `folder`. It does nothing if that was already done.
 pub fn convert_dump(dump: &Path, folder: &Path) -> Result<()> {
     if !dump.is_dir() {
-        return once(folder, &[dump], || convert_archive(dump, folder));
+        return once(folder, &[dump], |out| convert_archive(dump, out));
     }
     let mut files = BTreeMap::new();
     for entry in dump.read_dir().map_err(ImdbError::at(dump))? {
@@ -25,18 +26,20 @@ pub fn convert_dump(dump: &Path, folder: &Path) -> Result<()> {
         files.extend(table_of(&path).map(|table| (table, path)));
     }
     require_all(dump, |table| files.contains_key(table))?;
-    let convert_file = |(&table, path): (&Table, &PathBuf)| {
-        let file = File::open(path).map_err(ImdbError::at(path))?;
-        convert(table, file, folder)
-    };
     let paths: Vec<_> = files.values().map(PathBuf::as_path).collect();
-    once(folder, &paths, || {
-        files.par_iter().try_for_each(convert_file)
+    once(folder, &paths, |out| {
+        files.par_iter().try_for_each(|(&table, path)| {
+            convert(table, File::open(path).map_err(ImdbError::at(path))?, out)
+        })
     })
 }
 
 /// Runs `convert`, unless `folder` was made from files of the same size and age as `sources`.
-fn once(folder: &Path, sources: &[&Path], convert: impl FnOnce() -> Result<()>) -> Result<()> {
+fn once(
+    folder: &Path,
+    sources: &[&Path],
+    convert: impl FnOnce(&OutputFolder) -> Result<()>,
+) -> Result<()> {
     let (mut bytes, mut changed) = (0, UNIX_EPOCH);
     for path in sources {
         let metadata = fs::metadata(path).map_err(ImdbError::at(path))?;
@@ -51,7 +54,7 @@ fn once(folder: &Path, sources: &[&Path], convert: impl FnOnce() -> Result<()>) 
     }
 }
 
-fn convert_archive(dump: &Path, folder: &Path) -> Result<()> {
+fn convert_archive(dump: &Path, folder: &OutputFolder) -> Result<()> {
     let unreadable = |cause: std::io::Error| {
         let cause = format!("not a whole .tgz archive ({cause})");
         ImdbError::at(dump)(std::io::Error::other(cause))
@@ -89,7 +92,7 @@ fn require_all(dump: &Path, found: impl Fn(&Table) -> bool) -> Result<()> {
 }
 
 /// Reads PostgreSQL's CSV with a backslash as the escape: no header, and NULL as nothing.
-fn convert(table: Table, input: impl Read, folder: &Path) -> Result<()> {
+fn convert(table: Table, input: impl Read, folder: &OutputFolder) -> Result<()> {
     let mut dialect = ReaderBuilder::new();
     dialect
         .has_headers(false)
@@ -213,6 +216,9 @@ mod tests {
             "\u{feff}id,keyword,code\r\n7,x,\r\n,,\r\n",
         )
         .unwrap();
+        let refusal = convert_dump(dump.path(), out.path()).unwrap_err();
+        assert!(refusal.to_string().contains("title.parquet"), "{refusal}");
+        fs::remove_file(&title).unwrap();
         convert_dump(dump.path(), out.path()).unwrap();
         assert_eq!(keywords(out.path()).num_rows(), 1);
     }

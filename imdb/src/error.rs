@@ -12,7 +12,7 @@ pub enum ImdbError {
     /// The scale is out of range.
     #[error("the IMDb scale must be from {min} to {max}, not {0}", min = Imdb::MIN_SCALE, max = Imdb::MAX_SCALE)]
     Scale(f64),
-    /// A file or folder could not be read or written.
+    /// A file or folder could not be read.
     #[error("{path}: {cause}")]
     File {
         /// The file or folder.
@@ -20,6 +20,9 @@ pub enum ImdbError {
         /// What the system said.
         cause: io::Error,
     },
+    /// A file could not be written, or is not ours to replace.
+    #[error(transparent)]
+    Write(#[from] warper_output::OutputError),
     /// The dump lacks some tables.
     #[error("{path} is not the whole IMDb dump: it has no {}", files.join(", "))]
     Missing {

@@ -1,13 +1,14 @@
 use std::fmt;
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::Path;
 
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
+use warper_output::{OutputFolder, query_files};
 
 use crate::rows::Sink;
-use crate::{ImdbError, QUERIES, Result, Table};
+use crate::{QUERIES, Result, Table};
 
 /// Written last, so that it also says that the folder is complete.
 const STAMP: &str = "ORIGIN";
@@ -42,14 +43,16 @@ impl fmt::Display for Origin {
     }
 }
 
-fn path_of(folder: &Path, table: Table) -> PathBuf {
-    folder.join(format!("{}.parquet", table.name()))
+fn file_name(table: Table) -> String {
+    format!("{}.parquet", table.name())
 }
 
 /// Whether the folder holds every table, written from `source`.
 pub fn holds(folder: &Path, origin: Origin, source: &str) -> bool {
     fs::read_to_string(folder.join(STAMP)).is_ok_and(|text| text == stamp(origin, source))
-        && Table::ALL.iter().all(|&t| path_of(folder, t).is_file())
+        && Table::ALL
+            .iter()
+            .all(|&t| folder.join(file_name(t)).is_file())
 }
 
 fn stamp(origin: Origin, source: &str) -> String {
@@ -61,31 +64,33 @@ pub fn fill(
     folder: &Path,
     origin: Origin,
     source: &str,
-    write_tables: impl FnOnce() -> Result<()>,
+    write_tables: impl FnOnce(&OutputFolder) -> Result<()>,
 ) -> Result<()> {
-    let write = |path: PathBuf, text: &str| fs::write(&path, text).map_err(ImdbError::at(&path));
-    let queries = folder.join("queries");
-    fs::create_dir_all(&queries).map_err(ImdbError::at(&queries))?;
-    write(folder.join(STAMP), "unfinished\n")?;
-    write(queries.join("joins.sql"), QUERIES)?;
-    write_tables()?;
-    write(folder.join(STAMP), &stamp(origin, source))
+    let queries = query_files(QUERIES.split_terminator(";\n"));
+    let names = queries.iter().map(|(name, _)| name.clone());
+    let names = names.chain(Table::ALL.map(file_name)).chain([STAMP.into()]);
+    let folder = OutputFolder::claim(folder, names)?;
+    folder.write(STAMP, "unfinished\n")?;
+    for (name, sql) in &queries {
+        folder.write(name, sql)?;
+    }
+    write_tables(&folder)?;
+    Ok(folder.write(STAMP, &stamp(origin, source))?)
 }
 
 /// Writes the batches that `produce` yields to `folder/NAME.parquet`.
 pub fn write_table(
-    folder: &Path,
+    folder: &OutputFolder,
     table: Table,
     produce: impl FnOnce(Sink<'_>) -> Result<()>,
 ) -> Result<()> {
-    let path = path_of(folder, table);
-    let unfinished = path.with_extension("unfinished");
-    let file = File::create(&unfinished).map_err(ImdbError::at(&unfinished))?;
     let properties = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
         .set_max_row_group_row_count(Some(ROW_GROUP_ROWS));
-    let mut writer = ArrowWriter::try_new(file, table.schema(), Some(properties.build()))?;
-    produce(&mut |batch| Ok(writer.write(&batch)?))?;
-    writer.close()?;
-    fs::rename(&unfinished, &path).map_err(ImdbError::at(&path))
+    folder.stream(&file_name(table), |file| {
+        let mut writer = ArrowWriter::try_new(file, table.schema(), Some(properties.build()))?;
+        produce(&mut |batch| Ok(writer.write(&batch)?))?;
+        writer.close()?;
+        Ok(())
+    })
 }

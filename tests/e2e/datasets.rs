@@ -1,10 +1,11 @@
 //! The generated data sets, and their queries.
 
+use std::fs;
 use std::path::Path;
 
 use datafusion::prelude::SessionContext;
+use warper_files::{self as files, Storage};
 use warper_imdb::{Imdb, Origin, QUERIES};
-use warper_sim::files::{self, Storage};
 use warper_tpch::{Table, Tpch};
 
 use crate::operators::{rows_of, sorted_rows};
@@ -45,6 +46,8 @@ async fn generated_imdb_answers_its_queries_and_is_correlated() {
     let folder = tempfile::tempdir().unwrap();
     Imdb::new(0.005, 1).unwrap().write(folder.path()).unwrap();
     assert_eq!(Origin::of(folder.path()), Some(Origin::Generated));
+    let queries = folder.path().join("queries").read_dir().unwrap();
+    assert_eq!(queries.count(), 12);
     let context = open(folder.path()).await;
     for sql in QUERIES.trim().split_terminator(';') {
         rows_of(&context, sql).await;
@@ -57,4 +60,45 @@ async fn generated_imdb_answers_its_queries_and_is_correlated() {
     let early_films =
         "SELECT avg(CAST(kind_id = 1 AS INT)) FROM title WHERE production_year < 1950";
     assert!(number(early_films).await > 0.75);
+}
+
+#[test]
+fn a_generator_replaces_only_what_it_wrote() {
+    type Generator = fn(f64, &Path) -> Result<(), String>;
+    let tpch: Generator = |scale, to| {
+        Tpch::new(scale)
+            .unwrap()
+            .write(to)
+            .map_err(|e| e.to_string())
+    };
+    let imdb: Generator = |scale, to| {
+        Imdb::new(scale, 0)
+            .unwrap()
+            .write(to)
+            .map_err(|e| e.to_string())
+    };
+    for (generate, name) in [
+        (tpch, "orders.parquet"),
+        (tpch, "queries/q11.sql"),
+        (imdb, "title.parquet"),
+        (imdb, "ORIGIN"),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        let own = folder.path().join(name);
+        fs::create_dir_all(own.parent().unwrap()).unwrap();
+        let is_refused_whole = || {
+            fs::write(&own, "mine").unwrap();
+            let entries = || folder.path().read_dir().unwrap().count();
+            let before = entries();
+            let error = generate(0.001, folder.path()).unwrap_err();
+            error.contains(name) && fs::read(&own).unwrap() == b"mine" && entries() == before
+        };
+        assert!(is_refused_whole(), "{name}");
+        fs::remove_file(&own).unwrap();
+        generate(0.001, folder.path()).unwrap();
+        let first = fs::read(&own).unwrap();
+        generate(0.002, folder.path()).unwrap();
+        assert!(fs::read(&own).unwrap() != first, "{name}");
+        assert!(is_refused_whole(), "{name}, once edited");
+    }
 }

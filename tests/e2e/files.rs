@@ -7,8 +7,8 @@ use datafusion::datasource::listing::ListingTable;
 use datafusion::prelude::SessionContext;
 use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
-use tempfile::tempdir;
-use warper_sim::files::{self, Storage};
+use tempfile::{TempDir, tempdir};
+use warper_files::{self as files, Storage};
 use warper_sql::script;
 
 use crate::operators::{rows_of, sorted_rows};
@@ -120,6 +120,164 @@ async fn a_folder_is_one_table_on_disk_in_memory_or_in_a_store() {
         assert_eq!(rows_of(&context, "SELECT sum(id) FROM sales").await, ["6"]);
         let table = context.table_provider("sales").await.unwrap();
         assert_eq!(table.is::<ListingTable>(), storage == Storage::Disk);
+    }
+}
+
+#[tokio::test]
+async fn a_header_with_unnamed_columns_is_no_title() {
+    for (text, rows) in [
+        ("id,a,,,\n1,2,3,4,5\n6,7,8,9,0\n", "1|2|5\n6|7|0"),
+        ("id,a,,,\n1,x,,,\n6,y,p,q,r\n", "1|x|NULL\n6|y|r"),
+        ("Sales,EU,,,\nid,a,b,c,\n1,2,3,4,5\n", "1|2|5"),
+    ] {
+        let table = Folder::of(&[("t.csv", text)]);
+        assert_eq!(
+            table.ask("SELECT id, a, column_5 FROM t").await.unwrap(),
+            rows
+        );
+    }
+    let error = read("t.csv", "id,a,,,\nv,w,x,y,z\n").await.unwrap_err();
+    assert!(error.contains("could be line 1 or line 2"), "{error}");
+}
+
+#[tokio::test]
+async fn a_late_or_early_value_keeps_its_digits() {
+    let many = |row: &str| row.repeat(100_000);
+    for (before, last, expected) in [
+        (String::new(), "02134", "02134"),
+        ("NA,1\n".into(), "02134", "02134"),
+        (String::new(), "+441632960961", "+441632960961"),
+        (many("90210,1\n"), "02134", "02134"),
+        (many("0.5,1\n"), "007", "007"),
+        (many("7,1\n"), "2.5", "2.5"),
+        (many("NA,1\n"), "3.50", "3.5"),
+        (many("7,1\n"), "\"1,200.5\"", "1200.5"),
+    ] {
+        let table = Folder::of(&[("t.csv", &format!("v,n\n{before}{last},2\n"))]);
+        assert_eq!(
+            table.ask("SELECT v FROM t WHERE n = 2").await.unwrap(),
+            expected
+        );
+    }
+}
+
+/// The files of the table `t`.
+struct Folder(TempDir);
+
+impl Folder {
+    fn of(files: &[(&str, &str)]) -> Self {
+        let folder = Self(tempdir().unwrap());
+        for (name, text) in files {
+            let path = folder.0.path().join(name);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        }
+        folder
+    }
+
+    async fn copy(&self, query: &str, name: &str, options: &str) {
+        let path = self.0.path().join(name);
+        let copy = format!("COPY ({query}) TO '{}' {options}", path.display());
+        rows_of(&SessionContext::new(), &copy).await;
+    }
+
+    async fn open(&self) -> Result<SessionContext, String> {
+        let (context, path) = (SessionContext::new(), self.0.path().to_str().unwrap());
+        let registered = files::register(&context, "t", path, Storage::Disk).await;
+        registered
+            .map(|()| context)
+            .map_err(|error| error.to_string())
+    }
+
+    async fn ask(&self, sql: &str) -> Result<String, String> {
+        Ok(rows_of(&self.open().await?, sql).await.join("\n"))
+    }
+}
+
+#[tokio::test]
+async fn partitions_are_typed_and_kept_whether_or_not_the_files_are_tidied() {
+    for missing in ["", "NA"] {
+        for null in ["NULL", "__HIVE_DEFAULT_PARTITION__"] {
+            let table = Folder::of(&[
+                ("year=9/month=01/city=San%20Jose/a.csv", "id,amt\n1,2.5\n"),
+                (
+                    "year=2024/month=11/city=Oslo/a.csv",
+                    &format!("id,amt\n2,{missing}\n"),
+                ),
+                (
+                    &format!("year={null}/month=11/city={null}/a.csv"),
+                    "id,amt\n3,1\n",
+                ),
+            ]);
+            for (sql, rows) in [
+                (
+                    "SELECT max(year), count(year), count(city) FROM t",
+                    "2024|2|2",
+                ),
+                (
+                    "SELECT * FROM t WHERE year = 9 AND month = '01'",
+                    "1|2.5|9|01|San Jose",
+                ),
+                ("SELECT id FROM t WHERE year IS NULL AND city IS NULL", "3"),
+            ] {
+                assert_eq!(table.ask(sql).await.unwrap(), rows, "{missing} {null}");
+            }
+        }
+    }
+    let rates = Folder::of(&[
+        ("rate=2.0/a.csv", "id\n1\n"),
+        ("rate=10.5/a.csv", "id\n2\n"),
+    ]);
+    assert_eq!(rates.ask("SELECT max(rate) FROM t").await.unwrap(), "10.5");
+    assert_eq!(
+        rates.ask("SELECT id FROM t WHERE rate = 2").await.unwrap(),
+        "1"
+    );
+
+    let mixed = Folder::of(&[("a.csv", "id\n1\n"), ("year=9/b.csv", "id\n2\n")]);
+    let error = mixed.ask("SELECT * FROM t").await.unwrap_err();
+    assert!(error.contains("a.csv and year=9/b.csv differ"), "{error}");
+}
+
+#[tokio::test]
+async fn a_folder_gives_every_file_below_it_but_the_hidden_ones() {
+    for (extension, options) in [
+        ("parquet", ""),
+        ("csv", ""),
+        (
+            "csv.gz",
+            "STORED AS CSV OPTIONS ('format.compression' gzip)",
+        ),
+    ] {
+        let hidden = ["._a", "old/._a", "_temporary/a"].map(|name| format!("{name}.{extension}"));
+        let table = Folder::of(&hidden.each_ref().map(|name| (name.as_str(), "\0junk")));
+        for (name, id) in [("a", 1), ("old/a", 10), ("old/older/b", 100)] {
+            let query = format!("SELECT {id} AS id");
+            table
+                .copy(&query, &format!("{name}.{extension}"), options)
+                .await;
+        }
+        assert_eq!(table.ask("SELECT sum(id) FROM t").await.unwrap(), "111");
+        let provider = table
+            .open()
+            .await
+            .unwrap()
+            .table_provider("t")
+            .await
+            .unwrap();
+        assert!(provider.is::<ListingTable>());
+        assert_eq!(files::tables_in(table.0.path()).unwrap()[0].0, "a");
+
+        fs::write(
+            table.0.path().join(format!("old/broken.{extension}")),
+            "\0junk",
+        )
+        .unwrap();
+        let error = table.ask("SELECT * FROM t").await.unwrap_err();
+        assert!(
+            error.contains(&format!("old/broken.{extension}")),
+            "{error}"
+        );
     }
 }
 

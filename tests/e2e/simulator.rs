@@ -96,10 +96,9 @@ fn a_users_own_tables_and_sql_give_the_three_files() {
         workload: {train: q.sql, drift: q.sql}
         timeline: [{minutes: 3, changes: [{kind: arrive, until: 2020-12-31}]}]
         sweep: [{workload.literals: [vary, keep]}]";
-    simulate(folder.path(), text)
-        .unwrap()
-        .write(folder.path())
-        .unwrap();
+    let report = simulate(folder.path(), text).unwrap();
+    // The second time, it replaces its own files.
+    (0..2).for_each(|_| report.write(folder.path()).unwrap());
     let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();
 
     let steps = read("steps.csv");

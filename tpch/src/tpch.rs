@@ -1,4 +1,4 @@
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use arrow::array::RecordBatch;
@@ -7,6 +7,7 @@ use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory,
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 use rayon::prelude::*;
+use warper_output::{OutputFolder, query_files};
 
 use crate::{Result, Table, TpchError, queries};
 
@@ -50,24 +51,26 @@ impl Tpch {
     }
 
     /// Writes every table to `folder`, and the queries to `folder/queries/q01.sql` and so on.
+    /// It writes nothing if that would replace a file that it did not write.
     pub fn write(&self, folder: &Path) -> Result<()> {
-        let queries = folder.join("queries");
-        fs::create_dir_all(&queries).map_err(TpchError::at(&queries))?;
-        for (number, sql) in (1..).zip(self.queries()) {
-            let path = queries.join(format!("q{number:02}.sql"));
-            fs::write(&path, sql + ";\n").map_err(TpchError::at(&path))?;
+        let queries = query_files(self.queries());
+        let names = queries.iter().map(|(name, _)| name.clone());
+        let folder = OutputFolder::claim(folder, names.chain(Table::ALL.map(file_name)))?;
+        for (name, sql) in &queries {
+            folder.write(name, sql)?;
         }
         let mut tables = Table::ALL.into_iter();
-        tables.try_for_each(|table| self.write_table(table, folder).map(drop))
+        tables.try_for_each(|table| folder.stream(&file_name(table), |to| self.stream(table, to)))
     }
 
     /// Streams a table to `folder/NAME.parquet`, and returns that path.
     pub fn write_table(&self, table: Table, folder: &Path) -> Result<PathBuf> {
-        fs::create_dir_all(folder).map_err(TpchError::at(folder))?;
-        let path = folder.join(format!("{}.parquet", table.name()));
-        // An interrupted run must not leave a broken table behind.
-        let unfinished = path.with_extension("unfinished");
-        let file = File::create(&unfinished).map_err(TpchError::at(&unfinished))?;
+        let name = file_name(table);
+        OutputFolder::claim(folder, [name.clone()])?.stream(&name, |to| self.stream(table, to))?;
+        Ok(folder.join(name))
+    }
+
+    fn stream(&self, table: Table, file: File) -> Result<()> {
         let properties = WriterProperties::builder().set_compression(Compression::SNAPPY);
         let writer = ArrowWriter::try_new(file, table.schema(), Some(properties.build()))?;
         let (mut writer, encoders) = writer.into_serialized_writer()?;
@@ -84,8 +87,7 @@ impl Tpch {
             }
         }
         writer.close()?;
-        fs::rename(&unfinished, &path).map_err(TpchError::at(&path))?;
-        Ok(path)
+        Ok(())
     }
 
     fn encode(
@@ -105,6 +107,10 @@ impl Tpch {
         }
         encoders.into_iter().map(|e| Ok(e.close()?)).collect()
     }
+}
+
+fn file_name(table: Table) -> String {
+    format!("{}.parquet", table.name())
 }
 
 #[cfg(test)]

@@ -13,7 +13,6 @@
 
 mod data;
 mod error;
-pub mod files;
 mod latency;
 mod models;
 mod progress;
@@ -37,3 +36,4 @@ pub use report::{
 };
 pub use scenario::{Experiment, SHIPPED};
 pub use simulation::Simulator;
+pub use warper_files as files;

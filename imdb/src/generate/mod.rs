@@ -77,17 +77,15 @@ impl Imdb {
     }
 
     /// Streams each table to `folder/NAME.parquet` on rayon's current pool, and writes
-    /// [`QUERIES`](crate::QUERIES) to `folder/queries`.
+    /// [`QUERIES`](crate::QUERIES) to `folder/queries`. It writes nothing if that would replace
+    /// a file that it did not write.
     pub fn write(&self, folder: &Path) -> Result<()> {
         let source = format!("scale {}, seed {}", self.scale, self.seed);
-        let write = |table| folder::write_table(folder, table, |sink| self.generate(table, sink));
-        let write_all = || {
-            Table::ALL
-                .into_par_iter()
-                .with_max_len(1)
-                .try_for_each(write)
-        };
-        folder::fill(folder, Origin::Generated, &source, write_all)
+        folder::fill(folder, Origin::Generated, &source, |out| {
+            let write = |table| folder::write_table(out, table, |sink| self.generate(table, sink));
+            let tables = Table::ALL.into_par_iter();
+            tables.with_max_len(1).try_for_each(write)
+        })
     }
 
     fn generate(&self, table: Table, sink: Sink<'_>) -> Result<()> {

@@ -4,6 +4,7 @@ mod axis;
 mod chart;
 mod check;
 mod html;
+mod output;
 mod regret;
 mod rows;
 mod speedup;
@@ -12,8 +13,6 @@ mod tables;
 mod view;
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::path::Path;
 
 use itertools::Itertools;
 use serde::Serialize;
@@ -30,7 +29,6 @@ use crate::replay::{Replay, Score};
 use crate::scenario::{Arm, Scenario};
 use crate::trial::Trial;
 use crate::world::World;
-use crate::{Result, SimError};
 
 /// Everything that one cell's replay produced.
 pub(crate) struct Evidence<'a> {
@@ -113,31 +111,6 @@ impl Run {
 }
 
 impl Report {
-    /// Writes `steps.csv`, `report.json` and `report.html` into `folder`, which exists.
-    pub fn write(&self, folder: &Path) -> Result<()> {
-        let mut steps = csv::Writer::from_writer(Vec::new());
-        let mut rows = self.runs.iter().flat_map(|run| &run.rows);
-        rows.try_for_each(|row| steps.serialize(row))
-            .map_err(SimError::other)?;
-        let files = [
-            (
-                "steps.csv",
-                steps
-                    .into_inner()
-                    .map_err(|error| SimError::other(error.into_error()))?,
-            ),
-            (
-                "report.json",
-                serde_json::to_vec_pretty(self).map_err(SimError::other)?,
-            ),
-            ("report.html", html::page(self)?.into_bytes()),
-        ];
-        files.into_iter().try_for_each(|(name, bytes)| {
-            let path = folder.join(name);
-            fs::write(&path, bytes).map_err(SimError::at(path))
-        })
-    }
-
     /// Whether every expectation of every cell is met.
     pub fn passed(&self) -> bool {
         self.runs

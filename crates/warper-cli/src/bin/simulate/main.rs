@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::Parser;
 use indicatif::{ProgressBar, ProgressStyle};
-use warper_sim::{Experiment, Progress, SHIPPED, SimError, Simulator};
+use warper_sim::{Experiment, Progress, Report, SHIPPED, SimError, Simulator};
 
 /// Replays data and workload drifts, and measures accuracy and real latency under each.
 #[derive(Parser)]
@@ -81,6 +81,7 @@ fn simulate(mut arguments: Arguments) -> anyhow::Result<bool> {
         .out
         .unwrap_or_else(|| Path::new("out").join(experiment.name()));
     std::fs::create_dir_all(&out).with_context(|| format!("cannot create {}", out.display()))?;
+    Report::check_folder(&out)?;
 
     let bar = ProgressBar::new(1).with_style(ProgressStyle::with_template(
         "{elapsed_precise} {bar:30} {wide_msg}",

@@ -1,88 +1,122 @@
 use std::io::Write;
 use std::sync::Arc;
-use std::sync::mpsc::RecvTimeoutError;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::{Result, anyhow, ensure};
-use datafusion::arrow::array::RecordBatch;
-use datafusion::execution::SessionState;
-use datafusion::physical_plan::collect;
+use anyhow::{Context, Result, ensure};
 use tokio::runtime::Runtime;
 
 use crate::args::Bench;
 use crate::compare::same_results;
-use crate::engine::{self, Engine};
+use crate::engine::Engine;
 use crate::script::{Script, Statement};
+use crate::timer::{Side, Timer};
 
-/// A side that has run this long on one query is not run again: its noise no longer matters.
-const ENOUGH: Duration = Duration::from_secs(2);
 /// What a single query may take beyond the ratio, since short ones are noisy.
 const SPARE_SECONDS: f64 = 0.003;
 
 pub fn run(args: Bench, runtime: Runtime) -> Result<()> {
     let script = Script::read(&args.workload.file)?;
     let engine = runtime.block_on(Engine::open(&args.workload.session, args.learn))?;
-    let plans = runtime.block_on(engine.plans(&script))?;
-    let started = Instant::now();
-    runtime.block_on(engine.warper.prepare(&engine.ctx.state(), &plans))?;
-    eprintln!(
-        "sketches and models took {:.2} s",
-        started.elapsed().as_secs_f64()
-    );
-
-    let states = [&engine.stock, &engine.ctx].map(|ctx| Arc::new(ctx.state()));
-    let mut timer = Timer {
-        runtime: engine::runtime()?,
-        timeout: args.timeout,
-    };
-    let mut out = std::io::stdout();
-    writeln!(out, "query,stock_s,warper_s,planning_s,same")?;
+    let has_query = script.statements.iter().any(|s| !s.is_set_up());
+    ensure!(has_query, "{} holds no query", args.workload.file.display());
+    let mut timer = Timer::new(args.timeout)?;
     let mut rows = Vec::new();
-    for (at, (statement, plan)) in script.statements.iter().zip(&plans).enumerate() {
-        let mut sides = [Side::default(), Side::default()];
-        for round in 0..usize::from(args.runs.get()) {
-            // Taking turns to go first evens out what one run leaves in the caches.
-            for side in [round % 2, 1 - round % 2] {
-                if sides[side].wants_more() {
-                    sides[side].add(timer.time(&states[side], statement)?);
-                }
-            }
+    // A query sees the set-up before it, and none after it.
+    for statements in (script.statements).chunk_by(|a, b| !a.is_set_up() && !b.is_set_up()) {
+        if let [statement] = statements
+            && statement.is_set_up()
+        {
+            (runtime.block_on(engine.set_up(statement))).context(statement.place.clone())?;
+            continue;
         }
-        for (side, name) in sides.iter().zip(["stock", "Warper"]) {
-            side.failure
-                .iter()
-                .for_each(|why| eprintln!("query {} on {name}: {why}", at + 1));
+        let plans = runtime.block_on(engine.plans(statements))?;
+        let started = Instant::now();
+        runtime.block_on(engine.warper.prepare(&engine.ctx.state(), &plans))?;
+        let seconds = started.elapsed().as_secs_f64();
+        eprintln!("sketches and models took {seconds:.2} s");
+        if rows.is_empty() {
+            writeln!(std::io::stdout(), "query,stock_s,warper_s,planning_s,same")?;
         }
-        let [stock, warper] = sides.each_ref().map(|side| side.median(|run| run.total));
-        let planning = sides.each_ref().map(|side| side.median(|run| run.planning));
-        let planning = planning[1]
-            .zip(planning[0].or(Some(0.0)))
-            .map(|(ours, stock)| (ours - stock).max(0.0));
-        let same = stock
-            .and(warper)
-            .map(|_| same_results(plan, &sides[0].result, &sides[1].result));
-        let row = Row {
-            stock,
-            warper,
-            same: same.transpose()?,
-        };
-        let [stock, warper, planning] =
-            [stock, warper, planning].map(|s| s.map_or(String::new(), |s| format!("{s:.6}")));
-        let same = row.same.map_or(String::new(), |same| same.to_string());
-        writeln!(out, "{},{stock},{warper},{planning},{same}", at + 1)?;
-        rows.push(row);
+        for statement in statements {
+            let row = measure(statement, &engine, &mut timer, &args)?;
+            row.print()?;
+            rows.push(row);
+        }
     }
     if args.learn {
         runtime.block_on(engine.warper.settle())?;
         runtime.block_on(engine.warper.save())?;
+    } else if args.workload.session.state.is_some() {
+        // A table that was dropped must leave the state before the process ends.
+        runtime.block_on(engine.warper.settle())?;
     }
     summarise(&rows, &args)
 }
 
+fn measure(statement: &Statement, engine: &Engine, timer: &mut Timer, args: &Bench) -> Result<Row> {
+    let query = statement.number;
+    let states = [&engine.stock, &engine.ctx].map(|ctx| Arc::new(ctx.state()));
+    let mut sides = [Side::default(), Side::default()];
+    for round in 0..usize::from(args.runs.get()) {
+        // Taking turns to go first evens out what one run leaves in the caches.
+        for side in [round % 2, 1 - round % 2] {
+            if sides[side].wants_more() {
+                sides[side].add(timer.time(&states[side], statement)?);
+            }
+        }
+    }
+    for (side, name) in sides.iter().zip(["stock", "Warper"]) {
+        (side.failure.iter()).for_each(|why| eprintln!("query {query} on {name}: {why}"));
+    }
+    let [stock, warper] = sides.each_ref().map(|side| side.median(|run| run.total));
+    let planning = sides.each_ref().map(|side| side.median(|run| run.planning));
+    let planning = planning[1].map(|ours| (ours - planning[0].unwrap_or(0.0)).max(0.0));
+
+    let mut same = None;
+    if stock.and(warper).is_some() {
+        let ([state, _], [expected, ours]) = (states, sides.map(|side| side.result));
+        let parsed = Arc::clone(&statement.parsed);
+        let compared = timer.run(async move {
+            let plan = warper_sql::plan_statement(&state, &parsed).await?;
+            same_results(&plan, &state, &expected, &ours).await
+        })?;
+        let report = |error: &_| {
+            eprintln!(
+                "query {query}: cannot compare the results: {}",
+                crate::message(error)
+            );
+        };
+        same = compared.inspect_err(report).ok();
+    }
+    Ok(Row {
+        query,
+        stock,
+        warper,
+        planning,
+        same,
+    })
+}
+
 struct Row {
+    query: usize,
     stock: Option<f64>,
     warper: Option<f64>,
+    planning: Option<f64>,
     same: Option<bool>,
+}
+
+impl Row {
+    fn print(&self) -> std::io::Result<()> {
+        let times = [self.stock, self.warper, self.planning];
+        let times = times.map(|time| time.map_or(String::new(), |s| format!("{s:.6}")));
+        let same = self.same.map_or(String::new(), |same| same.to_string());
+        writeln!(
+            std::io::stdout(),
+            "{},{},{same}",
+            self.query,
+            times.join(",")
+        )
+    }
 }
 
 fn summarise(rows: &[Row], args: &Bench) -> Result<()> {
@@ -101,10 +135,8 @@ fn summarise(rows: &[Row], args: &Bench) -> Result<()> {
     );
 
     let check = |what: &str, fails: &dyn Fn(&Row) -> bool| {
-        let failing = rows.iter().zip(1..).filter(|(row, _)| fails(row));
-        let failing: Vec<_> = failing
-            .map(|(_, query): (_, usize)| query.to_string())
-            .collect();
+        let failing = rows.iter().filter(|row| fails(row));
+        let failing: Vec<_> = failing.map(|row| row.query.to_string()).collect();
         ensure!(failing.is_empty(), "{what}: query {}", failing.join(", "));
         Ok(())
     };
@@ -122,82 +154,4 @@ fn summarise(rows: &[Row], args: &Bench) -> Result<()> {
         &format!("Warper took over {ratio} times stock's time"),
         &|row| ratio >= 1.0 && times(row)[1] > ratio * times(row)[0] + SPARE_SECONDS,
     )
-}
-
-struct Run {
-    total: Duration,
-    /// Physical planning, which is where Warper works.
-    planning: Duration,
-}
-
-/// The runs of one query on stock DataFusion, or with Warper.
-#[derive(Default)]
-struct Side {
-    runs: Vec<Run>,
-    result: Vec<RecordBatch>,
-    failure: Option<String>,
-}
-
-impl Side {
-    fn wants_more(&self) -> bool {
-        self.failure.is_none() && self.runs.iter().map(|run| run.total).sum::<Duration>() < ENOUGH
-    }
-
-    fn add(&mut self, outcome: Outcome) {
-        match outcome {
-            Ok((run, result)) => {
-                self.runs.push(run);
-                self.result = result;
-            }
-            Err(error) => self.failure = crate::message(&error).lines().next().map(str::to_owned),
-        }
-    }
-
-    fn median(&self, part: fn(&Run) -> Duration) -> Option<f64> {
-        let mut times: Vec<_> = self.runs.iter().map(part).collect();
-        times.sort_unstable();
-        let middle = (*times.get(times.len() / 2)? + times[(times.len() - 1) / 2]) / 2;
-        self.failure.is_none().then_some(middle.as_secs_f64())
-    }
-}
-
-type Outcome = Result<(Run, Vec<RecordBatch>)>;
-
-struct Timer {
-    runtime: Runtime,
-    timeout: Duration,
-}
-
-impl Timer {
-    fn time(&mut self, state: &Arc<SessionState>, statement: &Statement) -> Result<Outcome> {
-        let (state, statement) = (Arc::clone(state), Arc::clone(&statement.parsed));
-        let (finish, finished) = std::sync::mpsc::channel();
-        self.runtime.spawn(async move {
-            let run = async {
-                let started = Instant::now();
-                let logical =
-                    state.optimize(&warper_sql::plan_statement(&state, &statement).await?)?;
-                let optimized = Instant::now();
-                let plan = state
-                    .query_planner()
-                    .create_physical_plan(&logical, &*state)
-                    .await?;
-                let planning = optimized.elapsed();
-                let result = collect(plan, state.task_ctx()).await?;
-                let total = started.elapsed();
-                Ok((Run { total, planning }, result))
-            };
-            finish.send(run.await).ok();
-        });
-        let outcome = finished.recv_timeout(self.timeout);
-        let outcome = outcome.unwrap_or_else(|why| match why {
-            RecvTimeoutError::Timeout => Err(anyhow!("timed out")),
-            RecvTimeoutError::Disconnected => Err(anyhow!("panicked")),
-        });
-        if outcome.is_err() {
-            // Dropping the runtime waits for the query's tasks, so that they slow no later run.
-            self.runtime = engine::runtime()?;
-        }
-        Ok(outcome)
-    }
 }

@@ -9,10 +9,10 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_warper::{StateStore, Warper, WarperOptions, WarperSessionExt};
 use object_store::aws::AmazonS3Builder;
 use url::Url;
-use warper_sim::files::{self, Storage};
+use warper_files::Storage;
 
 use crate::args::Session;
-use crate::script::Script;
+use crate::script::Statement;
 
 pub fn runtime() -> Result<tokio::runtime::Runtime> {
     // As large as the main thread's, since planning recurses.
@@ -48,14 +48,13 @@ impl Engine {
             stock.register_udf(Arc::unwrap_or_clone(function));
         }
         let state = SessionStateBuilder::new_from_existing(stock.state());
-        let engine = Self {
-            ctx: SessionContext::new_with_state(state.with_warper(warper.clone()).build()),
-            stock,
-            warper,
-        };
+        let ctx = SessionContext::new_with_state(state.with_warper(warper.clone()).build());
+        // So that a table that either session drops is forgotten.
+        stock.register_catalog_list(Arc::clone(ctx.state().catalog_list()));
+        let engine = Self { stock, ctx, warper };
         let mut tables = args.table.clone();
         for folder in &args.data {
-            let found = files::tables_in(folder)?.into_iter();
+            let found = warper_files::tables_in(folder)?.into_iter();
             tables.extend(found.map(|(name, path)| (name, path.display().to_string())));
         }
         let storage = if args.in_memory {
@@ -85,7 +84,7 @@ impl Engine {
             let store = AmazonS3Builder::from_env().with_url(location).build()?;
             self.stock.register_object_store(&url, Arc::new(store));
         }
-        files::register(&self.stock, name, location, storage).await?;
+        warper_files::register(&self.stock, name, location, storage).await?;
         let table = self
             .stock
             .table_provider(TableReference::bare(name))
@@ -95,10 +94,20 @@ impl Engine {
         Ok(())
     }
 
+    /// Runs a statement for its effect on both sessions, which share tables but not settings.
+    pub async fn set_up(&self, statement: &Statement) -> Result<()> {
+        let plan = warper_sql::plan_statement(&self.ctx.state(), &statement.parsed).await?;
+        if let LogicalPlan::Statement(_) = plan {
+            self.stock.execute_logical_plan(plan.clone()).await?;
+        }
+        self.ctx.execute_logical_plan(plan).await?.collect().await?;
+        Ok(())
+    }
+
     /// The optimized plan of each query, made on all cores.
-    pub async fn plans(&self, script: &Script) -> Result<Vec<LogicalPlan>> {
+    pub async fn plans(&self, statements: &[Statement]) -> Result<Vec<LogicalPlan>> {
         let state = Arc::new(self.ctx.state());
-        let tasks = script.statements.iter().map(|statement| {
+        let tasks = statements.iter().map(|statement| {
             let (state, statement) = (Arc::clone(&state), Arc::clone(&statement.parsed));
             tokio::spawn(async move {
                 let plan = warper_sql::plan_statement(&state, &statement).await?;
@@ -110,11 +119,7 @@ impl Engine {
             })
         });
         let mut plans = Vec::new();
-        for (task, statement) in tasks
-            .collect::<Vec<_>>()
-            .into_iter()
-            .zip(&script.statements)
-        {
+        for (task, statement) in tasks.collect::<Vec<_>>().into_iter().zip(statements) {
             plans.push(task.await?.with_context(|| statement.place.clone())?);
         }
         Ok(plans)

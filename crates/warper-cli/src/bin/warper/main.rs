@@ -8,6 +8,8 @@ mod generate;
 mod rows;
 mod script;
 mod sql;
+mod ties;
+mod timer;
 
 use std::io::{ErrorKind, IsTerminal};
 use std::process::ExitCode;

@@ -80,7 +80,7 @@ pub async fn learn(args: Workload) -> Result<()> {
 async fn open(args: &Workload, learning: bool) -> Result<(Engine, Script, Vec<LogicalPlan>)> {
     let script = Script::read(&args.file)?;
     let engine = Engine::open(&args.session, learning).await?;
-    let plans = engine.plans(&script).await?.into_iter();
+    let plans = engine.plans(&script.statements).await?.into_iter();
     let plans = plans.map(|plan| counted(&plan).cloned().unwrap_or(plan));
     Ok((engine, script, plans.collect()))
 }

@@ -3,12 +3,29 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use datafusion::sql::parser;
+use datafusion::sql::sqlparser::ast;
 use warper_sql::script;
 
 pub struct Statement {
     pub parsed: Arc<parser::Statement>,
+    /// Counts from 1.
+    pub number: usize,
     /// Names the statement in messages.
     pub place: String,
+}
+
+impl Statement {
+    /// Whether it changes tables, views or settings, and returns no rows to time.
+    pub fn is_set_up(&self) -> bool {
+        use ast::Statement::{Execute, Explain, ExplainTable, Query};
+        match self.parsed.as_ref() {
+            parser::Statement::Statement(statement) => match statement.as_ref() {
+                Query(query) => query.body.as_select().is_some_and(|s| s.into.is_some()),
+                other => !matches!(other, Execute { .. } | Explain { .. } | ExplainTable { .. }),
+            },
+            other => !matches!(other, parser::Statement::Explain(_)),
+        }
+    }
 }
 
 /// Statements, in the order in which they run.
@@ -53,6 +70,7 @@ impl Script {
             };
             self.statements.push(Statement {
                 parsed: parsed.into(),
+                number,
                 place,
             });
         }

@@ -4,8 +4,9 @@ use anyhow::{Context, Result};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::util::pretty::pretty_format_batches;
 use datafusion::arrow::{csv, json};
+use datafusion::common::TableReference;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::Statement;
 use futures::TryStreamExt;
@@ -31,7 +32,7 @@ pub async fn run(args: Sql, interactive: bool) -> Result<()> {
         Some(script) => runner.run(script).await,
         None => runner.shell().await,
     };
-    if args.session.state.is_some() && !args.stock {
+    if args.session.state.is_some() {
         // The queries have answered, so a store that is down does not fail them.
         let warper = &runner.engine.warper;
         warper.settle().await.ok();
@@ -94,6 +95,16 @@ impl Runner<'_> {
     async fn execute(&self, statement: &Statement) -> Result<()> {
         let state = self.ctx().state();
         let plan = warper_sql::plan_statement(&state, statement).await?;
+        // A table that an earlier run made may now be nowhere but in the state.
+        if let LogicalPlan::Ddl(DdlStatement::DropTable(drop)) = &plan
+            && let TableReference::Bare { table } = &drop.name
+            && self.args.session.state.is_some()
+            && !self.ctx().table_exist(drop.name.clone())?
+            && self.engine.warper.forget(table).await?
+        {
+            eprintln!("{table} was only in the state, and has been removed from it");
+            return Ok(());
+        }
         let shows_status = plan.exists(|node| Ok(is_status_scan(node)))?;
 
         // What Warper shows of itself must not depend on how fast its thread is.

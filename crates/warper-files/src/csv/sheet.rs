@@ -1,7 +1,15 @@
-//! Reads CSV as people save it.
+use std::io::Cursor;
+use std::sync::Arc;
 
-use chrono::{Datelike, NaiveDate, NaiveTime};
 use csv::{ByteRecord, ReaderBuilder, StringRecord, WriterBuilder};
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::csv::reader::Format;
+use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
+use itertools::Itertools;
+
+use super::header;
+use super::spelling::{DATE_FORMATS, NUMBER_FORMATS, date, is_code, is_missing, number};
+use crate::Cause;
 
 /// In order of preference, when several fit equally well.
 const SEPARATORS: [u8; 4] = *b"\t;|,";
@@ -9,42 +17,26 @@ const SEPARATORS: [u8; 4] = *b"\t;|,";
 /// The rows that choose the separator and the header. Arbitrary.
 const SAMPLE_ROWS: usize = 200;
 
-const DATE_FORMATS: [&str; 13] = [
-    "%Y-%m-%d",
-    "%Y/%m/%d",
-    "%Y.%m.%d",
-    "%d.%m.%Y",
-    "%d/%m/%Y",
-    "%m/%d/%Y",
-    "%d-%m-%Y",
-    "%m-%d-%Y",
-    "%d-%B-%Y",
-    "%d %B %Y",
-    "%B %d, %Y",
-    "%B %d %Y",
-    "%d/%B/%Y",
-];
+type Result<T, E = String> = std::result::Result<T, E>;
 
-const TIME_FORMATS: [&str; 4] = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"];
-
-/// How R, spreadsheets and databases write a missing number or date.
-const MISSING: [&str; 6] = ["", "NA", "N/A", "#N/A", "NULL", "\\N"];
-
-const CURRENCIES: [char; 4] = ['$', '€', '£', '¥'];
-
-type Result<T> = std::result::Result<T, String>;
+pub struct Row {
+    pub line: u64,
+    pub cells: Vec<String>,
+}
 
 /// The cells of a CSV table.
 pub struct Sheet {
     separator: u8,
     header: Vec<String>,
-    /// Each row's line and cells.
-    rows: Vec<(u64, Vec<String>)>,
+    rows: Vec<Row>,
+    /// How many of the rows each file gave.
+    files: Vec<usize>,
+    warnings: Vec<String>,
     /// The first reason why DataFusion would not read the file as it is.
     untidy: Option<String>,
 }
 
-fn reader(bytes: &[u8], separator: u8) -> csv::Reader<&[u8]> {
+pub fn reader(bytes: &[u8], separator: u8) -> csv::Reader<&[u8]> {
     let mut builder = ReaderBuilder::new();
     builder.has_headers(false).flexible(true);
     builder.delimiter(separator).from_reader(bytes)
@@ -81,6 +73,8 @@ impl Sheet {
             separator,
             header: Vec::new(),
             rows: Vec::new(),
+            files: Vec::new(),
+            warnings: Vec::new(),
             untidy: None,
         };
         for record in records {
@@ -91,12 +85,15 @@ impl Sheet {
                 .ok_or_else(|| format!("line {line} is not UTF-8; save the file as CSV UTF-8"))?;
             match record.iter().all(|cell| cell.trim().is_empty()) {
                 true => sheet.note(|| format!("line {line} is an empty row")),
-                false => sheet
-                    .rows
-                    .push((line, record.iter().map(String::from).collect())),
+                false => sheet.rows.push(Row {
+                    line,
+                    cells: record.iter().map(String::from).collect(),
+                }),
             }
         }
         sheet.take_header()?;
+        sheet.name_columns()?;
+        sheet.files.push(sheet.rows.len());
         Ok(sheet)
     }
 
@@ -105,58 +102,66 @@ impl Sheet {
     }
 
     fn take_header(&mut self) -> Result<()> {
-        let filled = |cells: &[String]| cells.iter().filter(|c| !c.trim().is_empty()).count();
-        let sample = || self.rows.iter().take(SAMPLE_ROWS);
-        let widest = sample().map(|(_, cells)| filled(cells)).max();
-        let widest = widest.ok_or("the file is empty")?;
-        // A title fills one cell, or under half of them. A header may leave one unnamed.
-        let is_header = |(_, cells): &(u64, Vec<String>)| {
-            let unnamed_index = cells.len() == 2 && cells[0].is_empty();
-            unnamed_index || (2 * filled(cells) > widest && filled(cells) >= widest.min(2))
-        };
-        let titles = sample().position(is_header).unwrap_or(0);
-        if titles > 0 {
-            let line = self.rows[0].0;
-            self.note(|| format!("line {line} is a title above the header"));
+        let titles = header::find(&self.rows[..self.rows.len().min(SAMPLE_ROWS)])?;
+        let header = self.rows.remove(titles);
+        let title = self.rows.drain(..titles).next().map(|row| row.line);
+        if let Some(title) = title {
+            self.note(|| format!("line {title} is a title above the header"));
+            let line = header.line;
+            (self.warnings).push(format!(
+                "line {line} is the header, and those above are skipped"
+            ));
         }
-        (_, self.header) = self.rows.drain(..=titles).next_back().unwrap_or_default();
+        self.header = header.cells;
 
         let width = self.header.len();
-        if let Some((line, cells)) = self.rows.iter().find(|(_, cells)| cells.len() != width) {
+        if let Some(Row { line, cells }) = self.rows.iter().find(|row| row.cells.len() != width) {
             let fields = cells.len();
             return Err(format!(
                 "line {line} has {fields} fields, but the header has {width}"
             ));
         }
-        if let Some((line, cells)) = self.rows.last()
+        if let Some(Row { line, cells }) = self.rows.last()
             && cells[0].trim().eq_ignore_ascii_case("total")
-            && self.rows[0].1[0].parse::<f64>().is_ok()
+            && self.rows[0].cells[0].parse::<f64>().is_ok()
         {
             return Err(format!("line {line} is a row of totals; delete it"));
         }
         if width > 1 && self.header[1..].iter().all(|name| name.starts_with(' ')) {
-            let cells = self.rows.iter_mut().flat_map(|(_, cells)| cells);
+            let cells = self.rows.iter_mut().flat_map(|row| &mut row.cells);
             cells.for_each(|cell| *cell = cell.trim_start().to_owned());
         }
-        for column in (0..width).rev() {
+        Ok(())
+    }
+
+    /// A column with no name is dropped if it is empty, and else named for its place.
+    fn name_columns(&mut self) -> Result<()> {
+        for column in (0..self.header.len()).rev() {
             let name = self.header[column].trim().to_owned();
-            if name.is_empty() && self.cells(column).next().is_none() {
+            if name.is_empty() && !self.has_values(column) {
                 self.note(|| format!("column {} is empty", column + 1));
                 self.header.remove(column);
-                self.rows
-                    .iter_mut()
-                    .for_each(|(_, cells)| drop(cells.remove(column)));
-            } else if self.header[..column]
-                .iter()
-                .any(|other| other.trim() == name)
-            {
-                return Err(format!("two columns are named '{name}'"));
-            } else if name != self.header[column] {
-                self.note(|| format!("the name '{name}' has spaces around it"));
-                self.header[column] = name;
+                (self.rows.iter_mut()).for_each(|row| drop(row.cells.remove(column)));
+                continue;
             }
+            if name != self.header[column] {
+                self.note(|| format!("the name '{name}' has spaces around it"));
+            }
+            self.header[column] = column_name(&name, column);
         }
-        Ok(())
+        match self.header.iter().duplicates().next() {
+            Some(name) => Err(format!("two columns are named '{name}'")),
+            None => Ok(()),
+        }
+    }
+
+    pub fn is_headed_by(&self, record: &StringRecord) -> bool {
+        let names = record.iter().enumerate();
+        (names.map(|(column, name)| column_name(name, column))).eq(self.header.iter().cloned())
+    }
+
+    pub fn has_values(&self, column: usize) -> bool {
+        self.cells(column).next().is_some()
     }
 
     /// Adds the rows of another file of the same table.
@@ -167,6 +172,7 @@ impl Sheet {
         let mixed = (other.separator != self.separator).then(|| "the separators differ".into());
         self.untidy = self.untidy.take().or(other.untidy).or(mixed);
         self.rows.extend(other.rows);
+        self.files.extend(other.files);
         Ok(())
     }
 
@@ -175,7 +181,7 @@ impl Sheet {
         let cells = self
             .rows
             .iter()
-            .map(move |(line, cells)| (*line, cells[column].trim()));
+            .map(move |row| (row.line, row.cells[column].trim()));
         cells.filter(|(_, cell)| !is_missing(cell))
     }
 
@@ -183,7 +189,7 @@ impl Sheet {
     pub fn tidy(mut self) -> Result<Self> {
         for column in 0..self.header.len() {
             let cells = || self.cells(column).map(|(_, cell)| cell);
-            let numbers = [('.', ','), (',', '.')]
+            let numbers = NUMBER_FORMATS
                 .into_iter()
                 .map(|(point, group)| cells().map(|cell| number(cell, point, group)).collect());
             let dates = DATE_FORMATS.iter().map(|format| {
@@ -193,7 +199,8 @@ impl Sheet {
             });
             let mut readings = numbers.chain(dates).flatten();
             let Some(reading) = readings.find(|reading| !reading.is_empty()) else {
-                self.warn_of_stray_text(column);
+                drop(readings);
+                self.warnings.extend(self.stray_text(column));
                 continue;
             };
             // 1.234 with nothing to say otherwise is what it is everywhere in SQL.
@@ -210,7 +217,7 @@ impl Sheet {
             }
             let mut reading = reading.into_iter();
             for row in 0..self.rows.len() {
-                let (line, cell) = (self.rows[row].0, &mut self.rows[row].1[column]);
+                let (line, cell) = (self.rows[row].line, &mut self.rows[row].cells[column]);
                 let clean = match is_missing(cell.trim()) {
                     true => String::new(),
                     false => reading.next().unwrap_or_default(),
@@ -225,16 +232,18 @@ impl Sheet {
     }
 
     /// A row of units or one mistyped cell turns a column of numbers into text.
-    fn warn_of_stray_text(&self, column: usize) {
-        let mut texts = self
-            .cells(column)
-            .filter(|(_, cell)| number(cell, '.', ',').is_none());
-        if 4 * texts.clone().count() <= self.cells(column).count()
-            && let Some((line, _)) = texts.next()
-        {
-            let name = &self.header[column];
-            tracing::warn!("the column {name} is read as text, because line {line} has no number");
-        }
+    fn stray_text(&self, column: usize) -> Option<String> {
+        let cells = self.cells(column);
+        let mut texts = cells.filter(|(_, cell)| number(cell, '.', ',').is_none());
+        let are_few = 4 * texts.clone().count() <= self.cells(column).count();
+        let ((line, _), name) = (texts.next().filter(|_| are_few)?, &self.header[column]);
+        Some(format!(
+            "the column {name} is read as text, because line {line} has no number"
+        ))
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = &String> {
+        self.warnings.iter()
     }
 
     pub fn separator(&self) -> u8 {
@@ -245,11 +254,43 @@ impl Sheet {
         self.untidy.as_deref()
     }
 
-    pub fn to_csv(&self) -> csv::Result<Vec<u8>> {
+    /// The types that Arrow infers, except that codes stay text.
+    pub fn schema(&self) -> Result<SchemaRef, Cause> {
+        let text = Cursor::new(self.to_csv(&self.rows)?);
+        let (schema, _) = Format::default()
+            .with_header(true)
+            .infer_schema(text, None)?;
+        let fields = schema.fields().iter().enumerate().map(|(column, field)| {
+            let field = field.as_ref().clone();
+            let has_code = || self.cells(column).any(|(_, cell)| is_code(cell.as_bytes()));
+            match field.data_type().is_numeric() && has_code() {
+                true => field.with_data_type(DataType::Utf8),
+                false => field,
+            }
+        });
+        Ok(Arc::new(Schema::new(fields.collect_vec())))
+    }
+
+    /// The rows of each file.
+    pub fn batches(&self, schema: &SchemaRef, size: usize) -> Result<Vec<Vec<RecordBatch>>, Cause> {
+        let mut rest = &self.rows[..];
+        let files = self.files.iter().map(|&count| {
+            let rows;
+            (rows, rest) = rest.split_at(count);
+            let reader = datafusion::arrow::csv::ReaderBuilder::new(Arc::clone(schema));
+            let reader = reader.with_header(true).with_batch_size(size);
+            Ok(reader
+                .build(Cursor::new(self.to_csv(rows)?))?
+                .try_collect()?)
+        });
+        files.collect()
+    }
+
+    fn to_csv(&self, rows: &[Row]) -> csv::Result<Vec<u8>> {
         let mut writer = WriterBuilder::new().from_writer(Vec::new());
         writer.write_record(&self.header)?;
-        for (_, cells) in &self.rows {
-            writer.write_record(cells)?;
+        for row in rows {
+            writer.write_record(&row.cells)?;
         }
         writer
             .into_inner()
@@ -257,65 +298,10 @@ impl Sheet {
     }
 }
 
-fn is_missing(cell: &str) -> bool {
-    MISSING
-        .iter()
-        .any(|missing| cell.eq_ignore_ascii_case(missing))
-}
-
-/// Turns the minus sign, and the full-width forms that East Asian keyboards type, into ASCII.
-fn narrow(cell: &str) -> String {
-    let ascii = |c| match c {
-        '−' => '-',
-        '！'..='～' => char::from((c as u32 - '！' as u32) as u8 + b'!'),
-        other => other,
-    };
-    cell.chars().map(ascii).collect()
-}
-
-/// A number with the given decimal point and thousands separator, spelled plainly.
-fn number(cell: &str, point: char, group: char) -> Option<String> {
-    let cell = narrow(cell).replace(CURRENCIES, "");
-    let bracketed = cell
-        .strip_prefix('(')
-        .and_then(|cell| cell.strip_suffix(')'));
-    let negated = bracketed
-        .or(cell.strip_suffix('-'))
-        .map(|cell| format!("-{cell}"));
-    let cell = negated.as_deref().unwrap_or(&cell).trim();
-    let (whole, fraction) = cell
-        .split_once(point)
-        .map_or((cell, None), |(w, f)| (w, Some(f)));
-    let groups: Vec<_> = whole.split([group, '\u{a0}', '\u{202f}', '\'']).collect();
-    let lead = groups[0].trim_start_matches(['-', '+']);
-    let grouped = (1..=3).contains(&lead.len())
-        && !lead.starts_with('0')
-        && groups[1..].iter().all(|digits| digits.len() == 3);
-    let mut plain = groups.concat();
-    plain.extend(fraction.map(|fraction| format!(".{fraction}")));
-    ((groups.len() == 1 || grouped) && plain.parse::<f64>().is_ok()).then_some(plain)
-}
-
-/// A date in the given format, with or without a time, in ISO 8601.
-fn date(cell: &str, format: &str) -> Option<String> {
-    let cell = narrow(cell);
-    let (date, rest) = NaiveDate::parse_and_remainder(&cell, format).ok()?;
-    // Two digits do not say which century is meant, and 1.2.3 is a version.
-    if date.year() < 1000 {
-        return None;
+/// DataFusion names the columns of a file with no header in the same way.
+fn column_name(name: &str, column: usize) -> String {
+    match name {
+        "" => format!("column_{}", column + 1),
+        name => name.to_owned(),
     }
-    let Some(separator) = rest.chars().next() else {
-        return Some(date.to_string());
-    };
-    let text = rest.strip_prefix([' ', 'T'])?;
-    let mut times = TIME_FORMATS
-        .iter()
-        .map(|format| NaiveTime::parse_from_str(text, format));
-    let time = times.find_map(|time| time.ok())?;
-    // Keep an ISO timestamp as it is, digit for digit.
-    let iso = format == DATE_FORMATS[0] && text.starts_with(&time.to_string()[..8]);
-    Some(match iso && !text.ends_with(['M', 'm']) {
-        true => format!("{date}{separator}{text}"),
-        false => format!("{date} {time}"),
-    })
 }

@@ -1,0 +1,96 @@
+//! The columns that folders named `key=value` add.
+
+use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::common::ScalarValue;
+use itertools::Itertools;
+use object_store::ObjectMeta;
+use percent_encoding::percent_decode_str;
+
+use crate::Cause;
+use crate::csv::spelling::{is_plain_float, is_plain_integer};
+use crate::listing::Listing;
+
+/// How Hive and Spark, and DuckDB, name the folder of NULL.
+const NULLS: [&str; 2] = ["__HIVE_DEFAULT_PARTITION__", "NULL"];
+
+pub struct PartitionColumn {
+    pub name: String,
+    pub data_type: DataType,
+    /// For each file, the value as its folder spells it.
+    spellings: Vec<Option<String>>,
+}
+
+impl PartitionColumn {
+    /// The columns of a table whose files have the columns `stored`.
+    pub fn all(listing: &Listing, stored: &Schema) -> Result<Vec<Self>, Cause> {
+        let pairs = |file| {
+            let folders = listing.folders(file).into_iter();
+            folders.filter_map(|folder| folder.split_once('='))
+        };
+        let keys = |file| pairs(file).map(|(key, _)| key).collect_vec();
+        let first: &ObjectMeta = &listing.files[0];
+        let names = keys(first);
+        if let Some(other) = listing.files.iter().find(|file| keys(file) != names) {
+            let (first, other) = (listing.name(first), listing.name(other));
+            return Err(format!("{first} and {other} differ in their key=value folders").into());
+        }
+        if let Some(name) = names.iter().duplicates().next() {
+            return Err(format!("two levels of folders give the column '{name}'").into());
+        }
+        let columns = names.iter().enumerate().map(|(level, &name)| {
+            let values = listing.files.iter().map(|file| {
+                let (_, value) = pairs(file).nth(level)?;
+                (!NULLS.contains(&value)).then(|| value.to_owned())
+            });
+            let spellings = values.collect_vec();
+            // Some writers keep the column in the files too, which says whether it is text.
+            let own = stored.field_with_name(name);
+            let is_text = own.is_ok_and(|field| field.data_type().is_string());
+            Self {
+                name: name.to_owned(),
+                data_type: data_type(&spellings, is_text),
+                spellings,
+            }
+        });
+        Ok(columns.collect())
+    }
+
+    pub fn value(&self, file: usize) -> Result<ScalarValue, Cause> {
+        let Some(spelling) = &self.spellings[file] else {
+            return Ok(ScalarValue::try_new_null(&self.data_type)?);
+        };
+        let text = percent_decode_str(spelling).decode_utf8();
+        let text = text.map_or_else(|_| spelling.clone(), Into::into);
+        Ok(ScalarValue::try_from_string(text, &self.data_type)?)
+    }
+
+    /// The folder in which DataFusion looks for a file's value. It finds 2.5 only as `2.5`.
+    pub fn folder(&self, file: usize, null: &str) -> Result<String, Cause> {
+        let value = match &self.spellings[file] {
+            None => null.to_owned(),
+            Some(_) if self.data_type.is_numeric() => self.value(file)?.to_string(),
+            Some(text) => text.clone(),
+        };
+        Ok(format!("{}={value}", self.name))
+    }
+}
+
+fn data_type(spellings: &[Option<String>], is_text: bool) -> DataType {
+    let values = || spellings.iter().flatten().map(String::as_bytes);
+    let may_be_numbers = !is_text && values().next().is_some();
+    if may_be_numbers && values().all(is_plain_integer) {
+        DataType::Int64
+    } else if may_be_numbers && values().all(|v| is_plain_float(v) && !v.contains(&b'e')) {
+        // As floats, the versions 1.1 and 1.10 would be one value.
+        let numbers = values().map(|v| str::from_utf8(v).ok()?.parse().ok().map(f64::to_bits));
+        match numbers.unique().count() == values().unique().count() {
+            true => DataType::Float64,
+            false => DataType::Utf8,
+        }
+    } else if spellings.contains(&None) {
+        DataType::Utf8
+    } else {
+        // DataFusion's own choice.
+        DataType::Dictionary(DataType::UInt16.into(), DataType::Utf8.into())
+    }
+}
