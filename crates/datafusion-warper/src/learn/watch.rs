@@ -66,12 +66,9 @@ impl Watch {
 
     fn fail(&mut self, table: &TableId, error: &(dyn std::error::Error + 'static)) {
         let cause = ReadFailure::of(error);
-        if self.failure.is_none() {
-            tracing::warn!(
-                table = plain_name(table),
-                %cause,
-                "Warper cannot read a table, and has no estimates for it"
-            );
+        // A read that ends because the app does is no fault of the table's.
+        if self.failure.is_none() && cause != ReadFailure::Stopped {
+            tracing::warn!(table = plain_name(table), %cause, "Warper cannot read a table");
         }
         self.failure = Some((Instant::now(), cause));
     }
