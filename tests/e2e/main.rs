@@ -11,8 +11,8 @@ mod files;
 mod filter_counts;
 #[path = "../support/forced.rs"]
 mod forced;
-mod guards;
 mod forgetting;
+mod guards;
 mod identity;
 mod latency_regression;
 mod layers;
