@@ -1,0 +1,121 @@
+//! Collects counts, refits, and publishes a model that is no worse than the last.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use warper_core::{Estimator, Query, TableId, q_error};
+
+use super::history::{Count, History, Observation};
+use super::model::FeedbackModel;
+
+/// Learns a [`FeedbackModel`] from the counts of the sub-plans that ran.
+///
+/// Only counts and declared sizes are serialized. After loading, [`Self::step`] fits the model.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(from = "Stored")]
+pub struct FeedbackLearner {
+    history: History,
+    #[serde(skip)]
+    pending: usize,
+    #[serde(skip)]
+    model: Arc<FeedbackModel>,
+}
+
+#[derive(Deserialize)]
+struct Stored {
+    history: History,
+}
+
+impl From<Stored> for FeedbackLearner {
+    fn from(Stored { history }: Stored) -> Self {
+        Self {
+            pending: history.len(),
+            history,
+            model: Arc::default(),
+        }
+    }
+}
+
+impl fmt::Debug for FeedbackLearner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FeedbackLearner")
+            .field("observations", &self.history.len())
+            .field("pending", &self.pending)
+            .finish_non_exhaustive()
+    }
+}
+
+impl FeedbackLearner {
+    /// Takes the count of a table or an inner join that ran. It replaces an earlier count of the
+    /// same query, unless it is a lower bound that the earlier count implies.
+    pub fn observe(&mut self, query: Query, count: Count) {
+        self.pending += usize::from(self.history.observe(query, count));
+    }
+
+    /// Takes the provider's row count. Counts seen at another size are rescaled to it.
+    pub fn declare_rows(&mut self, table: &TableId, rows: f64) {
+        self.pending += usize::from(self.history.declare_rows(table, rows));
+    }
+
+    /// Notes that `share` of the table's rows is new or gone, so that earlier counts weigh less.
+    pub fn data_changed(&mut self, table: &TableId, share: f64) {
+        self.pending += usize::from(self.history.data_changed(table, share));
+    }
+
+    /// Forgets all other tables. If the published model knew one, it is fitted anew at once.
+    pub fn retain(&mut self, keep: impl Fn(&TableId) -> bool) {
+        self.history.retain(&keep);
+        if !self.model.tables().all(keep) {
+            self.model = Arc::default();
+            self.step();
+        }
+    }
+
+    /// Takes in a stored learner, whose counts and sizes are older than this one's.
+    pub fn merge(&mut self, other: Self) {
+        self.history.merge(other.history);
+        self.pending = self.history.len();
+    }
+
+    /// The counts and changes since the last step.
+    pub fn pending(&self) -> usize {
+        self.pending
+    }
+
+    /// Refits, and publishes the result if it is no worse on recent counts that it was not
+    /// trained on. Says whether it published.
+    pub fn step(&mut self) -> bool {
+        self.pending = 0;
+        let recent = self.history.len().saturating_sub(800);
+        let (mut training, mut held_out) = (Vec::new(), Vec::new());
+        for (position, (arrival, observation)) in self.history.iter().enumerate() {
+            if position >= recent && arrival / 8 % 5 == 4 {
+                held_out.push(observation);
+            } else {
+                training.push(observation);
+            }
+        }
+        let candidate = FeedbackModel::fit(&training, self.history.declared());
+        let publish = candidate.tables().next().is_some()
+            && loss(&candidate, &held_out) <= loss(&self.model, &held_out);
+        if publish {
+            self.model = Arc::new(candidate);
+        }
+        publish
+    }
+
+    /// The model that was published last. Before the first, it answers nothing.
+    pub fn model(&self) -> Arc<FeedbackModel> {
+        Arc::clone(&self.model)
+    }
+}
+
+fn loss(model: &FeedbackModel, held_out: &[&Observation]) -> f64 {
+    let exact = held_out.iter().filter(|o| o.count.is_exact());
+    let errors = exact.map(|o| match model.estimate(&o.query) {
+        Some(estimate) => q_error(estimate.rows, o.count.rows(), 1.0).ln() * o.unchanged(),
+        None => 5.0,
+    });
+    errors.sum()
+}
