@@ -19,6 +19,7 @@ mod layers;
 mod learning;
 mod operators;
 mod plans;
+mod replay;
 mod shop;
 mod similarity_join;
 mod similarity_plans;

@@ -34,7 +34,8 @@
 //! | `state` | snapshots in an object store |
 //! | `error` | why work that the app asked for failed |
 //! | `config` | the settings that all sessions share |
-//! | `learn` | the background thread that publishes snapshots |
+//! | `learn` | turns reports and a time into the next snapshot |
+//! | `runtime` | gives that a thread and a clock |
 //! | `warper` | the handle that an app holds |
 //! | `planner` | wraps the session's query planner |
 //! | `status` | the SQL table functions |
@@ -58,6 +59,7 @@ mod physical;
 mod plan;
 mod planner;
 mod rewrite;
+mod runtime;
 mod session;
 mod snapshot;
 mod stages;
@@ -67,13 +69,15 @@ mod tables;
 mod warper;
 
 pub use error::WarperError;
+pub use learn::Spent;
 pub use operator::{JoinAlgorithm, JoinChoice, plan_choices};
 pub use options::{Decision, WarperOptions};
 pub use session::WarperSessionExt;
 pub use state::{StateError, StateStore};
 pub use warper::{Warper, WarperBuilder};
 pub use warper_core::{
-    AdaptOptions, ColumnRef, DistanceFilter, DistanceJoin, Estimate, Estimator, Filter, Metric,
-    Opaque, Point, Query, Relation, RelationSet, Residual, Source, Subplans, TableId, Value,
+    AdaptOptions, Annotator, ColumnRef, DistanceFilter, DistanceJoin, Estimate, Estimator, Filter,
+    Metric, Opaque, Point, Query, Relation, RelationSet, Residual, Source, Subplans, TableId,
+    Value,
 };
 pub use warper_exec::distance_functions;

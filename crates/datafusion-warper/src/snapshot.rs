@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use warper_core::{Estimate, Estimator, Query, Source, Subplans, TableId};
+use warper_core::{Calibrated, Estimate, Estimator, Query, Source, Subplans, TableId};
 use warper_models::Hybrid;
 use warper_scan::{KeyDomains, Sketches, TableSketch};
 use warper_vector::{VectorColumn, VectorModels};
@@ -19,7 +19,7 @@ pub(crate) struct Snapshot {
     /// The join keys that have been asked for, whether or not they have bins yet.
     pub keys: Arc<KeyDomains>,
     pub sketches: Arc<Sketches>,
-    pub model: Option<Arc<Hybrid>>,
+    pub model: Option<Arc<Calibrated<Hybrid>>>,
     /// The vector columns that have been asked for, whether or not they have models yet.
     pub vector_columns: Arc<BTreeSet<VectorColumn>>,
     pub vectors: Arc<VectorModels>,

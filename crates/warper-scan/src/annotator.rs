@@ -30,8 +30,8 @@ impl ScanAnnotator {
         let source = self.sources.get(table);
         match source.and_then(|source| count_filters(source, predicates)) {
             Ok(counts) => counts.into_iter().map(|n| Some(n as f64)).collect(),
-            Err(error) => {
-                tracing::debug!(%table, %error, "cannot count filters");
+            Err(_) => {
+                tracing::debug!(%table, "cannot count filters");
                 vec![None; predicates.len()]
             }
         }

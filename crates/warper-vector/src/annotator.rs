@@ -271,7 +271,7 @@ impl Annotator for VectorAnnotator {
     fn count(&self, queries: &[Query]) -> Vec<Option<f64>> {
         let mut counts = vec![None; queries.len()];
         let mut searches = BTreeMap::<_, Vec<_>>::new();
-        let note = |error: &crate::VectorError| tracing::debug!(%error, "cannot count by distance");
+        let note = |_: &crate::VectorError| tracing::debug!("cannot count by distance");
         for (position, query) in queries.iter().enumerate() {
             match (
                 &query.relations[..],

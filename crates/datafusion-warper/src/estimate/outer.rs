@@ -79,8 +79,13 @@ impl<'a> Knowledge<'a> {
 
         out.skippable = [0, 1].map(|probed| {
             let (build, probe) = (&sides[1 - probed], &sides[probed]);
+            let alone = inputs[probed]
+                .rows
+                .subplan
+                .as_ref()
+                .is_some_and(|s| s.relations.len() == 1);
             let keys = build.keys.iter().zip(&probe.keys);
-            let each = keys.map(|(key, probe)| self.skippable(key, build.rows, probe));
+            let each = keys.map(|(key, probe)| self.skippable(key, build.rows, probe, alone));
             each.fold(0.0, f64::max)
         });
 

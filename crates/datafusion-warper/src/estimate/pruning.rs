@@ -12,7 +12,13 @@ const LUCK: f64 = 0.05;
 
 impl Knowledge<'_> {
     /// The rows of `probe`'s table that the dynamic filter of `rows` rows of `build` may skip.
-    pub(super) fn skippable(&self, build: &ColumnProfile, rows: f64, probe: &ColumnProfile) -> f64 {
+    pub(super) fn skippable(
+        &self,
+        build: &ColumnProfile,
+        rows: f64,
+        probe: &ColumnProfile,
+        probes_one_table: bool,
+    ) -> f64 {
         let skippable = || {
             let (table, column) = probe.origin.as_ref()?;
             let in_files = self.table(table)?.table.storage != Storage::Memory;
@@ -20,7 +26,9 @@ impl Knowledge<'_> {
                 .sketch(table)
                 .filter(|s| in_files && s.rows() > 2.0 * ROW_GROUP)?;
             let keys = build.distinct.unwrap_or(rows).min(rows);
-            let by_luck = LUCK * (1.0 - keys / sketch.distinct(*column)?.max(1.0));
+            // Below other joins, a scan has met their filters first.
+            let luck = if probes_one_table { LUCK } else { 0.0 };
+            let by_luck = luck * (1.0 - keys / sketch.distinct(*column)?.max(1.0));
             let by_range =
                 (build.range).map_or(0.0, |range| sketch.share_outside(*column, range, ROW_GROUP));
             Some(sketch.rows() * by_range.max(by_luck))

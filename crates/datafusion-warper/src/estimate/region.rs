@@ -139,12 +139,15 @@ impl<'a> RegionEstimates<'a> {
         let rows = self
             .rows(build)
             .map_or(f64::INFINITY, |estimate| estimate.rows);
+        let alone = probe.len() == 1 && probe.overlaps(self.bound.base);
         let pairs = self.members.iter().flat_map(|class| {
             let within = |side: RelationSet| class.iter().filter(move |m| side.contains(m.leaf));
             within(build).cartesian_product(within(probe))
         });
-        let each = pairs
-            .map(|(build, probe)| self.knowledge.skippable(&build.column, rows, &probe.column));
+        let each = pairs.map(|(build, probe)| {
+            self.knowledge
+                .skippable(&build.column, rows, &probe.column, alone)
+        });
         each.fold(0.0, f64::max)
     }
 

@@ -131,7 +131,7 @@ impl Worker {
         let (adapter, base) = (&mut self.learning.adapter, &self.draft.sketches);
         let carried = adapter.model().inner().on(Arc::clone(base) as _);
         adapter.rebase(Hybrid::new(Arc::clone(base) as _), carried);
-        self.draft.model = Some(Arc::new(adapter.model().inner().clone()));
+        self.draft.model = Some(adapter.model());
         self.persistence.changed = true;
     }
 
@@ -149,9 +149,12 @@ impl Worker {
         }
         let annotator = EngineAnnotator::new(self.sources(), &self.reader);
         let adapter = &mut self.learning.adapter;
-        match adapter.step(&annotator) {
+        let step = adapter.step(&annotator);
+        self.spent.labels += step.as_ref().map_or(0, |report| report.labels);
+        // Its ranges follow its errors even where the model stays.
+        self.draft.model = Some(adapter.model());
+        match step {
             Ok(report) if report.published => {
-                self.draft.model = Some(Arc::new(adapter.model().inner().clone()));
                 let pooled = adapter
                     .pool()
                     .records()
@@ -169,13 +172,13 @@ impl Worker {
                     what,
                 );
                 self.persistence.changed = true;
-                self.publish();
             }
             Ok(_) => {}
             Err(error) => {
                 tracing::warn!(%error, "Warper could not update its model, and keeps the last one")
             }
         }
+        self.publish();
     }
 
     /// Brings the vector models up to date. Each is published first untrained, which is usable.
@@ -183,7 +186,7 @@ impl Worker {
         if !self.vectors.is_empty() {
             let (sources, shared) = (self.sources(), Arc::clone(&self.shared));
             self.vectors
-                .refresh(&sources, exactly, &shared.config, &mut self.draft);
+                .refresh(&sources, exactly, self.now, &shared.config, &mut self.draft);
             self.publish();
             if exactly || self.cpu.is_half_full() {
                 self.vectors
@@ -208,7 +211,7 @@ impl Worker {
         let old = &self.draft.sketches;
         if !held_out.is_empty()
             && let Some((new, failures)) =
-                old.refocus(&self.sources(), &workload, &self.shared.config.sketch)
+                old.refocus(&self.sources(), &workload, &self.sketch_options())
             && failures.is_empty()
             && gmq(&new, &held_out) <= gmq(old.as_ref(), &held_out)
         {

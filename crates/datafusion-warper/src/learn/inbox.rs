@@ -15,25 +15,27 @@ use crate::plan::{Report, StatisticsNeeded};
 use crate::tables::{Table, TableUse};
 
 /// Reports past this many are dropped until the background thread catches up.
-const MAX_FEEDBACK: usize = 256;
+const MAX_REPORTS: usize = 256;
 
 type Job = Box<dyn FnOnce(&mut Worker) + Send>;
 
 #[derive(Default)]
-pub(super) struct Mail {
+pub(crate) struct PendingWork {
     /// New tables, each with a session that can read it.
     pub tables: BTreeMap<TableId, (Arc<Table>, Arc<SessionState>)>,
     pub keys: KeyDomains,
     pub vectors: BTreeSet<VectorColumn>,
-    pub feedback: Vec<Report>,
+    pub reports: Vec<Report>,
     pub jobs: Vec<Job>,
     /// Something has come that should not wait for the next round.
     pub urgent: bool,
+    /// A manual clock has been moved on.
+    pub round_is_due: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Inbox {
-    mail: Mutex<Mail>,
+    pending: Mutex<PendingWork>,
     arrived: Condvar,
     published: (Mutex<()>, Condvar),
     pub stopped: Arc<AtomicBool>,
@@ -47,9 +49,9 @@ impl fmt::Debug for Inbox {
 
 impl Inbox {
     pub fn report(&self, report: Report) {
-        let mut mail = self.mail.lock();
-        if mail.feedback.len() < MAX_FEEDBACK {
-            mail.feedback.push(report);
+        let mut pending = self.pending.lock();
+        if pending.reports.len() < MAX_REPORTS {
+            pending.reports.push(report);
         }
     }
 
@@ -61,29 +63,33 @@ impl Inbox {
         session: impl FnOnce() -> Option<SessionState>,
     ) {
         let new = {
-            let mail = self.mail.lock();
+            let pending = self.pending.lock();
             tables.iter().any(|used| {
-                let wanted = mail.tables.get(&used.table.id);
+                let wanted = pending.tables.get(&used.table.id);
                 wanted.is_none_or(|(table, _)| !Arc::ptr_eq(table, &used.table))
             })
         };
         let session = new.then(session).flatten().map(Arc::new);
-        let mut mail = self.mail.lock();
-        mail.keys.merge(&needs.keys);
-        mail.vectors.extend(needs.vectors.iter().cloned());
+        let mut pending = self.pending.lock();
+        pending.keys.merge(&needs.keys);
+        pending.vectors.extend(needs.vectors.iter().cloned());
         for (used, session) in tables.iter().zip(session.iter().cycle()) {
             let entry = (Arc::clone(&used.table), Arc::clone(session));
-            mail.tables.insert(used.table.id.clone(), entry);
+            pending.tables.insert(used.table.id.clone(), entry);
         }
     }
 
     pub fn wake(&self) {
-        self.mail.lock().urgent = true;
+        self.pending.lock().urgent = true;
         self.arrived.notify_one();
     }
 
+    pub fn ask_for_round(&self) {
+        self.pending.lock().round_is_due = true;
+    }
+
     pub fn ask(&self, job: Job) {
-        self.mail.lock().jobs.push(job);
+        self.pending.lock().jobs.push(job);
         self.arrived.notify_one();
     }
 
@@ -93,13 +99,17 @@ impl Inbox {
     }
 
     /// Waits out `debt`, and then `pause` unless something is urgent. A job or a stop ends both.
-    pub(super) fn receive(&self, debt: Duration, pause: Duration) -> Mail {
-        let mut mail = self.mail.lock();
-        let unasked = |mail: &mut Mail| mail.jobs.is_empty() && !self.stopped.load(SeqCst);
-        self.arrived.wait_while_for(&mut mail, unasked, debt);
-        self.arrived
-            .wait_while_for(&mut mail, |mail| unasked(mail) && !mail.urgent, pause);
-        std::mem::take(&mut *mail)
+    pub fn receive(&self, debt: Duration, pause: Duration) -> PendingWork {
+        let mut pending = self.pending.lock();
+        let unasked =
+            |pending: &mut PendingWork| pending.jobs.is_empty() && !self.stopped.load(SeqCst);
+        self.arrived.wait_while_for(&mut pending, unasked, debt);
+        self.arrived.wait_while_for(
+            &mut pending,
+            |pending| unasked(pending) && !pending.urgent,
+            pause,
+        );
+        std::mem::take(&mut *pending)
     }
 
     pub(super) fn announce_snapshot(&self) {

@@ -4,8 +4,7 @@
 //! | --- | --- |
 //! | `shared` | what queries and the background thread both reach |
 //! | `inbox` | the bounded queue to the background thread |
-//! | `worker` | that thread's loop |
-//! | `threads` | where it runs: at low priority, unless somebody waits |
+//! | `worker` | turns events and a time into the next snapshot |
 //! | `watch` | notices new, changed and dropped tables, and sketches them |
 //! | `forget` | removes what is known of a table |
 //! | `adapt` | feeds counts to the model, and adapts it |
@@ -19,11 +18,11 @@ mod forget;
 mod inbox;
 mod persist;
 mod shared;
-mod threads;
 mod vectors;
 mod watch;
 mod worker;
 
 pub(crate) use inbox::Inbox;
 pub(crate) use shared::Shared;
+pub use worker::Spent;
 pub(crate) use worker::Worker;

@@ -6,7 +6,7 @@ use warper_models::Hybrid;
 
 use super::Worker;
 use super::adapt::Learning;
-use super::watch::Watch;
+use super::watch::TableState;
 use crate::state::{Erasure, StateError, StateStore, Stored, StoredTable};
 use crate::tables::{Forgotten, plain_name};
 
@@ -58,14 +58,14 @@ enum Access {
 impl Worker {
     pub(super) fn load_if_due(&mut self) {
         let loaded = self.persistence.loaded;
-        if loaded.is_none_or(|at| at.elapsed() >= INTERVAL) {
+        if loaded.is_none_or(|at| self.now - at >= INTERVAL) {
             self.load_now();
         }
     }
 
     pub(super) fn load_now(&mut self) {
         let loaded = self.load();
-        self.persistence.loaded = Some(Instant::now());
+        self.persistence.loaded = Some(self.now);
         self.log(Access::Load, loaded);
     }
 
@@ -81,7 +81,7 @@ impl Worker {
         if self.persistence.to_erase.is_empty() {
             return Ok(());
         }
-        self.persistence.erased = Some(Instant::now());
+        self.persistence.erased = Some(self.now);
         self.save()
     }
 
@@ -93,22 +93,16 @@ impl Worker {
 
     pub(super) fn save_if_due(&mut self) {
         // An app may drop a table at every request, and each erasure writes a whole snapshot.
-        if (self.persistence.erased).is_none_or(|at| at.elapsed() >= INTERVAL) {
+        if (self.persistence.erased).is_none_or(|at| self.now - at >= INTERVAL) {
             self.erase_now();
         }
-        if self
-            .persistence
-            .saved
-            .get_or_insert_with(Instant::now)
-            .elapsed()
-            >= INTERVAL
-        {
+        if self.now - *self.persistence.saved.get_or_insert(self.now) >= INTERVAL {
             self.persistence.saved = None;
             self.save_on_exit();
         }
     }
 
-    pub(super) fn save_on_exit(&mut self) {
+    pub fn save_on_exit(&mut self) {
         if self.shared.config.learning {
             let saved = self.save();
             self.log(Access::Save, saved);
@@ -239,7 +233,7 @@ impl Worker {
                     self.draft.observed.forget(&table.id);
                     self.watches.insert(
                         table.id.clone(),
-                        Watch::stored(table.version, table.stale_share),
+                        TableState::stored(table.version, table.stale_share),
                     );
                 }
             }
@@ -269,8 +263,8 @@ impl Worker {
             Ok(model) if only_reads || stored.pool.records().len() > own => {
                 self.draft.sketches = Arc::new(sketches);
                 let model = model.on(Arc::clone(&self.draft.sketches) as _);
-                self.draft.model = Some(Arc::new(model.clone()));
                 self.learning = Learning::resume(model, stored.pool, &self.shared.config);
+                self.draft.model = Some(self.learning.adapter.model());
             }
             _ => self.use_sketches(sketches),
         }

@@ -92,6 +92,7 @@ impl VectorLearning {
         &mut self,
         sources: &Sources,
         exactly: bool,
+        now: Instant,
         config: &Config,
         draft: &mut Snapshot,
     ) {
@@ -102,7 +103,7 @@ impl VectorLearning {
         let mut room = config.max_sketch_bytes.saturating_sub(held.sum());
         for (of, column) in &mut self.0 {
             let is_due = (column.adapter.is_none() || is_stale(column.stale_share, exactly))
-                && (exactly || column.failed.is_none_or(|at| at.elapsed() >= RETRY));
+                && (exactly || column.failed.is_none_or(|at| now - at >= RETRY));
             let Some(source) = sources.get(&of.table).ok().filter(|_| is_due) else {
                 continue;
             };
@@ -119,9 +120,8 @@ impl VectorLearning {
                     sketch.map(|sketch| VectorModel::new(Arc::new(sketch)))
                 }
             };
-            column.failed = model.is_err().then(Instant::now);
-            let Ok(model) =
-                model.inspect_err(|error| tracing::debug!(%error, "cannot sketch a vector column"))
+            column.failed = model.is_err().then_some(now);
+            let Ok(model) = model.inspect_err(|_| tracing::debug!("cannot sketch a vector column"))
             else {
                 continue;
             };
@@ -150,7 +150,7 @@ impl VectorLearning {
                     column.adapter =
                         Some(adapter(model, config).with_training(training, &held_out));
                 }
-                Err(error) => tracing::warn!(%error, "Warper could not train a vector model"),
+                Err(_) => tracing::warn!("Warper could not train a vector model"),
             }
         }
     }

@@ -4,12 +4,12 @@ use std::time::{Duration, Instant};
 
 use datafusion::execution::SessionState;
 use warper_core::TableId;
-use warper_scan::{BatchSource, KeyDomains, Sources};
+use warper_scan::{BatchSource, KeyDomains, SketchOptions, Sources};
 
 use super::Worker;
 use crate::error::WarperError;
 use crate::tables::{
-    BatchHashes, ReadFailure, Storage, Table, TableSource, TableUse, Version, plain_name,
+    BatchHashes, ReadFailure, Reader, Storage, Table, TableSource, TableUse, Version, plain_name,
 };
 
 /// How often a table is checked for changes. Listing a remote store may be metered.
@@ -34,7 +34,7 @@ pub(crate) fn is_stale(share: f64, exactly: bool) -> bool {
 
 /// What the background thread knows of one table.
 #[derive(Default)]
-pub(super) struct Watch {
+pub(super) struct TableState {
     /// `None` for a table that is known only from stored state.
     live: Option<(Arc<Table>, Arc<SessionState>)>,
     pub version: Option<Version>,
@@ -45,7 +45,7 @@ pub(super) struct Watch {
     failure: Option<(Instant, ReadFailure)>,
 }
 
-impl Watch {
+impl TableState {
     pub fn stored(version: Version, stale_share: f64) -> Self {
         Self {
             version: Some(version),
@@ -64,13 +64,13 @@ impl Watch {
         Some(self.live.as_ref()?.0.storage)
     }
 
-    fn fail(&mut self, table: &TableId, error: &(dyn std::error::Error + 'static)) {
+    fn fail(&mut self, table: &TableId, error: &(dyn std::error::Error + 'static), now: Instant) {
         let cause = ReadFailure::of(error);
         // A read that ends because the app does is no fault of the table's.
         if self.failure.is_none() && cause != ReadFailure::Stopped {
             tracing::warn!(table = plain_name(table), %cause, "Warper cannot read a table");
         }
-        self.failure = Some((Instant::now(), cause));
+        self.failure = Some((now, cause));
     }
 }
 
@@ -84,7 +84,7 @@ impl Worker {
             if live.0.is_retired() {
                 continue;
             }
-            let is_namesake = |(other, watch): (&TableId, &Watch)| {
+            let is_namesake = |(other, watch): (&TableId, &TableState)| {
                 watch.live.is_none() && plain_name(other) == plain_name(&id)
             };
             if !self.watches.contains_key(&id) && self.watches.iter().any(is_namesake) {
@@ -114,7 +114,7 @@ impl Worker {
             let now = TableUse::new(&watch.live.as_ref()?.0);
             let remote = now.table.storage == Storage::RemoteFiles;
             let interval = if remote { REMOTE_POLL } else { LOCAL_POLL };
-            let due = watch.polled.is_none_or(|at| at.elapsed() >= interval);
+            let due = watch.polled.is_none_or(|at| self.now - at >= interval);
             (all || due || !self.draft.is_current(&now)).then_some(now)
         });
         due.collect::<Vec<_>>()
@@ -129,14 +129,14 @@ impl Worker {
         let Some(watch) = self.watches.get_mut(&id) else {
             return;
         };
-        watch.polled = Some(Instant::now());
+        watch.polled = Some(self.now);
         let version = provider
             .zip(watch.live.as_ref())
             .map(|(provider, (_, session))| {
                 let read = Version::read(provider.as_ref(), session, &mut watch.hashes);
                 self.reader.runtime.block_on(read)
             });
-        let version = version.and_then(|read| read.map_err(|e| watch.fail(&id, &e)).ok());
+        let version = version.and_then(|read| read.map_err(|e| watch.fail(&id, &e, self.now)).ok());
 
         let tells_changes = now.table.storage != Storage::Unknown;
         let changed = match (&watch.version, &version) {
@@ -181,7 +181,7 @@ impl Worker {
             let resting = watch
                 .failure
                 .as_ref()
-                .is_some_and(|(at, _)| at.elapsed() < RETRY);
+                .is_some_and(|(at, _)| self.now - *at < RETRY);
             let source = TableSource {
                 stored_bytes: watch.version.as_ref()?.bytes(),
                 provider: self.shared.readable_provider(table)?,
@@ -192,6 +192,19 @@ impl Worker {
                 .then(|| (id.clone(), Arc::new(source) as Arc<dyn BatchSource>))
         });
         sources.collect()
+    }
+
+    /// Sketching takes no more memory than the tightest of the sessions that it serves allows.
+    pub(super) fn sketch_options(&self) -> SketchOptions {
+        let sessions = self
+            .watches
+            .values()
+            .filter_map(|watch| watch.live.as_ref());
+        let limits = sessions.filter_map(|(_, session)| Reader::memory_limit(session));
+        SketchOptions {
+            working_bytes: limits.min().unwrap_or(usize::MAX),
+            ..self.shared.config.sketch
+        }
     }
 
     pub(super) fn has_quick_sketches(&self) -> bool {
@@ -227,11 +240,11 @@ impl Worker {
             .filter(|id| is_stale(self.watches[id].stale_share, exactly));
         let stale: Vec<_> = stale.cloned().collect();
         if let Some((new, failures)) =
-            old.refresh(&sources, &self.draft.keys, &stale, &config.sketch)
+            old.refresh(&sources, &self.draft.keys, &stale, &self.sketch_options())
         {
             for (id, watch) in &mut self.watches {
                 if let Some((_, error)) = failures.iter().find(|(failed, _)| failed == id) {
-                    watch.fail(id, error);
+                    watch.fail(id, error, self.now);
                 } else if stale.contains(id) || old.table(id).is_none() && new.table(id).is_some() {
                     (watch.stale_share, watch.failure) = (0.0, None);
                 }

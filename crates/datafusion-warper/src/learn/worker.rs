@@ -1,53 +1,57 @@
 use std::collections::BTreeMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use cpu_time::ThreadTime;
 use parking_lot::Mutex;
-use rayon::ThreadPool;
 use warper_core::TableId;
 
 use super::Shared;
 use super::adapt::Learning;
-use super::inbox::Mail;
+use super::inbox::PendingWork;
 use super::persist::Persistence;
-use super::threads;
 use super::vectors::VectorLearning;
-use super::watch::Watch;
+use super::watch::TableState;
 use crate::snapshot::Snapshot;
 use crate::tables::{Budget, Reader};
-
-/// Row counts wait this long at most, so that queries never have to wake the thread.
-const ROUND: Duration = Duration::from_millis(100);
 
 /// Background work may use this long a stretch of its CPU share at once: 3 s by default, which
 /// covers the first sketches of TPC-H at scale 1.
 const CPU_BURST: Duration = Duration::from_secs(30);
 
-/// The background thread. It alone changes what Warper knows.
+/// What background work has cost.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Spent {
+    /// Its CPU time, less that of the work that the app asked for and waited for.
+    pub cpu: Duration,
+    /// The sub-plans that it has counted by reading tables.
+    pub labels: usize,
+}
+
+/// It alone changes what Warper knows. It has no thread and reads no clock: it is told what has
+/// happened and when.
 pub(crate) struct Worker {
     pub(super) shared: Arc<Shared>,
     /// The next snapshot.
     pub(super) draft: Snapshot,
-    pub(super) watches: BTreeMap<TableId, Watch>,
+    pub(super) watches: BTreeMap<TableId, TableState>,
     pub(super) learning: Learning,
     pub(super) vectors: VectorLearning,
     pub(super) persistence: Persistence,
     pub(super) reader: Reader,
     pub(super) cpu: Budget,
+    pub(super) now: Instant,
+    pub(super) spent: Spent,
 }
 
 impl Worker {
-    pub fn spawn(shared: Arc<Shared>) -> Result<(), Box<dyn std::error::Error>> {
-        let (pool, quiet) = (threads::one()?, threads::one_of_low_priority()?);
+    pub fn new(shared: Arc<Shared>, now: Instant) -> std::io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
         let config = &shared.config;
         let bytes = config.read_bytes_per_hour as f64;
-        let worker = Self {
+        Ok(Self {
             draft: Snapshot::default(),
             watches: BTreeMap::new(),
             learning: Learning::new(config),
@@ -59,52 +63,45 @@ impl Worker {
                 stopped: Arc::clone(&shared.inbox.stopped),
             },
             cpu: Budget::new(config.cpu_share, config.cpu_share * CPU_BURST.as_secs_f64()),
+            now,
+            spent: Spent::default(),
             shared,
-        };
-        pool.spawn(move || worker.run(&quiet));
-        Ok(())
+        })
     }
 
-    fn run(mut self, quiet: &ThreadPool) {
-        let mut pause = Duration::ZERO;
-        loop {
-            let mut mail = self.shared.inbox.receive(self.cpu.debt(), pause);
-            pause = ROUND;
-            if self.reader.stopped.load(SeqCst) {
-                return self.guarded(Self::save_on_exit);
-            }
-            let jobs = std::mem::take(&mut mail.jobs);
-            let (urgent, unasked) = (mail.urgent, jobs.is_empty());
-            let round = || {
-                let started = ThreadTime::now();
-                self.guarded(|worker| worker.take_in(mail));
-                if unasked {
-                    self.guarded(Self::improve);
-                }
-                self.cpu.spend(started.elapsed().as_secs_f64());
-            };
-            // Somebody waits for a job, and for the first sketch of a table.
-            if urgent || !unasked {
-                round()
-            } else {
-                quiet.install(round)
-            }
-            jobs.into_iter().for_each(|job| self.unbudgeted(job));
-        }
+    /// Moves on to `now`, and says how long it is until the CPU time spent is paid for.
+    pub fn debt(&mut self, now: Instant) -> Duration {
+        let passed = now.saturating_duration_since(std::mem::replace(&mut self.now, now));
+        self.cpu.refill(passed);
+        (self.reader.budget.iter()).for_each(|bytes| bytes.lock().refill(passed));
+        self.cpu.debt()
     }
 
-    fn take_in(&mut self, mail: Mail) {
+    pub fn spend(&mut self, cpu: Duration) {
+        self.cpu.spend(cpu.as_secs_f64());
+        self.spent.cpu += cpu;
+    }
+
+    pub fn spent(&self) -> Spent {
+        self.spent
+    }
+
+    /// Takes in what queries have asked for and reported.
+    pub fn take_in(&mut self, pending: PendingWork, now: Instant) {
+        self.debt(now);
         self.take_in_drops();
         self.load_if_due();
-        self.watch_new(mail.tables, &mail.keys);
+        self.watch_new(pending.tables, &pending.keys);
         self.poll_versions(false);
-        self.vectors.want(mail.vectors, &mut self.draft);
-        mail.feedback
+        self.vectors.want(pending.vectors, &mut self.draft);
+        pending
+            .reports
             .into_iter()
-            .for_each(|feedback| self.absorb(feedback));
+            .for_each(|report| self.absorb(report));
     }
 
-    fn improve(&mut self) {
+    /// Sketches, adapts and saves, as far as each is due.
+    pub fn improve(&mut self) {
         // A join may be waiting. It is worth its while only if the sketches are quick.
         if !self.has_quick_sketches() {
             self.publish();
@@ -120,20 +117,11 @@ impl Worker {
         self.save_if_due();
     }
 
-    /// Work that the app waits for runs on all cores, and is charged to no budget.
-    fn unbudgeted(&mut self, job: impl FnOnce(&mut Self) + Send) {
+    /// Work that the app waits for is charged to no budget.
+    pub fn unbudgeted(&mut self, job: impl FnOnce(&mut Self)) {
         let budget = self.reader.budget.take();
-        match threads::all_cores() {
-            Ok(pool) => pool.install(|| self.guarded(job)),
-            Err(_) => self.guarded(job),
-        }
+        job(self);
         self.reader.budget = budget;
-    }
-
-    fn guarded(&mut self, work: impl FnOnce(&mut Self)) {
-        if catch_unwind(AssertUnwindSafe(|| work(self))).is_err() {
-            tracing::warn!("Warper's background work panicked; the last snapshot stays in use");
-        }
     }
 
     pub(super) fn publish(&mut self) {

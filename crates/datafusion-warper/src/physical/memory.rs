@@ -54,7 +54,8 @@ pub(super) fn shares(
         .limit
         .map_or(f64::INFINITY, |bytes| bytes as f64);
     let others = demand.spillable.min(limit * MOST_FOR_SPILLABLE) + demand.fixed;
-    let total = limit * (1.0 - (others / limit).max(BUFFERS).min(MOST_FOR_OTHERS));
+    // Both may be infinite.
+    let total = limit * (1.0 - (others / limit).min(1.0).clamp(BUFFERS, MOST_FOR_OTHERS));
     let needs: Vec<_> = demand
         .builds
         .iter()

@@ -15,7 +15,7 @@ impl BatchBytes {
     /// A reader's buffers take several times a batch. The share is otherwise arbitrary.
     const BATCHES_IN_LIMIT: usize = 16;
 
-    pub fn within(limit: MemoryLimit) -> Self {
+    pub fn within(limit: &MemoryLimit) -> Self {
         match limit {
             MemoryLimit::Finite(bytes) => Self(Self::MOST.0.min(bytes / Self::BATCHES_IN_LIMIT)),
             _ => Self::MOST,

@@ -1,4 +1,4 @@
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// A token bucket that starts full.
 #[derive(Debug)]
@@ -6,7 +6,6 @@ pub(crate) struct Budget {
     per_second: f64,
     capacity: f64,
     level: f64,
-    updated: Instant,
 }
 
 impl Budget {
@@ -15,24 +14,20 @@ impl Budget {
             per_second,
             capacity,
             level: capacity,
-            updated: Instant::now(),
         }
     }
 
-    fn refill(&mut self) {
-        let earlier = std::mem::replace(&mut self.updated, Instant::now());
-        let earned = (self.updated - earlier).as_secs_f64() * self.per_second;
+    pub fn refill(&mut self, passed: Duration) {
+        let earned = passed.as_secs_f64() * self.per_second;
         self.level = (self.level + earned).min(self.capacity);
     }
 
     /// Spends what is already used, into debt if need be.
     pub fn spend(&mut self, amount: f64) {
-        self.refill();
         self.level -= amount;
     }
 
     pub fn try_spend(&mut self, amount: f64) -> bool {
-        self.refill();
         let affordable = amount <= self.level;
         if affordable {
             self.level -= amount;
@@ -40,14 +35,12 @@ impl Budget {
         affordable
     }
 
-    pub fn is_half_full(&mut self) -> bool {
-        self.refill();
+    pub fn is_half_full(&self) -> bool {
         self.level >= self.capacity / 2.0
     }
 
     /// How long until any debt is paid off.
-    pub fn debt(&mut self) -> Duration {
-        self.refill();
+    pub fn debt(&self) -> Duration {
         match self.level < 0.0 {
             true => {
                 Duration::try_from_secs_f64(-self.level / self.per_second).unwrap_or(Duration::MAX)
@@ -67,6 +60,8 @@ mod tests {
         assert!(!budget.try_spend(3.0));
         assert!(budget.try_spend(1.5) && !budget.is_half_full());
         budget.spend(1.5);
-        assert!((900..=1000).contains(&budget.debt().as_secs()));
+        assert_eq!(budget.debt().as_secs(), 1000);
+        budget.refill(Duration::from_secs(1001));
+        assert!(budget.debt().is_zero());
     }
 }

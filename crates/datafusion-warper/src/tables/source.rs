@@ -10,6 +10,7 @@ use datafusion::datasource::physical_plan::parquet::ParquetRowSelection;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::datasource::{MemTable, TableProvider};
+use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use datafusion::parquet::arrow::arrow_reader::RowSelection;
@@ -50,11 +51,21 @@ impl Reader {
             .with_object_store_registry(Arc::clone(&app.runtime_env().object_store_registry))
             .with_object_list_cache_limit(0)
             .with_metadata_cache_limit(METADATA_CACHE_BYTES);
-        let batch_bytes = BatchBytes::within(app.runtime_env().memory_pool.memory_limit());
+        let limit = app.runtime_env().memory_pool.memory_limit();
+        let batch_bytes = BatchBytes::within(&limit);
         let config = app.config().clone().with_target_partitions(1);
         let config = config.with_extension(Arc::new(batch_bytes));
+        let config = config.with_extension(Arc::new(limit));
         let builder = SessionStateBuilder::new().with_config(config);
         Ok(builder.with_runtime_env(runtime.build_arc()?).build())
+    }
+
+    /// The limit of the app's session that `session` was made from.
+    pub fn memory_limit(session: &SessionState) -> Option<usize> {
+        match *session.config().get_extension()? {
+            MemoryLimit::Finite(bytes) => Some(bytes),
+            MemoryLimit::Infinite | MemoryLimit::Unknown => None,
+        }
     }
 }
 

@@ -56,6 +56,13 @@ impl WarperBuilder {
         self
     }
 
+    /// Leaves background work to [`Warper::advance`], so that a test or a simulation decides when
+    /// it happens.
+    pub fn manual_clock(mut self) -> Self {
+        self.0.manual_clock = true;
+        self
+    }
+
     /// The stored bytes that background work may read in an hour; 64 GiB by default.
     pub fn read_bytes_per_hour(mut self, bytes: u64) -> Self {
         self.0.read_bytes_per_hour = bytes;

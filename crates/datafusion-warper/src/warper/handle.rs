@@ -16,6 +16,7 @@ use crate::error::{Result, WarperError};
 use crate::fallback::History;
 use crate::learn::{Inbox, Shared, Worker};
 use crate::plan::StatisticsNeeded;
+use crate::runtime::{self, Clock};
 use crate::snapshot::Snapshot;
 use crate::stages::{Analysis, Task};
 use crate::tables::{Reader, Table, TableUse, Tables};
@@ -25,6 +26,7 @@ pub(super) struct Handle {
     pub shared: Arc<Shared>,
     /// The providers that the app has said can be scanned only once.
     pub one_shot: Mutex<Vec<Weak<dyn TableProvider>>>,
+    pub clock: Arc<Clock>,
     history: Arc<History>,
     /// Whether the thread could be started.
     started: OnceLock<bool>,
@@ -38,6 +40,7 @@ impl Drop for Handle {
 
 impl Warper {
     pub(crate) fn with_config(config: Config) -> Self {
+        let clock = Arc::new(Clock::new(config.manual_clock));
         let shared = Arc::new(Shared {
             config,
             tables: Tables::default(),
@@ -47,6 +50,7 @@ impl Warper {
         Self(Arc::new(Handle {
             shared,
             one_shot: Mutex::default(),
+            clock,
             history: Arc::default(),
             started: OnceLock::new(),
         }))
@@ -113,7 +117,7 @@ impl Warper {
         let Some(since) = new.iter().map(|used| used.table.first_wait()).max() else {
             return false;
         };
-        if since.elapsed() >= most {
+        if since.elapsed() >= most || self.0.clock.is_manual() {
             return false;
         }
         // A thread keeps the time, because the app's runtime may have no timer.
@@ -166,7 +170,7 @@ impl Warper {
 
     pub(super) fn start(&self) -> bool {
         *self.0.started.get_or_init(|| {
-            let started = Worker::spawn(Arc::clone(&self.0.shared));
+            let started = runtime::spawn(Arc::clone(&self.0.shared), Arc::clone(&self.0.clock));
             started
                 .inspect_err(|error| tracing::warn!(%error, "Warper cannot start its thread"))
                 .is_ok()

@@ -2,6 +2,7 @@ mod analyse;
 mod builder;
 mod forget;
 mod handle;
+mod replay;
 
 use std::fmt;
 use std::sync::Arc;
@@ -17,8 +18,6 @@ use self::handle::Handle;
 use crate::bind::named_plainly;
 use crate::error::Result;
 use crate::learn::Worker;
-use crate::options::WarperOptions;
-use crate::plan::{NodeRows, Report};
 use crate::stages::Task;
 
 /// What Warper knows and learns. Clones share it, across sessions and threads.
@@ -85,24 +84,7 @@ impl Warper {
     /// Prepares `plans`, then counts their sub-plans without running them and learns from those.
     pub async fn learn(&self, session: &dyn Session, plans: &[LogicalPlan]) -> Result<()> {
         self.prepare(session, plans).await?;
-        let (snapshot, options) = (self.snapshot(), WarperOptions::default());
-        let reports = plans.iter().map(|plan| {
-            let task = Task {
-                rewrite: Some(&options),
-                ..Task::ESTIMATE
-            };
-            let analysis = self.analyse(plan, session, &snapshot, task)?;
-            let nodes = analysis.nodes.into_iter().chain([analysis.root]);
-            Ok(Report {
-                tables: analysis.needs.tables,
-                nodes: Vec::from_iter(nodes.map(|node| NodeRows {
-                    key: node.key,
-                    subplan: node.subplan,
-                    rows: None,
-                })),
-                events: Vec::new(),
-            })
-        });
+        let reports = plans.iter().map(|plan| self.report_of(session, plan));
         let reports = reports.collect::<Result<_>>()?;
         self.in_background(|worker| worker.study(reports)).await
     }

@@ -185,7 +185,13 @@ pub fn literal_key(value: &Value, column: &DataType) -> Result<i128> {
 }
 
 pub fn mismatch(value: &Value, column: &DataType) -> ScanError {
-    ScanError::Unsupported(format!("a comparison of {column} with {value:?}"))
+    // Errors reach the log, so the literal stays out.
+    let kind = match value {
+        Value::Int(_) => "an integer",
+        Value::Float(_) => "a float",
+        Value::Text(_) => "text",
+    };
+    ScanError::Unsupported(format!("a comparison of {column} with {kind}"))
 }
 
 /// The type of a dictionary's values, or any other type itself.

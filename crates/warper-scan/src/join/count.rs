@@ -47,7 +47,7 @@ pub(crate) fn count_joins(sources: &Sources, queries: &[&Query]) -> Vec<Option<f
                 masks.insert(table, scan.masks);
                 codes.extend(scan.codes);
             }
-            Err(error) => tracing::debug!(%table, %error, "cannot count joins"),
+            Err(_) => tracing::debug!(%table, "cannot count joins"),
         }
     }
     let ids = domains

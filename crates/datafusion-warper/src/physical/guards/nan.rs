@@ -1,5 +1,5 @@
-//! A join matches NaN with NaN, and -0.0 with 0.0. Parquet's statistics leave NaN out, and a
-//! dynamic filter tells the two zeros apart. So a build side with such a key withdraws its filter.
+//! A join matches NaN with NaN, but Parquet's statistics leave NaN out. So a build side with such
+//! a key withdraws its dynamic filter.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -50,7 +50,7 @@ fn has_floats(key: &DataType) -> bool {
     }
 }
 
-/// Looks through a build side for keys that a dynamic filter would get wrong.
+/// Looks through a build side for NaN keys.
 #[derive(Clone, Debug)]
 struct FloatKeys {
     keys: Vec<PhysicalExprRef>,
@@ -70,7 +70,7 @@ impl Wrapper for FloatKeys {
             let batch = batch?;
             for key in &keys {
                 let values = key.evaluate(&batch)?.into_array(batch.num_rows())?;
-                found.fetch_or(has_special_value(&values)?, SeqCst);
+                found.fetch_or(has_nan(&values)?, SeqCst);
             }
             Ok(batch)
         });
@@ -78,13 +78,11 @@ impl Wrapper for FloatKeys {
     }
 }
 
-fn has_special_value(values: &ArrayRef) -> Result<bool> {
+fn has_nan(values: &ArrayRef) -> Result<bool> {
     let values = cast(values, &DataType::Float64)?;
     let mut values = values.as_primitive::<Float64Type>().iter().flatten();
-    Ok(values.any(|value| value.is_nan() || value == 0.0 && ZERO_IS_SPECIAL))
+    Ok(values.any(f64::is_nan))
 }
-
-const ZERO_IS_SPECIAL: bool = false;
 
 /// Starts a probe side only when it is first polled, which is after its filter has been published.
 #[derive(Clone, Debug)]

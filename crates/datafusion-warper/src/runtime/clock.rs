@@ -1,0 +1,25 @@
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+/// Holds the time if the app moves it.
+pub(crate) struct Clock(Option<Mutex<Instant>>);
+
+impl Clock {
+    pub fn new(manual: bool) -> Self {
+        Self(manual.then(|| Mutex::new(Instant::now())))
+    }
+
+    pub fn is_manual(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub fn now(&self) -> Instant {
+        self.0.as_ref().map_or_else(Instant::now, |now| *now.lock())
+    }
+
+    /// The wall clock cannot be moved.
+    pub fn advance(&self, time: Duration) {
+        self.0.iter().for_each(|now| *now.lock() += time);
+    }
+}

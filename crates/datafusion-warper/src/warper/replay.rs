@@ -1,0 +1,109 @@
+//! What a simulation needs to take a Warper through a workload, on a clock of its own.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::catalog::Session;
+use datafusion::logical_expr::LogicalPlan;
+use foldhash::HashMap;
+use itertools::Itertools;
+use warper_core::{Annotator, Estimate, Estimator, Query, TableId};
+
+use super::Warper;
+use crate::bind::named_plainly;
+use crate::error::Result;
+use crate::learn::Spent;
+use crate::options::WarperOptions;
+use crate::plan::{NodeRows, Report};
+use crate::snapshot::Snapshot;
+use crate::stages::Task;
+
+impl Warper {
+    /// Moves a [manual clock](super::WarperBuilder::manual_clock) on, and does one round of the
+    /// background work that is then due, within its budgets. Says what all rounds have spent.
+    pub async fn advance(&self, time: Duration) -> Result<Spent> {
+        self.0.clock.advance(time);
+        self.inbox().ask_for_round();
+        self.in_background(|worker| worker.spent()).await
+    }
+
+    /// Takes note of `plan` as if it had run, and each input and output of its joins had had the
+    /// rows that `counts` gives. That sees tables as an app's own [`Estimator`] does.
+    pub fn observe(
+        &self,
+        session: &dyn Session,
+        plan: &LogicalPlan,
+        counts: &dyn Annotator,
+    ) -> Result<()> {
+        let mut report = self.report_of(session, plan)?;
+        let queries = report.nodes.iter().flat_map(|node| &node.subplan);
+        let queries: Vec<_> = queries
+            .map(|subplan| named_plainly(subplan.to_query()))
+            .collect();
+        (report.nodes.iter_mut().zip(counts.count(&queries)))
+            .for_each(|(node, rows)| node.rows = rows);
+        self.inbox().report(report);
+        Ok(())
+    }
+
+    /// What Warper's sketches and models say now, of tables by their registered names. It does not
+    /// change as Warper learns more, and knows no observed count.
+    pub fn estimator(&self) -> Arc<dyn Estimator> {
+        let tables = self
+            .tables()
+            .all()
+            .into_iter()
+            .filter(|table| !table.is_dropped());
+        Arc::new(Frozen {
+            snapshot: self.snapshot(),
+            ids: tables
+                .map(|table| (table.name().into(), table.id.clone()))
+                .collect(),
+        })
+    }
+
+    /// The sub-plans that a run of `plan` would report, without their counts.
+    pub(super) fn report_of(&self, session: &dyn Session, plan: &LogicalPlan) -> Result<Report> {
+        let (snapshot, options) = (self.snapshot(), WarperOptions::default());
+        let task = Task {
+            rewrite: Some(&options),
+            ..Task::ESTIMATE
+        };
+        let analysis = self.analyse(plan, session, &snapshot, task)?;
+        self.request(&analysis.needs, &snapshot, session);
+        let nodes = analysis.nodes.into_iter().chain([analysis.root]);
+        let nodes = nodes
+            .filter(|node| node.subplan.is_some())
+            .unique_by(|node| node.key);
+        Ok(Report {
+            tables: analysis.needs.tables,
+            nodes: Vec::from_iter(nodes.map(|node| NodeRows {
+                key: node.key,
+                subplan: node.subplan,
+                rows: None,
+            })),
+            events: Vec::new(),
+        })
+    }
+}
+
+struct Frozen {
+    snapshot: Arc<Snapshot>,
+    ids: HashMap<TableId, TableId>,
+}
+
+impl Frozen {
+    fn with_ids(&self, query: &Query) -> Option<Query> {
+        let mut query = query.clone();
+        for relation in &mut query.relations {
+            relation.table = self.ids.get(&relation.table)?.clone();
+        }
+        Some(query)
+    }
+}
+
+impl Estimator for Frozen {
+    fn estimate(&self, query: &Query) -> Option<Estimate> {
+        self.snapshot.estimate(&self.with_ids(query)?)
+    }
+}
