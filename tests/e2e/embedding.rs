@@ -4,20 +4,19 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use async_trait::async_trait;
-use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
 use datafusion::common::Result;
-use datafusion::datasource::{TableProvider, TableType};
+use datafusion::datasource::TableProvider;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::context::QueryPlanner;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::operator_statistics::{StatisticsProvider, StatisticsRegistry};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionContext;
 use datafusion_warper::{Source, Warper, WarperSessionExt};
 
-use crate::shop::{BAD_ORDER, app, choices, estimate, eventually, prepare, shop, text};
+use crate::shop::{BAD_ORDER, Metered, app, choices, estimate, eventually, prepare, shop, text};
 use crate::workload::{optimized, run, stock, with_warper};
 
 /// Counts its calls, as an app's planner or statistics provider.
@@ -42,32 +41,6 @@ impl StatisticsProvider for Calls {
     fn matches(&self, _: &dyn ExecutionPlan) -> bool {
         self.0.fetch_add(1, SeqCst);
         false
-    }
-}
-
-/// A provider that Warper knows nothing about, and that counts its scans.
-#[derive(Debug)]
-struct Metered(Arc<dyn TableProvider>, AtomicUsize);
-
-#[async_trait]
-impl TableProvider for Metered {
-    fn schema(&self) -> SchemaRef {
-        self.0.schema()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Base
-    }
-
-    async fn scan(
-        &self,
-        session: &dyn Session,
-        columns: Option<&[usize]>,
-        _: &[Expr],
-        limit: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        self.1.fetch_add(1, SeqCst);
-        self.0.scan(session, columns, &[], limit).await
     }
 }
 
@@ -140,7 +113,7 @@ async fn an_unknown_provider_is_read_only_after_the_app_allows_it() {
     let (ctx, warper) = app().await;
     let metered = Arc::new(Metered(
         ctx.table_provider("items").await.unwrap(),
-        AtomicUsize::new(0),
+        Arc::default(),
     ));
     let provider = Arc::clone(&metered) as Arc<dyn TableProvider>;
     ctx.register_table("remote", Arc::clone(&provider)).unwrap();

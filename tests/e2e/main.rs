@@ -14,6 +14,7 @@ mod forced;
 mod forgetting;
 mod guards;
 mod identity;
+mod lake;
 mod latency_regression;
 mod layers;
 mod learning;

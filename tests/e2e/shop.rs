@@ -2,10 +2,17 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionContext;
 use datafusion_warper::{Estimate, Estimator, JoinChoice, Query, Source, Warper, plan_choices};
 
@@ -47,6 +54,32 @@ pub fn limited(ctx: &SessionContext, bytes: usize) -> SessionContext {
     let runtime = RuntimeEnvBuilder::new().with_memory_limit(bytes, 1.0);
     let state = SessionStateBuilder::new_from_existing(ctx.state());
     SessionContext::new_with_state(state.with_runtime_env(runtime.build_arc().unwrap()).build())
+}
+
+/// A provider that Warper knows nothing about, and that counts its scans.
+#[derive(Debug)]
+pub struct Metered(pub Arc<dyn TableProvider>, pub Arc<AtomicUsize>);
+
+#[async_trait]
+impl TableProvider for Metered {
+    fn schema(&self) -> SchemaRef {
+        self.0.schema()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        columns: Option<&[usize]>,
+        _: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        self.1.fetch_add(1, SeqCst);
+        self.0.scan(session, columns, &[], limit).await
+    }
 }
 
 /// A model made from a function.

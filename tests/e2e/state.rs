@@ -149,14 +149,14 @@ async fn damaged_snapshots_are_passed_over_for_the_last_good_one() {
 #[tokio::test]
 async fn a_newer_format_is_neither_used_nor_replaced() {
     let dir = tempfile::tempdir().unwrap();
-    let mut bytes = b"WARPER\r\n\x02\0\0\0anything".to_vec();
+    let mut bytes = b"WARPER\r\n\x03\0\0\0anything".to_vec();
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
     std::fs::create_dir(dir.path().join("snapshots")).unwrap();
     std::fs::write(dir.path().join("snapshots/0000000001.warper"), &bytes).unwrap();
     let error = learn_and_save(folder(dir.path())).await.unwrap_err();
     assert!(matches!(
         error,
-        WarperError::State(StateError::NewerFormat { version: 2, .. })
+        WarperError::State(StateError::NewerFormat { version: 3, .. })
     ));
     assert_eq!(
         snapshots(dir.path())

@@ -6,6 +6,7 @@ use warper_scan::SketchOptions;
 
 use crate::options::Decision;
 use crate::state::StateStore;
+use crate::tables::TableHook;
 
 /// What all the sessions of one Warper share. Its builder describes the fields.
 pub(crate) struct Config {
@@ -20,6 +21,7 @@ pub(crate) struct Config {
     pub estimator: Option<Arc<dyn Estimator>>,
     pub overrides: Vec<(Decision, Arc<dyn Estimator>)>,
     pub allowed_functions: HashSet<String>,
+    pub table_hook: TableHook,
     pub store: Option<StateStore>,
 }
 
@@ -37,6 +39,7 @@ impl Default for Config {
             estimator: None,
             overrides: Vec::new(),
             allowed_functions: HashSet::new(),
+            table_hook: TableHook::default(),
             store: None,
         }
     }

@@ -74,6 +74,7 @@ pub use operator::{JoinAlgorithm, JoinChoice, plan_choices};
 pub use options::{Decision, WarperOptions};
 pub use session::WarperSessionExt;
 pub use state::{StateError, StateStore};
+pub use tables::TableInfo;
 pub use warper::{Warper, WarperBuilder};
 pub use warper_core::{
     AdaptOptions, Annotator, ColumnRef, DistanceFilter, DistanceJoin, Estimate, Estimator, Filter,

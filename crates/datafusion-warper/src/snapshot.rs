@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use warper_core::{Calibrated, Estimate, Estimator, Query, Source, Subplans, TableId};
-use warper_models::Hybrid;
+use warper_models::{FeedbackModel, Hybrid};
 use warper_scan::{KeyDomains, Sketches, TableSketch};
 use warper_vector::{VectorColumn, VectorModels};
 
@@ -20,6 +20,7 @@ pub(crate) struct Snapshot {
     pub keys: Arc<KeyDomains>,
     pub sketches: Arc<Sketches>,
     pub model: Option<Arc<Calibrated<Hybrid>>>,
+    pub feedback: Arc<FeedbackModel>,
     /// The vector columns that have been asked for, whether or not they have models yet.
     pub vector_columns: Arc<BTreeSet<VectorColumn>>,
     pub vectors: Arc<VectorModels>,
@@ -38,6 +39,11 @@ impl Snapshot {
     pub fn sketch(&self, used: &TableUse) -> Option<&TableSketch> {
         self.knows(used)
             .then(|| self.sketches.table(&used.table.id))?
+    }
+
+    /// What the sketches and their models say, or else the feedback model.
+    pub fn best_estimate(&self, query: &Query) -> Option<Estimate> {
+        (self.estimate(query)).or_else(|| self.feedback.estimate(query))
     }
 
     /// Whether the table has had no chance to change since.

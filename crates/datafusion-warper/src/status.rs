@@ -62,15 +62,18 @@ impl Status {
 
     async fn is_visible(&self, table: &Arc<Table>, session: &dyn Session) -> bool {
         let defaults = &session.config_options().catalog;
-        for name in table.references() {
-            let name = name.resolve(&defaults.default_catalog, &defaults.default_schema);
+        let (tables, runtime) = (self.warper.tables(), session.runtime_env());
+        for reference in table.references().into_iter().unique() {
+            let name = reference
+                .clone()
+                .resolve(&defaults.default_catalog, &defaults.default_schema);
             let catalog = session.catalog_list().catalog(&name.catalog);
             if let Some(schema) = catalog.and_then(|catalog| catalog.schema(&name.schema))
                 && let Ok(Some(provider)) = schema.table(&name.table).await
-                && (self
-                    .warper
-                    .tables()
-                    .find_in(&provider, session.runtime_env()))
+                && match table.is_described() {
+                    true => tables.track(&provider, &reference, runtime),
+                    false => tables.find_in(&provider, runtime),
+                }
                 .is_some_and(|own| Arc::ptr_eq(&own, table))
             {
                 return true;

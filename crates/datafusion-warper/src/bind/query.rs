@@ -88,7 +88,8 @@ impl Binder<'_> {
 
     fn base_relation(&mut self, plan: &LogicalPlan) -> Option<BaseRelation> {
         let relation = BaseRelation::new(plan, self.catalog.tables, self.catalog.conditions)?;
-        self.needs.add_table(&relation.table);
+        self.needs
+            .add_table(&relation.table, relation.declared_rows);
         Some(relation)
     }
 

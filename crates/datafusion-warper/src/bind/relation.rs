@@ -14,7 +14,7 @@ use crate::tables::{Table, Tables};
 /// table's schema.
 pub(crate) struct BaseRelation {
     pub table: Arc<Table>,
-    /// The table's rows, if its provider tells.
+    /// The table's rows, if the app or its provider tells.
     pub declared_rows: Option<f64>,
     pub filters: Vec<Filter>,
     /// The filters that may run only in their query.
@@ -44,10 +44,10 @@ impl BaseRelation {
         let provider = source_as_provider(&scan.source).ok()?;
         let table = tables.track(&provider, &scan.table_name, conditions.runtime)?;
         let schema = Arc::clone(&table.schema);
-        let statistics = provider.statistics();
+        let by_statistics = || Some(*provider.statistics()?.num_rows.get_value()? as f64);
         let mut relation = Self {
+            declared_rows: table.described_rows().or_else(by_statistics),
             table,
-            declared_rows: statistics.and_then(|s| Some(*s.num_rows.get_value()? as f64)),
             filters: Vec::new(),
             private_filters: Vec::new(),
             columns: match &scan.projection {

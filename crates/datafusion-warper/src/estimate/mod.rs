@@ -4,7 +4,7 @@
 //! | --- | --- |
 //! | `profile` | what is known of a node's rows and columns |
 //! | `knowledge` | what estimates are made from |
-//! | `sources` | asks the app's model and then Warper's |
+//! | `sources` | asks the app's model, the sketches and the feedback model |
 //! | `nodes` | aggregates, limits, unions and other nodes |
 //! | `outer` | outer, semi and anti joins |
 //! | `region` | a region's leaves, keys and conditions |

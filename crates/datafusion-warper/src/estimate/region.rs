@@ -122,8 +122,13 @@ impl<'a> RegionEstimates<'a> {
 
     /// Whether nothing is known of some table among `leaves` but its size.
     pub fn is_blind(&self, mut leaves: RelationSet) -> bool {
-        let is_guessed =
-            |leaf| (self.rows(RelationSet::of(leaf))).is_none_or(|e| e.source != Source::Model);
+        let is_guessed = |leaf| {
+            let own = RelationSet::of(leaf);
+            match self.rows(own).map(|rows| rows.source) {
+                Some(Source::Observed) => self.modelled(own).is_none(),
+                source => source != Some(Source::Model),
+            }
+        };
         leaves.any(|leaf| {
             self.leaves[leaf].rows.blind && (!self.bound.base.contains(leaf) || is_guessed(leaf))
         })

@@ -28,7 +28,12 @@ impl<'a> EstimateSources<'a> {
             query,
             query.all().filter(has_sketch).collect(),
         );
-        let sources = own.into_iter().chain([ours]);
+        let feedback = (
+            knowledge.snapshot.feedback.as_ref() as _,
+            query,
+            query.all(),
+        );
+        let sources = own.into_iter().chain([ours, feedback]);
         Self(Vec::from_iter(sources.map(
             |(estimator, query, relations)| Source {
                 estimator,

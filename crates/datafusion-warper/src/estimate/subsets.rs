@@ -34,7 +34,7 @@ impl RegionEstimates<'_> {
         any.then(|| self.knowledge.observed(self.key(leaves)))?
     }
 
-    fn modelled(&self, leaves: RelationSet) -> Option<Estimate> {
+    pub(super) fn modelled(&self, leaves: RelationSet) -> Option<Estimate> {
         (self.sources.borrow_mut()).estimate(self.bound.relations_of(leaves))
     }
 

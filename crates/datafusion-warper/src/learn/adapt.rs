@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use warper_core::{Adapter, Annotator, Estimator, Origin, Pool, Query, Record, TableId, gmq};
+use warper_core::{Adapter, Annotator, Origin, Pool, Query, Record, TableId, gmq};
 use warper_models::Hybrid;
 use warper_scan::Sketches;
 
@@ -92,18 +92,15 @@ impl Worker {
         };
         if let Some((rows, estimate)) = node
             .rows
-            .and_then(|rows| Some((rows, self.draft.estimate(&query)?)))
+            .and_then(|rows| Some((rows, self.draft.best_estimate(&query)?)))
         {
             Arc::make_mut(&mut self.draft.journal).score(&query, estimate, rows);
         }
         if self.vectors.observe(&query, node.rows) {
             return;
         }
-        if query.relations.iter().all(|r| {
-            self.watches
-                .get(&r.table)
-                .is_some_and(|w| w.version.is_some())
-        }) {
+        let is_read = |table| self.watches.get(table).is_some_and(|w| w.is_readable);
+        if query.relations.iter().all(|r| is_read(&r.table)) {
             learning.adapter.observe(query, node.rows);
             learning.waiting += 1;
             learning.unfocused.0 += 1;

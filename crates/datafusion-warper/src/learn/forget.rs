@@ -20,16 +20,15 @@ impl Worker {
     /// Whether memory or the newest stored snapshot has any of these tables.
     pub fn knows_any(&mut self, tables: &Forgotten) -> bool {
         self.load_now();
-        self.watches.keys().any(|id| tables.covers(id))
+        self.watches.keys().any(|id| tables.covers(id)) || self.feedback.knows_any(tables)
     }
 
     pub(super) fn forget(&mut self, forgotten: &Forgotten) {
         let ids = self.watches.keys().filter(|id| forgotten.covers(id));
         let ids: Vec<_> = ids.cloned().collect();
         ids.iter().for_each(|id| self.forget_table(id));
-        if !ids.is_empty() {
-            self.publish();
-        }
+        self.forget_feedback(forgotten);
+        self.publish();
     }
 
     pub(super) fn forget_table(&mut self, id: &TableId) {

@@ -8,12 +8,14 @@
 //! | `watch` | notices new, changed and dropped tables, and sketches them |
 //! | `forget` | removes what is known of a table |
 //! | `adapt` | feeds counts to the model, and adapts it |
+//! | `feedback` | learns from counts alone, for tables that may not be read |
 //! | `vectors` | keeps a model for each column that a distance is measured on |
 //! | `annotator` | counts rows for labels |
 //! | `persist` | loads, merges and saves state |
 
 mod adapt;
 mod annotator;
+mod feedback;
 mod forget;
 mod inbox;
 mod persist;

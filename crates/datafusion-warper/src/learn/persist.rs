@@ -136,6 +136,7 @@ impl Worker {
             self.persistence.erasures = std::mem::take(&mut stored.erasures);
             let own = &self.persistence.to_erase;
             (stored.tables).retain(|table| !own.iter().any(|gone| gone.covers(&table.id)));
+            (stored.feedback).retain(|id| !own.iter().any(|gone| gone.covers(id)));
             self.merge(stored);
             self.persistence.changed = changed;
         }
@@ -203,12 +204,14 @@ impl Worker {
             model: adapter.model().inner().to_safetensors(),
             pool: adapter.pool().clone(),
             observed: observed.map(|(key, count)| (*key, count.clone())).collect(),
+            feedback: self.feedback.learner.clone(),
             erasures: self.persistence.erasures_with_own(number),
         }
     }
 
     /// Takes from `stored` all that is about tables we do not know, or know at the same version.
     fn merge(&mut self, mut stored: Stored) {
+        self.feedback.merge(stored.feedback, self.now);
         let mut taken = Vec::new();
         for table in stored.tables {
             let own = self

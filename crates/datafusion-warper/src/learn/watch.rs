@@ -9,7 +9,8 @@ use warper_scan::{BatchSource, KeyDomains, SketchOptions, Sources};
 use super::Worker;
 use crate::error::WarperError;
 use crate::tables::{
-    BatchHashes, ReadFailure, Reader, Storage, Table, TableSource, TableUse, Version, plain_name,
+    BatchHashes, ReadFailure, Reader, Storage, Table, TableSource, TableUse, UNKNOWN_SHARE,
+    Version, plain_name,
 };
 
 /// How often a table is checked for changes. Listing a remote store may be metered.
@@ -40,6 +41,8 @@ pub(super) struct TableState {
     pub version: Option<Version>,
     /// The share of the table that has changed since it was sketched.
     pub stale_share: f64,
+    /// Whether Warper could read it when it last looked.
+    pub is_readable: bool,
     hashes: BatchHashes,
     polled: Option<Instant>,
     failure: Option<(Instant, ReadFailure)>,
@@ -60,8 +63,12 @@ impl TableState {
             .is_none_or(|(table, _)| table.is_dropped())
     }
 
-    fn storage(&self) -> Option<Storage> {
-        Some(self.live.as_ref()?.0.storage)
+    /// Whether a later provider could be known to have the same rows.
+    fn has_identity(&self) -> bool {
+        self.live.as_ref().is_some_and(|(table, _)| {
+            matches!(table.storage, Storage::LocalFiles | Storage::RemoteFiles)
+                || table.is_described()
+        })
     }
 
     fn fail(&mut self, table: &TableId, error: &(dyn std::error::Error + 'static), now: Instant) {
@@ -109,13 +116,20 @@ impl Worker {
 
     /// Looks at the tables that are new, reported as changed or due, or else at `all`.
     pub(super) fn poll_versions(&mut self, all: bool) {
-        let watches = self.watches.values().filter(|watch| !watch.is_dormant());
-        let due = watches.filter_map(|watch| {
-            let now = TableUse::new(&watch.live.as_ref()?.0);
-            let remote = now.table.storage == Storage::RemoteFiles;
+        let due = self.watches.values().filter_map(|watch| {
+            let (table, _) = watch.live.as_ref()?;
+            // The app's word stands when the provider has gone.
+            if watch.is_dormant() && (!table.is_described() || table.is_retired()) {
+                return None;
+            }
+            let remote = table.storage == Storage::RemoteFiles && !table.is_described();
             let interval = if remote { REMOTE_POLL } else { LOCAL_POLL };
-            let due = watch.polled.is_none_or(|at| self.now - at >= interval);
-            (all || due || !self.draft.is_current(&now)).then_some(now)
+            let due = all || watch.polled.is_none_or(|at| self.now - at >= interval);
+            if due || !self.draft.is_current(&TableUse::new(table)) {
+                self.shared.tables.ask_again(table);
+                return Some(TableUse::new(table));
+            }
+            None
         });
         due.collect::<Vec<_>>()
             .into_iter()
@@ -125,24 +139,47 @@ impl Worker {
     fn poll(&mut self, mut now: TableUse) {
         let id = now.table.id.clone();
         let (is_new, reported) = (!self.draft.knows(&now), !self.draft.is_current(&now));
-        let provider = self.shared.readable_provider(&now.table);
+        let may_read = self.shared.config.sketches;
+        // To list files is not to read them.
+        let provider = (self.shared.tables.readable_provider(&now.table)).filter(|_| {
+            may_read
+                || matches!(
+                    now.table.storage,
+                    Storage::LocalFiles | Storage::RemoteFiles
+                )
+        });
+        let info = now.table.info();
         let Some(watch) = self.watches.get_mut(&id) else {
             return;
         };
         watch.polled = Some(self.now);
-        let version = provider
-            .zip(watch.live.as_ref())
-            .map(|(provider, (_, session))| {
+        let version = match (&info, &provider, &watch.live) {
+            (Some(info), ..) => {
+                let columns = now.table.schema.fields().len();
+                Some(Ok(Version::described(
+                    info,
+                    columns,
+                    watch.version.as_ref(),
+                )))
+            }
+            (_, Some(provider), Some((_, session))) => {
                 let read = Version::read(provider.as_ref(), session, &mut watch.hashes);
-                self.reader.runtime.block_on(read)
-            });
+                Some(self.reader.runtime.block_on(read))
+            }
+            _ => None,
+        };
         let version = version.and_then(|read| read.map_err(|e| watch.fail(&id, &e, self.now)).ok());
 
-        let tells_changes = now.table.storage != Storage::Unknown;
+        watch.is_readable = may_read
+            && version.is_some()
+            && (provider.is_some() || watch.is_readable && now.table.is_dropped());
+
+        let tells_changes = now.table.storage != Storage::Unknown || info.is_some();
+        let measured = (watch.version.as_ref().zip(version.as_ref()))
+            .filter(|(old, new)| old.fingerprint() != new.fingerprint())
+            .map(|(old, new)| new.changed_since(old));
         let changed = match (&watch.version, &version) {
-            (Some(old), Some(new)) if old.fingerprint() != new.fingerprint() => {
-                Some(new.changed_since(old))
-            }
+            _ if measured.is_some() => measured,
             (Some(_), Some(_)) if tells_changes => None,
             (Some(_), None) => Some(1.0),
             _ => reported.then_some(1.0),
@@ -167,9 +204,17 @@ impl Worker {
                 watch.stale_share += share;
                 watch.failure.take_if(|_| watch.version.is_some());
                 self.draft.observed.forget(&id);
+                // A sketch that cannot be made again would stay wrong for ever.
+                let is_lost = !may_read && is_stale(watch.stale_share, false);
+                if is_lost && self.draft.sketches.table(&id).is_some() {
+                    self.forget_contents(&id);
+                }
                 self.note_data_change(&id, share);
             }
             None => {}
+        }
+        if let Some(share) = measured.or(changed.filter(|_| !is_new).map(|_| UNKNOWN_SHARE)) {
+            self.discount_feedback(&id, share);
         }
         self.draft.tables.insert(id, now);
     }
@@ -255,7 +300,9 @@ impl Worker {
             .watches
             .values()
             .filter_map(|watch| watch.live.as_ref());
-        watched.for_each(|(table, _)| table.unpin());
+        // A change that has not been looked at may need its provider yet.
+        let seen = watched.filter(|(table, _)| self.draft.is_current(&TableUse::new(table)));
+        seen.for_each(|(table, _)| table.unpin());
     }
 
     /// Brings every sketch up to date, and reports a table that cannot be read.
@@ -277,6 +324,7 @@ impl Worker {
             }
         }
         self.refresh_vectors(true);
+        self.refit_feedback(false);
         self.publish();
         let mut watches = self.watches.iter().filter(|(_, watch)| !watch.is_dormant());
         match watches.find_map(|(id, watch)| Some((id, &watch.failure.as_ref()?.1))) {
@@ -294,10 +342,6 @@ impl Worker {
         let config = &self.shared.config;
         let mut room = (MAX_DORMANT, config.max_sketch_bytes / 2);
         let dropped = self.watches.iter().filter(|(id, watch)| {
-            let in_files = matches!(
-                watch.storage(),
-                Some(Storage::LocalFiles | Storage::RemoteFiles)
-            );
             let bytes = self
                 .draft
                 .sketches
@@ -306,7 +350,8 @@ impl Worker {
             if !watch.is_dormant() {
                 return false;
             }
-            let may_return = watch.version.is_some() && (in_files || config.store.is_some());
+            let may_return =
+                watch.version.is_some() && (watch.has_identity() || config.store.is_some());
             let left = room
                 .0
                 .checked_sub(1)

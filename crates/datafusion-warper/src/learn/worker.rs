@@ -7,12 +7,14 @@ use warper_core::TableId;
 
 use super::Shared;
 use super::adapt::Learning;
+use super::feedback::Feedback;
 use super::inbox::PendingWork;
 use super::persist::Persistence;
 use super::vectors::VectorLearning;
 use super::watch::TableState;
+use crate::plan::Report;
 use crate::snapshot::Snapshot;
-use crate::tables::{Budget, Reader};
+use crate::tables::{Budget, Reader, TableUse};
 
 /// Background work may use this long a stretch of its CPU share at once: 3 s by default, which
 /// covers the first sketches of TPC-H at scale 1.
@@ -36,6 +38,7 @@ pub(crate) struct Worker {
     pub(super) draft: Snapshot,
     pub(super) watches: BTreeMap<TableId, TableState>,
     pub(super) learning: Learning,
+    pub(super) feedback: Feedback,
     pub(super) vectors: VectorLearning,
     pub(super) persistence: Persistence,
     pub(super) reader: Reader,
@@ -55,6 +58,7 @@ impl Worker {
             draft: Snapshot::default(),
             watches: BTreeMap::new(),
             learning: Learning::new(config),
+            feedback: Feedback::default(),
             vectors: VectorLearning::default(),
             persistence: Persistence::default(),
             reader: Reader {
@@ -92,7 +96,12 @@ impl Worker {
         self.take_in_drops();
         self.load_if_due();
         self.watch_new(pending.tables, &pending.keys);
+        // Counts from before a change come first, so that the change discounts them.
+        let is_current = |report: &&Report| report.tables.iter().all(TableUse::is_current);
+        let (current, earlier): (Vec<_>, Vec<_>) = pending.reports.iter().partition(is_current);
+        (earlier.into_iter()).for_each(|report| self.take_feedback(report));
         self.poll_versions(false);
+        (current.into_iter()).for_each(|report| self.take_feedback(report));
         self.vectors.want(pending.vectors, &mut self.draft);
         pending
             .reports
@@ -111,6 +120,7 @@ impl Worker {
         // The other half is kept for sketches, which matter more.
         if self.cpu.is_half_full() {
             self.adapt();
+            self.refit_feedback(false);
         }
         self.refresh_vectors(false);
         self.forget_dropped();

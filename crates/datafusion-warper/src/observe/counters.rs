@@ -5,8 +5,9 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateOutputMode};
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
+use super::run::Cut;
 use super::{Estimated, Run};
 use crate::operator::{Plan, Wrapper};
 use crate::plan::{AnnotatedNode, RowEstimate};
@@ -25,8 +26,9 @@ pub(crate) struct Observer {
 #[derive(Default)]
 struct RowPruning {
     limited: bool,
-    /// The dynamic filters that are used at or below the node, but produced above it.
-    filters: HashSet<Option<u64>>,
+    /// The dynamic filters that are used at or below the node, but produced above it, each with
+    /// the node that uses it.
+    filters: Vec<(Option<u64>, Plan)>,
 }
 
 impl Observer {
@@ -89,11 +91,12 @@ impl Observer {
         let mut counter = None;
         if let Some(run) = self.run.clone().filter(|_| is_root || rows.key.is_some()) {
             let pruning = self.pruning(&node)?;
-            counter = run.counter(
-                &rows,
-                !pruning.limited && pruning.filters.is_empty(),
-                is_root,
-            );
+            let users = pruning.filters.iter().map(|(_, user)| Arc::clone(user));
+            let cut = match pruning.limited {
+                true => Cut::Limit,
+                false => Cut::Filters(users.collect()),
+            };
+            counter = run.counter(&rows, cut, is_root);
         }
         if counter.is_none() && !self.explain {
             return Ok(node);
@@ -116,23 +119,23 @@ impl Observer {
         let mut pruning = RowPruning {
             limited: node.fetch().is_some()
                 || aggregate.is_some_and(|a| a.limit_options().is_some()),
-            filters: HashSet::default(),
+            filters: Vec::new(),
         };
         for child in node.children() {
             let below = self.pruning(child)?;
             pruning.limited |= below.limited;
-            pruning.filters.extend(&below.filters);
+            pruning.filters.extend_from_slice(&below.filters);
         }
         node.apply_expressions(&mut |expr| {
             expr.apply(|part| {
                 if part.is::<DynamicFilterPhysicalExpr>() {
-                    pruning.filters.insert(part.expression_id());
+                    (pruning.filters).push((part.expression_id(), Arc::clone(node)));
                 }
                 Ok(TreeNodeRecursion::Continue)
             })
         })?;
         for filter in node.dynamic_expressions_produced() {
-            pruning.filters.remove(&filter.expression_id());
+            (pruning.filters).retain(|(id, _)| *id != filter.expression_id());
         }
         let pruning = Arc::new(pruning);
         self.pruning

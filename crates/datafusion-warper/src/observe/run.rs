@@ -1,15 +1,18 @@
 use std::fmt;
 use std::sync::Arc;
 
+use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use parking_lot::Mutex;
 
+use crate::operator::Plan;
 use crate::plan::{NodeRows, PlanEvent, Report, RowEstimate, RowKey, Subplan};
-use crate::tables::{Table, TableUse};
+use crate::tables::Table;
 
 /// The counts of one physical plan. They are reported when its root ends, or when it is dropped.
 pub(crate) struct Run {
     send: Box<dyn Fn(Report) + Send + Sync>,
-    tables: Vec<TableUse>,
+    /// What is known before the plan runs.
+    outline: Report,
     /// The table that the statement changes.
     written: Option<Arc<Table>>,
     progress: Mutex<Progress>,
@@ -28,10 +31,17 @@ struct Progress {
     events: Vec<PlanEvent>,
 }
 
+/// What may keep rows from a node's output.
+pub(super) enum Cut {
+    /// The dynamic filters of these nodes, if any.
+    Filters(Vec<Plan>),
+    Limit,
+}
+
 struct Node {
     key: Option<RowKey>,
     subplan: Option<Subplan>,
-    uncut: bool,
+    cut: Cut,
     is_root: bool,
     /// The rows of each partition that has ended.
     partitions: Vec<Option<usize>>,
@@ -44,15 +54,25 @@ impl Node {
     }
 }
 
+/// Whether a scan has given all the rows that its files have.
+fn has_skipped_nothing(scan: &Plan) -> bool {
+    let statistics = StatisticsContext::new().compute(scan.as_ref(), &StatisticsArgs::new());
+    let stored = statistics
+        .ok()
+        .and_then(|s| s.num_rows.get_value().copied());
+    let given = scan.metrics().and_then(|metrics| metrics.output_rows());
+    scan.children().is_empty() && stored.is_some() && stored == given
+}
+
 impl Run {
     pub fn new(
-        tables: Vec<TableUse>,
+        outline: Report,
         written: Option<Arc<Table>>,
         send: impl Fn(Report) + Send + Sync + 'static,
     ) -> Arc<Self> {
         Arc::new(Self {
             send: Box::new(send),
-            tables,
+            outline,
             written,
             progress: Mutex::default(),
         })
@@ -62,25 +82,26 @@ impl Run {
         self.progress.lock().events.push(event);
     }
 
-    /// Adds a node. If a limit or a dynamic filter may cut its rows, it is reported without a
-    /// count, and needs a counter only if it is the root.
+    /// Adds a node. If its rows may be cut, it is counted only where no sketch could tell more.
     pub(super) fn counter(
         self: Arc<Self>,
         rows: &RowEstimate,
-        uncut: bool,
+        cut: Cut,
         is_root: bool,
     ) -> Option<RowCounter> {
+        let is_counted = matches!(&cut, Cut::Filters(scans)
+            if scans.is_empty() || self.outline.has_unread_table);
         let mut progress = self.progress.lock();
         progress.nodes.push(Node {
             key: rows.key,
             subplan: rows.subplan.clone(),
-            uncut,
+            cut,
             is_root,
             partitions: Vec::new(),
         });
         let node = progress.nodes.len() - 1;
         drop(progress);
-        (uncut || is_root).then_some(RowCounter { run: self, node })
+        (is_counted || is_root).then_some(RowCounter { run: self, node })
     }
 
     fn report(&self, progress: &mut Progress) {
@@ -88,19 +109,26 @@ impl Run {
             return;
         }
         let nodes = progress.nodes.iter_mut().map(|node| {
-            let rows = node.total().filter(|_| node.uncut);
+            let (rows, at_least) = match (node.total().map(|rows| rows as f64), &node.cut) {
+                (None, _) | (_, Cut::Limit) => (None, None),
+                (rows, Cut::Filters(scans)) if scans.iter().all(has_skipped_nothing) => {
+                    (rows, None)
+                }
+                (rows, Cut::Filters(_)) => (None, rows),
+            };
             node.partitions.clear();
             NodeRows {
                 key: node.key,
                 subplan: node.subplan.clone(),
-                rows: rows.map(|rows| rows as f64),
+                rows,
+                at_least,
             }
         });
         self.written.iter().for_each(|table| table.note_change());
         (self.send)(Report {
-            tables: self.tables.clone(),
             nodes: nodes.collect(),
             events: std::mem::take(&mut progress.events),
+            ..self.outline.clone()
         });
     }
 }

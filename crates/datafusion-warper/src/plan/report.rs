@@ -1,9 +1,18 @@
+use std::collections::BTreeMap;
+
+use warper_core::TableId;
+
 use super::{RowKey, Subplan};
 use crate::tables::TableUse;
 
 /// What one execution showed.
+#[derive(Clone, Default)]
 pub(crate) struct Report {
     pub tables: Vec<TableUse>,
+    /// The sizes that their providers gave.
+    pub table_rows: BTreeMap<TableId, f64>,
+    /// Whether Warper may not read one of them.
+    pub has_unread_table: bool,
     pub nodes: Vec<NodeRows>,
     pub events: Vec<PlanEvent>,
 }
@@ -14,6 +23,8 @@ pub(crate) struct NodeRows {
     pub subplan: Option<Subplan>,
     /// `None` unless the node gave all its rows.
     pub rows: Option<f64>,
+    /// The rows that it gave, if a dynamic filter may have kept others out.
+    pub at_least: Option<f64>,
 }
 
 /// A change in how a statement is run. It holds no literal.

@@ -2,8 +2,9 @@ use std::time::Duration;
 
 use datafusion::catalog::Session;
 use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::source_as_provider;
-use datafusion::logical_expr::{LogicalPlan, TableScan};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use foldhash::HashMap;
 use warper_core::TableId;
@@ -26,6 +27,8 @@ const MIN_WAIT: Duration = Duration::from_millis(2);
 pub(super) struct ColdTables {
     /// The sizes that stand in for sketches.
     pub rows: HashMap<TableId, f64>,
+    /// Those of them that are of whole tables, which Warper may not read.
+    pub whole_rows: Vec<(TableId, f64)>,
     /// The rows of the other tables.
     warm_rows: f64,
     /// The rows of those that are to be sketched; infinite if they are files.
@@ -51,11 +54,13 @@ impl ColdTables {
                 (_, true) => cold.awaited_rows = f64::INFINITY,
                 // Planning such a provider's scan could already have effects.
                 (Storage::Unknown, false) => {}
-                (_, false) => cold.rows.extend(
-                    scanned_rows(&scan, session)
-                        .await
-                        .map(|rows| (table.id.clone(), rows)),
-                ),
+                (_, false) if table.described_rows().is_some() => {}
+                (_, false) => {
+                    let rows = scanned_rows(&scan, session).await;
+                    let rows = rows.map(|rows| (table.id.clone(), rows));
+                    (cold.whole_rows).extend(rows.clone().filter(|_| !may_skip_files(&scan)));
+                    cold.rows.extend(rows);
+                }
             }
         }
         // Large tables get DataFusion's plan until they are sketched, which is safer than a guess.
@@ -116,6 +121,17 @@ impl ColdTables {
             wait
         }
     }
+}
+
+/// Whether a scan has a filter on a partition column.
+fn may_skip_files(scan: &TableScan) -> bool {
+    let provider = source_as_provider(&scan.source).ok();
+    let files = (provider.as_ref()).and_then(|provider| provider.downcast_ref::<ListingTable>());
+    let mut filtered = scan.filters.iter().flat_map(Expr::column_refs);
+    files.is_some_and(|files| {
+        let partitions = &files.options().table_partition_cols;
+        filtered.any(|column| partitions.iter().any(|(name, _)| *name == column.name))
+    })
 }
 
 /// The rows that DataFusion expects of a scan. It lists no file that the statement itself will not.

@@ -19,7 +19,7 @@ use crate::observe::Run;
 use crate::operator::Plan;
 use crate::options::WarperOptions;
 use crate::physical::{Choices, Memory, Statement};
-use crate::plan::{PlanEvent, Reordering, Retry, RowEstimate, StatisticsNeeded, TimingKey};
+use crate::plan::{PlanEvent, Reordering, Report, Retry, RowEstimate, StatisticsNeeded, TimingKey};
 use crate::snapshot::Snapshot;
 use crate::stages::{Analysis, Task};
 use crate::tables::{Storage, Table};
@@ -202,7 +202,9 @@ impl<'a> Request<'a> {
             explain: self.explain.then_some(&why_no_sketch),
         };
         let analyse = || warper.analyse(self.statement, self.session, snapshot, task);
-        catch_unwind(AssertUnwindSafe(analyse)).ok()?.ok()
+        let mut analysis = catch_unwind(AssertUnwindSafe(analyse)).ok()?.ok()?;
+        (analysis.needs.table_rows).extend(cold.whole_rows.iter().cloned());
+        Some(analysis)
     }
 
     /// Times on other data say nothing of which plan is faster now, so the key follows the data.
@@ -272,10 +274,16 @@ impl<'a> Request<'a> {
     }
 
     fn run(&self, analysis: &Analysis) -> Arc<Run> {
-        let inbox = self.planner.warper.inbox();
-        let tables = analysis.needs.tables.clone();
+        let (warper, tables) = (&self.planner.warper, &analysis.needs.tables);
+        let inbox = warper.inbox();
+        let outline = Report {
+            tables: tables.clone(),
+            table_rows: analysis.needs.table_rows.clone(),
+            has_unread_table: warper.has_unread_table(tables),
+            ..Report::default()
+        };
         let ids = fingerprint(&Vec::from_iter(tables.iter().map(|used| used.incarnation)));
-        let run = Run::new(tables, self.written.clone(), move |report| {
+        let run = Run::new(outline, self.written.clone(), move |report| {
             inbox.report(report)
         });
         for change in analysis.reorderings.iter().filter(|_| !self.explain) {

@@ -1,5 +1,6 @@
 use serde::{Deserialize, Serialize};
 use warper_core::{Pool, TableId};
+use warper_models::FeedbackLearner;
 use warper_scan::Sketches;
 
 use crate::plan::RowKey;
@@ -7,11 +8,11 @@ use crate::snapshot::Count;
 use crate::tables::{Forgotten, Version};
 
 /// Raise it with any change to [`Stored`] or to a type in it, and keep a reader for the old one.
-pub(super) const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 2;
 
 const MAGIC: &[u8; 8] = b"WARPER\r\n";
 
-/// One snapshot.
+/// One snapshot. Every format starts with the fields that are not skipped.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Stored {
     pub tables: Vec<StoredTable>,
@@ -20,7 +21,10 @@ pub(crate) struct Stored {
     pub model: Vec<u8>,
     pub pool: Pool,
     pub observed: Vec<(RowKey, Count)>,
-    /// These follow the body, if there are any. A reader that stops at its end still opens it.
+    /// It comes next, except in format 1.
+    #[serde(skip)]
+    pub feedback: FeedbackLearner,
+    /// These come last, if there are any.
     #[serde(skip)]
     pub erasures: Vec<Erasure>,
 }
@@ -48,6 +52,7 @@ pub(super) enum Unreadable {
 
 pub(super) fn encode(stored: &Stored) -> postcard::Result<Vec<u8>> {
     let mut bytes = postcard::to_extend(stored, [&MAGIC[..], &VERSION.to_le_bytes()].concat())?;
+    bytes = postcard::to_extend(&stored.feedback, bytes)?;
     if !stored.erasures.is_empty() {
         bytes = postcard::to_extend(&stored.erasures, bytes)?;
     }
@@ -64,14 +69,17 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Stored, Unreadable> {
         .and_then(<[u8]>::split_first_chunk)
         .ok_or(Unreadable::Damaged)?;
     match u32::from_le_bytes(*version) {
-        VERSION => decode_body(body).map_err(|_| Unreadable::Damaged),
+        version @ 1..=VERSION => decode_body(body, version).map_err(|_| Unreadable::Damaged),
         0 => Err(Unreadable::Damaged),
         newer => Err(Unreadable::Newer(newer)),
     }
 }
 
-fn decode_body(body: &[u8]) -> postcard::Result<Stored> {
-    let (mut stored, rest) = postcard::take_from_bytes::<Stored>(body)?;
+fn decode_body(body: &[u8], version: u32) -> postcard::Result<Stored> {
+    let (mut stored, mut rest) = postcard::take_from_bytes::<Stored>(body)?;
+    if version > 1 {
+        (stored.feedback, rest) = postcard::take_from_bytes(rest)?;
+    }
     if !rest.is_empty() {
         stored.erasures = postcard::from_bytes(rest)?;
     }

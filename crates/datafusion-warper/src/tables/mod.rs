@@ -4,6 +4,7 @@
 //! | --- | --- |
 //! | `registry` | tracks tables, and holds their providers weakly |
 //! | `origin` | says when two providers read the same rows |
+//! | `info` | what the app says of a table |
 //! | `forgotten` | names the tables of which nothing may be kept |
 //! | `source` | reads a table for sketches and counts |
 //! | `batch_size` | keeps those reads within the app's memory limit |
@@ -15,6 +16,7 @@ mod batch_size;
 mod budget;
 mod failure;
 mod forgotten;
+mod info;
 mod origin;
 mod registry;
 mod source;
@@ -23,7 +25,9 @@ mod version;
 pub(crate) use budget::Budget;
 pub(crate) use failure::ReadFailure;
 pub(crate) use forgotten::Forgotten;
+pub(crate) use info::TableHook;
+pub use info::TableInfo;
 pub(crate) use origin::Storage;
-pub(crate) use registry::{Table, TableUse, Tables, plain_name};
+pub(crate) use registry::{Table, TableUse, Tables, next_incarnation, plain_name};
 pub(crate) use source::{Reader, TableSource};
-pub(crate) use version::{BatchHashes, Version};
+pub(crate) use version::{BatchHashes, UNKNOWN_SHARE, Version};

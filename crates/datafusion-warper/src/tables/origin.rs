@@ -31,7 +31,8 @@ impl Storage {
     }
 }
 
-/// What decides the rows of a table of files. It is empty for any other table.
+/// What decides the rows of a table of files, or of one that the app describes. It is empty for
+/// any other table.
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Origin {
     urls: Vec<String>,
@@ -61,6 +62,14 @@ impl Origin {
             extension: files.options().file_extension.clone(),
             delimiter: csv.map(CsvFormat::delimiter),
         }
+    }
+
+    /// The app's word takes the place of the location.
+    pub fn with_identity(mut self, identity: Option<&str>) -> Self {
+        if let Some(identity) = identity {
+            self.urls = vec![identity.to_owned()];
+        }
+        self
     }
 
     pub fn is_files(&self) -> bool {

@@ -13,7 +13,7 @@ use parking_lot::{Mutex, RwLock};
 use warper_core::TableId;
 
 use super::origin::{Origin, StoreId};
-use super::{Forgotten, Storage};
+use super::{Forgotten, Storage, TableHook, TableInfo};
 
 /// Providers past this many are not tracked, and get DataFusion's own estimates.
 const MAX_PROVIDERS: usize = 4096;
@@ -33,6 +33,8 @@ pub(crate) struct Table {
     /// Goes up whenever the rows may have changed.
     changes: AtomicU64,
     providers: Mutex<Vec<(WeakProvider, TableReference)>>,
+    /// What the app last said of the table.
+    info: Mutex<Option<TableInfo>>,
     /// A provider of files can die with its one query. This keeps it until it has been sketched.
     pinned: Mutex<Option<Arc<dyn TableProvider>>>,
     /// When a join first waited for the sketch.
@@ -48,6 +50,27 @@ impl Table {
     pub fn references(&self) -> Vec<TableReference> {
         let providers = self.providers.lock();
         providers.iter().map(|(_, name)| name.clone()).collect()
+    }
+
+    pub fn info(&self) -> Option<TableInfo> {
+        self.info.lock().clone()
+    }
+
+    pub fn is_described(&self) -> bool {
+        self.info.lock().is_some()
+    }
+
+    pub fn described_rows(&self) -> Option<f64> {
+        Some(self.info.lock().as_ref()?.rows? as f64)
+    }
+
+    fn describe(&self, info: TableInfo) {
+        let summary = |info: &TableInfo| (info.version, info.allows_scans);
+        let new = summary(&info);
+        let earlier = self.info.lock().replace(info);
+        if earlier.is_some_and(|earlier| summary(&earlier) != new) {
+            self.note_change();
+        }
     }
 
     pub fn unpin(&self) {
@@ -111,8 +134,7 @@ impl TableUse {
     }
 }
 
-#[derive(Debug, Default)]
-pub(crate) struct Tables(RwLock<Registry>);
+pub(crate) struct Tables(RwLock<Registry>, TableHook);
 
 #[derive(Debug, Default)]
 struct Registry {
@@ -131,6 +153,10 @@ fn address(provider: &Arc<dyn TableProvider>) -> usize {
 }
 
 impl Tables {
+    pub fn new(hook: TableHook) -> Self {
+        Self(RwLock::default(), hook)
+    }
+
     /// The provider's table, in whichever store it was last seen.
     pub fn find(&self, provider: &Arc<dyn TableProvider>) -> Option<Arc<Table>> {
         self.0.read().tables_of(provider).last().cloned()
@@ -153,9 +179,25 @@ impl Tables {
         runtime: &RuntimeEnv,
     ) -> Option<Arc<Table>> {
         self.find_in(provider, runtime).or_else(|| {
-            let origin = Origin::of(provider.as_ref(), runtime);
-            self.0.write().add(provider, name, origin)
+            let info = self.1.ask(name, provider);
+            let identity = info.as_ref().map(|info| info.identity.as_str());
+            let origin = Origin::of(provider.as_ref(), runtime).with_identity(identity);
+            let table = self.0.write().add(provider, name, origin)?;
+            info.into_iter().for_each(|info| table.describe(info));
+            Some(table)
         })
+    }
+
+    /// Asks the app about a table that it has described, since a provider may follow commits.
+    pub fn ask_again(&self, table: &Table) {
+        let Some(earlier) = table.info() else {
+            return;
+        };
+        let newest = table.providers.lock().last().cloned();
+        let info = newest.and_then(|(weak, name)| self.1.ask(&name, &weak.upgrade()?));
+        (info.filter(|info| info.identity == earlier.identity))
+            .into_iter()
+            .for_each(|info| table.describe(info));
     }
 
     pub fn all(&self) -> Vec<Arc<Table>> {
@@ -168,7 +210,7 @@ impl Tables {
         registry.scannable.push(Arc::downgrade(provider));
     }
 
-    /// Any of the table's providers that is still there, and that Warper may read.
+    /// The newest of the table's providers that is still there, and that Warper may read.
     pub fn readable_provider(&self, table: &Table) -> Option<Arc<dyn TableProvider>> {
         self.0.read().readable_provider(table)
     }
@@ -225,9 +267,10 @@ impl Registry {
     }
 
     fn readable_provider(&self, table: &Table) -> Option<Arc<dyn TableProvider>> {
-        let unasked = matches!(table.storage, Storage::Memory | Storage::LocalFiles);
+        let unasked = matches!(table.storage, Storage::Memory | Storage::LocalFiles)
+            || (table.info.lock().as_ref()).is_some_and(|info| info.allows_scans);
         let providers = table.providers.lock();
-        let providers = providers.iter().map(|(weak, _)| weak);
+        let providers = providers.iter().rev().map(|(weak, _)| weak);
         providers
             .filter(|weak| unasked || self.scannable.iter().any(|allowed| allowed.ptr_eq(weak)))
             .find_map(Weak::upgrade)
@@ -299,6 +342,7 @@ impl Registry {
             incarnation: next_incarnation(),
             changes: AtomicU64::new(0),
             providers: Mutex::default(),
+            info: Mutex::default(),
             pinned: Mutex::default(),
             first_wait: OnceLock::new(),
         });
@@ -328,7 +372,7 @@ impl Registry {
     }
 }
 
-fn next_incarnation() -> u64 {
+pub(crate) fn next_incarnation() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     NEXT.fetch_add(1, SeqCst)
 }

@@ -13,7 +13,14 @@ use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use warper_core::fingerprint;
 
-use super::ReadFailure;
+use super::info::shielded;
+use super::{ReadFailure, TableInfo};
+
+/// The share of a table that a change is taken to touch, where nothing says how much it did.
+pub(crate) const UNKNOWN_SHARE: f64 = 0.1;
+/// A commit is taken to touch this share more than files and sizes show, as it may delete or
+/// update rows in place.
+const UNSEEN_SHARE: f64 = 0.005;
 
 /// A table's content, as the hash and size of each file or batch.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -46,6 +53,29 @@ impl Version {
             statistics.map(|s| [s.num_rows, s.total_byte_size].map(|n| n.get_value().copied()));
         let bytes = size.and_then(|[_, bytes]| bytes).unwrap_or(1);
         Ok(Self(vec![(fingerprint(&size), bytes as u64)]))
+    }
+
+    /// What the app says of a table with so many columns, unless that is still `earlier`.
+    pub fn described(info: &TableInfo, columns: usize, earlier: Option<&Self>) -> Self {
+        let commit = fingerprint(&(&info.identity, info.version));
+        if let Some(same) = earlier.filter(|v| v.0.last().is_some_and(|last| last.0 == commit)) {
+            return same.clone();
+        }
+        let files = info.files.as_ref().and_then(|list| shielded(list.as_ref()));
+        let (parts, unseen) = match (files, info.rows) {
+            (Some(files), _) => {
+                let files = files.iter().map(|file| (fingerprint(file), file.1));
+                (files.collect(), UNSEEN_SHARE)
+            }
+            (None, Some(rows)) => {
+                let bytes = rows.saturating_mul(8 * columns as u64);
+                (vec![(0, bytes)], UNSEEN_SHARE)
+            }
+            (None, None) => (vec![(0, 1000)], UNKNOWN_SHARE),
+        };
+        let mut version = Self(parts);
+        (version.0).push((commit, (unseen * version.bytes()).ceil() as u64));
+        version
     }
 
     async fn of_files(table: &ListingTable, session: &SessionState) -> Result<Self> {

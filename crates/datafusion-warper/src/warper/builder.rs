@@ -1,11 +1,14 @@
 use std::sync::Arc;
 
+use datafusion::common::TableReference;
+use datafusion::datasource::TableProvider;
 use warper_core::{AdaptOptions, Estimator};
 
 use super::Warper;
 use crate::config::Config;
 use crate::options::Decision;
 use crate::state::StateStore;
+use crate::tables::{TableHook, TableInfo};
 
 /// Sets what all the sessions of one [`Warper`] share. [`WarperOptions`](crate::WarperOptions)
 /// has the settings of one session.
@@ -20,7 +23,8 @@ impl WarperBuilder {
         self
     }
 
-    /// Whether to read tables to sketch them and to count rows. On by default.
+    /// Whether to read tables to sketch them and to count rows. On by default. Without,
+    /// estimates come from the queries that have run.
     pub fn sketches(mut self, sketches: bool) -> Self {
         self.0.sketches = sketches;
         self
@@ -90,6 +94,22 @@ impl WarperBuilder {
     /// even where DataFusion's plan could not take over.
     pub fn allow_function(mut self, name: impl Into<String>) -> Self {
         self.0.allowed_functions.insert(name.into());
+        self
+    }
+
+    /// Tells Warper which table a provider reads, and which version of it, as a lake's catalog
+    /// knows. What is learned then carries over from provider to provider, and a commit is drift.
+    ///
+    /// `describe` must be quick. It is called when a query first uses a provider, and about once a
+    /// second for a table's newest provider while that lives. It gives `None` for other tables.
+    pub fn table_info(
+        mut self,
+        describe: impl Fn(&TableReference, &Arc<dyn TableProvider>) -> Option<TableInfo>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        self.0.table_hook = TableHook(Some(Arc::new(describe)));
         self
     }
 

@@ -42,8 +42,8 @@ impl Warper {
     pub(crate) fn with_config(config: Config) -> Self {
         let clock = Arc::new(Clock::new(config.manual_clock));
         let shared = Arc::new(Shared {
+            tables: Tables::new(config.table_hook.clone()),
             config,
-            tables: Tables::default(),
             snapshot: ArcSwap::default(),
             inbox: Arc::default(),
         });
@@ -135,6 +135,10 @@ impl Warper {
 
     pub(crate) fn may_sketch(&self, table: &Table) -> bool {
         self.0.shared.readable_provider(table).is_some()
+    }
+
+    pub(crate) fn has_unread_table(&self, tables: &[TableUse]) -> bool {
+        tables.iter().any(|used| !self.may_sketch(&used.table))
     }
 
     pub(super) fn announce(

@@ -92,7 +92,10 @@ impl Warper {
     /// Waits until finished queries, changed tables and any newer stored state have been taken in.
     pub async fn settle(&self) -> Result<()> {
         self.in_background(Worker::sync_now).await?;
-        self.in_background(Worker::sketch_now).await?
+        let sketched = self.in_background(Worker::sketch_now).await?;
+        self.in_background(|worker| worker.refit_feedback(true))
+            .await?;
+        sketched
     }
 
     /// Saves what has been learned to the [`StateStore`](crate::StateStore), if there is one.

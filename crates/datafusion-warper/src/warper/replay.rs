@@ -76,11 +76,14 @@ impl Warper {
             .filter(|node| node.subplan.is_some())
             .unique_by(|node| node.key);
         Ok(Report {
+            has_unread_table: self.has_unread_table(&analysis.needs.tables),
+            table_rows: analysis.needs.table_rows,
             tables: analysis.needs.tables,
             nodes: Vec::from_iter(nodes.map(|node| NodeRows {
                 key: node.key,
                 subplan: node.subplan,
                 rows: None,
+                at_least: None,
             })),
             events: Vec::new(),
         })
@@ -104,6 +107,6 @@ impl Frozen {
 
 impl Estimator for Frozen {
     fn estimate(&self, query: &Query) -> Option<Estimate> {
-        self.snapshot.estimate(&self.with_ids(query)?)
+        self.snapshot.best_estimate(&self.with_ids(query)?)
     }
 }

@@ -52,6 +52,9 @@ pub struct Session {
     /// Load the tables into memory first
     #[arg(long)]
     pub in_memory: bool,
+    /// Let Warper read no table, so that it learns only from the queries that run
+    #[arg(long, conflicts_with = "sample_rows")]
+    pub no_scans: bool,
     /// Seeds samples and learning
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub seed: u64,

@@ -70,6 +70,10 @@ pub async fn estimate(args: Workload) -> Result<()> {
 }
 
 pub async fn learn(args: Workload) -> Result<()> {
+    anyhow::ensure!(
+        !args.session.no_scans,
+        "`learn` counts rows by scans; `warper sql --no-scans` learns by running the queries"
+    );
     let (engine, _, plans) = open(&args, true).await?;
     engine.warper.learn(&engine.ctx.state(), &plans).await?;
     engine.warper.save().await?;

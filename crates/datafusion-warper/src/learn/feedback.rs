@@ -1,0 +1,104 @@
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use warper_core::TableId;
+use warper_models::{Count, FeedbackLearner};
+
+use super::Worker;
+use super::adapt::ARRIVALS_PER_STEP;
+use crate::plan::Report;
+use crate::tables::{Forgotten, TableUse, next_incarnation};
+
+/// Fewer counts than make a step wait this long for more.
+const MAX_WAIT: Duration = Duration::from_secs(5);
+/// A query that outlasts this many drops of other tables can bring a dropped one back.
+const MAX_DROPS: usize = 1024;
+
+/// The model that learns from executed queries alone.
+///
+/// It goes by table ids, which follow a table's name and schema. So it outlives providers, and
+/// forgets a table only when told to.
+#[derive(Default)]
+pub(super) struct Feedback {
+    pub learner: FeedbackLearner,
+    /// When the counts that have come since the last step will have waited long enough.
+    due: Option<Instant>,
+    /// Recent drops, each with the first incarnation after it.
+    drops: VecDeque<(Forgotten, u64)>,
+}
+
+impl Feedback {
+    pub fn knows_any(&self, tables: &Forgotten) -> bool {
+        let known = std::cell::Cell::new(false);
+        self.learner.clone().retain(|id| {
+            known.set(known.get() || tables.covers(id));
+            true
+        });
+        known.get()
+    }
+
+    /// Takes in stored counts, which are worth a step at once.
+    pub fn merge(&mut self, stored: FeedbackLearner, now: Instant) {
+        self.learner.merge(stored);
+        self.due = Some(now);
+    }
+
+    fn was_dropped(&self, used: &TableUse) -> bool {
+        let covers = |(tables, next): &(Forgotten, u64)| {
+            used.incarnation < *next && tables.covers(&used.table.id)
+        };
+        used.table.is_retired() && self.drops.iter().any(covers)
+    }
+}
+
+impl Worker {
+    /// Takes the counts of a query with a table that Warper may not read. Those of an earlier
+    /// version of a table still tell much, so a table that never rests is learned too.
+    pub(super) fn take_feedback(&mut self, report: &Report) {
+        let feedback = &mut self.feedback;
+        if !report.has_unread_table || report.tables.iter().any(|t| feedback.was_dropped(t)) {
+            return;
+        }
+        let before = feedback.learner.pending();
+        for (table, rows) in &report.table_rows {
+            feedback.learner.declare_rows(table, *rows);
+        }
+        for node in &report.nodes {
+            let count = (node.rows.map(Count::Exact)).or(node.at_least.map(Count::AtLeast));
+            if let Some((subplan, count)) = node.subplan.as_ref().zip(count) {
+                feedback.learner.observe(subplan.to_query(), count);
+            }
+        }
+        self.persistence.changed |= feedback.learner.pending() > before;
+    }
+
+    pub(super) fn discount_feedback(&mut self, table: &TableId, share: f64) {
+        self.feedback.learner.data_changed(table, share);
+    }
+
+    pub(super) fn forget_feedback(&mut self, tables: &Forgotten) {
+        let feedback = &mut self.feedback;
+        feedback.learner.retain(|id| !tables.covers(id));
+        if feedback.drops.len() >= MAX_DROPS {
+            feedback.drops.pop_front();
+        }
+        (feedback.drops).push_back((tables.clone(), next_incarnation()));
+        self.draft.feedback = feedback.learner.model();
+    }
+
+    /// Refits the model if that is due; with `exactly`, if any count has come.
+    pub fn refit_feedback(&mut self, exactly: bool) {
+        let Feedback { learner, due, .. } = &mut self.feedback;
+        if learner.pending() == 0 {
+            *due = None;
+        } else if exactly
+            || learner.pending() >= ARRIVALS_PER_STEP
+            || *due.get_or_insert(self.now + MAX_WAIT) <= self.now
+        {
+            *due = None;
+            learner.step();
+            self.draft.feedback = learner.model();
+            self.publish();
+        }
+    }
+}
