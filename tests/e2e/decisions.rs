@@ -7,7 +7,7 @@ use datafusion::common::exec_err;
 use datafusion::logical_expr::{Volatility, create_udf};
 use datafusion::physical_plan::{collect, displayable};
 use datafusion::prelude::SessionContext;
-use datafusion_warper::{Decision, JoinAlgorithm, Query, Warper};
+use datafusion_warper::{Decision, Estimate, Estimator, JoinAlgorithm, Query, Source, Warper};
 
 use crate::operators::spilled_bytes;
 use crate::shop::{BAD_ORDER, Says, believing, choices, limited, prepare, shop, text};
@@ -312,4 +312,22 @@ async fn explain_gives_estimates_sources_and_reasons() {
         analyzed.contains("source=sketch, metrics=[output_rows=450]"),
         "{analyzed}"
     );
+}
+
+#[tokio::test]
+async fn a_side_that_may_be_huge_is_not_built_on_for_being_likely_small() {
+    struct Unsure(f64);
+    impl Estimator for Unsure {
+        fn estimate(&self, query: &Query) -> Option<Estimate> {
+            let rows = sized(500.0, 2000.0)(query)?;
+            let sigma = if rows == 500.0 { self.0 } else { 0.0 };
+            Some(Estimate::log_normal(rows, sigma, Source::Model))
+        }
+    }
+    let stock = shop().await;
+    for (sigma, key) in [(0.0, "item"), (0.7, "item"), (3.0, "id")] {
+        let builder = Warper::builder().learning(false).sketches(false);
+        let ctx = with_warper(&stock, &builder.estimator(Arc::new(Unsure(sigma))).build());
+        assert_eq!(choices(&ctx, JOIN).await[0].build_keys, [key], "{sigma}");
+    }
 }

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
 use datafusion::common::Result;
 use datafusion::datasource::TableProvider;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::context::QueryPlanner;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, LogicalPlan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::operator_statistics::{StatisticsProvider, StatisticsRegistry};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
@@ -175,4 +176,45 @@ async fn a_dropped_table_and_a_dropped_warper_are_let_go() {
     eventually("the table freed", async || sales.strong_count() == 0).await;
     drop((ctx, warper));
     eventually("the thread end", async || Arc::strong_count(&model) == 1).await;
+}
+
+/// A provider that plans a query of its own for each scan.
+#[derive(Debug)]
+struct Nested(LogicalPlan);
+
+#[async_trait]
+impl TableProvider for Nested {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(self.0.schema().inner())
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        _: Option<&[usize]>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        (Calls::default().create_physical_plan(&self.0, session)).await
+    }
+}
+
+#[tokio::test]
+async fn a_providers_own_query_does_not_report_rows_for_the_one_around_it() {
+    let (ctx, warper) = app().await;
+    let inner = "SELECT item FROM sales JOIN shops ON shop = shops.id WHERE area = 1";
+    let nested = Nested(optimized(&ctx, inner).await);
+    ctx.register_table("nested", Arc::new(nested)).unwrap();
+    let sql = "SELECT item FROM nested JOIN items ON item = items.id WHERE kind = 1";
+    let rows: usize = run(&ctx, sql).await.iter().map(|b| b.num_rows()).sum();
+    warper.settle().await.unwrap();
+    let counted = estimate(&warper, &ctx, sql).await.unwrap();
+    assert_eq!(
+        (counted.rows, counted.source),
+        (rows as f64, Source::Observed)
+    );
 }

@@ -236,3 +236,15 @@ async fn estimates_recover_by_themselves_after_later_reference_rows_arrive() {
     }
     eventually("estimates of all rows", async || median_error() < 1.15).await;
 }
+
+#[tokio::test]
+async fn two_aliases_of_a_table_do_not_share_a_count_when_they_change_places() {
+    let (ctx, warper) = app().await;
+    let [one, other] = ["a.item = b.id", "b.item = a.id"]
+        .map(|on| format!("SELECT 1 FROM sales a JOIN sales b ON {on} AND a.id < b.id"));
+    run(&ctx, &one).await;
+    warper.settle().await.unwrap();
+    let source = async |sql| estimate(&warper, &ctx, sql).await.unwrap().source;
+    assert_eq!(source(&one).await, Source::Observed);
+    assert_ne!(source(&other).await, Source::Observed);
+}

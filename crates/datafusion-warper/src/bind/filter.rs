@@ -27,7 +27,10 @@ pub(super) fn typed_filter(expr: &Expr, fields: &[FieldRef]) -> Option<Filter> {
 
 fn comparison(left: &Expr, op: Operator, right: &Expr, fields: &[FieldRef]) -> Option<Filter> {
     let column = plain_column(left, fields)?;
-    let value = literal(right, &fields[column])?;
+    range(column, op, literal(right, &fields[column])?)
+}
+
+pub(super) fn range(column: usize, op: Operator, value: Value) -> Option<Filter> {
     let (low, high) = match op {
         Operator::Eq => (Included(value.clone()), Included(value)),
         Operator::Lt => (Unbounded, Excluded(value)),

@@ -11,6 +11,7 @@
 //! | `retry` | whether a statement can run twice, and which joins must stay if not |
 //! | `relation` | a scan and the filters above it |
 //! | `region` | a tree of inner, semi and anti joins, flattened |
+//! | `shape` | a filter that no sketch can try, as a query for the feedback model |
 //! | `semi_join` | a semi or anti join, as a filter that can move |
 //! | `live_columns` | the columns that each of a region's joins must pass on |
 //! | `query` | a region's tables as one query |
@@ -26,6 +27,7 @@ mod region;
 mod relation;
 mod retry;
 mod semi_join;
+mod shape;
 
 use datafusion::common::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, WriteOp};
@@ -40,6 +42,7 @@ pub(crate) use region::{Member, OriginalOrder, Region};
 pub(crate) use relation::BaseRelation;
 pub(crate) use retry::{KeptJoins, relies_on_retry, retry_of};
 pub(crate) use semi_join::SemiJoin;
+pub(crate) use shape::as_imaginary_query;
 
 use self::numbered::NumberedFields;
 use self::region::Movability;

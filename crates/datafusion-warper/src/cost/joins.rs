@@ -97,7 +97,8 @@ impl CostModel {
             return 0.0;
         };
         // The logistic curve is within 1% of the normal distribution, at this slope.
-        let deviations = (build.table_bytes().max(1.0) / memory).ln() / build.sigma.max(0.05);
+        let deviations =
+            (build.likely().table_bytes().max(1.0) / memory).ln() / build.sigma.max(0.05);
         let chance = (1.0 + (-1.7 * deviations).exp()).recip();
         let moved = [build, probe].map(|side| side.rows * SPILL[0] + side.bytes() * SPILL[1]);
         chance * (moved[0] + moved[1]) / self.partitions

@@ -26,22 +26,34 @@ pub(crate) fn required_gain(blind: bool) -> f64 {
     if blind { MIN_BLIND_GAIN } else { MIN_GAIN }
 }
 
+/// The weight of each of the 5% and 95% bounds in a mean (Keefer and Bodily, 1983).
+const BOUND_WEIGHT: f64 = 0.185;
+
 /// The size of a join's input or output.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Size {
+    /// The mean over the estimate's range. Costs are about linear in rows, so the cost at the
+    /// mean is the expected cost.
     pub rows: f64,
-    /// The standard deviation of the logarithm of the rows.
-    pub sigma: f64,
     /// Bytes in a row.
     pub width: f64,
+    /// The best guess, as a share of the mean.
+    likely_share: f64,
+    /// The standard deviation of the logarithm of the rows.
+    sigma: f64,
 }
 
 impl Size {
     pub fn new(estimate: Estimate, width: f64) -> Self {
+        let Estimate {
+            rows, low, high, ..
+        } = estimate;
+        let mean = rows + BOUND_WEIGHT * ((high - rows) - (rows - low));
         Self {
-            rows: estimate.rows,
-            sigma: estimate.sigma(),
+            rows: mean,
             width,
+            likely_share: if mean > 0.0 { rows / mean } else { 1.0 },
+            sigma: estimate.sigma(),
         }
     }
 
@@ -52,14 +64,35 @@ impl Size {
         }
     }
 
+    pub fn at_least_one_row(self) -> Self {
+        Self {
+            rows: self.rows.max(1.0),
+            ..self
+        }
+    }
+
+    /// The size at the best guess.
+    pub fn likely(self) -> Self {
+        self.at_deviations(0.0)
+    }
+
     /// The size at its 95% bound.
     pub fn high(self) -> Self {
-        self.times((Estimate::Z_95 * self.sigma).exp())
+        self.at_deviations(Estimate::Z_95)
     }
 
     /// The size at its 5% bound.
     pub fn low(self) -> Self {
-        self.times((-Estimate::Z_95 * self.sigma).exp())
+        self.at_deviations(-Estimate::Z_95)
+    }
+
+    fn at_deviations(self, deviations: f64) -> Self {
+        Self {
+            rows: self.rows * self.likely_share * (deviations * self.sigma).exp(),
+            likely_share: 1.0,
+            sigma: 0.0,
+            ..self
+        }
     }
 
     pub fn bytes(self) -> f64 {

@@ -5,7 +5,8 @@ use foldhash::HashMap;
 use warper_core::{Estimate, Estimator, TableId, fingerprint};
 use warper_scan::{KeyDomains, TableSketch};
 
-use crate::plan::RowKey;
+use super::profile::{guess_selectivity, guessed};
+use crate::plan::{RowKey, Share};
 use crate::snapshot::Snapshot;
 use crate::tables::{Table, TableUse};
 
@@ -53,6 +54,16 @@ impl<'a> Knowledge<'a> {
         tables
             .all(|used| self.snapshot.is_current(used))
             .then_some(count)
+    }
+
+    /// The share of rows that pass predicates that no sketch can try.
+    pub(super) fn share<'e>(
+        &self,
+        share: Option<&Share>,
+        predicates: impl IntoIterator<Item = &'e Expr>,
+    ) -> Estimate {
+        let learned = share.and_then(|share| share.estimate(self.snapshot.feedback.as_ref()));
+        learned.unwrap_or_else(|| guessed(predicates.into_iter().map(guess_selectivity).product()))
     }
 
     /// Identifies an expression, given the identities of its columns; `None` if it is volatile.

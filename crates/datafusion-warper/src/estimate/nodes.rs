@@ -1,12 +1,15 @@
+use std::sync::Arc;
+
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Aggregate, Expr, FetchType, LogicalPlan, SkipType};
 use itertools::Itertools;
-use warper_core::{Estimate, Source};
+use warper_core::{Estimate, Source, fingerprint};
 
 use super::Knowledge;
-use super::profile::{ColumnProfile, Profile, derived, guess_selectivity, guessed, times, width};
-use crate::plan::{RowEstimate, RowKey, Scans};
+use super::profile::{ColumnProfile, Profile, derived, guessed, times, width};
+use crate::bind::as_imaginary_query;
+use crate::plan::{RowEstimate, RowKey, Scans, Share, Whole};
 
 impl Knowledge<'_> {
     /// Any node that is neither a region nor a base relation.
@@ -63,8 +66,9 @@ impl Knowledge<'_> {
                 out.columns[..input.columns.len()].clone_from_slice(&input.columns);
             }
             (LogicalPlan::Filter(filter), [input]) => {
-                let shares = split_conjunction(&filter.predicate).into_iter();
-                let share = guessed(shares.map(guess_selectivity).product());
+                let predicates = split_conjunction(&filter.predicate);
+                out.rows.share = self.share_of(&predicates, filter.input.schema(), input);
+                let share = self.share(out.rows.share.as_deref(), predicates);
                 out.rows.estimate = input.rows.estimate.map(|rows| times(rows, share));
                 let predicate = self
                     .column_of(&filter.predicate, filter.input.schema(), input)
@@ -102,6 +106,22 @@ impl Knowledge<'_> {
             }
             _ => {}
         }
+    }
+
+    /// A filter on a grouping or a join, told from others by the columns that it meets.
+    fn share_of(
+        &self,
+        predicates: &[&Expr],
+        schema: &DFSchema,
+        input: &Profile,
+    ) -> Option<Arc<Share>> {
+        let tables = self.tables.iter().map(|used| &used.table.id);
+        let context = fingerprint(&(tables.collect_vec(), schema.field_names()));
+        let table = &self.tables.first()?.table.id;
+        Some(Arc::new(Share {
+            query: as_imaginary_query(table, context, predicates.iter().copied())?,
+            of: Whole::Counted(input.rows.key?),
+        }))
     }
 
     fn aggregate(&self, aggregate: &Aggregate, input: &Profile, out: &mut Profile) {

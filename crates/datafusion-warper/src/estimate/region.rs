@@ -7,16 +7,17 @@ use datafusion::common::JoinType;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use foldhash::HashMap;
 use itertools::Itertools;
-use warper_core::{ColumnRef, Estimate, Filter, RelationSet, Source, fingerprint};
+use warper_core::{ColumnRef, Estimate, Filter, Query, RelationSet, Source, fingerprint};
 
 use super::Knowledge;
 use super::outer::Side;
 use super::profile::{ColumnProfile, Profile, width};
 use super::sources::EstimateSources;
 use crate::bind::{
-    BaseRelation, BoundRegion, SemiJoin, column_numbers, numbered, plain_column, renumber,
+    BaseRelation, BoundRegion, SemiJoin, as_imaginary_query, column_numbers, numbered,
+    plain_column, renumber,
 };
-use crate::plan::{RowEstimate, RowKey, Scans, Subplan};
+use crate::plan::{RowEstimate, RowKey, Scans, Share, Subplan, Whole};
 use crate::tables::Storage;
 
 /// A row in memory costs this share of one in a file to scan, which is its filter's part.
@@ -112,6 +113,8 @@ impl<'a> RegionEstimates<'a> {
             scans: self.scans(leaves),
             key: self.key(leaves),
             subplan: self.subplan(leaves),
+            share: (leaves.first().filter(|_| leaves.len() == 1))
+                .and_then(|leaf| self.leaves[leaf].rows.share.clone()),
             doubt: doubtful.then(|| doubts.next()).flatten(),
         }
     }
@@ -284,9 +287,16 @@ impl Knowledge<'_> {
         } else {
             1.0
         };
+        let share = || {
+            Some(Arc::new(Share {
+                query: as_imaginary_query(&table.id, 0, &relation.private_filters)?,
+                of: Whole::Estimated(Query::single(table.id.clone(), relation.filters.clone())),
+            }))
+        };
         let mut profile = Profile::unknown(plan);
         profile.rows = RowEstimate {
             key: RowKey::combine("relation", private.chain([public])),
+            share: (!relation.private_filters.is_empty()).then(share).flatten(),
             blind: sketch.is_none(),
             scans: Scans::of_table(weight * self.table_size(relation).unwrap_or(0.0)),
             doubt: self.explain.and_then(|why| match sketch {

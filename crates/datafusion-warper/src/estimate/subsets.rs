@@ -124,7 +124,8 @@ impl RegionEstimates<'_> {
 
     fn private_share(&self, leaf: usize) -> Option<Estimate> {
         let filters = &self.bound.relation(leaf)?.private_filters;
-        (!filters.is_empty()).then(|| guessed(filters.iter().map(guess_selectivity).product()))
+        let share = self.leaves[leaf].rows.share.as_deref();
+        (!filters.is_empty()).then(|| self.knowledge.share(share, filters))
     }
 
     fn leaf_rows(&self, leaf: usize) -> Option<Estimate> {

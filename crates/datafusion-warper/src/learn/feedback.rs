@@ -6,7 +6,8 @@ use warper_models::{Count, FeedbackLearner};
 
 use super::Worker;
 use super::adapt::ARRIVALS_PER_STEP;
-use crate::plan::Report;
+use crate::plan::{Report, Share, Whole};
+use crate::snapshot::Snapshot;
 use crate::tables::{Forgotten, TableUse, next_incarnation};
 
 /// Fewer counts than make a step wait this long for more.
@@ -52,24 +53,36 @@ impl Feedback {
 }
 
 impl Worker {
-    /// Takes the counts of a query with a table that Warper may not read. Those of an earlier
-    /// version of a table still tell much, so a table that never rests is learned too.
+    /// Takes the counts that no sketch could give. Those of an earlier version of a table still
+    /// tell much, so a table that never rests is learned too.
     pub(super) fn take_feedback(&mut self, report: &Report) {
-        let feedback = &mut self.feedback;
-        if !report.has_unread_table || report.tables.iter().any(|t| feedback.was_dropped(t)) {
+        if report.tables.iter().any(|t| self.feedback.was_dropped(t)) {
             return;
         }
-        let before = feedback.learner.pending();
-        for (table, rows) in &report.table_rows {
-            feedback.learner.declare_rows(table, *rows);
+        let learner = &mut self.feedback.learner;
+        let before = learner.pending();
+        if report.has_unread_table {
+            (report.table_rows.iter()).for_each(|(table, rows)| learner.declare_rows(table, *rows));
         }
         for node in &report.nodes {
-            let count = (node.rows.map(Count::Exact)).or(node.at_least.map(Count::AtLeast));
-            if let Some((subplan, count)) = node.subplan.as_ref().zip(count) {
-                feedback.learner.observe(subplan.to_query(), count);
+            let count = |scale: f64| {
+                let exact = node.rows.map(|rows| Count::Exact(rows * scale));
+                exact.or(node.at_least.map(|rows| Count::AtLeast(rows * scale)))
+            };
+            if let Some((subplan, count)) = node.subplan.as_ref().zip(count(1.0))
+                && report.has_unread_table
+            {
+                learner.observe(subplan.to_query(), count);
+            }
+            if let Some(share) = &node.share
+                && let Some(whole) = rows_met(&share.of, report, &self.draft)
+                && let Some(count) = count(Share::ROWS / whole)
+            {
+                learner.declare_rows(&share.query.relations[0].table, Share::ROWS);
+                learner.observe(share.query.clone(), count);
             }
         }
-        self.persistence.changed |= feedback.learner.pending() > before;
+        self.persistence.changed |= learner.pending() > before;
     }
 
     pub(super) fn discount_feedback(&mut self, table: &TableId, share: f64) {
@@ -101,4 +114,20 @@ impl Worker {
             self.publish();
         }
     }
+}
+
+/// The rows that a filter met, if they are known and there were any.
+fn rows_met(whole: &Whole, report: &Report, snapshot: &Snapshot) -> Option<f64> {
+    let rows = match whole {
+        Whole::Counted(key) => {
+            let mut counted = report.nodes.iter().filter(|node| node.key == Some(*key));
+            counted.find_map(|node| node.rows)
+        }
+        Whole::Estimated(query) => {
+            let relation = query.relations.first().filter(|r| r.filters.is_empty());
+            let declared = relation.and_then(|r| report.table_rows.get(&r.table).copied());
+            declared.or_else(|| Some(snapshot.best_estimate(query)?.rows))
+        }
+    };
+    rows.filter(|&rows| rows >= 1.0)
 }

@@ -76,7 +76,7 @@ impl Observer {
         reasons: Vec<String>,
     ) -> Result<Plan> {
         if is_counted(&plan, &rows) {
-            (rows.key, rows.subplan) = (None, None);
+            (rows.key, rows.subplan, rows.share) = (None, None, None);
         }
         self.wrap(plan, rows, reasons, true)
     }

@@ -5,7 +5,7 @@ use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use parking_lot::Mutex;
 
 use crate::operator::Plan;
-use crate::plan::{NodeRows, PlanEvent, Report, RowEstimate, RowKey, Subplan};
+use crate::plan::{NodeRows, PlanEvent, Report, RowEstimate};
 use crate::tables::Table;
 
 /// The counts of one physical plan. They are reported when its root ends, or when it is dropped.
@@ -39,8 +39,7 @@ pub(super) enum Cut {
 }
 
 struct Node {
-    key: Option<RowKey>,
-    subplan: Option<Subplan>,
+    uncounted: NodeRows,
     cut: Cut,
     is_root: bool,
     /// The rows of each partition that has ended.
@@ -93,8 +92,7 @@ impl Run {
             if scans.is_empty() || self.outline.has_unread_table);
         let mut progress = self.progress.lock();
         progress.nodes.push(Node {
-            key: rows.key,
-            subplan: rows.subplan.clone(),
+            uncounted: NodeRows::uncounted(rows),
             cut,
             is_root,
             partitions: Vec::new(),
@@ -118,10 +116,9 @@ impl Run {
             };
             node.partitions.clear();
             NodeRows {
-                key: node.key,
-                subplan: node.subplan.clone(),
                 rows,
                 at_least,
+                ..node.uncounted.clone()
             }
         });
         self.written.iter().for_each(|table| table.note_change());

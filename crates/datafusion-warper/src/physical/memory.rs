@@ -69,7 +69,7 @@ pub(super) fn shares(
         .map(|((at, size), budget)| {
             let mut options = SpillOptions {
                 budget: limit as usize,
-                expected_bytes: size.map(|size| size.high().table_bytes() as usize),
+                expected_bytes: size.map(|size| size.table_bytes() as usize),
                 start_on_disk: false,
                 keep_order: order_use.by_position[at],
             };
@@ -123,7 +123,7 @@ impl Demand {
                 .filter(|sort| sort.fetch().is_none())
             {
                 let partitions = sort.input().properties().partitioning.partition_count() as f64;
-                let bytes = last.map_or(f64::INFINITY, |last: Size| 2.0 * last.high().bytes());
+                let bytes = last.map_or(f64::INFINITY, |last: Size| 2.0 * last.bytes());
                 demand.spillable += bytes + partitions * SORT_RESERVE;
             }
             let Some(at) = position else {
@@ -144,8 +144,7 @@ impl Demand {
                 .is_some_and(|stage| !stage.group_expr().is_empty())
             {
                 // Its partial and its final stage each hold the groups.
-                demand.spillable +=
-                    last.map_or(f64::INFINITY, |groups| 2.0 * groups.high().table_bytes());
+                demand.spillable += last.map_or(f64::INFINITY, |groups| 2.0 * groups.table_bytes());
             }
             Ok(node)
         })?;

@@ -40,7 +40,10 @@ impl Chooser<'_> {
         self.explain(annotation, || {
             format!(
                 "build=[{:.0} rows of {:.0} bytes, not {:.0} of {:.0}]",
-                build.rows, build.width, probe.rows, probe.width
+                build.likely().rows,
+                build.width,
+                probe.likely().rows,
+                probe.width
             )
         });
         Ok(swap)

@@ -4,6 +4,7 @@
 //! | --- | --- |
 //! | `keys` | the identities of a node, of its rows and of a statement's run time |
 //! | `rows` | what is known of a node's rows |
+//! | `share` | a filter whose share of rows only its runs show |
 //! | `annotation` | what the physical plan is told of a join or a grouping |
 //! | `marker` | carries that through DataFusion's physical planner |
 //! | `retry` | whether DataFusion's plan can take over from ours |
@@ -17,6 +18,7 @@ mod needs;
 mod report;
 mod retry;
 mod rows;
+mod share;
 
 pub(crate) use annotation::{AnnotatedInput, AnnotatedNode, Reordering};
 pub(crate) use keys::{NodeId, RowKey, TimingKey};
@@ -25,3 +27,4 @@ pub(crate) use needs::StatisticsNeeded;
 pub(crate) use report::{NodeRows, PlanEvent, Report};
 pub(crate) use retry::Retry;
 pub(crate) use rows::{RowEstimate, Scans, Subplan};
+pub(crate) use share::{Share, Whole};

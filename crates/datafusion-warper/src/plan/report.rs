@@ -1,8 +1,9 @@
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use warper_core::TableId;
 
-use super::{RowKey, Subplan};
+use super::{RowEstimate, RowKey, Share, Subplan};
 use crate::tables::TableUse;
 
 /// What one execution showed.
@@ -21,10 +22,23 @@ pub(crate) struct Report {
 pub(crate) struct NodeRows {
     pub key: Option<RowKey>,
     pub subplan: Option<Subplan>,
+    pub share: Option<Arc<Share>>,
     /// `None` unless the node gave all its rows.
     pub rows: Option<f64>,
     /// The rows that it gave, if a dynamic filter may have kept others out.
     pub at_least: Option<f64>,
+}
+
+impl NodeRows {
+    pub fn uncounted(rows: &RowEstimate) -> Self {
+        Self {
+            key: rows.key,
+            subplan: rows.subplan.clone(),
+            share: rows.share.clone(),
+            rows: None,
+            at_least: None,
+        }
+    }
 }
 
 /// A change in how a statement is run. It holds no literal.

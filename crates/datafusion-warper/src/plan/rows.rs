@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use warper_core::{Estimate, Query, RelationSet, Source};
 
-use super::RowKey;
+use super::{RowKey, Share};
 use crate::options::Decision;
 
 /// What is known of a node's rows.
@@ -21,6 +21,8 @@ pub(crate) struct RowEstimate {
     pub key: Option<RowKey>,
     /// Set if a [`Query`] says exactly which rows these are.
     pub subplan: Option<Subplan>,
+    /// Set if the last step to these rows is a filter that no sketch can try.
+    pub share: Option<Arc<Share>>,
     /// Why the estimate is missing or a guess. Only `EXPLAIN` fills it.
     pub doubt: Option<String>,
 }

@@ -79,12 +79,7 @@ impl Warper {
             has_unread_table: self.has_unread_table(&analysis.needs.tables),
             table_rows: analysis.needs.table_rows,
             tables: analysis.needs.tables,
-            nodes: Vec::from_iter(nodes.map(|node| NodeRows {
-                key: node.key,
-                subplan: node.subplan,
-                rows: None,
-                at_least: None,
-            })),
+            nodes: nodes.map(|node| NodeRows::uncounted(&node)).collect(),
             events: Vec::new(),
         })
     }

@@ -89,11 +89,7 @@ impl Reorderer<'_, '_, '_> {
         let mut size = |leaves| {
             *sizes.entry(leaves).or_insert_with(|| {
                 let width = estimates.width(&estimates.bound.live_slots(leaves));
-                let size = Size::new(estimates.rows(leaves)?, width);
-                Some(Size {
-                    rows: size.rows.max(1.0),
-                    ..size
-                })
+                Some(Size::new(estimates.rows(leaves)?, width).at_least_one_row())
             })
         };
         let costs = self.context.costs;

@@ -1,0 +1,62 @@
+use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::{BinaryExpr, Expr, lit};
+use warper_core::{Filter, Query, TableId, Value, fingerprint};
+
+use super::filter::{conjoin, range};
+use crate::tables::plain_name;
+
+/// Predicates as filters on an imaginary table, which is the same whatever their literals are.
+/// It has the name of `table`, and so is forgotten with it. `context` tells apart predicates that
+/// look alike. Text is kept only as a hash.
+pub(crate) fn as_imaginary_query<'a>(
+    table: &TableId,
+    context: u64,
+    predicates: impl IntoIterator<Item = &'a Expr>,
+) -> Option<Query> {
+    let (mut shapes, mut filters) = (Vec::new(), Vec::new());
+    for predicate in predicates {
+        let compared = match predicate {
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) => (number(right))
+                .and_then(|value| range(2 * position(&shapes, left)?, *op, value))
+                .map(|range| (left.as_ref(), range)),
+            _ => None,
+        };
+        let (expr, range) = compared.map_or((predicate, None), |(expr, range)| (expr, Some(range)));
+        let (shape, literals) = split(expr)?;
+        let at = position(&shapes, expr)?;
+        shapes.extend((at == shapes.len()).then_some(shape));
+        let others = (!literals.is_empty()).then(|| Filter::In {
+            column: 2 * at + 1,
+            values: vec![Value::Int(fingerprint(&literals).into())],
+        });
+        (range.into_iter().chain(others)).for_each(|filter| conjoin(&mut filters, filter));
+    }
+    let id = fingerprint(&(table, context, shapes));
+    let id = format!("{}@{id:016x}", plain_name(table));
+    Some(Query::single(id.as_str().into(), filters))
+}
+
+/// Where the shape of `expr` is among `shapes`, or would be added.
+fn position(shapes: &[u64], expr: &Expr) -> Option<usize> {
+    let (shape, _) = split(expr)?;
+    Some((shapes.iter().position(|known| *known == shape)).unwrap_or(shapes.len()))
+}
+
+/// The hash of an expression without its literals, and those.
+fn split(expr: &Expr) -> Option<(u64, Vec<ScalarValue>)> {
+    let mut literals = Vec::new();
+    let shape = expr.clone().transform(|part| match part {
+        Expr::Literal(value, _) => {
+            literals.push(value);
+            Ok(Transformed::yes(lit(ScalarValue::Null)))
+        }
+        other => Ok(Transformed::no(other)),
+    });
+    Some((fingerprint(&shape.ok()?.data), literals))
+}
+
+fn number(expr: &Expr) -> Option<Value> {
+    let value = warper_scan::value_at(expr.as_literal()?.to_array().ok()?.as_ref(), 0)?;
+    value.as_f64().map(|_| value)
+}
