@@ -14,6 +14,9 @@ pub(super) const MAX_BYTES: usize = 8 << 20;
 const MAX_QUERY_BYTES: usize = MAX_BYTES / 128;
 /// Arbitrary, and far above the tables that the observations can cover well.
 const MAX_DECLARED: usize = 4096;
+/// One change leaves at least this share, so that counts from before two are told from those
+/// between them. Arbitrary.
+const MIN_UNCHANGED: f64 = 0.1;
 
 /// The rows that a sub-plan gave when it ran.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,6 +53,8 @@ pub(super) struct Observation {
     pub count: Count,
     /// One for each relation.
     pub tables: Vec<TableState>,
+    /// Whether the same query gave the same count before.
+    pub is_repeat: bool,
 }
 
 impl Observation {
@@ -127,6 +132,7 @@ impl History {
             query,
             count,
             tables,
+            is_repeat: false,
         })
     }
 
@@ -150,7 +156,7 @@ impl History {
         let mut any = false;
         if share > 0.0 {
             for state in (self.observations.values_mut()).flat_map(|o| o.states_of(table)) {
-                state.unchanged *= 1.0 - share.min(1.0);
+                state.unchanged *= (1.0 - share).max(MIN_UNCHANGED);
                 any = true;
             }
         }
@@ -176,16 +182,18 @@ impl History {
         }
     }
 
-    fn push(&mut self, observation: Observation) -> bool {
+    fn push(&mut self, mut observation: Observation) -> bool {
         if !is_valid(&observation) {
             return false;
         }
         let name = fingerprint(&observation.query);
         let arrival = (self.observations.last_key_value()).map_or(0, |(last, _)| last + 1);
         if let Some(&earlier) = self.arrivals.get(&name) {
-            if adds_nothing(&observation, &self.observations[&earlier]) {
+            let old = &self.observations[&earlier];
+            if adds_nothing(&observation, old) {
                 return false;
             }
+            observation.is_repeat |= old.count == observation.count;
             self.remove(earlier);
         }
         self.bytes += observation.bytes();
@@ -231,6 +239,7 @@ fn is_valid(observation: &Observation) -> bool {
         query,
         count,
         tables,
+        ..
     } = observation;
     let relations = query.relations.len();
     let is_state =

@@ -4,10 +4,16 @@ use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use warper_core::{Estimator, Query, TableId, q_error};
+use warper_core::{Query, TableId};
 
+use super::fit::fit;
 use super::history::{Count, History, Observation};
 use super::model::FeedbackModel;
+use super::validation::{is_no_worse, split, spreads};
+use super::vocabulary::Vocabulary;
+
+/// No model is fitted to fewer exact counts. Arbitrary: those of a handful of joins.
+const MIN_COUNTS: usize = 16;
 
 /// Learns a [`FeedbackModel`] from the counts of the sub-plans that ran.
 ///
@@ -87,18 +93,23 @@ impl FeedbackLearner {
     /// trained on. Says whether it published.
     pub fn step(&mut self) -> bool {
         self.pending = 0;
-        let recent = self.history.len().saturating_sub(800);
-        let (mut training, mut held_out) = (Vec::new(), Vec::new());
-        for (position, (arrival, observation)) in self.history.iter().enumerate() {
-            if position >= recent && arrival / 8 % 5 == 4 {
-                held_out.push(observation);
-            } else {
-                training.push(observation);
-            }
+        let (training, held_out) = split(&self.history);
+        if training.iter().filter(|o| o.count.is_exact()).count() < MIN_COUNTS {
+            return false;
         }
-        let candidate = FeedbackModel::fit(&training, self.history.declared());
-        let publish = candidate.tables().next().is_some()
-            && loss(&candidate, &held_out) <= loss(&self.model, &held_out);
+        let vocabulary = Vocabulary::new(&training, self.history.declared());
+        let weighted = training.iter().enumerate();
+        let weighted = weighted.map(|(age, &observation)| {
+            (observation, importance(vocabulary.change(observation), age))
+        });
+        let mut candidate = FeedbackModel {
+            weights: fit(weighted, &vocabulary),
+            vocabulary,
+            spreads: Default::default(),
+        };
+        candidate.spreads = spreads(&candidate, &held_out);
+        let publish =
+            self.model.tables().next().is_none() || is_no_worse(&candidate, &self.model, &held_out);
         if publish {
             self.model = Arc::new(candidate);
         }
@@ -111,11 +122,8 @@ impl FeedbackLearner {
     }
 }
 
-fn loss(model: &FeedbackModel, held_out: &[&Observation]) -> f64 {
-    let exact = held_out.iter().filter(|o| o.count.is_exact());
-    let errors = exact.map(|o| match model.estimate(&o.query) {
-        Some(estimate) => q_error(estimate.rows, o.count.rows(), 1.0).ln() * o.unchanged(),
-        None => 5.0,
-    });
-    errors.sum()
+/// How much a count weighs, when `age` others are newer.
+fn importance(change: f64, age: usize) -> f32 {
+    let recency = 1.0 / (1.0 + age as f32 / 4000.0_f32);
+    recency * (-change as f32 * 0.5_f32).exp().max(0.1_f32)
 }

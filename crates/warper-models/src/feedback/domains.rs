@@ -1,0 +1,159 @@
+//! Groups join keys into domains: the columns that queries equated, directly or through others.
+//! Any two keys of a domain can be joined, which is how new combinations are estimated.
+
+use std::collections::BTreeMap;
+
+use warper_core::{ColumnRef, Query, Relation};
+
+use super::history::Observation;
+use super::name::{Name, NameMap};
+
+/// A table is taken to list a domain's values if its size is this near to their number, as a
+/// logarithm. It allows for filters that correlate with the join. Arbitrary.
+const OWNER_TOLERANCE: f64 = 0.7;
+/// Added to the misfit of one count, and less to that of many, as one may fit by chance. Arbitrary.
+const CHANCE: f64 = 0.4;
+
+/// The values that some join keys share.
+#[derive(Clone, Copy)]
+pub(super) struct Domain {
+    pub name: Name,
+    /// The logarithm of how many there are now. The fit corrects it.
+    pub log_values: f64,
+    /// The table that has a row for each value, so that the domain grows with it.
+    pub owner: Option<Name>,
+    /// The owner's key, if counts bear out that it is unique.
+    pub unique_key: Option<Name>,
+}
+
+struct Member<'a> {
+    key: Name,
+    table: Name,
+    log_rows: f64,
+    /// For each key that it was joined with, the log values that each count implies.
+    joins: Vec<&'a [f64]>,
+}
+
+pub(super) fn key_name(query: &Query, column: ColumnRef) -> Name {
+    Name::of(&(&query.relations[column.relation].table, column.column))
+}
+
+/// The domain of each key that a query with an exact count joined on.
+pub(super) fn domains(
+    observations: &[&Observation],
+    log_size: impl Fn(Name) -> f64,
+) -> NameMap<Domain> {
+    let exact = || observations.iter().filter(|o| o.count.is_exact());
+    let mut parents = NameMap::default();
+    let mut tables = BTreeMap::new();
+    for Observation { query, .. } in exact() {
+        for class in &query.classes {
+            for &column in class {
+                let key = key_name(query, column);
+                tables.insert(key, Name::of(&query.relations[column.relation].table));
+                let [a, b] = [key, key_name(query, class[0])].map(|key| root(&parents, key));
+                if a != b {
+                    parents.insert(a.max(b), a.min(b));
+                }
+            }
+        }
+    }
+
+    let implied = implied_log_values(exact().copied(), &log_size);
+    let mut members = BTreeMap::<Name, Vec<_>>::new();
+    for (key, table) in tables {
+        let joins = implied
+            .range((key, Name::default())..)
+            .take_while(|(join, _)| join.0 == key);
+        let member = Member {
+            key,
+            table,
+            log_rows: log_size(table),
+            joins: joins.map(|(_, implied)| &implied[..]).collect(),
+        };
+        members.entry(root(&parents, key)).or_default().push(member);
+    }
+    let keys = members.iter().flat_map(|(&name, members)| {
+        let domain = domain(name, members);
+        members.iter().map(move |member| (member.key, domain))
+    });
+    keys.collect()
+}
+
+fn domain(name: Name, members: &[Member<'_>]) -> Domain {
+    let misfits = members.iter().flat_map(|member| {
+        member.joins.iter().filter_map(move |implied| {
+            let misfit = median(
+                implied
+                    .iter()
+                    .map(|values| (values - member.log_rows).abs()),
+            )?;
+            Some((member, misfit + CHANCE / (implied.len() as f64).sqrt()))
+        })
+    });
+    let best = misfits.min_by(|a, b| a.1.total_cmp(&b.1));
+    let unique = best
+        .filter(|best| best.1 < OWNER_TOLERANCE)
+        .map(|best| best.0);
+    // With no evidence, the smallest table is the likeliest to have the key as its own.
+    let smallest = members
+        .iter()
+        .min_by(|a, b| a.log_rows.total_cmp(&b.log_rows));
+    let owner = unique.or(smallest.filter(|_| best.is_none()));
+    let implied = members.iter().flat_map(|member| member.joins.concat());
+    Domain {
+        name,
+        log_values: (owner
+            .map(|owner| owner.log_rows)
+            .or_else(|| median(implied)))
+        .unwrap_or(0.0),
+        owner: owner.map(|owner| owner.table),
+        unique_key: unique.map(|owner| owner.key),
+    }
+}
+
+fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
+    let mut values: Vec<_> = values.collect();
+    values.sort_unstable_by(f64::total_cmp);
+    values.get(values.len() / 2).copied()
+}
+
+fn root(parents: &NameMap<Name>, mut key: Name) -> Name {
+    while let Some(&parent) = parents.get(&key) {
+        key = parent;
+    }
+    key
+}
+
+/// For each pair of keys, the log of the inputs' product over the output in each join of the two.
+fn implied_log_values<'a>(
+    exact: impl Iterator<Item = &'a Observation> + Clone,
+    log_size: impl Fn(Name) -> f64,
+) -> BTreeMap<(Name, Name), Vec<f64>> {
+    let with_rows = exact.filter(|o| o.count.rows() > 0.0);
+    let scans = with_rows.clone().filter(|o| o.query.relations.len() == 1);
+    let scans: NameMap<f64> = scans
+        .map(|o| (Name::of(&o.query.relations[0]), o.count.rows().ln()))
+        .collect();
+    let input = |relation: &Relation| {
+        let whole = || log_size(Name::of(&relation.table));
+        (scans.get(&Name::of(relation)).copied()).or(relation.filters.is_empty().then(whole))
+    };
+    let mut implied = BTreeMap::<_, Vec<f64>>::new();
+    for Observation { query, count, .. } in with_rows {
+        if let ([left, right], [class], []) =
+            (&*query.relations, &*query.classes, &*query.residuals)
+            && let &[a, b] = &class[..]
+            && let (Some(left), Some(right)) = (input(left), input(right))
+        {
+            let [a, b] = [a, b].map(|column| key_name(query, column));
+            for join in [(a, b), (b, a)] {
+                implied
+                    .entry(join)
+                    .or_default()
+                    .push(left + right - count.rows().ln());
+            }
+        }
+    }
+    implied
+}

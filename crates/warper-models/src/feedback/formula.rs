@@ -1,0 +1,369 @@
+//! Writes the logarithm of a query's rows as a sum of parts with unknown weights.
+//!
+//! Every weight has a standard normal prior, so the factor on it says how far it may move.
+
+use warper_core::{Query, RelationSet, Residual};
+
+use super::axis::{Axis, Selection};
+use super::condition::{Condition, Test, conditions};
+use super::history::TableState;
+use super::joins::Joins;
+use super::name::Name;
+use super::vocabulary::{ERA_BOUNDS, Table, Vocabulary, residual_subject};
+
+/// DataFusion's own guess for a condition that it cannot analyse.
+const OPAQUE_SELECTIVITY: f64 = 0.2;
+/// Pairs grow with the square of the conditions, so only this many are paired. Arbitrary.
+const MAX_PAIRED: usize = 20;
+
+/// A weight, and the factor on it.
+#[derive(Clone, Copy)]
+pub(super) struct Term {
+    pub name: Name,
+    pub factor: f32,
+}
+
+/// The sub-plans that have a part: those with all of some relations and any of some others.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Scope {
+    all: RelationSet,
+    any: RelationSet,
+}
+
+/// Weights that shift the log shares of an axis: one for each cell, and one for each shape.
+#[derive(Clone, Copy)]
+pub(super) struct Layer {
+    pub name: Name,
+    pub rough: f32,
+    pub smooth: f32,
+    /// The factor on the weight of the rows that no test passes.
+    pub rest: f32,
+}
+
+impl Layer {
+    /// A layer for a join or a change, which mostly moves rows towards one end of a column.
+    fn tilt(name: Name, size: f32) -> Self {
+        Self {
+            name,
+            rough: size * 1.0_f32,
+            smooth: size * 4.0_f32,
+            rest: size * 8.0_f32,
+        }
+    }
+}
+
+/// A range or a set. Its selectivity is that of its cells, under the layers that are in scope.
+pub(super) struct Clause<'a> {
+    pub relation: usize,
+    pub identity: Name,
+    pub axis: &'a Axis,
+    pub selection: Selection,
+    pub layers: Vec<(Scope, Layer)>,
+}
+
+/// Two clauses that may drop the same rows. The term weighs [`overlap`].
+pub(super) struct Pair {
+    pub clauses: [usize; 2],
+    pub term: Term,
+}
+
+/// The parts of all sub-plans of one query.
+pub(super) struct Formula<'a> {
+    pub terms: Vec<(Scope, Term)>,
+    pub clauses: Vec<Clause<'a>>,
+    pub pairs: Vec<Pair>,
+    constants: Vec<(Scope, f64)>,
+    unknown: Vec<Scope>,
+    joins: Joins,
+}
+
+/// A condition, as far as its pairs need it.
+struct Paired {
+    relation: usize,
+    subject: Name,
+    /// The subject, with the literals unless they are a range's.
+    variant: Name,
+    clause: Option<usize>,
+}
+
+impl Term {
+    pub fn new(name: Name, factor: f32) -> Self {
+        Self { name, factor }
+    }
+}
+
+impl Scope {
+    fn of(all: RelationSet) -> Self {
+        Self { all, any: all }
+    }
+
+    pub fn relations(self) -> RelationSet {
+        self.all | self.any
+    }
+
+    pub fn includes(self, relations: RelationSet) -> bool {
+        relations.covers(self.all) && relations.overlaps(self.any)
+    }
+}
+
+/// A smooth minimum of two clauses' negated log selectivities, and its two derivatives. With a
+/// weight of 1, the weaker clause drops almost nothing that the stronger did not.
+pub(super) fn overlap(a: f32, b: f32) -> (f32, [f32; 2]) {
+    let softness = 0.3_f32;
+    let inverse = (a + b + softness).recip();
+    let value = a * b * inverse;
+    (value, [(b - value) * inverse, (a - value) * inverse])
+}
+
+impl<'a> Formula<'a> {
+    /// For the data as it was in `states`, or else as it is now.
+    pub fn new(query: &Query, states: Option<&[TableState]>, vocabulary: &'a Vocabulary) -> Self {
+        let mut formula = Self {
+            terms: Vec::new(),
+            clauses: Vec::new(),
+            pairs: Vec::new(),
+            constants: Vec::new(),
+            unknown: Vec::new(),
+            joins: Joins::new(query, states, vocabulary),
+        };
+        let mut paired = Vec::new();
+        for (index, relation) in query.relations.iter().enumerate() {
+            let scope = Scope::of(RelationSet::of(index));
+            let Some(table) = vocabulary.tables.get(&formula.joins.tables[index]) else {
+                formula.unknown.push(scope);
+                continue;
+            };
+            let state = states.map(|states| &states[index]);
+            let changes = changes_before(table, state);
+            formula.add_table(index, table, state, &changes);
+            let contexts = formula.contexts(index);
+            for condition in conditions(relation, &vocabulary.ordered) {
+                match vocabulary.subjects.get(&condition.subject) {
+                    Some(axis) => paired.push(formula.add_condition(
+                        index,
+                        &condition,
+                        axis.as_deref(),
+                        &contexts,
+                        &changes,
+                    )),
+                    None => formula.unknown.push(scope),
+                }
+            }
+        }
+        paired.truncate(MAX_PAIRED);
+        for (index, second) in paired.iter().enumerate() {
+            (paired[..index].iter()).for_each(|first| formula.add_pair(first, second));
+        }
+        for residual in &query.residuals {
+            formula.add_residual(residual, residual_subject(query, residual), vocabulary);
+        }
+        formula
+    }
+
+    /// The part of a sub-plan's log rows that has no weight, or `None` if anything in it is
+    /// unknown. The terms that depend on the whole sub-plan go to `emit`.
+    pub fn constant(&self, relations: RelationSet, emit: impl FnMut(Term)) -> Option<f64> {
+        if self.unknown.iter().any(|scope| scope.includes(relations)) {
+            return None;
+        }
+        let constants = self.constants.iter().filter(|c| c.0.includes(relations));
+        Some(constants.map(|c| c.1).sum::<f64>() + self.joins.log_selectivity(relations, emit)?)
+    }
+
+    /// Names a sub-plan's tables and joins.
+    pub fn graph(&self, relations: RelationSet) -> Name {
+        self.joins.graph(relations)
+    }
+
+    fn add_table(
+        &mut self,
+        index: usize,
+        table: &Table,
+        state: Option<&TableState>,
+        changes: &[Term],
+    ) {
+        let (name, scope) = (self.joins.tables[index], Scope::of(RelationSet::of(index)));
+        let log_rows = state.map_or(table.log_rows, |state| table.log_rows_at(state));
+        self.constants.push((scope, log_rows));
+        let doubt = if table.is_declared { 0.02_f32 } else { 3.0 };
+        self.terms.push((scope, Term::new(name, doubt)));
+        for change in changes {
+            let factor = change.factor * doubt.min(1.0);
+            self.terms
+                .push((scope, Term::new(name.with(change.name), factor)));
+            for link in self.joins.links.iter().filter(|link| link.from == index) {
+                let scope = Scope::of(RelationSet::of(index) | RelationSet::of(link.to));
+                let term = Term::new(link.name.with(change.name), change.factor * 0.5_f32);
+                self.terms.push((scope, term));
+            }
+        }
+    }
+
+    /// The ways in which joins weigh a relation's rows, and so change what its filters pass.
+    fn contexts(&self, index: usize) -> Vec<(Scope, Layer)> {
+        let own = RelationSet::of(index);
+        let links = self.joins.links.iter().filter(|link| link.from == index);
+        let mut contexts = Vec::new();
+        let mut seen = Vec::new();
+        for link in links.clone() {
+            let scope = Scope::of(own | RelationSet::of(link.to));
+            if link.is_lookup {
+                contexts.push((scope, Layer::tilt(link.name, 0.1_f32)));
+            } else {
+                contexts.push((scope, Layer::tilt(link.name, 0.2_f32)));
+                contexts.push((scope, Layer::tilt(link.keys.numbered(0), 0.3_f32)));
+            }
+            if !seen.contains(&link.keys) {
+                seen.push(link.keys);
+                // Any join on a key drops its NULLs, which other columns' NULLs may go with.
+                let any = links
+                    .clone()
+                    .filter(|l| l.keys == link.keys)
+                    .map(|l| l.to)
+                    .collect();
+                let layer = Layer {
+                    rest: 2.0_f32,
+                    ..Layer::tilt(link.keys, 0.25_f32)
+                };
+                contexts.push((Scope { all: own, any }, layer));
+            }
+        }
+        contexts
+    }
+
+    fn add_condition(
+        &mut self,
+        relation: usize,
+        condition: &Condition,
+        axis: Option<&'a Axis>,
+        contexts: &[(Scope, Layer)],
+        changes: &[Term],
+    ) -> Paired {
+        let &Condition {
+            subject,
+            identity,
+            ref test,
+        } = condition;
+        let scope = Scope::of(RelationSet::of(relation));
+        let changes = changes
+            .iter()
+            .map(|change| (scope, Layer::tilt(change.name, change.factor * 1.0_f32)));
+        let shifts = contexts.iter().copied().chain(changes);
+        let mut add_shifted = |name: Name, own: f32, shifted: f32| {
+            self.terms.push((scope, Term::new(name, own)));
+            if shifted > 0.0 {
+                let terms = shifts.clone().map(|(scope, shift)| {
+                    (
+                        scope,
+                        Term::new(name.with(shift.name), shifted * shift.rough),
+                    )
+                });
+                self.terms.extend(terms);
+            }
+        };
+        let is_range = matches!(test, Test::Range(..));
+        let paired = Paired {
+            relation,
+            subject,
+            variant: if test.is_wide() { subject } else { identity },
+            clause: axis.map(|_| self.clauses.len()),
+        };
+        let Some(axis) = axis else {
+            add_shifted(subject, 2.0, 1.5);
+            add_shifted(identity, 1.5, 1.5);
+            self.constants.push((scope, OPAQUE_SELECTIVITY.ln()));
+            return paired;
+        };
+        let selection = axis.select(test);
+        // A value that has no cell of its own may be far from its neighbours.
+        if !is_range && selection.is_new {
+            add_shifted(identity, 1.0, 1.0);
+        } else if is_range && !test.is_wide() {
+            add_shifted(identity, 0.3_f32, 0.0);
+        }
+        let base = Layer {
+            name: subject,
+            rough: if is_range { 0.7_f32 } else { 1.5 },
+            smooth: 1.0_f32,
+            rest: if is_range { 1.5_f32 } else { 3.0 },
+        };
+        let layers = shifts.map(|(scope, shift)| {
+            (
+                scope,
+                Layer {
+                    name: subject.with(shift.name),
+                    ..shift
+                },
+            )
+        });
+        self.clauses.push(Clause {
+            relation,
+            identity,
+            axis,
+            selection,
+            layers: [(scope, base)].into_iter().chain(layers).collect(),
+        });
+        paired
+    }
+
+    /// The correlation of two conditions on one relation, or on two that are joined directly.
+    fn add_pair(&mut self, a: &Paired, b: &Paired) {
+        let (a, b) = if a.subject <= b.subject {
+            (a, b)
+        } else {
+            (b, a)
+        };
+        let is_local = a.relation == b.relation;
+        let (path, scale) = match self.joins.link(a.relation, b.relation) {
+            _ if is_local => (Name::default(), 1.0),
+            Some(link) => (link.name, 0.7_f32),
+            None => return,
+        };
+        let scope = Scope::of(RelationSet::of(a.relation) | RelationSet::of(b.relation));
+        let [a1, b1] = [a, b].map(|c| c.clause.map_or(0.0, |c| self.clauses[c].selection.centre));
+        let factors = [0.2_f32, 0.4_f32 * a1, 0.4_f32 * b1, 2.0_f32 * a1 * b1];
+        let name = path.with(a.variant).with(b.variant);
+        let terms = (0..).zip(factors).filter(|(_, factor)| *factor != 0.0);
+        (self.terms)
+            .extend(terms.map(|(n, factor)| (scope, Term::new(name.numbered(n), scale * factor))));
+        if let (Some(first), Some(second)) = (a.clause, b.clause) {
+            let name = path.with(a.subject).with(b.subject).numbered(7);
+            let term = Term::new(name, scale * 0.3_f32);
+            self.pairs.push(Pair {
+                clauses: [first, second],
+                term,
+            });
+        }
+    }
+
+    fn add_residual(&mut self, residual: &Residual, subject: Name, vocabulary: &Vocabulary) {
+        let scope = Scope::of(residual.relations());
+        if !vocabulary.subjects.contains_key(&subject) {
+            return self.unknown.push(scope);
+        }
+        let key = match residual {
+            Residual::Opaque(opaque) => opaque.key,
+            Residual::Distance(join) => join.threshold.to_bits(),
+        };
+        self.constants.push((scope, OPAQUE_SELECTIVITY.ln()));
+        self.terms.push((scope, Term::new(subject, 3.0)));
+        self.terms
+            .push((scope, Term::new(subject.numbered(key), 1.5)));
+    }
+}
+
+/// A name for each change that the table had gone through at `state`, and how much it may have
+/// moved. Newer counts alone have these weights, so older ones still teach all that stayed.
+fn changes_before(table: &Table, state: Option<&TableState>) -> Vec<Term> {
+    let since = state.map_or(0.0, |state| table.change(state));
+    let bounds = ERA_BOUNDS.iter().zip(table.eras);
+    let passed = bounds.filter(|&(&bound, is_used)| is_used && since < bound);
+    passed
+        .map(|(bound, _)| {
+            Term::new(
+                Name::of(&bound.to_bits()),
+                (2.0 * bound).min(1.0).sqrt() as f32,
+            )
+        })
+        .collect()
+}

@@ -1,0 +1,32 @@
+use std::hash::Hash;
+
+use warper_core::fingerprint;
+
+/// Identifies a column, a join or a weight within one fit. It is never stored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Name(u64);
+
+/// Nothing may depend on the order of its entries, which differs between runs.
+pub(super) type NameMap<T> = foldhash::HashMap<Name, T>;
+
+impl Name {
+    pub fn of(value: &(impl Hash + ?Sized)) -> Self {
+        Self(fingerprint(value))
+    }
+
+    /// The name of this in the context of `other`.
+    pub fn with(self, other: Self) -> Self {
+        self.numbered(other.0)
+    }
+
+    /// One of a family of names. The multiplier is 2^64 over the golden ratio.
+    pub fn numbered(self, number: u64) -> Self {
+        let mix = |x: u64| (x ^ (x >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        Self(mix(mix(mix(self.0) ^ number)))
+    }
+
+    /// The name of a collection, whatever its order.
+    pub fn and(self, other: Self) -> Self {
+        Self(self.0.wrapping_add(other.0))
+    }
+}
