@@ -10,7 +10,7 @@ use warper_core::Value;
 use super::condition::{Cut, Test};
 use super::name::Name;
 
-/// Half as many were less accurate, and twice as many no better.
+/// Arbitrary: a few vector registers' worth.
 pub(super) const CELLS: usize = 32;
 /// The smooth ways in which shares can change together.
 pub(super) const SHAPES: usize = 4;
@@ -19,11 +19,20 @@ pub(super) const REST: usize = CELLS - 1;
 /// Of a set's cells, the one that stands for each value without a cell of its own.
 const OTHER: usize = CELLS - 2;
 /// The log share of a cell that is not in use.
-const UNUSED: f32 = -40.0;
+pub(super) const UNUSED: f32 = -40.0;
 /// A text is placed by this many characters, which in base 96 just fit a float's 53 bits.
 const TEXT_DIGITS: usize = 8;
 /// The longest common prefix that is skipped. Arbitrary.
 const MAX_PREFIX: usize = 64;
+/// How far a cell's share follows its width rather than its literals, before the fit. Also that
+/// mix's prior deviation. Doubling or halving it was no better on the travel queries.
+const UNIFORMITY: f64 = 0.3;
+/// The log share of NULLs before the fit; chosen the same way.
+const NULL_LOG_SHARE: f32 = -2.5;
+/// The same for the values that no set named. Arbitrary.
+const UNNAMED_LOG_SHARE: f32 = -1.0;
+/// No cell counts as narrower than this, as a logarithm, next to its share of literals. Arbitrary.
+const MIN_LOG_WIDTH: f64 = -8.0;
 
 pub(super) type Cells = SVector<f32, CELLS>;
 
@@ -81,16 +90,16 @@ impl Axis {
             let by_rank = (high - low).ln();
             // Literals may follow the data, or the data may be uniform. The fit finds the mix.
             let to_uniform = if (1..knots.len()).contains(&cell) {
-                (((knots[cell] - knots[cell - 1]) / span).ln() - by_rank).max(-8.0)
+                (((knots[cell] - knots[cell - 1]) / span).ln() - by_rank).max(MIN_LOG_WIDTH)
             } else {
                 0.0
             };
-            prior[cell] = (by_rank + 0.3 * to_uniform) as f32;
+            prior[cell] = (by_rank + UNIFORMITY * to_uniform) as f32;
             let wave = |halves: f64| (PI * halves * (low + high) / 2.0).cos() / halves;
-            let row = [wave(1.0), wave(2.0), wave(3.0), 0.3 * to_uniform];
+            let row = [wave(1.0), wave(2.0), wave(3.0), UNIFORMITY * to_uniform];
             shapes.row_mut(cell).copy_from_slice(&row.map(|x| x as f32));
         }
-        prior[REST] = -2.5_f32;
+        prior[REST] = NULL_LOG_SHARE;
         Self {
             layout: Layout::Ordered { knots, prefix },
             prior,
@@ -121,7 +130,7 @@ impl Axis {
             shapes[(cell, 0)] = (uses / mean_uses.max(1.0)).ln() / 2.0;
         }
         shapes[(OTHER, 1)] = 1.0;
-        prior[REST] = -1.0;
+        prior[REST] = UNNAMED_LOG_SHARE;
         Self {
             layout: Layout::Values(uses.into_iter().map(|u| u.0).collect()),
             prior,

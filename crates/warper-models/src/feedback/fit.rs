@@ -1,20 +1,42 @@
 //! Finds the most probable weights of the formulas, given their counts.
 
-use std::ops::Range;
+use std::f32::consts::LN_2;
+use std::ops::{Range, RangeInclusive};
 
 use nalgebra::SVector;
 
-use super::axis::{Axis, CELLS, Cells, REST, SHAPES};
-use super::formula::{Clause, Formula, Layer, Term, overlap};
+use super::axis::{Axis, CELLS, Cells, REST, SHAPES, UNUSED};
+use super::formula::Formula;
 use super::history::Observation;
 use super::minimize::{Vector, minimize};
 use super::name::{Name, NameMap};
+use super::parts::{Clause, Layer, Term, overlap};
 use super::vocabulary::Vocabulary;
 
 /// Bounds the model's bytes. Newer counts get their weights first.
 const MAX_WEIGHTS: usize = 1 << 17;
-/// Bounds the memory of a fit. Older counts are left out past it.
-const MAX_WORK: usize = 1 << 21;
+/// Bounds the memory and time of a fit. Older counts are left out past it.
+const MAX_WORK: usize = 1 << 20;
+/// The work of all evaluations of a fit, which makes it take about 100 ms.
+const WORK_BUDGET: usize = 60_000_000;
+/// More evaluations were no more accurate on the travel queries, and fewer much less.
+const EVALUATIONS: RangeInclusive<usize> = 100..=300;
+/// The variance of a log count about its formula: this, and as much for each join. This and the
+/// next five were tuned as the priors were.
+const NOISE: f32 = 0.0009;
+/// The variance for each clause, times each relation.
+const CLAUSE_NOISE: f32 = 0.0006;
+/// Weights are scaled by their evidence to this power. A full Jacobi step, at 0.5, was slower.
+const PRECONDITIONING: f32 = 0.0625;
+/// The evidence that a count gives a cell, next to a term.
+const CELL_EVIDENCE: f32 = 0.01;
+/// The same for a shape or an overlap.
+const SHAPE_EVIDENCE: f32 = 0.1;
+/// The cubic part of the weight of the rows that no test passes. It makes their prior
+/// heavy-tailed, as most columns have few NULLs, and some have little else.
+const REST_TAIL: f32 = 0.6;
+/// The evidence that a lower bound gives, next to an exact count. Arbitrary.
+const BOUND_EVIDENCE: f32 = 0.2;
 /// No clause passes less, so that an empty range has a logarithm.
 pub(super) const MIN_SELECTIVITY: f32 = 1e-12;
 
@@ -91,9 +113,13 @@ pub(super) fn fit<'a>(
         problem.add(observation, importance, vocabulary);
     }
     // In these units the loss curves about equally along every weight.
-    let units = problem.evidence.iter().map(|e| (1.0 + e).powf(-0.0625_f32));
+    let units = problem
+        .evidence
+        .iter()
+        .map(|e| (1.0 + e).powf(-PRECONDITIONING));
     let units = Vector::from_iterator(problem.evidence.len(), units);
-    let evaluations = 300;
+    let evaluations =
+        (WORK_BUDGET / problem.work().max(1)).clamp(*EVALUATIONS.start(), *EVALUATIONS.end());
     let best = minimize(
         Vector::zeros(units.len()),
         evaluations,
@@ -109,7 +135,7 @@ pub(super) fn fit<'a>(
 /// The shares of the cells, from their logarithms up to a constant.
 pub(super) fn shares(log_shares: &Cells) -> Cells {
     let largest = log_shares.max();
-    let shares = log_shares.map(|x| (x - largest).max(-40.0).exp());
+    let shares = log_shares.map(|x| (x - largest).max(UNUSED).exp());
     shares / shares.sum()
 }
 
@@ -119,7 +145,7 @@ impl PlacedLayer<'_> {
         let shapes = SVector::<f32, SHAPES>::from_column_slice(shapes) * self.layer.smooth;
         let mut shift =
             Cells::from_column_slice(cells) * self.layer.rough + self.axis.shapes * shapes;
-        shift[REST] = cells[REST] * (1.0 + 0.6_f32 * cells[REST].powi(2)) * self.layer.rest;
+        shift[REST] = cells[REST] * (1.0 + REST_TAIL * cells[REST].powi(2)) * self.layer.rest;
         shift
     }
 
@@ -127,7 +153,7 @@ impl PlacedLayer<'_> {
         let mut cells = of_shift * self.layer.rough;
         cells[REST] = of_shift[REST]
             * self.layer.rest
-            * (1.0 + 3.0 * 0.6_f32 * weights[self.start + REST].powi(2));
+            * (1.0 + 3.0 * REST_TAIL * weights[self.start + REST].powi(2));
         let shapes = self.axis.shapes.tr_mul(of_shift) * self.layer.smooth;
         let (for_cells, for_shapes) = gradient[self.start..][..CELLS + SHAPES].split_at_mut(CELLS);
         (for_cells.iter_mut().zip(cells.as_slice())).for_each(|(sum, more)| *sum += more);
@@ -139,25 +165,20 @@ impl Case {
     /// The loss at an estimate of `log_rows`, and its derivative. It is pseudo-Huber: counts that
     /// the formula cannot explain pull no harder than those that it nearly can.
     fn loss(&self, log_rows: f32) -> (f32, f32) {
-        let (estimate, slope) = if log_rows > 12.0 {
-            (log_rows, 1.0)
+        let (estimate, slope) = if log_rows < 0.0 && self.target > LN_2 {
+            // The tangent at one row, lest an estimate far below it get no pull from its count.
+            (LN_2 + log_rows / 2.0, 0.5)
         } else {
-            let rows = log_rows.exp();
-            // Keeps an estimate far below one row within reach of a count above it.
-            let is_low = log_rows < 0.0 && self.target > std::f32::consts::LN_2;
-            if is_low {
-                (std::f32::consts::LN_2 + log_rows / 2.0, 0.5)
-            } else {
-                ((1.0 + rows).ln(), rows / (1.0 + rows))
-            }
+            let smaller = (-log_rows.abs()).exp();
+            let slope = if log_rows < 0.0 { smaller } else { 1.0 } / (1.0 + smaller);
+            (log_rows.max(0.0) + (1.0 + smaller).ln(), slope)
         };
         let error = (estimate - self.target) / self.noise;
         if error > 0.0 && !self.is_exact {
             return (0.0, 0.0);
         }
-        let bend = 1.0_f32;
-        let root = (1.0 + (error / bend).powi(2)).sqrt();
-        let loss = self.importance * bend * bend * (root - 1.0);
+        let root = (1.0 + error * error).sqrt();
+        let loss = self.importance * (root - 1.0);
         (loss, self.importance * error / root * slope / self.noise)
     }
 }
@@ -181,36 +202,31 @@ impl<'a> Problem<'a> {
         let Some(constant) = formula.constant(query.all(), |term| terms.push(term)) else {
             return;
         };
-        let joins = query.relations.len() as f32 - 1.0;
-        let filters = formula.clauses.len() as f32;
-        let variance = 0.03_f32.powi(2)
-            + 0.025_f32.powi(2) * filters
-            + 0.025_f32.powi(2) * filters * joins
-            + 0.03_f32.powi(2) * joins
-            + 0.0_f32 * ((constant as f32 - count.rows().ln_1p() as f32).max(0.0)) * joins.min(1.0)
-            + 1.0_f32 / (count.rows() as f32 + 1.0);
-        let precision = importance / variance * if count.is_exact() { 1.0 } else { 0.2 };
+        let noise = NOISE + CLAUSE_NOISE * formula.clauses.len() as f32;
+        // Small counts vary by chance, as a Poisson variable does.
+        let variance = noise * query.relations.len() as f32 + 1.0 / (count.rows() as f32 + 1.0);
+        let precision = importance / variance
+            * if count.is_exact() {
+                1.0
+            } else {
+                BOUND_EVIDENCE
+            };
 
-        if count.is_exact() {
-            *self.uses.entry(formula.graph(query.all())).or_default() += importance;
-        }
+        let uses = if count.is_exact() { importance } else { 0.0 };
+        *self.uses.entry(formula.graph(query.all())).or_default() += uses;
         let starts = (self.terms.len(), self.clauses.len(), self.pairs.len());
         for term in terms {
             let slot = self.slot(term, precision);
             self.terms.push(slot);
         }
         for clause in &formula.clauses {
-            let selection = self.selection(
-                clause,
-                precision,
-                if count.is_exact() { importance } else { 0.0 },
-            );
+            let selection = self.selection(clause, precision, uses);
             self.clauses.push(selection);
         }
         for pair in &formula.pairs {
             let clauses = pair.clauses.map(|clause| self.clauses[starts.1 + clause]);
-            let slots = self.slot(pair.term, precision * 0.1_f32);
-            self.pairs.push((clauses, slots));
+            let slot = self.slot(pair.term, precision * SHAPE_EVIDENCE);
+            self.pairs.push((clauses, slot));
         }
         self.cases.push(Case {
             target: count.rows().ln_1p() as f32,
@@ -261,10 +277,10 @@ impl<'a> Problem<'a> {
         let (cells, shapes) = evidence.split_at_mut(CELLS);
         cells
             .iter_mut()
-            .for_each(|e| *e += precision * 0.01_f32 * layer.rough.powi(2));
+            .for_each(|e| *e += precision * CELL_EVIDENCE * layer.rough.powi(2));
         shapes
             .iter_mut()
-            .for_each(|e| *e += precision * 0.1_f32 * layer.smooth.powi(2));
+            .for_each(|e| *e += precision * SHAPE_EVIDENCE * layer.smooth.powi(2));
         at
     }
 
@@ -359,7 +375,7 @@ impl<'a> Problem<'a> {
         total
     }
 
-    fn named(&self, weights: &[f32]) -> Weights {
+    fn named(self, weights: &[f32]) -> Weights {
         let terms = self.term_at.iter().map(|(&name, &at)| {
             let (value, evidence) = (weights[at as usize], self.evidence[at as usize]);
             (name, Fitted { value, evidence })
@@ -371,7 +387,7 @@ impl<'a> Problem<'a> {
         Weights {
             terms: terms.collect(),
             layers: layers.collect(),
-            uses: self.uses.clone(),
+            uses: self.uses,
         }
     }
 }

@@ -1,14 +1,14 @@
 //! Writes the logarithm of a query's rows as a sum of parts with unknown weights.
-//!
-//! Every weight has a standard normal prior, so the factor on it says how far it may move.
 
 use warper_core::{Query, RelationSet, Residual};
 
-use super::axis::{Axis, Selection};
+use super::axis::Axis;
 use super::condition::{Condition, Test, conditions};
 use super::history::TableState;
 use super::joins::Joins;
 use super::name::Name;
+use super::parts::{Clause, Layer, Pair, Scope, Term};
+use super::priors;
 use super::vocabulary::{ERA_BOUNDS, Table, Vocabulary, residual_subject};
 
 /// DataFusion's own guess for a condition that it cannot analyse.
@@ -16,63 +16,13 @@ const OPAQUE_SELECTIVITY: f64 = 0.2;
 /// Pairs grow with the square of the conditions, so only this many are paired. Arbitrary.
 const MAX_PAIRED: usize = 20;
 
-/// A weight, and the factor on it.
-#[derive(Clone, Copy)]
-pub(super) struct Term {
-    pub name: Name,
-    pub factor: f32,
-}
-
-/// The sub-plans that have a part: those with all of some relations and any of some others.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) struct Scope {
-    all: RelationSet,
-    any: RelationSet,
-}
-
-/// Weights that shift the log shares of an axis: one for each cell, and one for each shape.
-#[derive(Clone, Copy)]
-pub(super) struct Layer {
-    pub name: Name,
-    pub rough: f32,
-    pub smooth: f32,
-    /// The factor on the weight of the rows that no test passes.
-    pub rest: f32,
-}
-
-impl Layer {
-    /// A layer for a join or a change, which mostly moves rows towards one end of a column.
-    fn tilt(name: Name, size: f32) -> Self {
-        Self {
-            name,
-            rough: size * 1.0_f32,
-            smooth: size * 4.0_f32,
-            rest: size * 8.0_f32,
-        }
-    }
-}
-
-/// A range or a set. Its selectivity is that of its cells, under the layers that are in scope.
-pub(super) struct Clause<'a> {
-    pub relation: usize,
-    pub identity: Name,
-    pub axis: &'a Axis,
-    pub selection: Selection,
-    pub layers: Vec<(Scope, Layer)>,
-}
-
-/// Two clauses that may drop the same rows. The term weighs [`overlap`].
-pub(super) struct Pair {
-    pub clauses: [usize; 2],
-    pub term: Term,
-}
-
 /// The parts of all sub-plans of one query.
 pub(super) struct Formula<'a> {
     pub terms: Vec<(Scope, Term)>,
     pub clauses: Vec<Clause<'a>>,
     pub pairs: Vec<Pair>,
     constants: Vec<(Scope, f64)>,
+    max_log_rows: Vec<f64>,
     unknown: Vec<Scope>,
     joins: Joins,
 }
@@ -86,35 +36,6 @@ struct Paired {
     clause: Option<usize>,
 }
 
-impl Term {
-    pub fn new(name: Name, factor: f32) -> Self {
-        Self { name, factor }
-    }
-}
-
-impl Scope {
-    fn of(all: RelationSet) -> Self {
-        Self { all, any: all }
-    }
-
-    pub fn relations(self) -> RelationSet {
-        self.all | self.any
-    }
-
-    pub fn includes(self, relations: RelationSet) -> bool {
-        relations.covers(self.all) && relations.overlaps(self.any)
-    }
-}
-
-/// A smooth minimum of two clauses' negated log selectivities, and its two derivatives. With a
-/// weight of 1, the weaker clause drops almost nothing that the stronger did not.
-pub(super) fn overlap(a: f32, b: f32) -> (f32, [f32; 2]) {
-    let softness = 0.3_f32;
-    let inverse = (a + b + softness).recip();
-    let value = a * b * inverse;
-    (value, [(b - value) * inverse, (a - value) * inverse])
-}
-
 impl<'a> Formula<'a> {
     /// For the data as it was in `states`, or else as it is now.
     pub fn new(query: &Query, states: Option<&[TableState]>, vocabulary: &'a Vocabulary) -> Self {
@@ -123,6 +44,7 @@ impl<'a> Formula<'a> {
             clauses: Vec::new(),
             pairs: Vec::new(),
             constants: Vec::new(),
+            max_log_rows: vec![f64::INFINITY; query.relations.len()],
             unknown: Vec::new(),
             joins: Joins::new(query, states, vocabulary),
         };
@@ -175,6 +97,11 @@ impl<'a> Formula<'a> {
         self.joins.graph(relations)
     }
 
+    /// `log_rows`, or that of the product of the tables if they are declared and it is less.
+    pub fn cap(&self, relations: RelationSet, log_rows: f64) -> f64 {
+        log_rows.min(relations.map(|relation| self.max_log_rows[relation]).sum())
+    }
+
     fn add_table(
         &mut self,
         index: usize,
@@ -185,7 +112,14 @@ impl<'a> Formula<'a> {
         let (name, scope) = (self.joins.tables[index], Scope::of(RelationSet::of(index)));
         let log_rows = state.map_or(table.log_rows, |state| table.log_rows_at(state));
         self.constants.push((scope, log_rows));
-        let doubt = if table.is_declared { 0.02_f32 } else { 3.0 };
+        if table.is_declared {
+            self.max_log_rows[index] = log_rows;
+        }
+        let doubt = if table.is_declared {
+            priors::DECLARED_ROWS
+        } else {
+            priors::GUESSED_ROWS
+        };
         self.terms.push((scope, Term::new(name, doubt)));
         for change in changes {
             let factor = change.factor * doubt.min(1.0);
@@ -193,7 +127,10 @@ impl<'a> Formula<'a> {
                 .push((scope, Term::new(name.with(change.name), factor)));
             for link in self.joins.links.iter().filter(|link| link.from == index) {
                 let scope = Scope::of(RelationSet::of(index) | RelationSet::of(link.to));
-                let term = Term::new(link.name.with(change.name), change.factor * 0.5_f32);
+                let term = Term::new(
+                    link.name.with(change.name),
+                    change.factor * priors::CHANGED_JOIN,
+                );
                 self.terms.push((scope, term));
             }
         }
@@ -208,10 +145,13 @@ impl<'a> Formula<'a> {
         for link in links.clone() {
             let scope = Scope::of(own | RelationSet::of(link.to));
             if link.is_lookup {
-                contexts.push((scope, Layer::tilt(link.name, 0.1_f32)));
+                contexts.push((scope, Layer::tilt(link.name, priors::LOOKUP_TILT)));
             } else {
-                contexts.push((scope, Layer::tilt(link.name, 0.2_f32)));
-                contexts.push((scope, Layer::tilt(link.keys.numbered(0), 0.3_f32)));
+                contexts.push((scope, Layer::tilt(link.name, priors::LINK_TILT)));
+                contexts.push((
+                    scope,
+                    Layer::tilt(link.keys.numbered(0), priors::PARTNER_TILT),
+                ));
             }
             if !seen.contains(&link.keys) {
                 seen.push(link.keys);
@@ -222,8 +162,8 @@ impl<'a> Formula<'a> {
                     .map(|l| l.to)
                     .collect();
                 let layer = Layer {
-                    rest: 2.0_f32,
-                    ..Layer::tilt(link.keys, 0.25_f32)
+                    rest: priors::KEY_TILT_REST,
+                    ..Layer::tilt(link.keys, priors::KEY_TILT)
                 };
                 contexts.push((Scope { all: own, any }, layer));
             }
@@ -245,9 +185,12 @@ impl<'a> Formula<'a> {
             ref test,
         } = condition;
         let scope = Scope::of(RelationSet::of(relation));
-        let changes = changes
-            .iter()
-            .map(|change| (scope, Layer::tilt(change.name, change.factor * 1.0_f32)));
+        let changes = changes.iter().map(|change| {
+            (
+                scope,
+                Layer::tilt(change.name, change.factor * priors::CHANGED_CELL),
+            )
+        });
         let shifts = contexts.iter().copied().chain(changes);
         let mut add_shifted = |name: Name, own: f32, shifted: f32| {
             self.terms.push((scope, Term::new(name, own)));
@@ -269,23 +212,31 @@ impl<'a> Formula<'a> {
             clause: axis.map(|_| self.clauses.len()),
         };
         let Some(axis) = axis else {
-            add_shifted(subject, 2.0, 1.5);
-            add_shifted(identity, 1.5, 1.5);
+            add_shifted(subject, priors::OPAQUE, priors::OPAQUE_KEY);
+            add_shifted(identity, priors::OPAQUE_KEY, priors::OPAQUE_KEY);
             self.constants.push((scope, OPAQUE_SELECTIVITY.ln()));
             return paired;
         };
         let selection = axis.select(test);
         // A value that has no cell of its own may be far from its neighbours.
         if !is_range && selection.is_new {
-            add_shifted(identity, 1.0, 1.0);
+            add_shifted(identity, priors::RARE_SET, 1.0);
         } else if is_range && !test.is_wide() {
-            add_shifted(identity, 0.3_f32, 0.0);
+            add_shifted(identity, priors::POINT, 0.0);
         }
         let base = Layer {
             name: subject,
-            rough: if is_range { 0.7_f32 } else { 1.5 },
-            smooth: 1.0_f32,
-            rest: if is_range { 1.5_f32 } else { 3.0 },
+            rough: if is_range {
+                priors::RANGE_CELL
+            } else {
+                priors::SET_CELL
+            },
+            smooth: priors::SHAPE,
+            rest: if is_range {
+                priors::RANGE_REST
+            } else {
+                priors::SET_REST
+            },
         };
         let layers = shifts.map(|(scope, shift)| {
             (
@@ -316,19 +267,27 @@ impl<'a> Formula<'a> {
         let is_local = a.relation == b.relation;
         let (path, scale) = match self.joins.link(a.relation, b.relation) {
             _ if is_local => (Name::default(), 1.0),
-            Some(link) => (link.name, 0.7_f32),
+            Some(link) => (link.name, priors::ACROSS_JOIN),
             None => return,
         };
         let scope = Scope::of(RelationSet::of(a.relation) | RelationSet::of(b.relation));
-        let [a1, b1] = [a, b].map(|c| c.clause.map_or(0.0, |c| self.clauses[c].selection.centre));
-        let factors = [0.2_f32, 0.4_f32 * a1, 0.4_f32 * b1, 2.0_f32 * a1 * b1];
+        let [x, y] = [a, b].map(|c| c.clause.map_or(0.0, |c| self.clauses[c].selection.centre));
+        let factors = [
+            priors::PAIR,
+            priors::PAIR_SLOPE * x,
+            priors::PAIR_SLOPE * y,
+            priors::CORRELATION * x * y,
+        ];
         let name = path.with(a.variant).with(b.variant);
         let terms = (0..).zip(factors).filter(|(_, factor)| *factor != 0.0);
         (self.terms)
             .extend(terms.map(|(n, factor)| (scope, Term::new(name.numbered(n), scale * factor))));
         if let (Some(first), Some(second)) = (a.clause, b.clause) {
-            let name = path.with(a.subject).with(b.subject).numbered(7);
-            let term = Term::new(name, scale * 0.3_f32);
+            let name = path
+                .with(a.subject)
+                .with(b.subject)
+                .numbered(factors.len() as u64);
+            let term = Term::new(name, scale * priors::OVERLAP);
             self.pairs.push(Pair {
                 clauses: [first, second],
                 term,
@@ -346,9 +305,9 @@ impl<'a> Formula<'a> {
             Residual::Distance(join) => join.threshold.to_bits(),
         };
         self.constants.push((scope, OPAQUE_SELECTIVITY.ln()));
-        self.terms.push((scope, Term::new(subject, 3.0)));
+        self.terms.push((scope, Term::new(subject, priors::OPAQUE)));
         self.terms
-            .push((scope, Term::new(subject.numbered(key), 1.5)));
+            .push((scope, Term::new(subject.numbered(key), priors::OPAQUE_KEY)));
     }
 }
 

@@ -14,6 +14,8 @@ pub(super) const MAX_BYTES: usize = 8 << 20;
 const MAX_QUERY_BYTES: usize = MAX_BYTES / 128;
 /// Arbitrary, and far above the tables that the observations can cover well.
 const MAX_DECLARED: usize = 4096;
+/// Leaves room to count on from any stored arrival.
+const MAX_ARRIVAL: u64 = u64::MAX / 2;
 /// One change leaves at least this share, so that counts from before two are told from those
 /// between them. Arbitrary.
 const MIN_UNCHANGED: f64 = 0.1;
@@ -96,8 +98,8 @@ struct Stored {
 impl From<Stored> for History {
     fn from(stored: Stored) -> Self {
         let mut history = Self::default();
-        for observation in stored.observations.into_values() {
-            history.push(observation);
+        for (arrival, observation) in stored.observations {
+            history.insert(arrival.min(MAX_ARRIVAL), observation);
         }
         for (table, rows) in &stored.declared {
             history.declare_rows(table, *rows);
@@ -128,11 +130,13 @@ impl History {
             unchanged: 1.0,
         });
         let tables = tables.collect();
+        let earlier = self.arrivals.get(&fingerprint(&query));
+        let is_repeat = earlier.is_some_and(|earlier| self.observations[earlier].count == count);
         self.push(Observation {
             query,
             count,
             tables,
-            is_repeat: false,
+            is_repeat,
         })
     }
 
@@ -182,18 +186,23 @@ impl History {
         }
     }
 
-    fn push(&mut self, mut observation: Observation) -> bool {
+    fn push(&mut self, observation: Observation) -> bool {
+        self.insert(0, observation)
+    }
+
+    /// Adds the newest observation, whose arrival is no earlier than `earliest`.
+    fn insert(&mut self, earliest: u64, observation: Observation) -> bool {
         if !is_valid(&observation) {
             return false;
         }
         let name = fingerprint(&observation.query);
         let arrival = (self.observations.last_key_value()).map_or(0, |(last, _)| last + 1);
+        let arrival = arrival.max(earliest);
         if let Some(&earlier) = self.arrivals.get(&name) {
             let old = &self.observations[&earlier];
             if adds_nothing(&observation, old) {
                 return false;
             }
-            observation.is_repeat |= old.count == observation.count;
             self.remove(earlier);
         }
         self.bytes += observation.bytes();

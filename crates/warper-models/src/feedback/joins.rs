@@ -3,9 +3,10 @@
 use warper_core::{Query, RelationSet};
 
 use super::domains::{Domain, key_name};
-use super::formula::Term;
 use super::history::TableState;
 use super::name::Name;
+use super::parts::Term;
+use super::priors;
 use super::vocabulary::Vocabulary;
 
 /// All the equalities between two relations, as one of them sees them.
@@ -19,6 +20,25 @@ pub(super) struct Link {
     /// Whether a row of `from` meets at most one of `to`, so that the join barely weighs rows.
     pub is_lookup: bool,
     is_composite: bool,
+}
+
+/// Tells apart the weights that the same keys have.
+#[derive(Clone, Copy)]
+enum Kind {
+    Key,
+    Domain,
+    Skew,
+    FadingSkew,
+    Class,
+    Composite,
+    Path,
+    Graph,
+}
+
+impl Kind {
+    fn term(self, name: Name, factor: f32) -> Term {
+        Term::new(name.numbered(self as u64), factor)
+    }
 }
 
 struct Key {
@@ -81,6 +101,7 @@ impl Joins {
         found.ok().map(|at| &self.links[at])
     }
 
+    /// Names a sub-plan's tables and joins.
     pub fn graph(&self, relations: RelationSet) -> Name {
         let links = self.links.iter();
         let inside =
@@ -99,55 +120,49 @@ impl Joins {
         let mut log_selectivity = 0.0;
         let mut joined_with = [RelationSet::EMPTY; RelationSet::CAPACITY];
         relations.for_each(|relation| joined_with[relation] = RelationSet::of(relation));
-        let mut graph = Name::default();
+        let mut classes = Name::default();
         for class in &self.classes {
             let keys = class.iter().filter(|key| relations.contains(key.relation));
-            let members: RelationSet = keys.clone().map(|key| key.relation).collect();
-            if members.len() < 2 {
+            if keys
+                .clone()
+                .map(|key| key.relation)
+                .collect::<RelationSet>()
+                .len()
+                < 2
+            {
                 continue;
             }
             let domain = keys.clone().next()?.domain?;
-            let repeating = keys.clone().filter(|key| !key.is_unique()).count() as f32;
-            let (mut joined, mut joins, mut name) = (RelationSet::EMPTY, -1.0, Name::default());
-            for (index, key) in keys.clone().enumerate() {
+            let (mut joined, mut joins) = (RelationSet::EMPTY, -1.0);
+            for key in keys.clone() {
                 key.domain.filter(|own| own.name == domain.name)?;
                 // The later columns of a composite key join nothing new, and are not independent.
                 joins += f32::from(!joined.contains(key.relation));
                 joined |= joined_with[key.relation];
-                if key.is_unique() {
-                    emit(Term::new(key.name, 0.1_f32));
-                    continue;
-                }
-                name = name.and(key.name);
-                emit(Term::new(key.name, 1.4_f32));
-                for other in keys.clone().take(index).filter(|key| !key.is_unique()) {
-                    let pair = key.name.and(other.name);
-                    emit(Term::new(pair.numbered(0), 0.7_f32));
-                    emit(Term::new(pair.numbered(1), 0.175_f32 * 2.0 / repeating));
-                    emit(Term::new(domain.name.numbered(7), 1.0_f32));
-                    emit(Term::new(
-                        domain.name.numbered(8),
-                        2.0_f32 * 2.0 / repeating,
-                    ));
-                }
             }
             joined.for_each(|relation| joined_with[relation] = joined);
             log_selectivity -= f64::from(joins) * domain.log_values;
-            let doubt = if domain.unique_key.is_some() {
-                0.05_f32
-            } else {
-                1.5
+            let prior = match domain.unique_key {
+                Some(_) => priors::COUNTED_DOMAIN,
+                None => priors::GUESSED_DOMAIN,
             };
-            emit(Term::new(domain.name.numbered(2), doubt * joins));
-            emit(Term::new(name.numbered(3), 0.4_f32));
-            graph = graph.and(name.numbered(3));
+            emit(Kind::Domain.term(domain.name, prior * joins));
+            classes = classes.and(emit_class(keys, domain.name, &mut emit));
         }
-        let is_inside = |link: &&Link| relations.contains(link.from) && relations.contains(link.to);
-        for from_one in self.links.chunk_by(|a, b| a.from == b.from) {
-            let links = from_one.iter().filter(is_inside);
+        self.emit_links(relations, &mut emit);
+        if relations.len() > 2 {
+            emit(Kind::Graph.term(classes, priors::GRAPH));
+        }
+        Some(log_selectivity)
+    }
+
+    fn emit_links(&self, relations: RelationSet, emit: &mut impl FnMut(Term)) {
+        let by_relation = self.links.chunk_by(|a, b| a.from == b.from);
+        for links in by_relation.filter(|links| relations.contains(links[0].from)) {
+            let links = links.iter().filter(|link| relations.contains(link.to));
             for (index, link) in links.clone().enumerate() {
                 if link.is_composite {
-                    emit(Term::new(link.name.numbered(4), 3.0));
+                    emit(Kind::Composite.term(link.name, priors::COMPOSITE));
                 }
                 // Rows with many partners on one key may have many on another.
                 for other in links
@@ -155,20 +170,50 @@ impl Joins {
                     .take(index)
                     .filter(|other| other.keys != link.keys)
                 {
-                    let doubt = if link.is_lookup || other.is_lookup {
-                        0.1_f32
+                    let is_lookup = link.is_lookup || other.is_lookup;
+                    let prior = if is_lookup {
+                        priors::LOOKUP_PATH
                     } else {
-                        0.3_f32
+                        priors::PATH
                     };
-                    emit(Term::new(link.name.and(other.name).numbered(5), doubt));
+                    emit(Kind::Path.term(link.name.and(other.name), prior));
                 }
             }
         }
-        if relations.len() > 2 {
-            emit(Term::new(graph.numbered(6), 0.1_f32));
-        }
-        Some(log_selectivity)
     }
+}
+
+/// Emits the terms of one class's keys, and returns its name. A unique key adds no skew, so a
+/// class shares its weights with the same class without that key.
+fn emit_class<'a>(
+    keys: impl Iterator<Item = &'a Key> + Clone,
+    domain: Name,
+    emit: &mut impl FnMut(Term),
+) -> Name {
+    for key in keys.clone() {
+        let prior = if key.is_unique() {
+            priors::UNIQUE_KEY
+        } else {
+            priors::KEY
+        };
+        emit(Kind::Key.term(key.name, prior));
+    }
+    let repeating = keys.filter(|key| !key.is_unique()).map(|key| key.name);
+    let count = repeating.clone().count() as f32;
+    if count > 1.0 {
+        let pairs = count * (count - 1.0) / 2.0;
+        emit(Kind::Skew.term(domain, priors::DOMAIN_SKEW * pairs));
+        emit(Kind::FadingSkew.term(domain, priors::DOMAIN_FADING_SKEW * (count - 1.0)));
+    }
+    for (index, key) in repeating.clone().enumerate() {
+        for pair in repeating.clone().take(index).map(|other| key.and(other)) {
+            emit(Kind::Skew.term(pair, priors::PAIR_SKEW));
+            emit(Kind::FadingSkew.term(pair, priors::PAIR_FADING_SKEW * 2.0 / count));
+        }
+    }
+    let class = Kind::Class.term(repeating.fold(Name::default(), Name::and), priors::CLASS);
+    emit(class);
+    class.name
 }
 
 fn links(classes: &[Vec<Key>]) -> Vec<Link> {

@@ -7,13 +7,17 @@ use serde::{Deserialize, Serialize};
 use warper_core::{Query, TableId};
 
 use super::fit::fit;
-use super::history::{Count, History, Observation};
+use super::history::{Count, History};
 use super::model::FeedbackModel;
 use super::validation::{is_no_worse, split, spreads};
 use super::vocabulary::Vocabulary;
 
 /// No model is fitted to fewer exact counts. Arbitrary: those of a handful of joins.
 const MIN_COUNTS: usize = 16;
+/// A count weighs half once this many are newer. On unchanging data it costs no accuracy.
+const HALF_WEIGHT_AGE: f64 = 4000.0;
+/// However stale, a count tells what no newer one does. Arbitrary.
+const MIN_FRESHNESS: f64 = 0.1;
 
 /// Learns a [`FeedbackModel`] from the counts of the sub-plans that ran.
 ///
@@ -122,8 +126,8 @@ impl FeedbackLearner {
     }
 }
 
-/// How much a count weighs, when `age` others are newer.
+/// How much a count weighs, when its tables have changed by `change` and `age` others are newer.
 fn importance(change: f64, age: usize) -> f32 {
-    let recency = 1.0 / (1.0 + age as f32 / 4000.0_f32);
-    recency * (-change as f32 * 0.5_f32).exp().max(0.1_f32)
+    let freshness = (-change / 2.0).exp().max(MIN_FRESHNESS);
+    (freshness * HALF_WEIGHT_AGE / (HALF_WEIGHT_AGE + age as f64)) as f32
 }

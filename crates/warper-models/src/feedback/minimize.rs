@@ -10,6 +10,10 @@ pub(super) type Vector = DVector<f32>;
 const SUFFICIENT_DECREASE: f64 = 1e-4;
 /// A step this short is lost in rounding.
 const MIN_STEP: f32 = 1e-6;
+/// The steps that are remembered. Half as many converged more slowly, and twice as many no faster.
+const MEMORY: usize = 8;
+/// What a step that failed is shortened to. Arbitrary.
+const BACKTRACK: f32 = 0.3;
 
 struct Update {
     step: Vector,
@@ -36,7 +40,7 @@ pub(super) fn minimize(
             let gradient_change = &next_gradient - &gradient;
             let curvature = direction.dot(&gradient_change);
             if curvature > 0.0 {
-                updates.truncate(8 - 1);
+                updates.truncate(MEMORY - 1);
                 updates.push_front(Update {
                     step: direction,
                     gradient_change,
@@ -46,7 +50,7 @@ pub(super) fn minimize(
             (point, value, gradient) = (next, next_value, next_gradient);
             direction = descent(&gradient, &updates);
         } else if direction.norm() > MIN_STEP {
-            direction *= 0.3;
+            direction *= BACKTRACK;
         } else {
             break;
         }

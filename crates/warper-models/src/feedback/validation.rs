@@ -6,7 +6,8 @@ use warper_core::{Estimate, Estimator, q_error};
 
 use super::formula::Formula;
 use super::history::{History, Observation};
-use super::model::{FeedbackModel, Predictor, SIZES, Spreads, size_class};
+use super::model::{FeedbackModel, SIZES, Spreads, size_class};
+use super::predictor::{Prediction, Predictor};
 
 /// Counts are held out in runs of this many, as the sub-plans of one query share their literals.
 const RUN: u64 = 8;
@@ -25,8 +26,10 @@ const TAIL: Range<f64> = 0.86..0.97;
 const USUAL_SPREAD: f64 = 0.6;
 /// An expected spread weighs as much as this many errors. Arbitrary.
 const EXPECTATION_COUNTS: f64 = 20.0;
-/// A count judges a model only while its tables have changed by less than this. Arbitrary.
+/// A count judges in full while its tables have changed by less than this. Arbitrary.
 const CURRENT: f64 = 0.12;
+/// What it weighs after that. Arbitrary.
+const IMPUTED_WEIGHT: f64 = 0.1;
 
 /// The counts to train on, and those held out, both newest first.
 pub(super) fn split(history: &History) -> (Vec<&Observation>, Vec<&Observation>) {
@@ -53,14 +56,8 @@ pub(super) fn split(history: &History) -> (Vec<&Observation>, Vec<&Observation>)
 pub(super) fn spreads(model: &FeedbackModel, held_out: &[&Observation]) -> Spreads {
     let mut errors: [Vec<f64>; SIZES] = Default::default();
     for observation in held_out.iter().filter(|o| o.count.is_exact()) {
-        let Observation {
-            query,
-            count,
-            tables,
-            ..
-        } = observation;
-        let formula = Formula::new(query, Some(tables), &model.vocabulary);
-        if let Some(prediction) = Predictor::new(formula, &model.weights).predict(query.all()) {
+        let Observation { query, count, .. } = observation;
+        if let Some(prediction) = as_it_was(model, observation) {
             let error = q_error(prediction.log_rows.exp(), count.rows(), 1.0).ln();
             errors[size_class(query.all())].push(error / prediction.doubt);
         }
@@ -78,30 +75,41 @@ fn spread(mut errors: Vec<f64>, expected: f64) -> f64 {
     (count * measured + EXPECTATION_COUNTS * expected) / (count + EXPECTATION_COUNTS)
 }
 
-/// Whether `candidate` errs no more than `published` on the held-out counts that are still true.
+/// Whether `candidate` errs no more than `published` on the held-out counts.
 pub(super) fn is_no_worse(
     candidate: &FeedbackModel,
     published: &FeedbackModel,
     held_out: &[&Observation],
 ) -> bool {
-    let is_current =
-        |observation: &&&Observation| candidate.vocabulary.change(observation) < CURRENT;
-    let loss = |model: &FeedbackModel| -> f64 {
-        let errors = held_out.iter().filter(is_current).map(|observation| {
-            let Observation { query, count, .. } = observation;
-            model.estimate(query).map_or(UNANSWERED, |estimate| {
-                let is_met = !count.is_exact() && estimate.rows >= count.rows();
-                if is_met {
-                    0.0
-                } else {
-                    q_error(estimate.rows, count.rows(), 1.0).ln()
-                }
-            })
-        });
-        let weighted = errors
-            .enumerate()
-            .map(|(age, error)| error / (JUDGING_AGE + age as f64));
-        weighted.sum()
-    };
-    loss(candidate) <= loss(published)
+    let gains = held_out.iter().enumerate().map(|(age, observation)| {
+        let Observation { query, count, .. } = observation;
+        let (mut rows, mut weight) = (count.rows(), 1.0 / (JUDGING_AGE + age as f64));
+        // A stale count would favour the stale model, so it is moved as the candidate's estimate is.
+        let change = candidate.vocabulary.change(observation);
+        if change > 0.0
+            && let Some(then) = as_it_was(candidate, observation)
+            && let Some(now) = candidate.estimate(query)
+        {
+            rows *= now.rows.max(1.0) / then.log_rows.exp().max(1.0);
+            weight *= if change < CURRENT {
+                1.0
+            } else {
+                IMPUTED_WEIGHT
+            };
+        }
+        let error = |model: &FeedbackModel| match model.estimate(query) {
+            Some(estimate) if !count.is_exact() && estimate.rows >= rows => 0.0,
+            Some(estimate) => q_error(estimate.rows, rows, 1.0).ln(),
+            None => UNANSWERED,
+        };
+        weight * (error(published) - error(candidate))
+    });
+    gains.sum::<f64>() >= 0.0
+}
+
+/// The prediction for a count's query, on the data that was counted.
+fn as_it_was(model: &FeedbackModel, observation: &Observation) -> Option<Prediction> {
+    let Observation { query, tables, .. } = observation;
+    let formula = Formula::new(query, Some(tables), &model.vocabulary);
+    Predictor::new(formula, &model.weights).predict(query.all())
 }
