@@ -22,10 +22,10 @@ const JUDGING_AGE: f64 = 32.0;
 /// The errors that set the ranges. Their mean is steadier than the 90th percentile, and a little
 /// above it, since new counts are a little harder than held-out ones.
 const TAIL: Range<f64> = 0.86..0.97;
-/// The spread before any count is held out: about what the travel queries need.
-const USUAL_SPREAD: f64 = 0.6;
-/// An expected spread weighs as much as this many errors. Arbitrary.
-const EXPECTATION_COUNTS: f64 = 20.0;
+/// The spread before any count is held out: about what 150 travel queries need.
+const USUAL_SPREAD: f64 = 0.5;
+/// An expected spread weighs as much as this many errors. At 20, coverage swung more among folds.
+const EXPECTATION_COUNTS: f64 = 60.0;
 /// A count judges in full while its tables have changed by less than this. Arbitrary.
 const CURRENT: f64 = 0.12;
 /// What it weighs after that. Arbitrary.
