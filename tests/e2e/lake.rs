@@ -107,6 +107,35 @@ async fn serve((ctx, warper): &(SessionContext, Warper), seed: u64, queries: usi
 }
 
 #[tokio::test]
+async fn estimates_improve_and_recover_from_a_commit_without_a_scan() {
+    for has_hook in [true, false] {
+        let lake = Lake::new().await;
+        let app = lake.app(match has_hook {
+            true => lake.described(|info| info),
+            false => Warper::builder(),
+        });
+        let mut errors = Vec::new();
+        for round in 0..9 {
+            if round == 4 {
+                lake.commit_a_sale().await;
+            }
+            errors.push(serve(&app, round, if round == 0 { 5 } else { 30 }).await);
+        }
+        let [cold, _, _, learned, drifted, .., recovered] = errors[..] else {
+            unreachable!()
+        };
+        assert!(cold > 2.0 && learned < 1.25, "{has_hook}: {errors:?}");
+        assert!(
+            drifted > learned && recovered < 1.25,
+            "{has_hook}: {errors:?}"
+        );
+        assert_eq!(lake.scans.load(SeqCst), (5 + 8 * 30) * 2);
+        let drifts = text(&app.0, "SELECT tables, kind FROM warper_drifts()").await;
+        assert_eq!(drifts, if has_hook { "sales|data" } else { "" });
+    }
+}
+
+#[tokio::test]
 async fn a_sketch_passes_to_new_providers_only_by_the_apps_word() {
     let sql = "SELECT item FROM sales WHERE price < 100";
     let lake = Lake::new().await;

@@ -1,5 +1,9 @@
 //! What Warper learns from the queries that run, and how it follows changes to tables.
 
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::DataType::Int64;
+use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
 use datafusion_warper::{Source, Warper};
 use futures::StreamExt;
 use warper_core::q_error;
@@ -247,4 +251,32 @@ async fn two_aliases_of_a_table_do_not_share_a_count_when_they_change_places() {
     let source = async |sql| estimate(&warper, &ctx, sql).await.unwrap().source;
     assert_eq!(source(&one).await, Source::Observed);
     assert_ne!(source(&other).await, Source::Observed);
+}
+
+#[tokio::test]
+async fn filters_that_no_sketch_can_try_are_learned_for_new_literals() {
+    let (ctx, warper) = app().await;
+    let same = Arc::new(|arguments: &[ColumnarValue]| Ok(arguments[0].clone()));
+    ctx.register_udf(create_udf(
+        "own",
+        vec![Int64],
+        Int64,
+        Volatility::Stable,
+        same,
+    ));
+    for shape in [
+        "SELECT id FROM sales WHERE qty < 5 AND own(id) < ?",
+        "SELECT id / 40 FROM sales GROUP BY 1 HAVING max(id) < ?",
+    ] {
+        let with = |literal: usize| shape.replace('?', &literal.to_string());
+        prepare(&warper, &ctx, &with(1)).await;
+        for step in 1..=40 {
+            run(&ctx, &with(step * 17 % 41 * 1000)).await;
+        }
+        warper.settle().await.unwrap();
+        let [few, most] = [4500, 35_500].map(with);
+        let [few, most] = [&few, &most].map(|sql| estimate(&warper, &ctx, sql));
+        let ratio = most.await.unwrap().rows / few.await.unwrap().rows;
+        assert!(q_error(ratio, 35.5 / 4.5, 1.0) < 1.5, "{shape}: {ratio}");
+    }
 }

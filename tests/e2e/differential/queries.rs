@@ -23,11 +23,18 @@ pub fn case(large: bool, rng: &mut StdRng) -> Case {
         sorted_by: Vec::new(),
         ctes: Vec::new(),
     };
-    let count = writer.rng.random_range(2..=5);
-    let (from, scope) = writer.joins(count, 0);
-    let [x, y, z] = [(); 3].map(|()| writer.pick(&scope).clone());
+    let (count, is_short) = (writer.rng.random_range(2..=5), writer.rng.random_bool(0.3));
+    let (from, scope) = match is_short {
+        true => writer.short_join(),
+        false => writer.joins(count, 0),
+    };
+    let [mut x, mut y, z] = [(); 3].map(|()| writer.pick(&scope).clone());
+    if is_short {
+        let first = writer.rng.random_range(0..2);
+        (x, y) = (scope[first].clone(), scope[1 - first].clone());
+    }
     let [p, q] = [&x, &y].map(|alias| writer.sort_column(alias));
-    let choice = writer.rng.random_range(0..12);
+    let choice = writer.rng.random_range(0..if is_short { 5 } else { 12 });
     let select = match choice {
         0 => format!("SELECT {p} AS p, {q} AS q FROM {from} ORDER BY p NULLS FIRST, q NULLS FIRST"),
         1 => format!(
@@ -112,6 +119,34 @@ impl Writer<'_> {
             from += &format!(" WHERE {}", filters.join(" AND "));
         }
         (from, scope)
+    }
+
+    /// Two inputs whose order, bounds or partitioning reach the join. In longer queries some other
+    /// operator nearly always undoes those.
+    fn short_join(&mut self) -> (String, Vec<String>) {
+        let [t, u, w] = [(); 3].map(|()| format!("t{}", self.rng.random_range(0..TABLES)));
+        let [p, q] = [(); 2].map(|()| *self.pick(&["id", "a", "n"]));
+        let (value, kind) = (self.rng.random_range(2..30), *self.pick(&["INNER", "LEFT"]));
+        let sorted = |table, by| {
+            format!("(SELECT * FROM {table}{{ ORDER BY {by} NULLS FIRST LIMIT 99999~}})")
+        };
+        let key = *self.pick(&["id", if self.large { "id" } else { "n" }]);
+        let from = match self.rng.random_range(0..4) {
+            0 => format!(
+                "{} r0 JOIN {} r1 ON r0.a = r1.a",
+                sorted(&t, p),
+                sorted(&u, q)
+            ),
+            1 => format!("{t} r0 JOIN {u} r1 ON r0.f = r1.f WHERE r0.f * 2 > {value}"),
+            _ => format!(
+                "(SELECT * FROM {t} WHERE id % 30 < {value} % 4 + 1) r0 {kind} JOIN \
+                (SELECT g.key, few.id, few.a, g.n FROM {u} few JOIN \
+                (SELECT {key} AS key, count(*) AS n FROM {w} GROUP BY 1) g ON few.id = g.key) r1 \
+                ON r0.id = r1.key"
+            ),
+        };
+        self.sorted_by.extend([p, q]);
+        (from, vec!["r0".into(), "r1".into()])
     }
 
     fn sort_column(&mut self, alias: &str) -> String {
