@@ -65,20 +65,21 @@ impl Lake {
         self.commit("sales", sales, 60_000).await;
     }
 
-    fn info(&self, table: &str) -> TableInfo {
-        let files = self.tables.lock().unwrap()[table].clone();
+    fn info(&self, table: &str) -> Option<TableInfo> {
+        let files = self.tables.lock().unwrap().get(table)?.clone();
         let rows = |file: &Vec<RecordBatch>| file.iter().map(|b| b.num_rows() as u64).sum::<u64>();
         let sizes: Vec<_> = (files.iter().enumerate())
             .map(|(commit, file)| (format!("{commit}.parquet"), 16 * rows(file)))
             .collect();
-        TableInfo::new(format!("lake://{table}"), files.len() as u64)
+        let info = TableInfo::new(format!("lake://{table}"), files.len() as u64)
             .with_rows(files.iter().map(rows).sum())
-            .with_files(move || sizes.clone())
+            .with_files(move || sizes.clone());
+        Some(info)
     }
 
     fn described(self: &Arc<Self>, finish: fn(TableInfo) -> TableInfo) -> WarperBuilder {
         let lake = Arc::clone(self);
-        Warper::builder().table_info(move |name, _| Some(finish(lake.info(name.table()))))
+        Warper::builder().table_info(move |name, _| lake.info(name.table()).map(finish))
     }
 
     fn app(self: &Arc<Self>, builder: WarperBuilder) -> (SessionContext, Warper) {
@@ -189,6 +190,42 @@ async fn feedback_is_saved_and_leaves_with_its_table() {
     assert!(warper.forget("items").await.unwrap());
     assert!(!is_stored());
     assert_eq!(source().await, None);
+}
+
+/// The file must never be written again: it stands for what users stored with format 2.
+#[tokio::test]
+async fn a_state_of_format_2_opens_whole() {
+    let (lake, dir) = (Lake::new().await, tempfile::tempdir().unwrap());
+    let described = Arc::clone(&lake);
+    let builder = Warper::builder().table_info(move |name, _| {
+        let info = described.info(name.table())?;
+        Some(if name.table() == "items" {
+            info.allow_scans()
+        } else {
+            info
+        })
+    });
+    let (ctx, warper) = lake.app(builder.state(folder(dir.path())));
+    let join = "SELECT price FROM sales JOIN items ON item = id WHERE price < 500 AND kind < 5";
+    std::fs::create_dir_all(dir.path().join("snapshots")).unwrap();
+    let stored = include_bytes!("../data/format-2.warper");
+    std::fs::write(dir.path().join("snapshots/0000000001.warper"), stored).unwrap();
+    prepare(&warper, &ctx, join).await;
+
+    for (sql, rows, source) in [
+        (join, 2500.0, Source::Model),
+        ("SELECT id FROM items WHERE id < 77", 77.0, Source::Sketch),
+        (
+            "SELECT item FROM sales WHERE price < 7",
+            70.0,
+            Source::Observed,
+        ),
+    ] {
+        let known = estimate(&warper, &ctx, sql).await.unwrap();
+        assert_eq!(known.source, source, "{sql}");
+        assert!((known.rows / rows - 1.0).abs() < 0.1, "{sql}: {known:?}");
+    }
+    assert_eq!(lake.scans.load(SeqCst), 0);
 }
 
 #[tokio::test]

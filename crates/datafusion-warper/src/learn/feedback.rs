@@ -1,11 +1,12 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use warper_core::TableId;
+use warper_core::{Estimator, TableId};
 use warper_models::{Count, FeedbackLearner};
 
 use super::Worker;
 use super::adapt::ARRIVALS_PER_STEP;
+use super::surprise::Surprises;
 use crate::plan::{Report, Share, Whole};
 use crate::snapshot::Snapshot;
 use crate::tables::{Forgotten, TableUse, next_incarnation};
@@ -24,18 +25,14 @@ pub(super) struct Feedback {
     pub learner: FeedbackLearner,
     /// When the counts that have come since the last step will have waited long enough.
     due: Option<Instant>,
+    surprises: Surprises,
     /// Recent drops, each with the first incarnation after it.
     drops: VecDeque<(Forgotten, u64)>,
 }
 
 impl Feedback {
     pub fn knows_any(&self, tables: &Forgotten) -> bool {
-        let known = std::cell::Cell::new(false);
-        self.learner.clone().retain(|id| {
-            known.set(known.get() || tables.covers(id));
-            true
-        });
-        known.get()
+        self.learner.tables().any(|id| tables.covers(id))
     }
 
     /// Takes in stored counts, which are worth a step at once.
@@ -58,6 +55,9 @@ impl Worker {
     pub(super) fn take_feedback(&mut self, report: &Report) {
         if report.tables.iter().any(|t| self.feedback.was_dropped(t)) {
             return;
+        }
+        if report.has_unread_table {
+            self.notice_untold_changes(report);
         }
         let learner = &mut self.feedback.learner;
         let before = learner.pending();
@@ -83,6 +83,27 @@ impl Worker {
             }
         }
         self.persistence.changed |= learner.pending() > before;
+    }
+
+    fn notice_untold_changes(&mut self, report: &Report) {
+        let Feedback {
+            learner, surprises, ..
+        } = &mut self.feedback;
+        let is_untold = |id: &&TableId| self.watches.get(*id).is_none_or(|w| w.version.is_none());
+        for (table, rows) in report.table_rows.iter().filter(|(id, _)| is_untold(id)) {
+            (surprises.size(table, *rows)).inspect(|share| learner.data_changed(table, *share));
+        }
+        for node in &report.nodes {
+            if let Some((subplan, rows)) = node.subplan.as_ref().zip(node.rows)
+                && let query = subplan.to_query()
+                && let Some(expected) = self.draft.feedback.estimate(&query)
+            {
+                for table in query.relations.iter().map(|r| &r.table).filter(is_untold) {
+                    let changed = surprises.count(table, expected, rows);
+                    changed.inspect(|share| learner.data_changed(table, *share));
+                }
+            }
+        }
     }
 
     pub(super) fn discount_feedback(&mut self, table: &TableId, share: f64) {

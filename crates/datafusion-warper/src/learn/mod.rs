@@ -9,6 +9,7 @@
 //! | `forget` | removes what is known of a table |
 //! | `adapt` | feeds counts to the model, and adapts it |
 //! | `feedback` | learns from counts alone, for tables that may not be read |
+//! | `surprise` | notices changes to those tables from their counts |
 //! | `vectors` | keeps a model for each column that a distance is measured on |
 //! | `annotator` | counts rows for labels |
 //! | `persist` | loads, merges and saves state |
@@ -20,6 +21,7 @@ mod forget;
 mod inbox;
 mod persist;
 mod shared;
+mod surprise;
 mod vectors;
 mod watch;
 mod worker;

@@ -88,6 +88,12 @@ impl FeedbackLearner {
         self.pending = self.history.len();
     }
 
+    /// The tables of which anything is kept, some more than once.
+    pub fn tables(&self) -> impl Iterator<Item = &TableId> {
+        let counted = self.history.iter().flat_map(|(_, o)| &o.query.relations);
+        (counted.map(|relation| &relation.table)).chain(self.history.declared().keys())
+    }
+
     /// The counts and changes since the last step.
     pub fn pending(&self) -> usize {
         self.pending
