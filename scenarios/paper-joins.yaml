@@ -2,6 +2,8 @@ about: Table 7d of the paper. MSCN adapts from w4 to w1 on joins of IMDb.
 data: {kind: imdb, scale: 0.01}
 model: mscn
 arms: [fine-tune, aug, paper, warper]
+adapt:
+  all: {min_gain: 0}  # Every arm spends its whole budget of labels.
 workload: {train: w4, drift: w1}
 measure_gap: true
 expect:

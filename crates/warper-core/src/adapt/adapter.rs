@@ -1,5 +1,7 @@
 use std::sync::Arc;
 
+use super::backoff::Backoff;
+use super::coverage::CoverageWindow;
 use super::data_drift::DataSignals;
 use super::detector::Detector;
 use super::past_models::PastModels;
@@ -23,6 +25,8 @@ pub struct Adapter<M> {
     pub(super) past_models: PastModels<M>,
     pub(super) pool: Pool,
     pub(super) detector: Detector,
+    pub(super) backoff: Backoff,
+    pub(super) coverage: CoverageWindow,
     pub(super) signals: DataSignals,
     pub(super) synthesis: QuerySynthesis,
     pub(super) data_drifted: bool,
@@ -46,6 +50,8 @@ impl<M: Learner> Adapter<M> {
             past_models: PastModels::default(),
             pool: Pool::default(),
             detector: Detector::new(options.threshold, options.gamma),
+            backoff: Backoff::default(),
+            coverage: CoverageWindow::default(),
             signals: DataSignals::default(),
             synthesis: QuerySynthesis::new(options.seed),
             data_drifted: false,
@@ -135,6 +141,7 @@ impl<M: Learner> Adapter<M> {
             .report(table, fraction, self.options.changed_rows)
         {
             self.pool.invalidate(table);
+            self.backoff = Backoff::default();
             self.data_drifted = true;
             self.detector.start();
         }
@@ -173,8 +180,19 @@ impl<M: Learner> Adapter<M> {
             self.held_out(|r| !r.is_real()),
         );
         let error = gmq(&model, &real);
-        self.published = Arc::new(Calibrated::new(model, &real, &generated));
+        let calibrated = Calibrated::new(model, &real, &generated);
+        self.published = Arc::new(calibrated.with_scale(self.coverage.scale()));
         error
+    }
+
+    /// Scales the published ranges by how they did on `arrivals`, which are new and newest first.
+    pub(super) fn check_ranges(&mut self, arrivals: &[Example]) {
+        let needed = arrivals.iter().rev();
+        (self.coverage).extend(needed.filter_map(|e| self.published.scale_needed(e)));
+        let scale = self.coverage.scale();
+        if scale != self.published.scale() {
+            self.published = Arc::new(Calibrated::clone(&self.published).with_scale(scale));
+        }
     }
 
     pub(super) fn held_out(&self, wanted: impl Fn(&Record) -> bool) -> Vec<Example> {

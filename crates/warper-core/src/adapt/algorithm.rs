@@ -2,7 +2,9 @@ use rand::RngExt;
 use rand::seq::SliceRandom;
 
 use super::adapter::MIN_HELD_OUT;
+use super::backoff::Backoff;
 use super::counter::Counter;
+use super::coverage::CoverageWindow;
 use super::detector::{Detector, MIN_EVIDENCE};
 use super::impute::impute;
 use super::pool::{Label, Origin, Record, Serial};
@@ -36,24 +38,32 @@ impl<M: Learner> Adapter<M> {
             mode,
             ..StepReport::default()
         };
-        if mode.any() {
+        let skips = mode.any() && self.backoff.skips();
+        if mode.any() && !skips {
             if (mode.data || mode.few_queries || mode.few_labels) && counter.left() > 0 {
                 let (synthesis, input) = self.synthesis();
                 synthesis.update_networks(input, mode.few_queries)?;
-                self.annotate_real(mode, &mut counter);
-                if mode.few_queries {
+                if self.annotate_real(mode, &mut counter) {
                     report.generated = self.annotate_generated(&mut counter);
                 }
             }
-            report.published = self.update_and_validate(mode)?;
+            report.published = self.update_and_validate(mode, !report.generated.is_empty())?;
         }
         report.published |= std::mem::take(&mut self.replaced);
         report.held_out_gmq = gmq(&*self.published, &self.held_out(Record::is_real));
+        if skips && report.held_out_gmq.is_some_and(|gmq| !self.matters(gmq)) {
+            self.detector.note_gain(mode, 0.0);
+        }
         report.labels = counter.spent;
         self.label_credit -= counter.spent as f64;
         self.pool.trim(self.options.window, self.options.pool_size);
         tracing::debug!(%mode, report.labels, report.published, report.held_out_gmq, "adapted");
         Ok(report)
+    }
+
+    /// An error too small to count as a drift is too small to change a plan.
+    fn matters(&self, gmq: f64) -> bool {
+        gmq.ln() > self.options.threshold
     }
 
     fn open_budget<'a>(&mut self, annotator: &'a dyn Annotator) -> Counter<'a> {
@@ -146,6 +156,7 @@ impl<M: Learner> Adapter<M> {
         let new_workload = self.detector.weigh(&errors, shifted || recalled.is_some());
         if new_workload {
             self.pool.start_present_at(first);
+            (self.backoff, self.coverage) = (Backoff::default(), CoverageWindow::default());
             self.past_models
                 .put(self.candidate.clone(), self.options.recall);
         }
@@ -154,6 +165,9 @@ impl<M: Learner> Adapter<M> {
         }
         // A few unlucky held-out queries would otherwise keep a better model back for many steps.
         let unseen = !std::mem::take(&mut self.unweighed_are_seen);
+        if unseen && !new_workload {
+            self.check_ranges(&latest);
+        }
         if unseen && gmq(&self.candidate, &latest) < gmq(&*self.published, &latest) {
             self.publish(self.candidate.clone());
             self.replaced = true;
@@ -173,19 +187,24 @@ impl<M: Learner> Adapter<M> {
     }
 
     /// Counts the present workload's queries, and then earlier ones if only the data has moved.
-    fn annotate_real(&mut self, mode: DriftMode, counter: &mut Counter<'_>) {
+    /// Says whether the labels that are left should go to generated queries.
+    fn annotate_real(&mut self, mode: DriftMode, counter: &mut Counter<'_>) -> bool {
         let wanted =
             |(serial, r): (Serial, &Record)| (r.needs_label() && !r.held_out).then_some(serial);
-        let mut groups = vec![self.pool.present().filter_map(wanted).collect()];
-        let generating = mode.few_queries && self.generation_credit >= counter.left() as f64 / 2.0;
-        if mode.data && !generating {
-            groups.push(self.pool.past().filter_map(wanted).collect());
+        let mut groups = vec![(self.pool.present().filter_map(wanted).collect(), 1)];
+        let can_generate = self.generation_credit >= counter.left() as f64 / 2.0;
+        // A few arrivals cannot show that the workload stayed, so earlier queries get only half.
+        let hedges = mode.data && can_generate && self.detector.arrivals < self.detector.gamma;
+        if mode.data && !(mode.few_queries && can_generate) {
+            let parts = if hedges { 2 } else { 1 };
+            groups.push((self.pool.past().filter_map(wanted).collect(), parts));
         }
-        for candidates in groups {
+        for (candidates, parts) in groups {
             let (synthesis, input) = self.synthesis();
-            let picked = synthesis.pick_real(input, candidates, counter.left());
+            let picked = synthesis.pick_real(input, candidates, counter.left() / parts);
             self.annotate(picked, counter);
         }
+        mode.few_queries || hedges
     }
 
     fn annotate(&mut self, serials: Vec<Serial>, counter: &mut Counter<'_>) {
@@ -211,11 +230,11 @@ impl<M: Learner> Adapter<M> {
     }
 
     /// Estimated counts for the queries that [`Self::annotate_real`] had no labels left for.
-    fn stand_ins(&mut self, mode: DriftMode) -> Vec<Example> {
+    fn stand_ins(&mut self, mode: DriftMode, generated: bool) -> Vec<Example> {
         if !self.options.impute {
             return Vec::new();
         }
-        let only_data = mode.data && !mode.few_queries && !mode.adequate;
+        let only_data = mode.data && !mode.few_queries && !mode.adequate && !generated;
         let earlier = self.pool.past().filter(|_| only_data);
         let records = self.pool.present().chain(earlier).map(|(_, r)| r);
         let uncounted: Vec<_> = records.filter(|r| r.needs_label() && !r.held_out).collect();
@@ -228,7 +247,11 @@ impl<M: Learner> Adapter<M> {
     }
 
     /// Updates the candidate, and publishes it if it is no worse on held-out real queries.
-    fn update_and_validate(&mut self, mode: DriftMode) -> Result<bool, LearnError> {
+    fn update_and_validate(
+        &mut self,
+        mode: DriftMode,
+        generated: bool,
+    ) -> Result<bool, LearnError> {
         let trainable = self.pool.present().filter(|(_, record)| !record.held_out);
         let mut examples: Vec<_> = trainable
             .filter_map(|(_, record)| record.example())
@@ -236,7 +259,7 @@ impl<M: Learner> Adapter<M> {
         if examples.is_empty() {
             return Ok(false);
         }
-        examples.extend(self.stand_ins(mode));
+        examples.extend(self.stand_ins(mode, generated));
         let mut history: Vec<_> = self.pool.past().filter_map(|(_, r)| r.example()).collect();
         history.shuffle(&mut self.synthesis.random);
         let replayed = (examples.len() as f64 * self.options.replay) as usize;
@@ -256,7 +279,12 @@ impl<M: Learner> Adapter<M> {
             gmq(&self.candidate, &validation),
             gmq(&updated, &validation),
         ) {
-            self.detector.note_gain(mode, (before / after).ln());
+            let gain = (before / after).ln();
+            self.detector.note_gain(mode, gain);
+            if generated && self.options.min_gain > 0.0 && !self.options.periodic {
+                let matters = self.matters(after);
+                self.backoff.note(matters && gain >= self.options.min_gain);
+            }
         }
         self.candidate = updated;
         self.unweighed_are_seen |= self.unweighed.1 > 0;

@@ -20,6 +20,8 @@ pub struct Calibrated<M> {
     model: M,
     /// In ascending order of size.
     bands: Vec<Band>,
+    /// Multiplies the logarithms of every band's bounds.
+    scale: f64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -70,6 +72,7 @@ impl<M: Estimator> Calibrated<M> {
             .max(1);
         Self {
             bands: misses.chunks_mut(size).map(band).collect(),
+            scale: 1.0,
             model,
         }
     }
@@ -79,18 +82,40 @@ impl<M: Estimator> Calibrated<M> {
         &self.model
     }
 
-    fn widen(&self, estimate: Estimate) -> Estimate {
+    pub(super) fn scale(&self) -> f64 {
+        self.scale
+    }
+
+    pub(super) fn with_scale(self, scale: f64) -> Self {
+        Self { scale, ..self }
+    }
+
+    /// The scale at which the range would just hold `example`, if the bands supply that range.
+    pub(super) fn scale_needed(&self, example: &Example) -> Option<f64> {
+        let estimate = self.model.estimate(&example.query)?.checked()?;
+        let band = self.band(estimate)?;
+        let miss = (example.rows.max(THETA) / estimate.rows.max(THETA)).ln();
+        let bound = if miss < 0.0 { band.low } else { band.high };
+        Some(match miss == 0.0 {
+            true => 0.0,
+            false => (miss / bound.ln()).abs(),
+        })
+    }
+
+    fn band(&self, estimate: Estimate) -> Option<&Band> {
         let band = self.bands.iter().find(|band| estimate.rows <= band.up_to);
-        let Some(band) = band
-            .or(self.bands.last())
+        band.or(self.bands.last())
             .filter(|_| estimate.low >= estimate.high)
-        else {
+    }
+
+    fn widen(&self, estimate: Estimate) -> Estimate {
+        let Some(band) = self.band(estimate) else {
             return estimate;
         };
-        let low = estimate.rows * band.low;
+        let low = estimate.rows * band.low.powf(self.scale);
         Estimate {
             low: if low > THETA { low } else { 0.0 },
-            high: estimate.rows.max(THETA) * band.high,
+            high: estimate.rows.max(THETA) * band.high.powf(self.scale),
             ..estimate
         }
     }

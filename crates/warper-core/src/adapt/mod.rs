@@ -8,6 +8,7 @@
 //! | `options` | Budgets, ablation switches and the baselines |
 //! | `pool` | The queries seen and generated, with their labels |
 //! | `detector` | The error gap, drift modes, early stop and gamma |
+//! | `backoff` | Skipping steps that gain little |
 //! | `data_drift` | Changed rows and canary predicates |
 //! | `synthesis` | The generate and pick stages, which share features and networks |
 //! | `networks`, `gan` | The encoder, generator and discriminator |
@@ -18,11 +19,14 @@
 //! | `mixture` | The model of the data that gives them |
 //! | `past_models` | The models of earlier workloads |
 //! | `calibrated` | Ranges from held-out errors |
+//! | `coverage` | Scaling them to hold their share of arrivals |
 
 mod adapter;
 mod algorithm;
+mod backoff;
 mod calibrated;
 mod counter;
+mod coverage;
 mod data_drift;
 mod detector;
 #[cfg(feature = "paper")]

@@ -82,6 +82,9 @@ pub struct AdaptOptions {
     pub labels_per_arrival: f64,
     /// The most counts in one step; the paper's n_p.
     pub max_labels: usize,
+    /// The fall in the logarithm of the held-out GMQ that makes generating worth its cost. After a
+    /// smaller one, more and more steps are skipped. At 0, or if `periodic`, none is.
+    pub min_gain: f64,
     /// Whether real queries that the budget leaves uncounted are trained on with estimated counts,
     /// while those are better than the model's own. It applies to ranges and equi-joins.
     pub impute: bool,
@@ -125,6 +128,7 @@ impl Default for AdaptOptions {
             generated_per_arrival: 50.0,
             labels_per_arrival: 50.0,
             max_labels: 1000,
+            min_gain: 0.06,
             impute: true,
             steps: 1000,
             learning_rate: 2e-3,
@@ -165,6 +169,7 @@ impl AdaptOptions {
             generated_per_arrival: 10.0,
             labels_per_arrival: 10.0,
             max_labels: 200,
+            min_gain: 0.0,
             impute: false,
             steps: 300,
             replay: 0.5,
@@ -182,6 +187,7 @@ impl AdaptOptions {
             generators: vec![GeneratorKind::Gan],
             picker: Picker::Warper,
             generated_per_arrival: 0.1,
+            min_gain: 0.0,
             impute: false,
             recall: 0,
             ..Self::default()

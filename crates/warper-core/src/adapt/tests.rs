@@ -109,6 +109,27 @@ fn adapts_only_while_there_is_something_to_gain() {
 }
 
 #[test]
+fn no_labels_are_spent_on_an_error_that_does_not_fall() {
+    let labels = |min_gain| {
+        let stuck = Scaled {
+            factor: 1.0,
+            flaw: 0.125,
+        };
+        let mut adapter = trained(
+            stuck,
+            AdaptOptions {
+                min_gain,
+                ..no_canaries()
+            },
+        );
+        let steps = (0..4).map(|step| run(&mut adapter, step, 8.0, true));
+        steps.map(|report| report.labels > 0).collect::<Vec<_>>()
+    };
+    assert_eq!(labels(0.0), [true; 4]);
+    assert_eq!(labels(0.06), [true, false, false, true]);
+}
+
+#[test]
 fn enough_queries_need_no_generator() {
     let mut adapter = trained(
         scaled(1.0),

@@ -90,9 +90,8 @@ impl Estimator for LmGbt {
 impl Learner for LmGbt {
     fn update(&mut self, lesson: &Lesson<'_>) -> Result<(), LearnError> {
         let mut random = Random::seed_from_u64(lesson.seed);
-        // History helps a few new examples, but holds back many.
-        let wanted = MAX_HISTORY.saturating_sub(4 * lesson.examples.len());
-        let history = lesson.history.sample(&mut random, wanted);
+        // Generated examples vary only as much as a few arrivals do, so they never replace history.
+        let history = lesson.history.sample(&mut random, MAX_HISTORY);
         let weight = (history.len() as f32 / lesson.examples.len() as f32).clamp(1.0, MAX_WEIGHT);
         let mut rows: Vec<_> = history.map(|example| self.row(example, 1.0)).collect();
         rows.extend(
