@@ -1,8 +1,8 @@
-about: The paper's drift B on lineitem JOIN orders. w4 replaces w1 in the first half of each phase.
+about: The paper's drift B on TPC-H. w4 replaces w1 in the first half of each phase.
 data: {kind: tpch, scale: 1}
 model: lm-mlp
-arms: [stock, static, fine-tune, warper, oracle]
-settings: [spill, join-type, build-side]
+arms: [stock, static, fine-tune, warper, tiny, huge, oracle]
+settings: [spill, join-type, build-side, plan]
 workload: {train: w1}
 timeline:
   - {workload: w4, shape: short-lived}

@@ -1,8 +1,8 @@
-about: The paper's drift C on lineitem JOIN orders. A model adapted to w4 meets w1 again, as half of lineitem goes.
+about: The paper's drift C on TPC-H. A model adapted to w4 meets w1 again, as half of lineitem goes.
 data: {kind: tpch, scale: 1}
 model: lm-mlp
-arms: [stock, static, fine-tune, warper, oracle]
-settings: [spill, join-type, build-side]
+arms: [stock, static, fine-tune, warper, tiny, huge, oracle]
+settings: [spill, join-type, build-side, plan]
 workload: {train: w1, adapted_to: w4}
 timeline:
   - workload: w1

@@ -1,7 +1,7 @@
 about: Join queries on IMDb drift in their filters and spread from five tables to twelve, while titles arrive by year.
 data: {kind: imdb, scale: 0.02, until: 2007}
 model: mscn
-arms: [stock, static, fine-tune, warper, hybrid, oracle]
+arms: [stock, static, fine-tune, warper, sketch, hybrid, feedback, tiny, huge, oracle]
 settings: [joins]
 workload:
   train: w1

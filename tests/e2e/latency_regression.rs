@@ -4,19 +4,23 @@ use std::sync::LazyLock;
 
 use warper_sim::{Experiment, Report, Row, Simulator};
 
-/// Nine tenths of `lineitem` go, so a stale model takes the smaller input for the larger.
+/// Most of `lineitem` moves to where queries now look, so a stale model takes the larger input for
+/// the smaller. Several columns move, so that a few arrivals are not enough to relearn them.
 const DRIFT: &str = "
 data: {kind: tpch, scale: 0.02}
 arms: [static, fine-tune, warper, oracle]
 settings: [spill, build-side]
 seeds: 1
-workload: {train: w1, drift: w1, train_queries: 1000, test_queries: 200}
+workload: {train: w1, drift: w4, train_queries: 1000, test_queries: 200}
 training_steps: 2000
 timeline:
   - minutes: 9
-    changes: [{kind: sort-and-truncate, column: l_shipdate, fraction: 0.9}]
+    changes:
+      - {kind: update, column: l_shipdate, fraction: 0.97, top: 0.05}
+      - {kind: update, column: l_extendedprice, fraction: 0.97, top: 0.05}
+      - {kind: update, column: l_quantity, fraction: 0.97, top: 0.05}
 adapt: {all: {steps: 300}}
-timing: {queries: 12, memory_mib: 2}
+timing: {queries: 16, memory_mib: 3}
 expect: {min_speedup: 2, max_failures: 0}
 ";
 

@@ -44,7 +44,7 @@ fn imdb_titles_arrive_and_every_arm_runs_its_joins() {
     let text = "
         data: {kind: imdb, scale: 0.001, until: 2000}
         model: mscn
-        arms: [stock, warper, hybrid, oracle]
+        arms: [stock, warper, sketch, hybrid, feedback, oracle]
         settings: [joins]
         workload: {train: w1, drift: w4}
         timeline: [{minutes: 3, changes: [{kind: arrive, until: 2010, at_minute: 1.5}]}]";
@@ -58,6 +58,43 @@ fn imdb_titles_arrive_and_every_arm_runs_its_joins() {
     );
     let warper: Vec<_> = run.rows.iter().filter(|row| row.arm == "warper").collect();
     assert!(!warper[1].mode.contains("c1") && warper[2].mode.contains("c1"));
+    let arm = |name| run.settings[0].arm(name).unwrap();
+    for name in ["sketch", "hybrid"] {
+        assert!(
+            arm(name).phase_gmq[0] < arm("warper").phase_gmq[0],
+            "{report}"
+        );
+    }
+    assert!(arm("hybrid").cpu_s > 0.0 && !arm("sketch").adapts);
+    assert_eq!((arm("sketch").labels, arm("feedback").labels), (0.0, 0.0));
+}
+
+#[test]
+fn the_plan_setting_joins_many_tables_of_its_own_data() {
+    let text = "
+        data: {scale: 0.002}
+        plan: {scale: 0.003, timeout_seconds: 60}
+        arms: [static, warper, tiny, huge, oracle]
+        settings: [plan, join-type]
+        timeline: [{minutes: 1.5}]";
+    let report = simulate(Path::new(""), text).unwrap();
+    let [pair, plan] = &report.runs[0].settings[..] else {
+        panic!("{report}");
+    };
+    assert_eq!((pair.name, &*pair.model), ("join-type", "lm-mlp"));
+    assert_eq!((plan.name, &*plan.model), ("plan", "mscn"));
+    assert!(plan.data.contains("0.003"));
+    for arm in &plan.arms {
+        assert_eq!(arm.failures, Some(0));
+        for (joins, _) in &arm.plans {
+            assert!((3..=5).contains(&joins.split("; ").count()), "{joins}");
+        }
+    }
+    for control in ["tiny", "huge"] {
+        assert!(plan.arm(control).unwrap().oracle_plans < Some(1.0));
+    }
+    let error = simulate(Path::new(""), "data: {kind: poker}\nsettings: [plan]").unwrap_err();
+    assert!(error.to_string().ends_with("`plan` needs `tpch` data"));
 }
 
 /// Two CSV tables with awkward names, and eight statements on them.
@@ -116,6 +153,9 @@ fn a_users_own_tables_and_sql_give_the_three_files() {
     let page = read("report.html");
     assert!(page.contains("<svg") && page.contains("&lt;script&gt;"));
     assert!(!page.contains("<script") && !page.contains("src=") && !page.contains("href="));
+    assert!(
+        page.contains("add the arm `static`") && page.contains("<dt>=own</dt><dd>like `warper`")
+    );
     assert!(read("report.json").contains(r#""cell": "workload.literals=keep""#));
 }
 

@@ -9,11 +9,13 @@
 //! ```
 //!
 //! A run goes through these modules in turn: `scenario`, `data` and `workload`, `world`, `trial`,
-//! `replay`, `latency` and `report`. `simulation` calls them.
+//! `replay` or `app`, `latency` and `report`. `simulation` calls them.
 
+mod app;
 mod data;
 mod error;
 mod latency;
+mod logical;
 mod models;
 mod progress;
 mod quantile;
@@ -31,8 +33,8 @@ pub use error::{Result, SimError};
 pub use models::ModelSetup;
 pub use progress::Progress;
 pub use report::{
-    ArmSummary, Check, CurvePoint, PhaseSummary, QueryCloud, Regret, Report, Row, Run,
-    SettingSummary,
+    ArmSummary, Check, CurvePoint, Loss, PhaseSummary, QueryCloud, Regret, Report, Row, Run,
+    Saving, SettingSummary, TimedPlan,
 };
 pub use scenario::{Experiment, SHIPPED};
 pub use simulation::Simulator;

@@ -20,6 +20,13 @@ use crate::{Progress, Result};
 #[derive(Clone)]
 pub struct Published(pub Vec<(Scope, Arc<dyn Estimator>)>);
 
+impl Published {
+    fn is(&self, other: &Self) -> bool {
+        let mut pairs = self.0.iter().zip(&other.0);
+        pairs.all(|((_, own), (_, other))| Arc::ptr_eq(own, other))
+    }
+}
+
 impl Estimator for Published {
     fn estimate(&self, query: &Query) -> Option<Estimate> {
         let alone = query.relations.iter().exactly_one().ok();
@@ -49,6 +56,9 @@ pub struct Score {
     pub log_error: f64,
     /// How many counts lay within the estimate's range.
     pub covered: usize,
+    /// How many estimates were under half the count, and how many over twice it.
+    pub under: usize,
+    pub over: usize,
 }
 
 impl Score {
@@ -63,8 +73,11 @@ impl Score {
             {
                 let estimate = model.estimate(&example.query).and_then(Estimate::checked);
                 score.queries += 1;
-                score.log_error +=
-                    q_error(estimate.map_or(0.0, |e| e.rows), example.rows, THETA).ln();
+                let rows = estimate.map_or(0.0, |e| e.rows);
+                let error = q_error(rows, example.rows, THETA);
+                score.log_error += error.ln();
+                score.under += usize::from(error > 2.0 && rows < example.rows);
+                score.over += usize::from(error > 2.0 && rows > example.rows);
                 score.covered +=
                     usize::from(estimate.is_some_and(|e| (e.low..=e.high).contains(&example.rows)));
             }
@@ -73,11 +86,15 @@ impl Score {
         models.enumerate().map(score).collect()
     }
 
-    /// The GMQ and the coverage of some scores together.
-    pub fn combine(scores: &[Self]) -> Option<(f64, f64)> {
+    /// The GMQ of some scores together.
+    pub fn gmq(scores: &[Self]) -> Option<f64> {
+        Self::mean(scores, |score| score.log_error).map(f64::exp)
+    }
+
+    /// The mean of one of the sums, over the queries of all `scores`.
+    pub fn mean(scores: &[Self], of: fn(&Self) -> f64) -> Option<f64> {
         let queries = scores.iter().map(|score| score.queries).sum::<usize>() as f64;
-        let mean = |of: fn(&Self) -> f64| scores.iter().map(of).sum::<f64>() / queries;
-        (queries > 0.0).then(|| (mean(|s| s.log_error).exp(), mean(|s| s.covered as f64)))
+        (queries > 0.0).then(|| scores.iter().map(of).sum::<f64>() / queries)
     }
 }
 
@@ -100,7 +117,7 @@ pub struct Replay {
 }
 
 /// Refuses to count test queries, which a generator could hit on by chance.
-struct TestQueryGuard<'a>(&'a World, &'a dyn Annotator);
+pub struct TestQueryGuard<'a>(pub &'a World, pub &'a dyn Annotator);
 
 impl Annotator for TestQueryGuard<'_> {
     fn count(&self, queries: &[Query]) -> Vec<Option<f64>> {
@@ -164,14 +181,14 @@ pub fn replay(
             }
             cpu_seconds += started.elapsed().as_secs_f64();
         }
+        let models = adapters
+            .iter()
+            .map(|adapter| adapter.model() as Arc<dyn Estimator>);
+        let now = Published(scopes.iter().cloned().zip(models).collect());
+        // Steps that share their models are planned once.
         let published = match replay.snapshots.last() {
-            Some(last) if !adapts => Arc::clone(&last.published),
-            _ => {
-                let models = adapters
-                    .iter()
-                    .map(|adapter| adapter.model() as Arc<dyn Estimator>);
-                Arc::new(Published(scopes.iter().cloned().zip(models).collect()))
-            }
+            Some(last) if last.published.is(&now) => Arc::clone(&last.published),
+            _ => Arc::new(now),
         };
         replay.snapshots.push(Snapshot {
             scores: Score::of(published.0.iter().map(|(_, model)| &**model), step),

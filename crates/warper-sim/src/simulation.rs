@@ -8,11 +8,11 @@ use warper_core::{Generator, Learner};
 
 use crate::models::{ModelSetup, Models};
 use crate::replay::{Score, replay};
-use crate::report::{Evidence, Report, Run};
-use crate::scenario::{Arm, Experiment, Scenario};
+use crate::report::{Evidence, Findings, Report, Run};
+use crate::scenario::{Experiment, Method, Scenario};
 use crate::trial::{Trial, retrained};
 use crate::world::World;
-use crate::{Progress, Result, SimError, data, latency};
+use crate::{Progress, Result, SimError, app, data, latency};
 
 /// Runs experiments, with any models and generators of your own beside the built-in ones.
 pub struct Simulator {
@@ -56,46 +56,45 @@ impl Simulator {
 
     /// Replays every cell of `experiment`. It blocks, so it cannot be called from async code.
     pub fn run(&self, experiment: &Experiment) -> Result<Report> {
-        let arms = experiment
-            .cells
-            .iter()
-            .map(|(_, scenario)| self.arms(scenario));
-        let arms = arms.collect::<Result<Vec<_>>>()?;
+        for (_, scenario) in &experiment.cells {
+            self.check_models(scenario)?;
+        }
         let runtime = Builder::new_multi_thread()
             .enable_all()
             .build()
             .map_err(SimError::other)?;
-        let cells = experiment.cells.iter().zip(arms);
-        let runs =
-            cells.map(|((cell, scenario), arms)| self.run_cell(cell, scenario, &arms, &runtime));
+        let runs = experiment.cells.iter().map(|(cell, scenario)| {
+            let parts = scenario.by_data_set().into_iter();
+            let parts = parts.map(|part| self.run_data_set(cell, &part, &runtime));
+            Ok(Run::new(cell, scenario, parts.collect::<Result<_>>()?))
+        });
         Ok(Report {
             name: experiment.name.clone(),
             runs: runs.collect::<Result<_>>()?,
         })
     }
 
-    fn arms(&self, scenario: &Scenario) -> Result<Vec<Arm>> {
+    fn check_models(&self, scenario: &Scenario) -> Result<()> {
         let arms = scenario.resolve_arms()?;
         let own = arms
             .iter()
             .map(|arm| (format!("adapt.{}.model", arm.name), &arm.model));
-        for (key, model) in [("model".into(), &scenario.model)].into_iter().chain(own) {
+        let shared = [
+            ("model".into(), &scenario.model),
+            ("plan.model".into(), &scenario.plan.model),
+        ];
+        for (key, model) in shared.into_iter().chain(own) {
             if !self.models.0.contains_key(model) {
                 return Err(scenario
                     .source
                     .unknown(&key, ("model", model), self.models.0.keys()));
             }
         }
-        Ok(arms)
+        Ok(())
     }
 
-    fn run_cell(
-        &self,
-        cell: &str,
-        scenario: &Scenario,
-        arms: &[Arm],
-        runtime: &Runtime,
-    ) -> Result<Run> {
+    fn run_data_set(&self, cell: &str, scenario: &Scenario, runtime: &Runtime) -> Result<Findings> {
+        let arms = &scenario.resolve_arms()?;
         let progress = &*self.progress;
         let begin =
             |stage: &str, total| progress.begin(format!("{stage} {cell}").trim_end(), total);
@@ -103,12 +102,8 @@ impl Simulator {
         let world = World::new(scenario, data::open(scenario, runtime.handle())?)?;
 
         begin("training", scenario.seeds);
-        let modelled: Vec<_> = arms.iter().filter(|arm| arm.has_model()).collect();
-        let names: Vec<_> = modelled
-            .iter()
-            .map(|arm| arm.model.as_str())
-            .unique()
-            .collect();
+        let modelled = arms.iter().filter(|arm| arm.has_model());
+        let names: Vec<_> = modelled.map(|arm| arm.model.as_str()).unique().collect();
         let seeds: Vec<_> = (scenario.seed..).take(scenario.seeds).collect();
         let trials = on_own_threads(&seeds, |seed| {
             Trial::new(scenario, &world, &self.models, &names, *seed)
@@ -121,15 +116,20 @@ impl Simulator {
         let retrained =
             retrained.map(|models| Score::of(models.iter().map(|m| m as _), &world.steps[0]));
 
-        let jobs: Vec<_> = trials.iter().cartesian_product(&modelled).collect();
+        let replayed = arms.iter().filter(|arm| arm.is_replayed());
+        let jobs: Vec<_> = trials.iter().cartesian_product(replayed).collect();
         begin("adapting", jobs.len() * world.steps.len());
         let replays = on_own_threads(&jobs, |(trial, arm)| {
-            replay(
-                (scenario, &world, trial),
-                arm,
-                self.generators.get(&arm.name),
-                progress,
-            )
+            let shared = (scenario, &world, *trial);
+            match &arm.method {
+                Method::App { scans, learning } => {
+                    let kind = (*scans, learning.as_deref());
+                    runtime
+                        .handle()
+                        .block_on(app::replay(shared, kind, progress))
+                }
+                _ => replay(shared, arm, self.generators.get(&arm.name), progress),
+            }
         })?;
         let keys = jobs
             .iter()
@@ -152,7 +152,7 @@ impl Simulator {
             retrained,
             latencies,
         };
-        Ok(Run::new(cell, &evidence))
+        Ok(Findings::new(cell, &evidence))
     }
 }
 

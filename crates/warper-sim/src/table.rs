@@ -68,6 +68,14 @@ impl Table {
 
     /// The table as DataFusion reads it.
     pub(crate) fn provider(&self, partitions: usize) -> Result<Arc<MemTable>> {
+        let schema = Arc::clone(&self.schema);
+        Ok(Arc::new(MemTable::try_new(
+            schema,
+            self.partitioned(partitions),
+        )?))
+    }
+
+    pub(crate) fn partitioned(&self, partitions: usize) -> Vec<Vec<RecordBatch>> {
         let part = |first| {
             self.batches
                 .iter()
@@ -76,11 +84,7 @@ impl Table {
                 .cloned()
                 .collect()
         };
-        let parts = (0..partitions).map(part).collect();
-        Ok(Arc::new(MemTable::try_new(
-            Arc::clone(&self.schema),
-            parts,
-        )?))
+        (0..partitions).map(part).collect()
     }
 
     /// The position of the column that the scenario names at `key`, in any letter case.

@@ -35,6 +35,8 @@ pub struct Trial {
     pub models: BTreeMap<String, Vec<AnyModel>>,
     /// For each step and scope, the queries that arrive.
     pub arrivals: Vec<Vec<Vec<Example>>>,
+    /// For each step, the same queries whole, as an app runs them.
+    pub cases: Vec<Vec<Case>>,
 }
 
 impl Trial {
@@ -54,6 +56,7 @@ impl Trial {
             training_sets: vec![TrainingSet::default(); world.data.scopes().len()],
             models: BTreeMap::new(),
             arrivals: Vec::new(),
+            cases: Vec::new(),
         };
         for name in names {
             let trained = train(scenario, world, (models, name), &stages, seed)?;
@@ -72,9 +75,9 @@ impl Trial {
                 |random: &mut Random| step.streams[usize::from(random.random_bool(step.share))];
             let count = step.arrivals - std::mem::replace(&mut arrived, step.arrivals);
             let random = random(("arrivals", seed, index));
-            trial
-                .arrivals
-                .push(draw(world, stream, count, step.version, random));
+            let cases = draw(world, stream, count, random);
+            trial.arrivals.push(examples(world, &cases, step.version));
+            trial.cases.push(cases);
         }
         Ok(trial)
     }
@@ -99,14 +102,13 @@ pub fn retrained(scenario: &Scenario, world: &World, models: &Models) -> Result<
     )
 }
 
-/// For each scope, `count` counted queries that are not test queries.
-fn draw(
+/// `count` queries that are not test queries.
+pub fn draw(
     world: &World,
     stream: impl Fn(&mut Random) -> usize,
     count: usize,
-    version: usize,
     mut random: Random,
-) -> Vec<Vec<Example>> {
+) -> Vec<Case> {
     let scopes = world.data.scopes();
     let is_new = |case: &Case| {
         !scopes
@@ -119,13 +121,17 @@ fn draw(
             .workload
             .draw(&mut random)
     };
-    let cases: Vec<_> = (0..count * DRAWS_PER_QUERY)
+    (0..count * DRAWS_PER_QUERY)
         .map(one)
         .filter(is_new)
         .take(count)
-        .collect();
-    let mut by_scope = vec![Vec::new(); scopes.len()];
-    for parts in world.label(&cases, version) {
+        .collect()
+}
+
+/// For each scope, the counted parts of `cases`.
+fn examples(world: &World, cases: &[Case], version: usize) -> Vec<Vec<Example>> {
+    let mut by_scope = vec![Vec::new(); world.data.scopes().len()];
+    for parts in world.label(cases, version) {
         by_scope
             .iter_mut()
             .zip(parts)
@@ -142,13 +148,8 @@ fn training_sets(
     seed: u64,
 ) -> Result<Vec<TrainingSet>> {
     let count = scenario.workload.train_queries / divisor;
-    let drawn = draw(
-        world,
-        |_| stream,
-        count,
-        version,
-        random(("training", seed, stream)),
-    );
+    let cases = draw(world, |_| stream, count, random(("training", seed, stream)));
+    let drawn = examples(world, &cases, version);
     let set = |examples: Vec<Example>| {
         // By fingerprint, so that a repeated query is never on both sides.
         let is_held_out =

@@ -142,11 +142,10 @@ impl World {
             let periods = scenario.periods(phase.minutes);
             let mut streams = [0; 2];
             for offset in 0..periods {
-                for (i, change) in phase.changes.iter().enumerate() {
-                    if scenario.periods(change.at_minute) == offset {
-                        self.change(scenario, change, &format!("timeline.{index}.changes.{i}"))?;
-                    }
-                }
+                let due = (phase.changes.iter().enumerate())
+                    .filter(|(_, change)| scenario.periods(change.at_minute) == offset)
+                    .map(|(i, change)| (format!("timeline.{index}.changes.{i}"), change));
+                self.change(scenario, due.collect())?;
                 if offset == 0 {
                     streams = [
                         self.stream(scenario, lasting.clone())?,
@@ -236,30 +235,31 @@ impl World {
         Ok(self.streams.len() - 1)
     }
 
-    fn change(&mut self, scenario: &Scenario, change: &Change, key: &str) -> Result<()> {
-        let before = &self.versions[self.versions.len() - 1].tables;
-        let mut after = before.clone();
+    /// Makes one version of the changes of one moment, each given after its key.
+    fn change(&mut self, scenario: &Scenario, changes: Vec<(String, &Change)>) -> Result<()> {
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let mut tables = self.versions[self.versions.len() - 1].tables.clone();
         let mut changed = Vec::new();
-        if let Some(until) = &change.until {
-            let key = format!("{key}.until");
-            after =
-                self.data
-                    .calendar()
-                    .arrived(self.data.tables(), until, &scenario.source, &key)?;
-            for (old, new) in before
-                .iter()
-                .zip(after.iter())
-                .filter(|(old, new)| old.rows() != new.rows())
-            {
+        for (key, change) in changes {
+            let Some(until) = &change.until else {
+                let table =
+                    data::apply(change, &tables, &scenario.source, &key, &mut random(&key))?;
+                changed.push((table.name().clone(), change.fraction));
+                tables.insert(table);
+                continue;
+            };
+            let (calendar, key) = (self.data.calendar(), format!("{key}.until"));
+            let after = calendar.arrived(self.data.tables(), until, &scenario.source, &key)?;
+            let pairs = tables.iter().zip(after.iter());
+            for (old, new) in pairs.filter(|(old, new)| old.rows() != new.rows()) {
                 let share = new.rows().abs_diff(old.rows()) as f64 / old.rows().max(1) as f64;
                 changed.push((new.name().clone(), share));
             }
-        } else {
-            let table = data::apply(change, before, &scenario.source, key, &mut random(key))?;
-            changed.push((table.name().clone(), change.fraction));
-            after.insert(table);
+            tables = after;
         }
-        self.add_version(after, changed)
+        self.add_version(tables, changed)
     }
 
     fn add_version(&mut self, tables: Tables, changed: Vec<(TableId, f64)>) -> Result<()> {

@@ -16,9 +16,6 @@ use super::{Table, Tables};
 use crate::Result;
 use crate::scenario::{Change, ChangeKind, Source, text_of};
 
-/// New and updated rows are like those in this top share of the column. Arbitrary.
-const TOP_SHARE: f64 = 0.2;
-
 /// DataFusion's default batch size.
 const BATCH_ROWS: usize = 8192;
 
@@ -87,7 +84,7 @@ pub fn apply(
     let order = sort_to_indices(&table.column(column)?, Some(options), None)?;
     let order = order.values();
     let share = |share: f64| (share * order.len() as f64).round() as usize;
-    let top = &order[order.len().saturating_sub(share(TOP_SHARE).max(1))..];
+    let top = &order[order.len().saturating_sub(share(change.top).max(1))..];
     match change.kind {
         ChangeKind::SortAndTruncate | ChangeKind::Arrive => {
             let mut keep = vec![false; order.len()];

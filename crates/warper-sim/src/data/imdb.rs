@@ -5,7 +5,7 @@ use datafusion::arrow::array::RecordBatch;
 use warper_core::TableId;
 use warper_imdb::{FOREIGN_KEYS, ForeignKey, Imdb, Origin, convert_dump};
 
-use super::relational::{Asked, Relational};
+use super::relational::{Aggregates, Asked, Relational};
 use super::{Calendar, Scope, Table, Tables};
 use crate::scenario::Scenario;
 use crate::workload::Joins;
@@ -66,10 +66,16 @@ pub async fn open(scenario: &Scenario) -> Result<Relational> {
         Some((_, origin)) => format!("IMDb, {origin}"),
         None => format!("IMDb at scale {}, generated", scenario.data.scale),
     };
-    let joins = Joins::Tree(edges.clone(), scenario.workload.max_tables);
+    let joins = Joins::Tree {
+        edges: edges.clone(),
+        tables: [2, scenario.workload.max_tables],
+        shuffled: false,
+    };
+    let ids = tables.iter().map(|table| (table.name().clone(), "id"));
     let asked = Asked::Ranges(joins, scenario.workload.clauses.unwrap_or([0, 2]));
     Ok(Relational {
         calendar,
+        aggregates: Aggregates::OfEachTable(ids.collect()),
         ..Relational::new(
             provenance,
             tables,

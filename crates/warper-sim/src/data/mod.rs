@@ -6,6 +6,7 @@ mod own;
 mod relational;
 mod single;
 mod tpch;
+mod tpch_joins;
 pub mod vectors;
 
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use warper_core::{Annotator, Featurizer, Query, RangeFeaturizer, RelationSet, Ta
 pub use change::{Calendar, apply};
 
 use crate::Result;
-use crate::scenario::{DataKind, Scenario};
+use crate::scenario::{DataKind, Scenario, Setting};
 pub use crate::table::{Table, Tables};
 use crate::workload::{Workload, WorkloadSpec};
 
@@ -42,9 +43,9 @@ pub trait DataSet: Send + Sync {
         Calendar::default()
     }
 
-    /// The aggregates that a timed query computes.
-    fn select_list(&self) -> &[&str] {
-        &["count(*)"]
+    /// The aggregates that `query` computes when it is timed.
+    fn select_list(&self, _query: &Query) -> Vec<String> {
+        vec!["count(*)".into()]
     }
 }
 
@@ -80,6 +81,9 @@ impl Scope {
 /// Generates or reads the scenario's data.
 pub fn open(scenario: &Scenario, runtime: &Handle) -> Result<Box<dyn DataSet>> {
     Ok(match scenario.data.kind {
+        DataKind::Tpch if scenario.settings == [Setting::Plan] => {
+            Box::new(tpch_joins::generate(scenario)?)
+        }
         DataKind::Tpch => Box::new(tpch::generate(scenario)?),
         DataKind::Imdb => Box::new(runtime.block_on(imdb::open(scenario))?),
         DataKind::Poker => Box::new(single::deal(scenario)?),

@@ -17,6 +17,14 @@ pub enum Asked {
     Statements(BTreeMap<String, Vec<Case>>, bool),
 }
 
+/// What a timed query computes.
+pub enum Aggregates {
+    /// The same for every query.
+    Fixed(&'static [&'static str]),
+    /// An expression over this column of each of its tables, so that the join's rows are needed.
+    OfEachTable(BTreeMap<TableId, &'static str>),
+}
+
 /// Tables that are filtered by ranges and joined by equalities.
 pub struct Relational {
     pub provenance: String,
@@ -24,7 +32,7 @@ pub struct Relational {
     pub scopes: Vec<Scope>,
     pub asked: Asked,
     pub calendar: Calendar,
-    pub select_list: &'static [&'static str],
+    pub aggregates: Aggregates,
 }
 
 impl Relational {
@@ -35,7 +43,7 @@ impl Relational {
             scopes,
             asked,
             calendar: Calendar::default(),
-            select_list: &["count(*)"],
+            aggregates: Aggregates::Fixed(&["count(*)"]),
         }
     }
 
@@ -111,8 +119,15 @@ impl DataSet for Relational {
         self.calendar.clone()
     }
 
-    fn select_list(&self) -> &[&str] {
-        self.select_list
+    fn select_list(&self, query: &Query) -> Vec<String> {
+        match &self.aggregates {
+            Aggregates::Fixed(list) => list.iter().map(ToString::to_string).collect(),
+            Aggregates::OfEachTable(columns) => {
+                let tables = query.relations.iter().map(|relation| &relation.table);
+                let mut terms = tables.map(|table| format!("{table}.{}", columns[table]));
+                vec![format!("max({})", terms.join(" + "))]
+            }
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use warper_core::{ColumnRef, Query};
 use warper_tpch::Tpch;
 
-use super::relational::{Asked, Relational};
+use super::relational::{Aggregates, Asked, Relational};
 use super::{Scope, Table};
 use crate::scenario::Scenario;
 use crate::workload::Joins;
@@ -45,20 +45,22 @@ const SELECT_LIST: &[&str] = &[
     "max(length(l_comment) + length(o_comment))",
 ];
 
+/// A table with only the columns that are named.
+pub fn generated(tpch: &Tpch, kind: warper_tpch::Table, names: &[&str]) -> Result<Table> {
+    let schema = kind.schema();
+    let columns = names.iter().map(|name| schema.index_of(name));
+    let columns = columns.collect::<Result<Vec<_>, _>>()?;
+    let batches = tpch.columns(kind, &columns).map_err(SimError::other)?;
+    let schema = Arc::new(schema.project(&columns)?);
+    Ok(Table::new(kind.name().into(), schema, batches))
+}
+
 /// `lineitem JOIN orders`, with a model for each table's filters, as in the paper's section 4.2.
 pub fn generate(scenario: &Scenario) -> Result<Relational> {
     let tpch = Tpch::new(scenario.data.scale).map_err(SimError::other)?;
     let (mut tables, mut scopes, mut join) = (Vec::new(), Vec::new(), Query::default());
     for (kind, names) in TABLES {
-        let schema = kind.schema();
-        let columns = names.iter().map(|name| schema.index_of(name));
-        let columns = columns.collect::<Result<Vec<_>, _>>()?;
-        let batches = tpch.columns(kind, &columns).map_err(SimError::other)?;
-        let table = Table::new(
-            kind.name().into(),
-            Arc::new(schema.project(&columns)?),
-            batches,
-        );
+        let table = generated(&tpch, kind, names)?;
         let filtered = (FIRST_FILTERED..names.len())
             .into_par_iter()
             .filter_map(|c| table.feature(c));
@@ -81,7 +83,7 @@ pub fn generate(scenario: &Scenario) -> Result<Relational> {
         scenario.workload.clauses.unwrap_or([1, 3]),
     );
     Ok(Relational {
-        select_list: SELECT_LIST,
+        aggregates: Aggregates::Fixed(SELECT_LIST),
         ..Relational::new(provenance, tables.into_iter().collect(), scopes, asked)
     })
 }

@@ -10,6 +10,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::sql::unparser::plan_to_sql;
 use datafusion_warper::{
     Decision, JoinChoice, Warper, WarperOptions, WarperSessionExt, plan_choices,
 };
@@ -18,10 +19,10 @@ use tempfile::TempDir;
 use tokio::runtime::Handle;
 use warper_core::Estimator;
 
-use super::logical;
 use super::oracle::WithTableSizes;
 use crate::data::{Table, Tables};
 use crate::files::{self, Storage};
+use crate::logical;
 use crate::scenario::{Setting, Timing};
 use crate::workload::Case;
 use crate::{Result, SimError};
@@ -37,6 +38,13 @@ pub struct Engine {
 
 /// Plans of one query with equal keys do the same work.
 pub type PlanKey = (Vec<JoinChoice>, bool);
+
+/// A query with its optimised logical plan, which all arms share.
+pub struct Statement {
+    pub sql: String,
+    pub logical: LogicalPlan,
+    pub planning_ms: f64,
+}
 
 /// A session that plans from one source of estimates.
 pub struct Planner {
@@ -105,16 +113,17 @@ impl Engine {
             oracle: Arc::clone(oracle),
         });
         let warper = Warper::builder().learning(false).sketches(false);
-        let decision = match setting {
-            Setting::Spill => Some(Decision::Spill),
-            Setting::JoinType => Some(Decision::JoinType),
-            Setting::BuildSide => Some(Decision::BuildSide),
-            Setting::Joins => None,
+        let decisions: Option<&[_]> = match setting {
+            Setting::Spill => Some(&[Decision::BuildSide, Decision::Spill]),
+            Setting::JoinType => Some(&[Decision::JoinType]),
+            Setting::BuildSide => Some(&[Decision::BuildSide]),
+            Setting::Joins | Setting::Plan => None,
         };
-        let warper = match decision {
-            Some(decision) => warper
-                .estimator(Arc::clone(oracle))
-                .estimator_for(decision, estimator),
+        let warper = match decisions {
+            Some(decisions) => (decisions.iter())
+                .fold(warper.estimator(Arc::clone(oracle)), |warper, decision| {
+                    warper.estimator_for(*decision, estimator.clone())
+                }),
             None => warper.estimator(estimator),
         };
         planner.state = SessionStateBuilder::new_from_existing(planner.state)
@@ -132,19 +141,21 @@ impl Engine {
         planner
     }
 
-    /// The optimised logical plan, which all arms share, and the milliseconds that it took.
-    pub fn logical(&self, case: &Case, select_list: &[&str]) -> Result<(LogicalPlan, f64)> {
+    pub fn statement(&self, case: &Case, select_list: &[String]) -> Result<Statement> {
         let (state, started) = (self.context.state(), ThreadTime::now());
-        let plan = match &case.sql {
-            Some(sql) => self.runtime.block_on(warper_sql::plan(&state, sql)),
-            None => self
-                .runtime
-                .block_on(logical::plan(&self.context, &case.query, select_list)),
+        let written = (self.runtime).block_on(logical::plan(&self.context, case, select_list))?;
+        let logical = state.optimize(&written)?;
+        let planning_ms = started.elapsed().as_secs_f64() * 1e3;
+        let sql = match (&case.sql, plan_to_sql(&written)) {
+            (Some(sql), _) => sql.to_string(),
+            (None, Ok(sql)) => sql.to_string(),
+            (None, Err(_)) => written.display_indent().to_string(),
         };
-        Ok((
-            state.optimize(&plan?)?,
-            started.elapsed().as_secs_f64() * 1e3,
-        ))
+        Ok(Statement {
+            sql,
+            logical,
+            planning_ms,
+        })
     }
 
     pub fn physical(

@@ -4,8 +4,8 @@
 //! distinct plan is timed once for all of them, and each arm adds its own time spent planning.
 
 mod engine;
-mod logical;
 mod oracle;
+mod outline;
 mod stopwatch;
 
 use std::collections::{BTreeMap, HashMap};
@@ -17,7 +17,7 @@ use tokio::runtime::Handle;
 use warper_core::{Estimator, fingerprint};
 
 use engine::{Engine, Planner};
-use oracle::Oracle;
+use oracle::{Constant, Oracle};
 pub use stopwatch::Measured;
 
 use crate::replay::Replay;
@@ -39,6 +39,8 @@ pub struct Slot {
 /// What an arm made of one timed query.
 #[derive(Clone, Copy, Debug)]
 pub struct Choice {
+    /// A position in [`Latencies::queries`].
+    pub query: usize,
     /// A position in [`Latencies::plans`].
     pub plan: usize,
     pub planning_ms: f64,
@@ -46,6 +48,8 @@ pub struct Choice {
 
 #[derive(Default)]
 pub struct Latencies {
+    /// The SQL of each timed query.
+    pub queries: Vec<String>,
     pub plans: Vec<Measured>,
     /// The choice for each of a step's timed queries.
     pub choices: HashMap<Slot, Vec<Choice>>,
@@ -97,8 +101,8 @@ pub fn measure(
     Ok(latencies)
 }
 
-/// A step's timed queries, as a setting asks them.
-fn timed_cases(step: &Step, setting: Setting, timing: &Timing) -> Vec<Case> {
+/// A step's timed queries.
+fn timed_cases(step: &Step, timing: &Timing) -> Vec<Case> {
     let suits = |test: &&Arc<crate::world::Test>| {
         let mut joins = test
             .parts
@@ -109,14 +113,7 @@ fn timed_cases(step: &Step, setting: Setting, timing: &Timing) -> Vec<Case> {
             && joins.all(|part| (timing.min_rows..=timing.max_rows).contains(&part.rows))
     };
     let tests = step.tests.iter().filter(suits).take(timing.queries);
-    let mut cases: Vec<_> = tests.map(|test| test.case.clone()).collect();
-    if setting == Setting::Spill {
-        let others = cases
-            .iter_mut()
-            .flat_map(|case| &mut case.query.relations[1..]);
-        others.for_each(|relation| relation.filters.clear());
-    }
-    cases
+    tests.map(|test| test.case.clone()).collect()
 }
 
 /// Who must plan what on one engine, with no pair of planner and query twice.
@@ -139,6 +136,7 @@ impl TimingSchedule {
     ) -> Self {
         let mut schedule = Self::default();
         let (mut planners, mut cases) = (HashMap::new(), HashMap::new());
+        let mut controls = HashMap::<_, Arc<dyn Estimator>>::new();
         let steps = replayed
             .world
             .steps
@@ -152,7 +150,7 @@ impl TimingSchedule {
                     schedule.cases.len() - 1
                 })
             };
-            let timed = timed_cases(conditions, setting, &replayed.scenario.timing);
+            let timed = timed_cases(conditions, &replayed.scenario.timing);
             let timed: Vec<_> = timed.into_iter().map(number).collect();
             for (trial, (index, arm)) in replayed
                 .trials
@@ -162,6 +160,10 @@ impl TimingSchedule {
                 let estimator = match arm.method {
                     Method::Stock => None,
                     Method::Oracle => Some(Arc::clone(oracle)),
+                    Method::Constant(rows) => {
+                        let control = controls.entry(index);
+                        Some(control.or_insert_with(|| Arc::new(Constant(rows))).clone())
+                    }
                     _ => Some(
                         replayed.replays[&(trial.seed, arm.name.as_str())].snapshots[step]
                             .published
@@ -198,21 +200,22 @@ impl TimingSchedule {
         (progress, names): (&dyn Progress, &str),
     ) -> Result<()> {
         progress.begin(&format!("planning {names}"), self.cases.len());
-        let select_list = replayed.world.data.select_list();
         let plan = |(case, asked): &(Case, Vec<usize>)| {
-            let (logical, logical_ms) = engine.logical(case, select_list)?;
+            let statement =
+                engine.statement(case, &replayed.world.data.select_list(&case.query))?;
+            let logical = &statement.logical;
             // Nobody is charged for the oracle's counts, or for reading a file's footer.
-            engine.physical(warm_up, &logical)?;
+            engine.physical(warm_up, logical)?;
             let mut by_plan = HashMap::<_, Vec<_>>::new();
             for planner in asked.iter().copied().unique() {
-                let (choices, ms) = engine.choose(&self.planners[planner], &logical)?;
+                let (choices, ms) = engine.choose(&self.planners[planner], logical)?;
                 by_plan
                     .entry(choices)
                     .or_default()
-                    .push((planner, logical_ms + ms));
+                    .push((planner, statement.planning_ms + ms));
             }
             progress.advance();
-            Ok((logical, by_plan))
+            Ok((statement, by_plan))
         };
         let planned = self
             .cases
@@ -222,7 +225,9 @@ impl TimingSchedule {
 
         progress.begin(&format!("timing {names}"), self.cases.len());
         let mut choices = HashMap::new();
-        for (case, (logical, by_plan)) in planned.into_iter().enumerate() {
+        for (case, (statement, by_plan)) in planned.into_iter().enumerate() {
+            let query = latencies.queries.len();
+            latencies.queries.push(statement.sql);
             let asked = self.cases[case].1.iter().counts();
             let mut candidates = Vec::new();
             for ((joins, _), planners) in by_plan
@@ -230,11 +235,16 @@ impl TimingSchedule {
                 .sorted_by_key(|(_, planners)| planners[0].0)
             {
                 let plan = latencies.plans.len() + candidates.len();
-                choices.extend(
-                    planners
-                        .iter()
-                        .map(|&(p, planning_ms)| ((p, case), Choice { plan, planning_ms })),
-                );
+                choices.extend(planners.iter().map(|&(p, planning_ms)| {
+                    (
+                        (p, case),
+                        Choice {
+                            query,
+                            plan,
+                            planning_ms,
+                        },
+                    )
+                }));
                 candidates.push(stopwatch::CandidatePlan {
                     description: joins.iter().join("; "),
                     planner: &self.planners[planners[0].0],
@@ -244,7 +254,7 @@ impl TimingSchedule {
             }
             latencies.plans.extend(stopwatch::race(
                 engine,
-                &logical,
+                &statement.logical,
                 candidates,
                 replayed.scenario,
             )?);

@@ -1,11 +1,14 @@
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cpu_time::ProcessTime;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::TryStreamExt;
+use itertools::izip;
 
 use super::engine::{Engine, Planner};
+use super::outline::outline;
 use crate::Result;
 use crate::quantile::quantile;
 use crate::scenario::{Clock, Scenario};
@@ -26,6 +29,8 @@ pub struct CandidatePlan<'a> {
 #[derive(Clone, Debug, Default)]
 pub struct Measured {
     pub description: String,
+    /// Its joins and scans, with their rows.
+    pub outline: String,
     pub runs_ms: Vec<f64>,
     /// Whether it failed or timed out. It is then not run again.
     pub failed: bool,
@@ -64,10 +69,18 @@ pub fn race(
     } else {
         1
     };
-    for round in 0..rounds {
-        for (candidate, result) in candidates.iter().zip(&mut results) {
-            if !result.failed && (round == 0 || is_common(candidate)) {
-                run(engine, candidate, logical, scenario, result)?;
+    // All are planned first, since Warper plans a statement differently once it has failed.
+    let plan = |candidate: &CandidatePlan<'_>| {
+        let runs = if is_common(candidate) { rounds } else { 1 };
+        (0..runs)
+            .map(|_| engine.physical(candidate.planner, logical))
+            .collect()
+    };
+    let mut plans: Vec<Vec<_>> = candidates.iter().map(plan).collect::<Result<_>>()?;
+    for _ in 0..rounds {
+        for (candidate, plans, result) in izip!(&candidates, &mut plans, &mut results) {
+            if let Some(plan) = plans.pop().filter(|_| !result.failed) {
+                run(engine, candidate, plan, scenario, result);
             }
         }
     }
@@ -77,11 +90,10 @@ pub fn race(
 fn run(
     engine: &Engine,
     candidate: &CandidatePlan<'_>,
-    logical: &LogicalPlan,
+    plan: Arc<dyn ExecutionPlan>,
     scenario: &Scenario,
     result: &mut Measured,
-) -> Result<()> {
-    let plan = engine.physical(candidate.planner, logical)?;
+) {
     let (wall, cpu) = (Instant::now(), ProcessTime::now());
     let outcome = engine.runtime.block_on(async {
         let drain = async {
@@ -95,6 +107,7 @@ fn run(
         Clock::Cpu => cpu.elapsed(),
     };
     result.description.clone_from(&candidate.description);
+    result.outline = outline(&plan);
     result.runs_ms.push(elapsed.as_secs_f64() * 1e3);
     result.failed = !matches!(outcome, Ok(Ok(())));
     (result.rows_built, result.bytes_spilled) = work(&*plan);
@@ -107,7 +120,6 @@ fn run(
         drop(plan);
         wait_for_memory(candidate.planner);
     }
-    Ok(())
 }
 
 /// The rows that a plan put in hash tables, and the bytes that it spilled.

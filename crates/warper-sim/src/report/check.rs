@@ -4,7 +4,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::{ArmSummary, SettingSummary};
-use crate::scenario::{BASELINE, Expectations, WARPER};
+use crate::scenario::{BASELINE, Expectations, STALE, Setting, WARPER};
 
 /// One line of a scenario's `expect:` block, and how the run did.
 #[derive(Clone, Debug, Serialize)]
@@ -46,17 +46,30 @@ pub fn all(expect: &Expectations, settings: &[SettingSummary]) -> Vec<Check> {
                 .collect();
             ratios?.into_iter().reduce(worse)
         };
-    let regrets = against(BASELINE)
-        .filter_map(|(own, baseline)| own.regret.as_ref().zip(baseline.regret.as_ref()));
-    // A setting where either arm's regret is material counts, so that Warper cannot hide its own.
-    let material = regrets.filter(|(own, baseline)| own.material || baseline.material);
-    let sums = material
-        .map(|(own, baseline)| (own.ms, baseline.ms))
-        .reduce(|a, b| (a.0 + b.0, a.1 + b.1));
-    let failures = settings
+    let regret_ratio = |other| {
+        let regrets = against(other)
+            .filter_map(|(own, other)| own.regret.as_ref().zip(other.regret.as_ref()));
+        let sums = regrets.map(|(own, other)| (own.ms, other.ms));
+        let (own, other) = sums.reduce(|a, b| (a.0 + b.0, a.1 + b.1))?;
+        (other > 0.0).then(|| own / other)
+    };
+    let drives_everything = [Setting::Plan, Setting::Joins].map(Setting::name);
+    let static_regret = (settings
         .iter()
-        .filter_map(|setting| setting.arm(WARPER)?.failures)
-        .sum1::<usize>();
+        .filter(|s| drives_everything.contains(&s.name)))
+    .filter_map(|setting| Some(setting.arm(STALE)?.regret.as_ref()?.share))
+    .reduce(f64::min);
+    let judged = || settings.iter().filter_map(|setting| setting.arm(WARPER));
+    let is_worse = |arm: &ArmSummary| {
+        let (stale, tuned) = (
+            arm.against_static.as_ref()?,
+            arm.against_fine_tune.as_ref()?,
+        );
+        Some(usize::from(stale.is_loss() || tuned.is_loss()))
+    };
+    let worse_settings = judged().filter_map(is_worse).sum1::<usize>();
+    let coverages = || judged().flat_map(|arm| arm.phase_coverage.iter().copied());
+    let failures = judged().filter_map(|arm| arm.failures).sum1::<usize>();
     let checks = [
         (
             "min_speedup",
@@ -77,9 +90,38 @@ pub fn all(expect: &Expectations, settings: &[SettingSummary]) -> Vec<Check> {
         (
             "max_regret_ratio",
             expect.max_regret_ratio,
-            sums.filter(|(_, baseline)| *baseline > 0.0)
-                .map(|(own, baseline)| own / baseline),
-            "`warper`, `oracle` and a setting where `fine-tune` has material regret",
+            regret_ratio(BASELINE),
+            "`warper`, `oracle`, a setting, and a `fine-tune` that has regret",
+        ),
+        (
+            "max_regret_to_static",
+            expect.max_regret_to_static,
+            regret_ratio(STALE),
+            "`warper`, `oracle`, a setting, and a `static` that has regret",
+        ),
+        (
+            "min_static_regret",
+            expect.min_static_regret,
+            static_regret,
+            "the setting `plan` or `joins`, and the arms `static` and `oracle`",
+        ),
+        (
+            "max_worse_settings",
+            expect.max_worse_settings,
+            worse_settings.map(|n| n as f64),
+            "a setting, and the arms `warper`, `static` and `fine-tune`",
+        ),
+        (
+            "min_coverage",
+            expect.min_coverage,
+            coverages().reduce(f64::min),
+            "the arm `warper`",
+        ),
+        (
+            "max_coverage",
+            expect.max_coverage,
+            coverages().reduce(f64::max),
+            "the arm `warper`",
         ),
         (
             "max_latency_to_stock",

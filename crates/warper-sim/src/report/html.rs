@@ -1,14 +1,22 @@
+use itertools::Itertools;
 use minijinja::{Environment, Value, context};
 use plotters::style::RGBColor;
 
-use super::{Report, Run, SettingSummary, chart};
+use super::{Loss, Report, Run, SettingSummary, chart};
 use crate::{Result, SimError};
 
 /// One page with everything inline, so that it works offline. The template escapes all text.
 pub fn page(report: &Report) -> Result<String> {
     let runs = report.runs.iter().map(run).collect::<Result<Vec<_>>>()?;
     let about = report.runs.first().map(|run| run.scenario.about.clone());
-    let page = context! { name => report.name.clone(), about, runs };
+    let settings = report.runs.iter().flat_map(|run| &run.settings);
+    let arms = settings
+        .flat_map(|setting| &setting.arms)
+        .unique_by(|arm| &arm.name);
+    let arms: Vec<_> = arms
+        .map(|arm| context! { name => arm.name.clone(), about => arm.about.clone() })
+        .collect();
+    let page = context! { name => report.name.clone(), about, runs, arms };
     let rendered =
         Environment::new().render_named_str("report.html", include_str!("report.html"), page);
     rendered.map_err(SimError::other)
@@ -30,12 +38,25 @@ fn run(run: &Run) -> Result<Value> {
         .collect();
     Ok(context! {
         cell => run.cell.clone(),
+        verdict => run.verdict.clone(),
         facts => run.facts(),
         checks => run.checks.iter().map(ToString::to_string).collect::<Vec<_>>(),
         settings => settings.collect::<Result<Vec<_>>>()?,
         scatter => Value::from_safe_string(chart::scatter(&run.clouds)?),
         legend,
     })
+}
+
+fn loss(loss: &Loss) -> Value {
+    let plans = [&loss.own, &loss.oracle].map(|plan| {
+        let time = (plan.ms).map_or("failed or timed out".into(), |ms| format!("{ms:.1} ms"));
+        context! { time, outline => plan.outline.clone() }
+    });
+    context! {
+        sql => loss.sql.clone(),
+        regret => format!("{:.1}", loss.regret_ms),
+        plans => plans.to_vec(),
+    }
 }
 
 fn setting(run: &Run, setting: &SettingSummary) -> Result<Value> {
@@ -62,9 +83,13 @@ fn setting(run: &Run, setting: &SettingSummary) -> Result<Value> {
         };
         arm.plans.iter().map(row)
     });
+    let losses = arms.iter().filter(|arm| !arm.losses.is_empty()).map(|arm| {
+        context! { arm => arm.name.clone(), queries => arm.losses.iter().map(loss).collect::<Vec<_>>() }
+    });
     Ok(context! {
         name => setting.name,
-        verdict => setting.verdict(),
+        findings => setting.findings(),
+        losses => losses.collect::<Vec<_>>(),
         table => setting.table(),
         charts => charts.into_iter().flatten().map(Value::from_safe_string).collect::<Vec<_>>(),
         legend => legend.collect::<Vec<_>>(),

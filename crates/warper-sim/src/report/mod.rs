@@ -4,12 +4,16 @@ mod axis;
 mod chart;
 mod check;
 mod html;
+mod losses;
 mod output;
 mod regret;
 mod rows;
 mod speedup;
 mod summary;
 mod tables;
+#[cfg(test)]
+mod tests;
+mod verdict;
 mod view;
 
 use std::collections::BTreeMap;
@@ -18,7 +22,8 @@ use itertools::Itertools;
 use serde::Serialize;
 
 pub use check::Check;
-pub use regret::Regret;
+pub use losses::{Loss, TimedPlan};
+pub use regret::{Regret, Saving};
 pub use rows::Row;
 pub use summary::{ArmSummary, CurvePoint, SettingSummary};
 pub use view::{PhaseSummary, QueryCloud};
@@ -57,6 +62,8 @@ pub struct Report {
 pub struct Run {
     /// The swept keys and their values. Empty without a sweep.
     pub cell: String,
+    /// Whether adapting paid, and then a sentence for each setting.
+    pub verdict: Vec<String>,
     /// What the data is, and whether it was generated.
     pub data: String,
     /// The paper's delta-m: the GMQ at the first drift, less that of a model trained for it.
@@ -75,8 +82,17 @@ pub struct Run {
     scenario: Scenario,
 }
 
-impl Run {
-    pub(crate) fn new(cell: &str, evidence: &Evidence<'_>) -> Self {
+/// The results on one data set.
+pub(crate) struct Findings {
+    delta_m: Option<f64>,
+    phases: Vec<PhaseSummary>,
+    clouds: Vec<QueryCloud>,
+    settings: Vec<SettingSummary>,
+    rows: Vec<Row>,
+}
+
+impl Findings {
+    pub fn new(cell: &str, evidence: &Evidence<'_>) -> Self {
         let timed = evidence.scenario.settings.iter().copied().map(Some);
         let settings: Vec<_> = timed.pad_using(1, |_| None).collect();
         let rows: Vec<_> = settings
@@ -84,10 +100,7 @@ impl Run {
             .map(|setting| Row::all(cell, *setting, evidence))
             .collect();
         let summaries = settings.iter().zip(&rows);
-        let settings: Vec<_> = summaries
-            .map(|(s, rows)| SettingSummary::new(*s, rows, evidence))
-            .collect();
-        let gmq = |scores: &[Score]| Some(Score::combine(scores)?.0);
+        let summaries = summaries.map(|(s, rows)| SettingSummary::new(*s, rows, evidence));
         let arm = evidence
             .arms
             .iter()
@@ -95,17 +108,37 @@ impl Run {
         let drifted = arm.map(|arm| {
             &evidence.replays[&(evidence.scenario.seed, arm.name.as_str())].snapshots[0]
         });
-        let gap = || Some(gmq(&drifted?.scores)? - gmq(evidence.retrained.as_ref()?)?);
+        let gap =
+            || Some(Score::gmq(&drifted?.scores)? - Score::gmq(evidence.retrained.as_ref()?)?);
         Self {
-            cell: cell.into(),
-            data: evidence.world.data.provenance(),
             delta_m: gap(),
             phases: view::phases(evidence),
-            checks: check::all(&evidence.scenario.expect, &settings),
             clouds: view::clouds(evidence),
+            settings: summaries.collect(),
             rows: rows.concat(),
-            settings,
-            scenario: evidence.scenario.clone(),
+        }
+    }
+}
+
+impl Run {
+    /// `parts` has the findings on each data set. The drifts are described as on the first.
+    pub(crate) fn new(cell: &str, scenario: &Scenario, mut parts: Vec<Findings>) -> Self {
+        let mut all = parts.remove(0);
+        for part in parts {
+            all.settings.extend(part.settings);
+            all.rows.extend(part.rows);
+        }
+        Self {
+            cell: cell.into(),
+            verdict: verdict::lines(&all.settings),
+            data: all.settings[0].data.clone(),
+            delta_m: all.delta_m,
+            phases: all.phases,
+            checks: check::all(&scenario.expect, &all.settings),
+            clouds: all.clouds,
+            rows: all.rows,
+            settings: all.settings,
+            scenario: scenario.clone(),
         }
     }
 }

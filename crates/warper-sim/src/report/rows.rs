@@ -50,6 +50,10 @@ pub struct Row {
     /// The cell of the sweep.
     #[serde(serialize_with = "as_text")]
     pub cell: String,
+    /// The share of test queries that were estimated at under half their count.
+    pub under: Option<f64>,
+    /// The share that were estimated at over twice their count.
+    pub over: Option<f64>,
 }
 
 /// Keeps a spreadsheet from reading a user's name as a formula.
@@ -82,13 +86,7 @@ impl Row {
                 .replays
                 .get(&(seed, arm.name.as_str()))
                 .map(|r| &r.snapshots[step]);
-            // Under `spill`, only the first table is filtered.
-            let scopes = if setting == Some(Setting::Spill) {
-                1
-            } else {
-                world.data.scopes().len()
-            };
-            let accuracy = snapshot.and_then(|snapshot| Score::combine(&snapshot.scores[..scopes]));
+            let scores = snapshot.map_or(&[][..], |snapshot| &snapshot.scores);
             let choices_of = |arm| {
                 let choices = latencies.choices.get(&Slot {
                     setting: setting?,
@@ -115,15 +113,13 @@ impl Row {
                 arrivals: conditions.arrivals,
                 labels: snapshot.map_or(0, |snapshot| snapshot.labels),
                 cpu_s: snapshot.map_or(0.0, |snapshot| snapshot.cpu_seconds),
-                gmq: accuracy
-                    .map(|a| a.0)
-                    .or((arm.method == Method::Oracle).then_some(1.0)),
+                gmq: Score::gmq(scores).or((arm.method == Method::Oracle).then_some(1.0)),
                 latency_ms: mean(
                     timed().filter_map(|(choice, plan)| Some(choice.planning_ms + plan.ms()?)),
                 ),
                 failed: choices.map(|_| timed().filter(|(_, plan)| plan.failed).count()),
                 minute: conditions.minute,
-                coverage: accuracy.map(|a| a.1),
+                coverage: Score::mean(scores, |score| score.covered as f64),
                 rows_built: choices.map(|_| timed().map(|(_, plan)| plan.rows_built).sum()),
                 bytes_spilled: choices.map(|_| timed().map(|(_, plan)| plan.bytes_spilled).sum()),
                 oracle_plans: mean(
@@ -133,6 +129,8 @@ impl Row {
                 ),
                 mode: snapshot.map_or(String::new(), |snapshot| snapshot.modes.clone()),
                 cell: cell.into(),
+                under: Score::mean(scores, |score| score.under as f64),
+                over: Score::mean(scores, |score| score.over as f64),
             }
         });
         rows.collect()

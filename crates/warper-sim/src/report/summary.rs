@@ -4,17 +4,23 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::speedup::{SHARES, speedup};
-use super::{Evidence, Regret, Row, mean, quantile};
-use crate::scenario::{BASELINE, Method, Setting};
+use super::{Evidence, Loss, Regret, Row, Saving, losses, mean, quantile};
+use crate::scenario::{BASELINE, Method, STALE, Setting};
 
 /// How many of an arm's most frequent plans are listed. Arbitrary.
 const LISTED_PLANS: usize = 4;
 
 /// The results in one setting.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct SettingSummary {
     /// The setting's name.
     pub name: &'static str,
+    /// What its data is, and whether that was generated.
+    pub data: String,
+    /// The model that its arms start from.
+    pub model: String,
+    /// The control arms that have no material regret. With any, it cannot tell estimators apart.
+    pub controls_near_oracle: Vec<String>,
     /// The paper's Table 9: the most that any model's plan slowed a query, against true counts.
     pub latency_gap: Option<f64>,
     /// The arms, in the scenario's order.
@@ -22,20 +28,30 @@ pub struct SettingSummary {
 }
 
 /// One arm's results in one setting. Figures are medians over the seeds unless they say otherwise.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct ArmSummary {
     /// The arm's name.
     pub name: String,
+    /// Where its estimates come from.
+    pub about: String,
     /// Whether it updates its model.
     pub adapts: bool,
     /// The GMQ at the end of each phase.
     pub phase_gmq: Vec<f64>,
+    /// The share of counts within its ranges at the end of each phase.
+    pub phase_coverage: Vec<f64>,
     /// The paper's delta at 0.5, 0.8 and 1 over the first phase, where the curve gets there.
     pub speedups: [Option<f64>; 3],
     /// The mean latency of the queries that finished, from step 1.
     pub latency_ms: Option<f64>,
     /// Its latency above the oracle's.
     pub regret: Option<Regret>,
+    /// What it saved against the arm `static`, if it adapts.
+    pub against_static: Option<Saving>,
+    /// What it saved against the arm `fine-tune`, if it adapts.
+    pub against_fine_tune: Option<Saving>,
+    /// The queries on which it lost most, if it has a model.
+    pub losses: Vec<Loss>,
     /// Failed queries, over all steps and seeds.
     pub failures: Option<usize>,
     /// The mean share of timed queries that got the oracle's plan, from step 1.
@@ -53,7 +69,7 @@ pub struct ArmSummary {
 }
 
 /// An arm at one step. Each triple is the lower quartile, median and upper quartile of the seeds.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct CurvePoint {
     /// The virtual time.
     pub minute: f64,
@@ -63,6 +79,8 @@ pub struct CurvePoint {
     pub arrivals: usize,
     /// The geometric mean q-error.
     pub gmq: Option<[f64; 3]>,
+    /// The share of counts within the ranges.
+    pub coverage: Option<[f64; 3]>,
     /// The mean latency, where no query failed.
     pub latency_ms: Option<[f64; 3]>,
 }
@@ -84,10 +102,16 @@ impl SettingSummary {
         let modelled = arms
             .iter()
             .zip(evidence.arms)
-            .filter(|(_, arm)| arm.has_model());
+            .filter(|(_, arm)| arm.is_replayed());
         let gaps = modelled.filter_map(|(summary, _)| Some(summary.regret.as_ref()?.worst_ratio));
+        let controls = (arms.iter().zip(evidence.arms))
+            .filter(|(_, arm)| matches!(arm.method, Method::Constant(_)));
+        let near = controls.filter(|(own, _)| own.regret.as_ref().is_some_and(|r| !r.material));
         Self {
             name: rows[0].setting,
+            data: evidence.world.data.provenance(),
+            model: evidence.scenario.model.clone(),
+            controls_near_oracle: near.map(|(own, _)| own.name.clone()).collect(),
             latency_gap: gaps.reduce(f64::max),
             arms,
         }
@@ -126,16 +150,28 @@ impl ArmSummary {
         let frequent = chosen
             .into_iter()
             .sorted_by_key(|(plan, count)| (Reverse(*count), *plan));
-        let phase_ends = curve
-            .chunk_by(|a, b| a.phase == b.phase)
-            .filter_map(<[_]>::last);
+        let at_phase_ends = |of: fn(&CurvePoint) -> Option<[f64; 3]>| {
+            let phases = curve.chunk_by(|a, b| a.phase == b.phase);
+            phases
+                .filter_map(|phase| Some(of(phase.last()?)?[1]))
+                .collect()
+        };
+        let adapts = arm.adapts();
+        let against = |other| Saving::new(setting.filter(|_| adapts)?, index, other, evidence);
         Self {
             name: arm.name.clone(),
-            adapts: matches!(arm.method, Method::Adaptive(_)),
-            phase_gmq: phase_ends.filter_map(|point| Some(point.gmq?[1])).collect(),
+            about: arm.about.clone(),
+            adapts,
+            phase_gmq: at_phase_ends(|point| point.gmq),
+            phase_coverage: at_phase_ends(|point| point.coverage),
             speedups: [None; 3],
             latency_ms: mean(adapted().filter_map(|row| row.latency_ms)),
             regret: setting.and_then(|setting| Regret::new(setting, index, evidence)),
+            against_static: against(STALE),
+            against_fine_tune: against(BASELINE),
+            losses: (setting.filter(|_| arm.is_replayed())).map_or(Vec::new(), |setting| {
+                losses::largest(setting, index, evidence)
+            }),
             failures: rows.iter().filter_map(|row| row.failed).sum1(),
             oracle_plans: mean(adapted().filter_map(|row| row.oracle_plans)),
             plans: frequent
@@ -168,6 +204,7 @@ impl CurvePoint {
             phase: seeds[0].phase,
             arrivals: seeds[0].arrivals,
             gmq: quartiles(|row| row.gmq),
+            coverage: quartiles(|row| row.coverage),
             latency_ms: quartiles(|row| row.latency_ms.filter(|_| row.failed == Some(0))),
         }
     }

@@ -30,7 +30,10 @@ const COLUMNS: [Column; 15] = [
     ("Δ.5", speedup::<0>),
     ("Δ.8", speedup::<1>),
     ("Δ1", speedup::<2>),
-    ("in range", |arm| arm.coverage.map(percent)),
+    ("in range", |arm| {
+        let mut shares = arm.phase_coverage.iter().copied().map(percent);
+        arm.coverage.map(|_| shares.join(" "))
+    }),
     ("ms", |arm| Some(format!("{:.1}", arm.latency_ms?))),
     ("regret ms", |arm| {
         arm.regret
@@ -78,7 +81,7 @@ impl SettingSummary {
     }
 
     /// The largest gap, and whose regret is material.
-    pub(super) fn verdict(&self) -> Option<String> {
+    pub(super) fn findings(&self) -> Option<String> {
         let gap = self.latency_gap?;
         let is_material =
             |arm: &&ArmSummary| arm.regret.as_ref().is_some_and(|regret| regret.material);
@@ -87,16 +90,16 @@ impl SettingSummary {
             .iter()
             .filter(|arm| arm.adapts)
             .partition(is_material);
-        let mut verdict = format!("Largest latency gap {gap:.1}x.");
+        let mut findings = format!("Largest latency gap {gap:.1}x.");
         for (arms, finding) in [(material, "material (*)"), (not, "not material")] {
             if !arms.is_empty() {
-                verdict += &format!(
+                findings += &format!(
                     " Regret is {finding} for {}.",
                     arms.iter().map(|arm| &arm.name).join(", ")
                 );
             }
         }
-        Some(verdict)
+        Some(findings)
     }
 }
 
@@ -106,8 +109,10 @@ impl Run {
         let scenario = &self.scenario;
         let mut facts = vec![format!(
             "Data: {}. Model: {}. Seeds: {}.",
-            self.data, scenario.model, scenario.seeds
+            self.data, self.settings[0].model, scenario.seeds
         )];
+        let others = self.settings.iter().filter(|s| s.data != self.data);
+        facts.extend(others.map(|s| format!("In {}: {}. Model: {}.", s.name, s.data, s.model)));
         for (index, phase) in self.phases.iter().enumerate() {
             let gap = self
                 .delta_m
@@ -127,12 +132,13 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for run in &self.runs {
             writeln!(f, "{}", format!("{} {}", self.name, run.cell).trim_end())?;
-            writeln!(f, "{}", run.facts().join("\n"))?;
+            (run.verdict.iter()).try_for_each(|line| writeln!(f, "{line}"))?;
+            writeln!(f, "\n{}", run.facts().join("\n"))?;
             for setting in &run.settings {
                 let heading = format!(
                     "{}. {}",
                     setting.name,
-                    setting.verdict().unwrap_or_default()
+                    setting.findings().unwrap_or_default()
                 );
                 writeln!(f, "\n{}", heading.trim_end())?;
                 write_table(f, &setting.table())?;

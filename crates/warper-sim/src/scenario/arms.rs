@@ -8,14 +8,62 @@ use crate::Result;
 /// The arm that speed-ups are measured against.
 pub const BASELINE: &str = "fine-tune";
 
+/// The arm that never adapts.
+pub const STALE: &str = "static";
+
 /// The arm that `--check` judges.
 pub const WARPER: &str = "warper";
 
 /// The entry of `adapt` that applies to every arm.
 const ALL: &str = "all";
 
-const BUILT_IN: [&str; 10] = [
-    "stock", "static", BASELINE, "mix", "aug", "hem", "paper", WARPER, "hybrid", "oracle",
+/// What the control arms answer: one row, and more than any join that can be run.
+const TINY: f64 = 1.0;
+const HUGE: f64 = 1e12;
+
+/// The built-in arms, as a report explains them.
+const BUILT_IN: [(&str, &str); 14] = [
+    ("stock", "DataFusion without Warper"),
+    (STALE, "the starting model, never updated"),
+    (BASELINE, "the model, updated on the arrivals at every step"),
+    (
+        "mix",
+        "fine-tuning on the arrivals and as many earlier queries",
+    ),
+    (
+        "aug",
+        "fine-tuning on the arrivals and on noisy copies of them",
+    ),
+    (
+        "hem",
+        "fine-tuning on the arrivals and on noisy copies of the hardest",
+    ),
+    (
+        "paper",
+        "Warper as published, which generates queries with a GAN",
+    ),
+    (
+        WARPER,
+        "the model, updated on the arrivals and on queries that Warper generates and counts",
+    ),
+    (
+        "hybrid",
+        "what an app gets: sketches of the tables, and a learned correction to them",
+    ),
+    ("sketch", "the same sketches, with no learning"),
+    (
+        "feedback",
+        "what an app gets where Warper may not read the tables: a model of the counts that queries show",
+    ),
+    (
+        "tiny",
+        "a control that takes every filter and join to give one row",
+    ),
+    (
+        "huge",
+        "a control that takes every filter and join to give a trillion rows",
+    ),
+    ("oracle", "true counts, which cost it nothing"),
 ];
 
 /// Where an arm's estimates come from.
@@ -23,35 +71,68 @@ const BUILT_IN: [&str; 10] = [
 pub enum Method {
     Stock,
     Oracle,
+    /// A control, which always gives this many rows.
+    Constant(f64),
     Static,
     Adaptive(Box<AdaptOptions>),
+    /// What an app gets, which may or may not let Warper read its tables and learn.
+    App {
+        scans: bool,
+        learning: Option<Box<AdaptOptions>>,
+    },
 }
 
 #[derive(Clone, Debug)]
 pub struct Arm {
     pub name: String,
+    pub about: String,
     pub model: String,
     pub method: Method,
 }
 
 impl Arm {
+    /// Whether it goes through the timeline, and so has accuracy of its own.
+    pub fn is_replayed(&self) -> bool {
+        self.has_model() || matches!(self.method, Method::App { .. })
+    }
+
+    pub fn adapts(&self) -> bool {
+        matches!(
+            self.method,
+            Method::Adaptive(_)
+                | Method::App {
+                    learning: Some(_),
+                    ..
+                }
+        )
+    }
+
+    /// Whether it starts from a model that is trained for it.
     pub fn has_model(&self) -> bool {
-        !matches!(self.method, Method::Stock | Method::Oracle)
+        matches!(self.method, Method::Static | Method::Adaptive(_))
     }
 }
 
 fn built_in(name: &str) -> Option<Method> {
+    let app = |scans, learns: bool| {
+        let learning = learns.then(|| Box::new(AdaptOptions::light()));
+        Some(Method::App { scans, learning })
+    };
     Some(Method::Adaptive(Box::new(match name {
         "stock" => return Some(Method::Stock),
         "oracle" => return Some(Method::Oracle),
-        "static" => return Some(Method::Static),
+        "tiny" => return Some(Method::Constant(TINY)),
+        "huge" => return Some(Method::Constant(HUGE)),
+        STALE => return Some(Method::Static),
         BASELINE => AdaptOptions::fine_tune(),
         "mix" => AdaptOptions::mix(),
         "aug" => AdaptOptions::augment(),
         "hem" => AdaptOptions::hard_examples(),
         "paper" => AdaptOptions::paper(),
         WARPER => AdaptOptions::default(),
-        "hybrid" => AdaptOptions::light(),
+        "hybrid" => return app(true, true),
+        "sketch" => return app(true, false),
+        "feedback" => return app(false, true),
         _ => return None,
     })))
 }
@@ -83,14 +164,19 @@ impl Scenario {
         let (like, model) = (text("like")?, text("model")?);
         let base = like.as_deref().unwrap_or(name);
         let mut method = built_in(base).ok_or_else(|| {
-            let message = choices("arm", base, BUILT_IN);
+            let message = choices("arm", base, BUILT_IN.map(|(name, _)| name));
             match like {
                 Some(_) => self.source.mistake(&format!("adapt.{name}.like"), message),
                 None => (self.source)
                     .mistake(key, message + ", or one that `adapt` defines with `like`"),
             }
         })?;
-        if let Method::Adaptive(options) = &mut method {
+        if let Method::Adaptive(options)
+        | Method::App {
+            learning: Some(options),
+            ..
+        } = &mut method
+        {
             let shared = self.adapt.get(ALL).cloned().unwrap_or_default();
             **options = self.overridden(options, shared, ALL)?;
             **options = self.overridden(options, own, name)?;
@@ -98,10 +184,18 @@ impl Scenario {
             let message = format!("`{base}` does not adapt, so it takes only `like` and `model`");
             return Err(self.source.mistake(&format!("adapt.{name}"), message));
         }
-        let usual = if base == "hybrid" { base } else { &self.model };
+        if model.is_some() && matches!(method, Method::App { .. }) {
+            let message =
+                format!("`{base}` has the models that an app has; use `like: warper` for another");
+            return Err(self.source.mistake(&format!("adapt.{name}.model"), message));
+        }
         Ok(Arm {
             name: name.into(),
-            model: model.unwrap_or_else(|| usual.into()),
+            about: match BUILT_IN.iter().find(|(known, _)| *known == base) {
+                Some((_, about)) if like.is_none() => about.to_string(),
+                _ => format!("like `{base}`, with the scenario's own options"),
+            },
+            model: model.unwrap_or_else(|| self.model.clone()),
             method,
         })
     }

@@ -50,6 +50,8 @@ impl Scenario {
             ..
         } = self;
         let [fewest, most] = workload.clauses.unwrap_or([1, 1]).map(|n| n as f64);
+        let [plan_fewest, plan_most] = self.plan.clauses.map(|n| n as f64);
+        let plan_timeout = self.plan.timeout_seconds.unwrap_or(1.0);
         let limits = [
             ("data.scale", self.data.scale, 0.001, 100.0),
             ("seed", self.seed as f64, 0.0, 1e18),
@@ -80,6 +82,11 @@ impl Scenario {
             ("timing.min_tables", timing.min_tables as f64, 1.0, 20.0),
             ("timing.min_rows", timing.min_rows, 0.0, 1e18),
             ("timing.max_rows", timing.max_rows, timing.min_rows, 1e18),
+            ("plan.scale", self.plan.scale.unwrap_or(1.0), 0.001, 100.0),
+            ("plan.clauses.0", plan_fewest, 0.0, 1000.0),
+            ("plan.clauses.1", plan_most, plan_fewest.max(1.0), 1000.0),
+            ("plan.max_rows", self.plan.max_rows, 0.0, 1e18),
+            ("plan.timeout_seconds", plan_timeout, 0.001, 1e4),
         ];
         self.within("", &limits)
     }
@@ -95,6 +102,7 @@ impl Scenario {
             ),
             ("labels_per_arrival", options.labels_per_arrival, 0.0, 1e4),
             ("max_labels", options.max_labels as f64, 0.0, MAX_QUERIES),
+            ("min_gain", options.min_gain, 0.0, 100.0),
             ("steps", options.steps as f64, 0.0, 1e7),
             ("learning_rate", options.learning_rate.into(), 0.0, 1.0),
             ("replay", options.replay, 0.0, 1000.0),
@@ -130,12 +138,13 @@ impl Scenario {
             "data.path",
             message,
         )?;
-        let is_tpch_only = |setting: &Setting| *setting == Setting::Spill && kind != DataKind::Tpch;
-        self.require(
-            !self.settings.iter().any(is_tpch_only),
-            "settings",
-            "`spill` needs `tpch` data",
-        )?;
+        for setting in [Setting::Spill, Setting::Plan] {
+            self.require(
+                kind == DataKind::Tpch || !self.settings.contains(&setting),
+                "settings",
+                &format!("`{}` needs `tpch` data", setting.name()),
+            )?;
+        }
         self.require(
             self.settings.iter().all_unique(),
             "settings",
@@ -205,6 +214,7 @@ impl Scenario {
                 };
                 let limits = [
                     (".fraction", change.fraction, 0.0, most),
+                    (".top", change.top, 0.0, 1.0),
                     (".at_minute", change.at_minute, 0.0, phase.minutes - period),
                 ];
                 self.within(&key, &limits)?;
@@ -249,6 +259,11 @@ impl Scenario {
             ("min_speedup", expect.min_speedup),
             ("max_gmq_ratio", expect.max_gmq_ratio),
             ("max_regret_ratio", expect.max_regret_ratio),
+            ("max_regret_to_static", expect.max_regret_to_static),
+            ("min_static_regret", expect.min_static_regret),
+            ("max_worse_settings", expect.max_worse_settings),
+            ("min_coverage", expect.min_coverage),
+            ("max_coverage", expect.max_coverage),
             ("max_latency_to_stock", expect.max_latency_to_stock),
             ("max_failures", expect.max_failures),
         ];

@@ -3,6 +3,7 @@
 mod arms;
 mod check;
 mod load;
+mod plan;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -13,8 +14,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_yaml::{Mapping, Value};
 
-pub use arms::{Arm, BASELINE, Method, WARPER};
+pub use arms::{Arm, BASELINE, Method, STALE, WARPER};
 pub use load::{Experiment, SHIPPED, text_of};
+pub use plan::PlanSetting;
 pub use source::Source;
 pub use workloads::{Mixture, RangeMethod, SearchKind};
 
@@ -35,6 +37,7 @@ pub struct Scenario {
     pub timeline: Vec<Phase>,
     pub settings: Vec<Setting>,
     pub timing: Timing,
+    pub plan: PlanSetting,
     pub measure_gap: bool,
     pub sweep: Vec<BTreeMap<String, Vec<Value>>>,
     pub expect: Expectations,
@@ -58,6 +61,7 @@ impl Default for Scenario {
             timeline: vec![Phase::default()],
             settings: Vec::new(),
             timing: Timing::default(),
+            plan: PlanSetting::default(),
             measure_gap: false,
             sweep: Vec::new(),
             expect: Expectations::default(),
@@ -216,9 +220,15 @@ pub struct Change {
     pub column: Option<String>,
     #[serde(default = "half")]
     pub fraction: f64,
+    #[serde(default = "fifth")]
+    pub top: f64,
     pub until: Option<Value>,
     #[serde(default)]
     pub at_minute: f64,
+}
+
+fn fifth() -> f64 {
+    0.2
 }
 
 fn half() -> f64 {
@@ -233,6 +243,7 @@ pub enum Setting {
     JoinType,
     BuildSide,
     Joins,
+    Plan,
 }
 
 impl Setting {
@@ -242,6 +253,7 @@ impl Setting {
             Self::JoinType => "join-type",
             Self::BuildSide => "build-side",
             Self::Joins => "joins",
+            Self::Plan => "plan",
         }
     }
 }
@@ -293,6 +305,11 @@ pub struct Expectations {
     pub min_speedup: Option<f64>,
     pub max_gmq_ratio: Option<f64>,
     pub max_regret_ratio: Option<f64>,
+    pub max_regret_to_static: Option<f64>,
+    pub min_static_regret: Option<f64>,
+    pub max_worse_settings: Option<f64>,
+    pub min_coverage: Option<f64>,
+    pub max_coverage: Option<f64>,
     pub max_latency_to_stock: Option<f64>,
     pub max_failures: Option<f64>,
 }

@@ -1,5 +1,5 @@
 use rand::RngExt;
-use rand::seq::{IndexedRandom, IteratorRandom};
+use rand::seq::{IndexedRandom, IteratorRandom, SliceRandom};
 use warper_core::{ColumnRef, Query, Random, Relation, RelationSet, TableId};
 
 /// The share of draws that are a part of a larger join. Arbitrary.
@@ -10,15 +10,21 @@ const SUBPLAN_SHARE: f64 = 0.5;
 pub enum Joins {
     /// Those of this query.
     Always(Query),
-    /// A random tree of a key graph, with up to this many tables, written in the order it grew.
-    Tree(Vec<[(TableId, usize); 2]>, usize),
+    /// A random tree of a key graph.
+    Tree {
+        edges: Vec<[(TableId, usize); 2]>,
+        /// The fewest and most tables.
+        tables: [usize; 2],
+        /// Whether it is written in random order, not in the order it grew.
+        shuffled: bool,
+    },
 }
 
 impl Joins {
     /// The joins that stay among `tables`. Empty allows all.
     pub fn among(&self, tables: &[TableId]) -> Self {
         let mut joins = self.clone();
-        if let Self::Tree(edges, _) = &mut joins {
+        if let Self::Tree { edges, .. } = &mut joins {
             edges.retain(|edge| {
                 tables.is_empty() || edge.iter().all(|(table, _)| tables.contains(table))
             });
@@ -28,9 +34,13 @@ impl Joins {
 
     /// A query with no filters. It has no tables either if the graph has no edge.
     pub fn draw(&self, random: &mut Random) -> Query {
-        let (edges, most) = match self {
+        let (edges, [fewest, most], shuffled) = match self {
             Self::Always(query) => return query.clone(),
-            Self::Tree(edges, most) => (edges, *most),
+            Self::Tree {
+                edges,
+                tables,
+                shuffled,
+            } => (edges, *tables, *shuffled),
         };
         let relation = |table: &TableId| Relation {
             table: table.clone(),
@@ -43,7 +53,7 @@ impl Joins {
                 .choose(random)
                 .map(|(table, _)| relation(table)),
         );
-        for _ in 1..random.random_range(most.min(2)..=most) {
+        for _ in 1..random.random_range(most.min(fewest)..=most) {
             let position = |table: &TableId| query.relations.iter().position(|r| r.table == *table);
             let directed = edges.iter().flat_map(|[a, b]| [(a, b), (b, a)]);
             let outward = directed.filter(|(_, to)| position(&to.0).is_none());
@@ -66,8 +76,31 @@ impl Joins {
                 added,
             );
         }
+        if shuffled {
+            query = in_random_order(&query, random);
+        }
         subplan(&query, random).unwrap_or(query)
     }
+}
+
+fn in_random_order(query: &Query, random: &mut Random) -> Query {
+    let mut places = Vec::from_iter(0..query.relations.len());
+    places.shuffle(random);
+    let mut shuffled = Query {
+        classes: Vec::new(),
+        ..query.clone()
+    };
+    for (relation, place) in query.relations.iter().zip(&places) {
+        shuffled.relations[*place] = relation.clone();
+    }
+    let moved = |column: ColumnRef| ColumnRef {
+        relation: places[column.relation],
+        ..column
+    };
+    for [left, right] in query.classes.iter().flat_map(|class| class.array_windows()) {
+        shuffled.equate(moved(*left), moved(*right));
+    }
+    shuffled
 }
 
 /// Now and then, a connected part of `query`. Planners ask about such parts, which can join two

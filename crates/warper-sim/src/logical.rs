@@ -11,11 +11,25 @@ use datafusion::logical_expr::utils::conjunction;
 use datafusion::prelude::{Expr, SessionContext, lit};
 use warper_core::{Filter, Query, Value};
 
-/// `SELECT select_list FROM tables WHERE conditions`, with the tables in the query's order.
+use crate::workload::Case;
+
+/// The plan of `case`'s own SQL, or else of `select_list` over its query.
 pub async fn plan(
     context: &SessionContext,
+    case: &Case,
+    select_list: &[String],
+) -> Result<LogicalPlan> {
+    match &case.sql {
+        Some(sql) => warper_sql::plan(&context.state(), sql).await,
+        None => aggregated(context, &case.query, select_list).await,
+    }
+}
+
+/// `SELECT select_list FROM tables WHERE conditions`, with the tables in the query's order.
+async fn aggregated(
+    context: &SessionContext,
     query: &Query,
-    select_list: &[&str],
+    select_list: &[String],
 ) -> Result<LogicalPlan> {
     let mut from: Option<LogicalPlanBuilder> = None;
     let (mut conditions, mut columns) = (Vec::new(), Vec::new());

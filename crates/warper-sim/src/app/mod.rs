@@ -1,0 +1,157 @@
+//! The arms that are a whole Warper, taken through the timeline as an app would take it.
+
+mod observe;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::catalog::{MemTable, TableProvider};
+use datafusion::common::TableReference;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_warper::{Spent, Warper, WarperSessionExt};
+use warper_core::{AdaptOptions, Query, TableId, fingerprint};
+
+use observe::{CountWith, Observer};
+
+use crate::data::Scope;
+use crate::replay::{Published, Replay, Score, Snapshot, TestQueryGuard};
+use crate::scenario::Scenario;
+use crate::trial::{Trial, draw};
+use crate::workload::Case;
+use crate::world::{World, random};
+use crate::{Progress, Result, SimError, logical};
+
+/// Before the first drift, an app serves each training workload for this many periods: one phase.
+const EARLIER_PERIODS: usize = 20;
+
+/// Replays an app that may let Warper scan its tables, and may let it learn.
+pub async fn replay(
+    (scenario, world, trial): (&Scenario, &World, &Trial),
+    (scans, learning): (bool, Option<&AdaptOptions>),
+    progress: &dyn Progress,
+) -> Result<Replay> {
+    let options = learning.cloned().unwrap_or_default();
+    let warper = Warper::builder()
+        .manual_clock()
+        .sketches(scans)
+        .learning(learning.is_some())
+        .adaptation(options.clone())
+        .seed(fingerprint(&(options.seed, trial.seed)));
+    let mut app = App::new(scenario, world, warper.build(), learning.is_some())?;
+
+    let mut earlier = Spent::default();
+    let per_period = world.steps[1].arrivals.max(1);
+    for &stream in &world.training_streams {
+        let random = random(("earlier", trial.seed, stream));
+        for cases in
+            draw(world, |_| stream, EARLIER_PERIODS * per_period, random).chunks(per_period)
+        {
+            earlier = app.serve(cases).await?;
+        }
+    }
+    let mut replay = Replay::default();
+    for (index, step) in world.steps.iter().enumerate() {
+        let mut spent = earlier;
+        if index > 0 {
+            app.move_to(step.version).await;
+            spent = app.serve(&trial.cases[index]).await?;
+        }
+        let (estimator, scopes) = (app.warper.estimator(), world.data.scopes());
+        let scores = Score::of(scopes.iter().map(|_| &*estimator), step);
+        let whole_queries = Scope {
+            table: None,
+            ..scopes[0].clone()
+        };
+        replay.snapshots.push(Snapshot {
+            published: Arc::new(Published(vec![(whole_queries, estimator)])),
+            scores,
+            modes: String::new(),
+            labels: spent.labels - earlier.labels,
+            cpu_seconds: (spent.cpu - earlier.cpu).as_secs_f64(),
+        });
+        progress.advance();
+    }
+    Ok(replay)
+}
+
+struct App<'a> {
+    scenario: &'a Scenario,
+    world: &'a World,
+    warper: Warper,
+    learns: bool,
+    context: SessionContext,
+    tables: BTreeMap<TableId, Arc<MemTable>>,
+    version: usize,
+}
+
+impl<'a> App<'a> {
+    fn new(scenario: &'a Scenario, world: &'a World, warper: Warper, learns: bool) -> Result<Self> {
+        let partitions = scenario.timing.partitions;
+        let state = SessionStateBuilder::new()
+            .with_config(SessionConfig::new().with_target_partitions(partitions))
+            .with_default_features()
+            .with_warper(warper.clone());
+        let context = SessionContext::new_with_state(state.build());
+        let mut tables = BTreeMap::new();
+        for table in world.versions[0].tables.iter() {
+            let provider = table.provider(partitions)?;
+            context.register_table(
+                TableReference::bare(table.name().as_str()),
+                provider.clone(),
+            )?;
+            tables.insert(table.name().clone(), provider);
+        }
+        Ok(Self {
+            scenario,
+            world,
+            warper,
+            learns,
+            context,
+            tables,
+            version: 0,
+        })
+    }
+
+    /// Changes the tables in place, and tells Warper.
+    async fn move_to(&mut self, version: usize) {
+        let new =
+            &self.world.versions[std::mem::replace(&mut self.version, version) + 1..version + 1];
+        for (name, _) in new.iter().flat_map(|version| &version.changed) {
+            let provider = &self.tables[name];
+            let parts =
+                self.world.versions[version].tables[name].partitioned(provider.batches.len());
+            for (stored, batches) in provider.batches.iter().zip(parts) {
+                *stored.write().await = batches;
+            }
+            self.warper
+                .data_changed(&(provider.clone() as Arc<dyn TableProvider>));
+        }
+    }
+
+    /// One period, in which `cases` run. Says what all periods have spent.
+    async fn serve(&self, cases: &[Case]) -> Result<Spent> {
+        let (state, mut plans) = (self.context.state(), Vec::new());
+        for case in cases {
+            let select_list = self.world.data.select_list(&case.query);
+            plans.push(state.optimize(&logical::plan(&self.context, case, &select_list).await?)?);
+        }
+        let guard = TestQueryGuard(self.world, &*self.world.versions[self.version].annotator);
+        let uncounted = CountWith(|queries: &[Query]| vec![None; queries.len()]);
+        let observer = Observer {
+            warper: &self.warper,
+            state: &state,
+            annotator: match self.scenario.arrivals.counted {
+                true => &guard,
+                false => &uncounted,
+            },
+        };
+        match self.learns {
+            true => observer.observe(&plans)?,
+            false => (self.warper.prepare(&state, &plans).await).map_err(SimError::other)?,
+        }
+        let period = Duration::from_secs_f64(self.scenario.arrivals.period_seconds);
+        self.warper.advance(period).await.map_err(SimError::other)
+    }
+}

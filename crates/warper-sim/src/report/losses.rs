@@ -1,0 +1,79 @@
+//! The queries on which an arm lost most to the oracle.
+
+use std::collections::BTreeMap;
+
+use itertools::{Itertools, iproduct};
+use serde::Serialize;
+
+use super::Evidence;
+use crate::latency::Slot;
+use crate::scenario::Setting;
+
+/// How many queries are shown for each arm. Arbitrary.
+const LISTED: usize = 3;
+
+/// A query that an arm ran more slowly than the oracle.
+#[derive(Clone, Debug, Serialize)]
+pub struct Loss {
+    /// The query.
+    pub sql: String,
+    /// What it added to the arm's regret.
+    pub regret_ms: f64,
+    /// The arm's plan that added most.
+    pub own: TimedPlan,
+    /// The plan that true counts gave.
+    pub oracle: TimedPlan,
+}
+
+/// A plan, and how it ran.
+#[derive(Clone, Debug, Serialize)]
+pub struct TimedPlan {
+    /// Its joins and scans with their rows, each build side first.
+    pub outline: String,
+    /// Its time, unless it failed or timed out.
+    pub ms: Option<f64>,
+}
+
+/// The largest losses first.
+pub fn largest(setting: Setting, arm: usize, evidence: &Evidence<'_>) -> Vec<Loss> {
+    let Some(oracle) = evidence.oracle() else {
+        return Vec::new();
+    };
+    let latencies = &evidence.latencies;
+    // By query, and then by the arm's plan and the oracle's.
+    let mut lost = BTreeMap::<usize, BTreeMap<[usize; 2], f64>>::new();
+    for (trial, step) in iproduct!(evidence.trials, 1..evidence.world.steps.len()) {
+        let seed = trial.seed;
+        let [own, best] = [arm, oracle].map(|arm| {
+            &latencies.choices[&Slot {
+                setting,
+                seed,
+                arm,
+                step,
+            }]
+        });
+        let runs = (own.len() * evidence.trials.len()) as f64;
+        for (own, best) in own.iter().zip(best) {
+            let by_plans = lost.entry(own.query).or_default();
+            *by_plans.entry([own.plan, best.plan]).or_default() +=
+                (evidence.execution_ms(own.plan) - evidence.execution_ms(best.plan)) / runs;
+        }
+    }
+    let loss = |(query, by_plans): (usize, BTreeMap<[usize; 2], f64>)| {
+        let (plans, _) = by_plans.iter().max_by(|a, b| a.1.total_cmp(b.1))?;
+        let [own, oracle] = plans.map(|plan| TimedPlan {
+            outline: latencies.plans[plan].outline.clone(),
+            ms: latencies.plans[plan].ms(),
+        });
+        let regret_ms = by_plans.values().sum();
+        (regret_ms > 0.0).then(|| Loss {
+            sql: latencies.queries[query].clone(),
+            regret_ms,
+            own,
+            oracle,
+        })
+    };
+    let losses = lost.into_iter().filter_map(loss);
+    let losses = losses.sorted_by(|a, b| b.regret_ms.total_cmp(&a.regret_ms));
+    losses.take(LISTED).collect()
+}
