@@ -67,7 +67,7 @@ fn a_filter_that_does_not_fit_the_table_is_refused() {
     let error = |filter| count(&[filter]).unwrap_err().to_string();
     assert_eq!(
         error(Filter::between(0, Value::Float(0.5), Value::Int(1))),
-        "cannot scan for a comparison of Int64 with Float(0.5)"
+        "cannot scan for a comparison of Int64 with a float"
     );
     assert_eq!(
         error(Filter::between(3, Value::Int(0), Value::Int(1))),
