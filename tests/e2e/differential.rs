@@ -63,10 +63,12 @@ async fn outcome(ctx: &SessionContext, sql: &str, is_ordered: bool) -> Result<Ou
 }
 
 /// A scan can start before its dynamic filter is ready, and operators race for a finite pool. So
-/// whether stock fails can be a matter of luck.
-async fn fails_at_times(stock: &SessionContext, sql: &str) -> bool {
+/// whether stock fails can be a matter of luck. Wrong rows are a failure too: stock can fit a pool
+/// by leaving out a sort that the right answer needs.
+async fn fails_at_times(stock: &SessionContext, case: &Case, expected: &[String]) -> bool {
     for _ in 0..500 {
-        if outcome(stock, sql, false).await.is_err() {
+        let answer = outcome(stock, &case.sql, case.is_ordered).await;
+        if !answer.is_ok_and(|answer| answer.rows == expected) {
             return true;
         }
     }
@@ -158,7 +160,7 @@ impl Sessions {
                 }
                 Err(error)
                     if !error.to_string().contains("it hangs")
-                        && fails_at_times(&self.stock, sql).await =>
+                        && fails_at_times(&self.stock, case, &expected).await =>
                 {
                     tally.stock_fails_too += 1;
                     return None;
