@@ -12,6 +12,8 @@ extensions_options! {
         pub build_side: bool, default = true
         /// Whether to choose among broadcast, partitioned, sort-merge and nested-loop joins.
         pub join_type: bool, default = true
+        /// Whether nearest-neighbour joins and searches run on Warper's distance kernels.
+        pub nearest: bool, default = true
         /// Whether hash joins spill to disk when the memory pool is finite.
         pub spill: bool, default = true
         /// Whether the session's queries report their row counts and run times.
