@@ -13,7 +13,7 @@ pub use concat::concat_widening;
 pub use error::{Result, ScanError};
 pub use filter::{PreparedTable, count_filters, mask, supports, value_at};
 pub use join::{JoinKey, KeyDomains};
-pub use sketch::{KeyOverlap, SketchOptions, Sketches, TableSketch};
+pub use sketch::{KeyOverlap, SketchOptions, Sketches, TableSketch, ipc};
 pub use source::{
     BatchSource, Batches, MemorySource, RowFilter, Sources, TablePart, evaluator, row_filter,
 };

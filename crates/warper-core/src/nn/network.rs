@@ -39,6 +39,17 @@ impl Network {
         self
     }
 
+    /// All weights and biases, layer by layer.
+    pub fn weights(&self) -> &[f32] {
+        &self.weights
+    }
+
+    /// The network of these `sizes` that has these [`Self::weights`], if they are as many as it needs.
+    pub fn from_weights(sizes: &[usize], weights: Vec<f32>) -> Option<Self> {
+        let shape = Shape::new(sizes);
+        (weights.len() == shape.last().biases().end).then_some(Self { shape, weights })
+    }
+
     /// The width of the input.
     pub fn inputs(&self) -> usize {
         self.shape.0[0].inputs

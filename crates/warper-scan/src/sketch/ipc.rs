@@ -5,6 +5,7 @@ use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use serde::{Deserialize, Deserializer, Serializer, de, ser};
 
+/// For `#[serde(with = "ipc")]`.
 pub fn serialize<S: Serializer>(batch: &RecordBatch, to: S) -> Result<S::Ok, S::Error> {
     let bytes = StreamWriter::try_new(Vec::new(), batch.schema_ref()).and_then(|mut writer| {
         writer.write(batch)?;
@@ -13,6 +14,7 @@ pub fn serialize<S: Serializer>(batch: &RecordBatch, to: S) -> Result<S::Ok, S::
     to.serialize_bytes(&bytes.map_err(ser::Error::custom)?)
 }
 
+/// Reads what [`serialize`] wrote.
 pub fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<RecordBatch, D::Error> {
     let bytes = Vec::<u8>::deserialize(from)?;
     let mut reader = StreamReader::try_new(&bytes[..], None).map_err(de::Error::custom)?;

@@ -23,7 +23,7 @@ mod column;
 mod distinct;
 mod estimate;
 mod focus;
-mod ipc;
+pub mod ipc;
 mod key;
 mod layout;
 mod lookup;
