@@ -6,7 +6,7 @@ use std::path::Path;
 use datafusion::prelude::SessionContext;
 use warper_files::{self as files, Storage};
 use warper_imdb::{Imdb, Origin, QUERIES};
-use warper_tpch::{Table, Tpch};
+use warper_tpch::{Table, Tpcds, Tpch};
 
 use crate::operators::{rows_of, sorted_rows};
 
@@ -39,6 +39,23 @@ async fn tpch_is_the_same_in_memory_and_in_parquet() {
     }
     let orders = "SELECT count(DISTINCT l_orderkey) FROM lineitem";
     assert_eq!(rows_of(&context, orders).await, ["37500"]);
+}
+
+#[tokio::test]
+async fn tpcds_has_each_sale_once_and_returns_only_what_was_sold() {
+    // `store_sales` has two parts at this scale, and `store_returns` one.
+    let folder = tempfile::tempdir().unwrap();
+    Tpcds::new(0.1).unwrap().write(folder.path()).unwrap();
+    assert_eq!(files::tables_in(folder.path()).unwrap().len(), 24);
+    let context = open(folder.path()).await;
+    let number = async |sql| rows_of(&context, sql).await[0].parse::<u64>().unwrap();
+    let tickets = "SELECT count(DISTINCT ss_ticket_number) FROM store_sales";
+    assert_eq!(number(tickets).await, 20_000);
+    let returns = number("SELECT count(*) FROM store_returns").await;
+    let sold = "SELECT count(*) FROM store_returns \
+        JOIN store_sales ON sr_ticket_number = ss_ticket_number AND sr_item_sk = ss_item_sk";
+    assert!(returns > 10_000);
+    assert_eq!(number(sold).await, returns);
 }
 
 #[tokio::test]

@@ -1,14 +1,17 @@
 use arrow::error::ArrowError;
 use parquet::errors::ParquetError;
 
-use crate::Tpch;
+use crate::{Tpcds, Tpch};
 
-/// Why TPC-H could not be generated.
+/// Why TPC-H or TPC-DS could not be generated.
 #[derive(Debug, thiserror::Error)]
 pub enum TpchError {
     /// The scale factor is out of range.
     #[error("the TPC-H scale must be from {min} to {max}, not {0}", min = Tpch::MIN_SCALE, max = Tpch::MAX_SCALE)]
     Scale(f64),
+    /// The scale factor of TPC-DS is out of range.
+    #[error("the TPC-DS scale must be from {min} to {max}, not {0}", min = Tpcds::MIN_SCALE, max = Tpcds::MAX_SCALE)]
+    TpcdsScale(f64),
     /// A file could not be written, or is not ours to replace.
     #[error(transparent)]
     Write(#[from] warper_output::OutputError),
@@ -20,5 +23,5 @@ pub enum TpchError {
     Parquet(#[from] ParquetError),
 }
 
-/// The result of generating TPC-H.
+/// The result of generating TPC-H or TPC-DS.
 pub type Result<T, E = TpchError> = std::result::Result<T, E>;

@@ -1,4 +1,4 @@
-//! The TPC-H tables, generated in process, and the 22 queries.
+//! The TPC-H tables, generated in process, and the 22 queries. Also the tables of TPC-DS.
 //!
 //! ```no_run
 //! use warper_tpch::{Table, Tpch};
@@ -10,10 +10,13 @@
 //! ```
 
 mod error;
+mod parquet_file;
 mod queries;
 mod table;
+mod tpcds;
 mod tpch;
 
 pub use error::{Result, TpchError};
 pub use table::Table;
+pub use tpcds::Tpcds;
 pub use tpch::Tpch;

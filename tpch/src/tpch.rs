@@ -2,14 +2,10 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use arrow::array::RecordBatch;
-use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
-use parquet::basic::Compression;
-use parquet::file::properties::WriterProperties;
 use rayon::prelude::*;
 use warper_output::{OutputFolder, query_files};
 
-use crate::{Result, Table, TpchError, queries};
+use crate::{Result, Table, TpchError, parquet_file, queries};
 
 /// TPC-H at one scale factor. Generation runs on rayon's current pool.
 #[derive(Clone, Copy, Debug)]
@@ -71,46 +67,15 @@ impl Tpch {
     }
 
     fn stream(&self, table: Table, file: File) -> Result<()> {
-        let properties = WriterProperties::builder().set_compression(Compression::SNAPPY);
-        let writer = ArrowWriter::try_new(file, table.schema(), Some(properties.build()))?;
-        let (mut writer, encoders) = writer.into_serialized_writer()?;
-
-        let parts: Vec<_> = (0..table.parts(self.scale)).collect();
-        for parts in parts.chunks(rayon::current_num_threads()) {
-            let groups = parts.par_iter().map(|&p| self.encode(table, p, &encoders));
-            for columns in groups.collect::<Result<Vec<_>>>()? {
-                let mut group = writer.next_row_group()?;
-                for column in columns {
-                    column.append_to_row_group(&mut group)?;
-                }
-                group.close()?;
-            }
-        }
-        writer.close()?;
-        Ok(())
-    }
-
-    fn encode(
-        &self,
-        table: Table,
-        part: i32,
-        encoders: &ArrowRowGroupWriterFactory,
-    ) -> Result<Vec<ArrowColumnChunk>> {
-        let mut encoders = encoders.create_column_writers(part as usize)?;
-        for batch in table.part(self.scale, part) {
-            let batch = batch?;
-            let columns = batch.schema_ref().fields().iter().zip(batch.columns());
-            // No column is nested, so each has one leaf and one encoder.
-            for ((field, column), encoder) in columns.zip(&mut encoders) {
-                encoder.write(&compute_leaves(field, column)?[0])?;
-            }
-        }
-        encoders.into_iter().map(|e| Ok(e.close()?)).collect()
+        let parts = table.parts(self.scale) as usize;
+        parquet_file::write(file, table.schema(), parts, |part| {
+            table.part(self.scale, part as i32)
+        })
     }
 }
 
 fn file_name(table: Table) -> String {
-    format!("{}.parquet", table.name())
+    parquet_file::name(table.name())
 }
 
 #[cfg(test)]

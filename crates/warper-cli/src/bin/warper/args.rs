@@ -28,7 +28,7 @@ pub enum Command {
     /// Learn from queries without running them, and save the state
     #[command(mut_arg("state", |state| state.required(true)))]
     Learn(Workload),
-    /// Write generated Parquet tables, and their queries
+    /// Write generated Parquet tables, and for tpch and imdb their queries
     Generate(Generate),
 }
 
@@ -130,7 +130,7 @@ pub struct Generate {
     /// The data set
     #[arg(value_enum)]
     pub dataset: Dataset,
-    /// The scale factor; for imdb, 1 is the size of the real data [default: 1 for tpch, 0.1 for imdb]
+    /// The scale factor; for imdb, 1 is the size of the real data [default: 1 for tpch and tpcds, 0.1 for imdb]
     #[arg(long, value_name = "N", value_parser = positive)]
     pub scale: Option<f64>,
     /// The folder to write
@@ -147,6 +147,7 @@ pub struct Generate {
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Dataset {
     Tpch,
+    Tpcds,
     Imdb,
 }
 
