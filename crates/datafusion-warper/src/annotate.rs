@@ -123,7 +123,7 @@ impl Annotator<'_, '_> {
             rows
         });
         let why = "order=[no join moves across this one, whose condition is volatile, has a subquery, \
-            calls a function that allow_function does not name, or can fail with no retry]";
+            calls a function that allow_function does not name, equates a padded column, or can fail with no retry]";
         let annotation = AnnotatedNode {
             output: rows(*leaves),
             inputs: inputs.into(),
@@ -149,8 +149,8 @@ impl Annotator<'_, '_> {
         };
         let Some(culprit) = self.estimates.bound.kept.culprit(plan) else {
             return Some(match join_type {
-                JoinType::Left | JoinType::Right | JoinType::Full => {
-                    "order=[an outer join keeps its place; write it after the joins that drop rows]"
+                JoinType::Full => {
+                    "order=[a full join keeps its place; write it after the joins that drop rows]"
                 }
                 _ => "order=[NOT IN, mark joins, joins where NULLs match, and joins of over 64 inputs keep their place]",
             }.into());

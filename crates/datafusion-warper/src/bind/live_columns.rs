@@ -8,7 +8,7 @@ pub(crate) struct LiveColumns {
     needed_until: Vec<Option<RelationSet>>,
     /// For each class, each member's leaf and slots.
     classes: Vec<Vec<(usize, Vec<usize>)>>,
-    /// For each class, the leaves that join on it, semi and anti joins included.
+    /// For each class, the leaves that join on it, attachments included.
     users: Vec<RelationSet>,
 }
 
@@ -31,11 +31,11 @@ impl LiveColumns {
             live.need(column_numbers(&condition.expr), condition.requires);
         }
         for (at, leaf) in region.leaves.iter().enumerate() {
-            if let Some(semi) = &leaf.semi_join {
-                let classes = semi.on.iter().filter_map(|key| key.class);
+            if let Some(join) = &leaf.attachment {
+                let classes = join.on.iter().filter_map(|key| key.class);
                 classes.for_each(|class| live.users[class] |= RelationSet::of(at));
-                let slots = semi.fixed_exprs().flat_map(column_numbers);
-                live.need(slots, semi.requires | RelationSet::of(at));
+                let slots = join.fixed_exprs().flat_map(column_numbers);
+                live.need(slots, join.requires | RelationSet::of(at));
             }
         }
         (region.outputs.iter()).for_each(|&slot| live.needed_until[slot] = None);
@@ -66,7 +66,7 @@ impl LiveColumns {
         let slots = leaves.flat_map(|leaf| region.leaves[leaf].slots.clone());
         if leaves
             .into_iter()
-            .all(|leaf| region.leaves[leaf].semi_join.is_some())
+            .all(|leaf| region.leaves[leaf].attachment.is_some())
         {
             return slots.collect();
         }

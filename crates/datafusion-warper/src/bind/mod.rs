@@ -10,12 +10,13 @@
 //! | `fallible` | which expressions can fail |
 //! | `retry` | whether a statement can run twice, and which joins must stay if not |
 //! | `relation` | a scan and the filters above it |
-//! | `region` | a tree of inner, semi and anti joins, flattened |
+//! | `region` | a tree of inner, semi, anti, left and right joins, flattened |
 //! | `shape` | a filter that no sketch can try, as a query for the feedback model |
-//! | `semi_join` | a semi or anti join, as a filter that can move |
+//! | `attachment` | a semi, anti or left join, as a step that can move |
 //! | `live_columns` | the columns that each of a region's joins must pass on |
 //! | `query` | a region's tables as one query |
 
+mod attachment;
 mod distance;
 mod fallible;
 mod filter;
@@ -26,9 +27,9 @@ mod query;
 mod region;
 mod relation;
 mod retry;
-mod semi_join;
 mod shape;
 
+pub(crate) use attachment::Attachment;
 use datafusion::common::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, WriteOp};
 pub(crate) use distance::distance_in;
@@ -41,7 +42,6 @@ pub(crate) use query::{BoundRegion, named_plainly};
 pub(crate) use region::{Member, OriginalOrder, Region};
 pub(crate) use relation::BaseRelation;
 pub(crate) use retry::{KeptJoins, relies_on_retry, retry_of};
-pub(crate) use semi_join::SemiJoin;
 pub(crate) use shape::as_imaginary_query;
 
 use self::numbered::NumberedFields;

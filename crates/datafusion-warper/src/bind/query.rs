@@ -97,11 +97,11 @@ impl Binder<'_> {
     fn acts_as_inner(&self, region: &Region, leaf: &Leaf, relation: &BaseRelation) -> bool {
         /// Distinct counts are off by up to 5%.
         const UNIQUE_SHARE: f64 = 0.95;
-        let Some(semi) = &leaf.semi_join else {
+        let Some(join) = &leaf.attachment else {
             return true;
         };
         let is_unique = || {
-            let slot = plain_column(semi.lone_key()?.1, &region.fields)?;
+            let slot = plain_column(join.lone_key()?.1, &region.fields)?;
             let column = relation.stored_column(slot - leaf.slots.start)?;
             let sketch = (self.catalog.snapshot).sketch(&TableUse::new(&relation.table))?;
             Some(sketch.distinct(column)? >= UNIQUE_SHARE * sketch.rows())
@@ -138,8 +138,8 @@ impl BoundRegion<'_> {
         };
         let mut classes = region.classes.clone();
         for leaf in self.base {
-            let semi = region.leaves[leaf].semi_join.as_ref();
-            if let Some((class, key)) = semi.and_then(|semi| semi.lone_key()) {
+            let join = region.leaves[leaf].attachment.as_ref();
+            if let Some((class, key)) = join.and_then(|join| join.lone_key()) {
                 let expr = key.clone();
                 classes[class].push(Member { expr, leaf });
             }

@@ -7,8 +7,8 @@ use datafusion::logical_expr::{Expr, ExprSchemable, Join, LogicalPlan};
 use warper_core::RelationSet;
 
 use super::KeptJoins;
+use super::attachment::{Attachment, AttachmentKey};
 use super::numbered::{NumberedFields, column_numbers, numbered, replace_columns, resolve};
-use super::semi_join::{SemiJoin, SemiKey};
 
 /// What may change its place.
 #[derive(Clone, Copy)]
@@ -18,7 +18,7 @@ pub(super) struct Movability<'m> {
     pub may_move: &'m dyn Fn(&Expr, &[FieldRef]) -> bool,
 }
 
-/// A tree of inner, semi and anti joins, as its inputs and the conditions among them.
+/// A tree of inner, semi, anti, left and right joins, as its inputs and the conditions among them.
 ///
 /// Every column of every leaf has a slot, and all expressions here are numbered by slot.
 #[derive(Default)]
@@ -40,8 +40,8 @@ pub(crate) struct Region<'a> {
 pub(crate) struct Leaf<'a> {
     pub plan: &'a LogicalPlan,
     pub slots: Range<usize>,
-    /// Set if the leaf is the right side of a semi or anti join.
-    pub semi_join: Option<SemiJoin>,
+    /// Set if the leaf is the side that a semi or anti join tests, or that an outer join pads.
+    pub attachment: Option<Attachment>,
 }
 
 /// A join key that reads one leaf.
@@ -96,12 +96,16 @@ impl<'a> Region<'a> {
         let mut region = Self::default();
         let (written, outputs) = region.add(plan, movability)?;
         region.outputs = outputs.iter().flat_map(column_numbers).collect();
-        region.free_semi_joins(movability);
+        region.free_attachments(movability);
         Ok((region, written))
     }
 
     pub fn leaf_of(&self, slot: usize) -> usize {
         self.leaves.partition_point(|leaf| leaf.slots.end <= slot)
+    }
+
+    pub fn is_padded(&self, leaf: usize) -> bool {
+        (self.leaves[leaf].attachment.as_ref()).is_some_and(Attachment::pads)
     }
 
     pub fn leaves_read(&self, expr: &Expr) -> RelationSet {
@@ -154,7 +158,7 @@ impl<'a> Region<'a> {
         self.leaves.push(Leaf {
             plan,
             slots: slots.clone(),
-            semi_join: None,
+            attachment: None,
         });
         (
             OriginalOrder::Leaf(self.leaves.len() - 1),
@@ -200,7 +204,6 @@ impl<'a> Region<'a> {
         let filter = filter.transpose()?;
 
         let pinned = if is_inner {
-            columns.extend(right_columns);
             self.add_conditions(on, filter, leaves, movability)
         } else {
             let keys = on.iter().flat_map(|(left, right)| [left, right]);
@@ -211,7 +214,7 @@ impl<'a> Region<'a> {
                 || !exprs
                     .iter()
                     .all(|expr| (movability.may_move)(expr, &self.fields));
-            self.leaves.last_mut().expect("just added").semi_join = Some(SemiJoin {
+            self.leaves.last_mut().expect("just added").attachment = Some(Attachment {
                 join_type: if mirrored {
                     join.join_type.swap()
                 } else {
@@ -219,7 +222,7 @@ impl<'a> Region<'a> {
                 },
                 on: on
                     .into_iter()
-                    .map(|(left, right)| SemiKey {
+                    .map(|(left, right)| AttachmentKey {
                         left,
                         class: None,
                         right,
@@ -231,6 +234,11 @@ impl<'a> Region<'a> {
             });
             pinned
         };
+        match join.join_type {
+            JoinType::Inner | JoinType::Left => columns.extend(right_columns),
+            JoinType::Right => columns = [right_columns, columns].concat(),
+            _ => {}
+        }
         let written = OriginalOrder::Join {
             plan,
             inputs: Box::new(if mirrored {
@@ -257,10 +265,12 @@ impl<'a> Region<'a> {
         for (left, right) in on {
             let fields = NumberedFields(&self.fields);
             let same_type = left.get_type(&fields).ok() == right.get_type(&fields).ok();
-            match (
-                self.member(&left, movability),
-                self.member(&right, movability),
-            ) {
+            // An attachment has no place for an equality that holds only after padding.
+            let member = |key| {
+                self.member(key, movability)
+                    .filter(|m| !self.is_padded(m.leaf))
+            };
+            match (member(&left), member(&right)) {
                 (Some(left), Some(right)) if same_type => self.equate(left, right),
                 _ => {
                     pinned = true;
@@ -324,12 +334,9 @@ fn top_join<'a>(mut plan: &'a LogicalPlan, kept: &KeptJoins) -> Option<&'a Join>
             LogicalPlan::SubqueryAlias(alias) => &alias.input,
             LogicalPlan::Projection(picks) if picks.expr.iter().all(is_column) => &picks.input,
             LogicalPlan::Join(join) => {
-                use JoinType::{Inner, LeftAnti, LeftSemi, RightAnti, RightSemi};
+                use JoinType::{Full, LeftMark, RightMark};
                 let plain = join.null_equality == NullEquality::NullEqualsNothing;
-                let known = matches!(
-                    join.join_type,
-                    Inner | LeftSemi | LeftAnti | RightSemi | RightAnti
-                );
+                let known = !matches!(join.join_type, Full | LeftMark | RightMark);
                 let free = !join.null_aware && kept.culprit(plan).is_none();
                 return (known && plain && free).then_some(join);
             }
@@ -338,10 +345,12 @@ fn top_join<'a>(mut plan: &'a LogicalPlan, kept: &KeptJoins) -> Option<&'a Join>
     }
 }
 
-/// The inputs, and whether they had to be swapped to put first the side that a semi join keeps.
+/// The inputs, and whether they had to be swapped to put first the side whose rows are kept.
 fn kept_side_first(join: &Join) -> (bool, [&LogicalPlan; 2]) {
     match join.join_type {
-        JoinType::RightSemi | JoinType::RightAnti => (true, [&join.right, &join.left]),
+        JoinType::Right | JoinType::RightSemi | JoinType::RightAnti => {
+            (true, [&join.right, &join.left])
+        }
         _ => (false, [&join.left, &join.right]),
     }
 }

@@ -18,8 +18,8 @@ impl RegionEstimates<'_> {
         let mut add = |part: u64| key = key.wrapping_add(part);
         for leaf in leaves {
             let own = self.leaves[leaf].rows.key_part()?;
-            add(self.semi_joins[leaf]
-                .map_or(Some(own), |(how, _)| Some(fingerprint(&(own, how?))))?);
+            let attachment = self.attachments[leaf].as_ref();
+            add(attachment.map_or(Some(own), |how| Some(fingerprint(&(own, how.key?))))?);
         }
         for mut members in self.joined_classes(leaves) {
             let sum = members.try_fold(0u64, |sum, m| Some(sum.wrapping_add(m.column.id?)));
@@ -83,12 +83,12 @@ impl RegionEstimates<'_> {
                 column_numbers(&region.conditions[at].expr),
             )
         });
-        let semi_joins = leaves.filter_map(|leaf| {
-            let semi = region.leaves[leaf].semi_join.as_ref()?;
-            let exprs = semi.on.iter().flat_map(|key| [&key.left, &key.right]);
-            let slots = exprs.chain(&semi.filter).flat_map(column_numbers);
-            Some(read(self.semi_joins[leaf]?.0, slots.collect()))
+        let attachments = leaves.filter_map(|leaf| {
+            let join = region.leaves[leaf].attachment.as_ref()?;
+            let exprs = join.on.iter().flat_map(|key| [&key.left, &key.right]);
+            let slots = exprs.chain(&join.filter).flat_map(column_numbers);
+            Some(read(self.attachments[leaf].as_ref()?.key, slots.collect()))
         });
-        classes.chain(conditions).chain(semi_joins).collect()
+        classes.chain(conditions).chain(attachments).collect()
     }
 }

@@ -8,10 +8,12 @@
 //! | `nodes` | aggregates, limits, unions and other nodes |
 //! | `outer` | outer, semi and anti joins |
 //! | `region` | a region's leaves, keys and conditions |
+//! | `attachment` | what a region's semi, anti and left joins do to a row |
 //! | `subsets` | the rows of any set of a region's leaves |
 //! | `keys` | the identity of those rows |
 //! | `pruning` | the rows of a scan that a dynamic filter may skip |
 
+mod attachment;
 mod keys;
 mod knowledge;
 mod nodes;

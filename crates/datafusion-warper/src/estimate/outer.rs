@@ -48,7 +48,7 @@ fn stored_keys(left: &Side, right: &Side) -> Option<(JoinKey, JoinKey)> {
 }
 
 impl<'a> Knowledge<'a> {
-    /// A join that stays where it is written: outer, mark, null-aware, or one where NULLs match.
+    /// A join that stays where it is written: full, mark, null-aware, or one where NULLs match.
     pub(super) fn fixed_join(&self, join: &Join, inputs: [&Profile; 2], out: &mut Profile) {
         let [left, right] = inputs;
         let keys = join.on.iter().map(|(l, r)| {
@@ -74,7 +74,8 @@ impl<'a> Knowledge<'a> {
         let sides = [side(left_keys, left), side(right_keys, right)];
         self.want_bins(&sides[0], &sides[1]);
         if let (Some(left), Some(right)) = (left.rows.estimate, right.rows.estimate) {
-            out.rows.estimate = Some(self.join_rows(join, &sides, [left, right]));
+            out.rows.estimate =
+                Some(self.join_rows(join.join_type, join.filter.as_ref(), &sides, [left, right]));
         }
 
         out.skippable = [0, 1].map(|probed| {
@@ -114,8 +115,13 @@ impl<'a> Knowledge<'a> {
         }
     }
 
-    fn join_rows(&self, join: &Join, sides: &[Side; 2], rows: [Estimate; 2]) -> Estimate {
-        let filter = join.filter.as_ref();
+    pub(super) fn join_rows(
+        &self,
+        join_type: JoinType,
+        filter: Option<&Expr>,
+        sides: &[Side; 2],
+        rows: [Estimate; 2],
+    ) -> Estimate {
         let kept = |side: usize, matched: bool| {
             let share = self.kept_share(&sides[side], &sides[1 - side], filter, matched);
             at_most(times(rows[side], share), rows[side].high)
@@ -123,7 +129,7 @@ impl<'a> Knowledge<'a> {
         let pairs = || {
             let distinct = sides[0].distinct().zip(sides[1].distinct());
             let equal = match (self.overlap(&sides[0], &sides[1]), distinct) {
-                _ if join.on.is_empty() => derived(1.0),
+                _ if sides[0].keys.is_empty() => derived(1.0),
                 (Some(overlap), _) => derived(overlap.selectivity()),
                 (None, Some((left, right))) => derived(left.max(right).recip()),
                 (None, None) => guessed(sides[0].rows.max(sides[1].rows).max(1.0).recip()),
@@ -133,7 +139,7 @@ impl<'a> Knowledge<'a> {
                 times(pairs, guessed(residual_share(filter)))
             })
         };
-        match join.join_type {
+        match join_type {
             JoinType::Inner => pairs(),
             JoinType::Left => plus(pairs(), kept(0, false)),
             JoinType::Right => plus(pairs(), kept(1, false)),

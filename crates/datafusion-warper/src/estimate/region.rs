@@ -3,19 +3,17 @@ use std::ops::Bound;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use datafusion::common::JoinType;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use foldhash::HashMap;
 use itertools::Itertools;
 use warper_core::{ColumnRef, Estimate, Filter, Query, RelationSet, Source, fingerprint};
 
 use super::Knowledge;
-use super::outer::Side;
+use super::attachment::AttachmentProfile;
 use super::profile::{ColumnProfile, Profile, width};
 use super::sources::EstimateSources;
 use crate::bind::{
-    BaseRelation, BoundRegion, SemiJoin, as_imaginary_query, column_numbers, numbered,
-    plain_column, renumber,
+    BaseRelation, BoundRegion, as_imaginary_query, column_numbers, numbered, plain_column, renumber,
 };
 use crate::plan::{RowEstimate, RowKey, Scans, Share, Subplan, Whole};
 use crate::tables::Storage;
@@ -33,8 +31,8 @@ pub(crate) struct RegionEstimates<'a> {
     pub(super) members: Vec<Vec<MemberProfile>>,
     /// The key of each of the region's conditions.
     pub(super) conditions: Vec<Option<u64>>,
-    /// For each leaf that is a semi or anti join: its key, and the share of rows that it keeps.
-    pub(super) semi_joins: Vec<Option<(Option<u64>, Option<Estimate>)>>,
+    /// For each leaf, if it is attached.
+    pub(super) attachments: Vec<Option<AttachmentProfile>>,
     /// The leaves of each key class and residual of the query.
     pub(super) edges: Vec<RelationSet>,
     pub(super) sources: RefCell<EstimateSources<'a>>,
@@ -74,7 +72,7 @@ impl<'a> RegionEstimates<'a> {
             leaves: leaves.collect(),
             members: Vec::new(),
             conditions: Vec::new(),
-            semi_joins: Vec::new(),
+            attachments: Vec::new(),
             edges: (classes.chain(residuals.map(|(c, _)| region.leaves_read(&c.expr)))).collect(),
             sources: RefCell::new(EstimateSources::new(bound, knowledge)),
             known: RefCell::default(),
@@ -89,9 +87,9 @@ impl<'a> RegionEstimates<'a> {
         new.members = members.collect();
         let conditions = region.conditions.iter();
         new.conditions = conditions.map(|c| new.slot_expr(&c.expr).id).collect();
-        let semi_joins = region.leaves.iter().enumerate();
-        new.semi_joins = semi_joins
-            .map(|(at, leaf)| Some(new.semi_join(at, leaf.semi_join.as_ref()?)))
+        let attachments = region.leaves.iter().enumerate();
+        new.attachments = attachments
+            .map(|(at, leaf)| Some(new.attachment(at, leaf.attachment.as_ref()?)))
             .collect();
         new
     }
@@ -147,15 +145,20 @@ impl<'a> RegionEstimates<'a> {
         let rows = self
             .rows(build)
             .map_or(f64::INFINITY, |estimate| estimate.rows);
-        let alone = probe.len() == 1 && probe.overlaps(self.bound.base);
+        let is_table = |leaf: usize| {
+            let subplan = self.leaves[leaf].rows.subplan.as_ref();
+            self.bound.base.contains(leaf)
+                || self.bound.region.is_padded(leaf)
+                    && subplan.is_some_and(|s| s.relations.len() == 1)
+        };
+        let alone = probe.len() == 1 && probe.into_iter().all(is_table);
         let pairs = self.members.iter().flat_map(|class| {
             let within = |side: RelationSet| class.iter().filter(move |m| side.contains(m.leaf));
             within(build).cartesian_product(within(probe))
         });
-        let each = pairs.map(|(build, probe)| {
-            self.knowledge
-                .skippable(&build.column, rows, &probe.column, alone)
-        });
+        let pairs = pairs.map(|(build, probe)| (&build.column, &probe.column));
+        let each = pairs.chain(self.outer_keys(probe));
+        let each = each.map(|(build, probe)| self.knowledge.skippable(build, rows, probe, alone));
         each.fold(0.0, f64::max)
     }
 
@@ -200,7 +203,7 @@ impl<'a> RegionEstimates<'a> {
             return self.leaves[leaves.first()?].rows.subplan.clone();
         }
         let is_public = |leaf| (bound.relation(leaf)).is_some_and(|r| r.private_filters.is_empty());
-        let is_inner = |leaf: usize| leaves.len() == 1 || self.semi_joins[leaf].is_none();
+        let is_inner = |leaf: usize| leaves.len() == 1 || self.attachments[leaf].is_none();
         let exact = (leaves.into_iter()).all(|leaf| is_public(leaf) && is_inner(leaf))
             && (self.joined_classes(leaves).flatten()).all(|m| m.stored.is_some())
             && self.conditions_within(leaves).all(|at| bound.in_query[at]);
@@ -227,7 +230,7 @@ impl<'a> RegionEstimates<'a> {
     }
 
     /// What is known of an expression over slots. Its id does not depend on their numbers.
-    fn slot_expr(&self, expr: &Expr) -> ColumnProfile {
+    pub(super) fn slot_expr(&self, expr: &Expr) -> ColumnProfile {
         if let Some(slot) = plain_column(expr, &self.bound.region.fields) {
             return self.slot(slot).clone();
         }
@@ -235,35 +238,6 @@ impl<'a> RegionEstimates<'a> {
         let read: Vec<_> = read.map(|slot| self.slot(slot)).collect();
         let by_id = |slot| Ok(numbered(self.slot(slot).id.unwrap_or(0) as usize));
         (self.knowledge).computed_column(renumber(expr, by_id).as_ref().unwrap_or(expr), &read)
-    }
-
-    fn semi_join(&self, leaf: usize, semi: &SemiJoin) -> (Option<u64>, Option<Estimate>) {
-        let column = |expr| self.slot_expr(expr);
-        let keys = semi.on.iter().unique_by(|key| &key.right);
-        let (left_keys, right_keys): (Vec<_>, Vec<_>) = keys
-            .map(|key| (column(&key.left), column(&key.right)))
-            .unzip();
-        let exprs = semi.on.iter().flat_map(|key| [&key.left, &key.right]);
-        let ids = exprs.chain(&semi.filter).map(|expr| column(expr).id);
-        let key = RowKey::combine(&semi.join_type.to_string(), ids);
-
-        let rows = self.leaves[leaf].rows.estimate;
-        let left = Side {
-            keys: left_keys,
-            rows: f64::INFINITY,
-        };
-        let right = Side {
-            keys: right_keys,
-            rows: rows.map_or(0.0, |estimate| estimate.rows),
-        };
-        self.knowledge.want_bins(&left, &right);
-        let matched = semi.join_type == JoinType::LeftSemi;
-        let share = rows.map(|rows| {
-            let share = (self.knowledge).kept_share(&left, &right, semi.filter.as_ref(), matched);
-            let sigma = share.sigma().hypot(rows.sigma());
-            Estimate::log_normal(share.rows, sigma, share.source.max(rows.source))
-        });
-        (key.map(|key| key.0), share)
     }
 }
 

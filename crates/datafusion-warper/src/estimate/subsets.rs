@@ -48,10 +48,10 @@ impl RegionEstimates<'_> {
         while let Some(leaf) = left.first() {
             let group = self.connected(leaf, left);
             left = left - group;
-            if let Some((_, share)) =
-                self.semi_joins[leaf].filter(|_| !self.bound.base.contains(leaf))
+            if let Some(attachment) = &self.attachments[leaf]
+                && !self.bound.base.contains(leaf)
             {
-                factors.push(share?);
+                factors.push(attachment.factor?);
             } else if let Some(rows) = (group.len() > 1)
                 .then(|| self.group_rows(group, leaves))
                 .flatten()

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use datafusion::catalog::Session;
 use datafusion::common::Result;
+use datafusion::common::config::ExtensionOptions;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
@@ -216,18 +217,8 @@ impl<'a> Request<'a> {
             (used.incarnation, version)
         });
         let partitions = self.session.config_options().execution.target_partitions;
-        let WarperOptions {
-            join_order,
-            build_side,
-            join_type,
-            spill,
-            ..
-        } = self.options;
-        let settings = (
-            partitions,
-            self.memory.limit,
-            [join_order, build_side, join_type, spill],
-        );
+        let switches = self.options.entries().into_iter().map(|entry| entry.value);
+        let settings = (partitions, self.memory.limit, Vec::from_iter(switches));
         TimingKey(fingerprint(&(
             self.statement,
             Vec::from_iter(tables),
@@ -337,6 +328,11 @@ impl<'a> Request<'a> {
             .collect();
         let switches = [
             (self.options.join_order, "order", "join_order"),
+            (
+                self.options.outer_join_order,
+                "outer joins",
+                "outer_join_order",
+            ),
             (self.options.build_side, "sides", "build_side"),
             (self.options.join_type, "algorithms", "join_type"),
         ];

@@ -17,7 +17,7 @@ pub(super) enum Link {
     Unkeyed,
 }
 
-/// What a semi or anti join needs of the join that it filters.
+/// What an attachment needs of the join that it follows.
 #[derive(Clone)]
 struct Needs {
     all_of: RelationSet,
@@ -47,20 +47,26 @@ pub(super) struct JoinGraph {
     keyed: Vec<RelationSet>,
     /// For each leaf, those that share another condition or a written cross join with it.
     unkeyed: Vec<RelationSet>,
-    /// For each leaf that is a semi or anti join, what it needs.
-    semi_joins: Vec<Option<Needs>>,
+    /// For each leaf that is attached, what it needs.
+    attachments: Vec<Option<Needs>>,
     tests: Vec<Test>,
+    /// The attached leaves that stay where they are written.
+    fixed: RelationSet,
 }
 
 impl JoinGraph {
-    pub fn new(estimates: &RegionEstimates) -> Self {
+    pub fn new(estimates: &RegionEstimates, outer_joins_move: bool) -> Self {
         let BoundRegion { region, order, .. } = estimates.bound;
         let none = vec![RelationSet::EMPTY; region.leaves.len()];
         let mut graph = Self {
             keyed: none.clone(),
             unkeyed: none,
-            semi_joins: vec![None; region.leaves.len()],
+            attachments: vec![None; region.leaves.len()],
             tests: Vec::new(),
+            fixed: (order
+                .leaves()
+                .filter(|&leaf| !outer_joins_move && region.is_padded(leaf)))
+            .collect(),
         };
         for class in &region.classes {
             let leaves = leaves_of(class);
@@ -89,15 +95,15 @@ impl JoinGraph {
             });
         }
         for (at, leaf) in region.leaves.iter().enumerate() {
-            if let Some(semi) = &leaf.semi_join {
-                let link = if semi.on.is_empty() {
+            if let Some(join) = &leaf.attachment {
+                let link = if join.on.is_empty() {
                     Link::Unkeyed
                 } else {
                     Link::Keyed
                 };
-                let classes = semi.on.iter().filter_map(|key| key.class);
-                graph.semi_joins[at] = Some(Needs {
-                    all_of: semi.requires,
+                let classes = join.on.iter().filter_map(|key| key.class);
+                graph.attachments[at] = Some(Needs {
+                    all_of: join.requires,
                     one_of_each: classes
                         .map(|class| leaves_of(&region.classes[class]))
                         .collect(),
@@ -132,19 +138,24 @@ impl JoinGraph {
         }
     }
 
-    fn semi_join(&self, leaves: RelationSet) -> Option<&Needs> {
-        (leaves.len() == 1).then(|| self.semi_joins[leaves.first()?].as_ref())?
+    fn attachment(&self, leaves: RelationSet) -> Option<&Needs> {
+        (leaves.len() == 1).then(|| self.attachments[leaves.first()?].as_ref())?
     }
 
-    /// Whether `leaves` is just the right side of a semi or anti join.
-    pub(super) fn is_semi_join(&self, leaves: RelationSet) -> bool {
-        self.semi_join(leaves).is_some()
+    /// Whether `leaves` is just an attached leaf.
+    pub(super) fn is_attached(&self, leaves: RelationSet) -> bool {
+        self.attachment(leaves).is_some()
+    }
+
+    /// Whether `leaves` is just an attached leaf whose join may not move.
+    pub(super) fn is_fixed(&self, leaves: RelationSet) -> bool {
+        self.is_attached(leaves) && self.fixed.covers(leaves)
     }
 
     pub(super) fn link(&self, left: RelationSet, right: RelationSet) -> Option<Link> {
         let touch =
             |links: &[RelationSet]| left.into_iter().any(|leaf| links[leaf].overlaps(right));
-        match (self.semi_join(left), self.semi_join(right)) {
+        match (self.attachment(left), self.attachment(right)) {
             (Some(_), Some(_)) => None,
             (Some(needs), None) => needs.met_by(right),
             (None, Some(needs)) => needs.met_by(left),

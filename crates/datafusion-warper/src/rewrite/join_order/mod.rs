@@ -94,7 +94,7 @@ impl Reorderer<'_, '_, '_> {
         };
         let costs = self.context.costs;
         let mut search = Search {
-            graph: &JoinGraph::new(estimates),
+            graph: &JoinGraph::new(estimates, self.context.options.outer_join_order),
             costs,
             size: &mut size,
         };
@@ -153,6 +153,15 @@ fn name(bound: &BoundRegion, tree: &Tree) -> String {
     if let Some([left, right]) = &tree.inputs {
         return format!("({} {})", name(bound, left), name(bound, right));
     }
-    let relation = tree.leaves.first().and_then(|leaf| bound.relation(leaf));
-    relation.map_or("subquery", |r| r.table.name()).to_owned()
+    let table = tree
+        .leaves
+        .first()
+        .and_then(|leaf| match &bound.derived[leaf] {
+            Some(Node {
+                kind: Kind::Region(own),
+                ..
+            }) if own.derived.len() == 1 => own.relation(0),
+            _ => bound.relation(leaf),
+        });
+    table.map_or("subquery", |r| r.table.name()).to_owned()
 }

@@ -3,11 +3,13 @@ use std::sync::Arc;
 
 use datafusion::common::{Column, DFSchemaRef, JoinConstraint, JoinType, NullEquality, Result};
 use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{Expr, Join, LogicalPlan, Projection};
+use datafusion::logical_expr::{Expr, Filter, Join, LogicalPlan, Projection};
 use warper_core::RelationSet;
 
 use super::search::Tree;
-use crate::bind::{BoundRegion, renumber};
+use crate::bind::{Attachment, BoundRegion, renumber};
+
+type Keys<'a> = Vec<(&'a Expr, &'a Expr)>;
 
 /// Builds the logical plan of a region in a new order.
 pub(super) struct Rebuilder<'a> {
@@ -48,7 +50,17 @@ impl<'a> Rebuilder<'a> {
             return Ok(Arc::clone(&self.leaves[leaf]));
         };
         let (left_plan, right_plan) = (self.input(left)?, self.input(right)?);
-        let (join_type, on, filter) = self.conditions(left.leaves, right.leaves);
+        let (on, filter) = self.inner_conditions(left.leaves, right.leaves);
+        // A condition on padded columns must see the padding, so it follows the outer join.
+        let (join_type, on, filter, after) = match self.attachment(right.leaves) {
+            Some(own) => (
+                own.join_type,
+                self.keys(own, left.leaves),
+                own.filter.clone(),
+                filter,
+            ),
+            None => (JoinType::Inner, on, filter, None),
+        };
         let named = |expr: &Expr| renumber(expr, |slot| Ok(self.columns[slot].clone().into()));
         let on = on.into_iter().map(|(l, r)| Ok((named(l)?, named(r)?)));
         let join = Join::try_new(
@@ -61,7 +73,11 @@ impl<'a> Rebuilder<'a> {
             NullEquality::NullEqualsNothing,
             false,
         )?;
-        Ok(Arc::new(LogicalPlan::Join(join)))
+        let join = Arc::new(LogicalPlan::Join(join));
+        Ok(match after {
+            Some(after) => Arc::new(LogicalPlan::Filter(Filter::try_new(named(&after)?, join)?)),
+            None => join,
+        })
     }
 
     /// The plan of `tree`, less the columns that nothing above it reads.
@@ -76,24 +92,24 @@ impl<'a> Rebuilder<'a> {
         Ok(Arc::new(LogicalPlan::Projection(projection)))
     }
 
-    fn conditions(
-        &self,
-        left: RelationSet,
-        right: RelationSet,
-    ) -> (JoinType, Vec<(&'a Expr, &'a Expr)>, Option<Expr>) {
-        let (region, live) = (&self.bound.region, &self.bound.live);
-        if let (1, Some(leaf)) = (right.len(), right.first())
-            && let Some(semi) = &region.leaves[leaf].semi_join
-        {
-            let on = semi.on.iter().map(|key| {
-                let member = |class: usize| {
-                    &region.classes[class][live.representatives(class, left)[0]].expr
-                };
-                (key.class.map_or(&key.left, member), &key.right)
-            });
-            return (semi.join_type, on.collect(), semi.filter.clone());
-        }
+    fn attachment(&self, leaves: RelationSet) -> Option<&'a Attachment> {
+        let leaf = leaves.first().filter(|_| leaves.len() == 1)?;
+        self.bound.region.leaves[leaf].attachment.as_ref()
+    }
 
+    /// The keys of an attachment that follows the join of `left`.
+    fn keys(&self, attachment: &'a Attachment, left: RelationSet) -> Keys<'a> {
+        let (region, live) = (&self.bound.region, &self.bound.live);
+        let member =
+            |class: usize| &region.classes[class][live.representatives(class, left)[0]].expr;
+        let keys = attachment.on.iter();
+        keys.map(|key| (key.class.map_or(&key.left, member), &key.right))
+            .collect()
+    }
+
+    /// The inner joins' conditions that a join of `left` and `right` is the first to be able to test.
+    fn inner_conditions(&self, left: RelationSet, right: RelationSet) -> (Keys<'a>, Option<Expr>) {
+        let (region, live) = (&self.bound.region, &self.bound.live);
         let mut on = Vec::new();
         for (at, class) in region.classes.iter().enumerate() {
             let [lefts, rights] = [left, right].map(|side| live.representatives(at, side));
@@ -112,7 +128,7 @@ impl<'a> Rebuilder<'a> {
                 other => filters.push(other.clone()),
             }
         }
-        (JoinType::Inner, on, conjunction(filters))
+        (on, conjunction(filters))
     }
 }
 

@@ -18,7 +18,7 @@ const PAIRS_PER_OUTPUT: f64 = 5.0;
 /// An order of joins, and its cost.
 pub(super) struct Tree {
     pub leaves: RelationSet,
-    /// `None` for a leaf. The right side of a semi or anti join comes second.
+    /// `None` for a leaf. An attached leaf comes second.
     pub inputs: Option<[Rc<Tree>; 2]>,
     pub cost: f64,
     pub size: Size,
@@ -56,7 +56,9 @@ impl Search<'_> {
     fn collect_parts(&mut self, written: &OriginalOrder, parts: &mut Vec<Rc<Tree>>) -> Option<()> {
         match written {
             OriginalOrder::Leaf(leaf) => parts.push(self.leaf(*leaf)?),
-            OriginalOrder::Join { inputs, pinned, .. } if *pinned => {
+            OriginalOrder::Join { inputs, pinned, .. }
+                if *pinned || inputs.iter().any(|side| self.graph.is_fixed(side.leaves())) =>
+            {
                 let (left, right) = (self.best(&inputs[0])?, self.best(&inputs[1])?);
                 parts.push(self.join(left, right)?);
             }
@@ -139,7 +141,7 @@ impl Search<'_> {
             leaves,
             cost: self.cost(&left, &right, link, size),
             size,
-            inputs: Some(match self.graph.is_semi_join(left.leaves) {
+            inputs: Some(match self.graph.is_attached(left.leaves) {
                 true => [right, left],
                 false => [left, right],
             }),

@@ -6,25 +6,31 @@ use warper_core::RelationSet;
 use super::Region;
 use super::region::Movability;
 
-/// A semi or anti join, with the side whose rows it keeps on the left. It acts as a filter on any
-/// join that has the leaves it `requires`, and a member of the class of each of its keys.
-pub(crate) struct SemiJoin {
+/// A semi, anti or left join, with the side whose rows it keeps on the left. What it does to a row
+/// depends on that row alone. So it can follow any join that has the leaves it `requires`, and a
+/// member of the class of each of its keys. Its own equalities join no class.
+pub(crate) struct Attachment {
     pub join_type: JoinType,
-    pub on: Vec<SemiKey>,
+    pub on: Vec<AttachmentKey>,
     pub filter: Option<Expr>,
     pub requires: RelationSet,
     pub pinned: bool,
 }
 
 #[derive(Clone)]
-pub(crate) struct SemiKey {
+pub(crate) struct AttachmentKey {
     pub left: Expr,
     /// Any member of this class can stand for `left`.
     pub class: Option<usize>,
     pub right: Expr,
 }
 
-impl SemiJoin {
+impl Attachment {
+    /// Whether this is a left join, whose leaf's columns are output, as NULL if nothing matches.
+    pub fn pads(&self) -> bool {
+        self.join_type == JoinType::Left
+    }
+
     /// If this is a semi join on one key and nothing else, the key's class and its right side.
     pub fn lone_key(&self) -> Option<(usize, &Expr)> {
         match (self.join_type, &self.on[..], &self.filter) {
@@ -47,27 +53,28 @@ impl SemiJoin {
 }
 
 impl Region<'_> {
-    /// Ties the keys of semi and anti joins to the finished classes.
+    /// Ties the keys of attachments to the finished classes.
     ///
     /// DataFusion turns an inner join into a semi join wherever repeats cannot matter, and keeps
     /// an equality with each member of the class. One is enough, and lets the join move down.
-    pub(super) fn free_semi_joins(&mut self, movability: Movability) {
+    pub(super) fn free_attachments(&mut self, movability: Movability) {
         for at in 0..self.leaves.len() {
-            let Some(mut semi) = self.leaves[at].semi_join.take_if(|semi| !semi.pinned) else {
+            let Some(mut join) = self.leaves[at].attachment.take_if(|join| !join.pinned) else {
                 continue;
             };
-            for key in &mut semi.on {
+            for key in &mut join.on {
                 key.class = self
                     .member(&key.left, movability)
                     .map(|member| self.class_of(member));
             }
-            let identity =
-                |key: &SemiKey| (key.class.ok_or_else(|| key.left.clone()), key.right.clone());
-            semi.on = semi.on.into_iter().unique_by(identity).collect();
-            let read = semi.fixed_exprs().map(|expr| self.leaves_read(expr));
-            semi.requires =
+            let identity = |key: &AttachmentKey| {
+                (key.class.ok_or_else(|| key.left.clone()), key.right.clone())
+            };
+            join.on = join.on.into_iter().unique_by(identity).collect();
+            let read = join.fixed_exprs().map(|expr| self.leaves_read(expr));
+            join.requires =
                 read.fold(RelationSet::EMPTY, |all, some| all | some) - RelationSet::of(at);
-            self.leaves[at].semi_join = Some(semi);
+            self.leaves[at].attachment = Some(join);
         }
     }
 }
