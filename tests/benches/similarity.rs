@@ -103,8 +103,8 @@ async fn main() -> Result<()> {
             Strategy::Blocked,
         );
         let count = |batch: &RecordBatch| {
-            let (mut search, mut pairs) = (index.search(&batch["vector"], 3.0)?, 0);
-            while search.advance(&index, |_| pairs += 1) {}
+            let (mut search, mut pairs) = (index.search(&batch["vector"], None, 3.0, None)?, 0);
+            while search.advance(&index, None, |_| pairs += 1) {}
             Ok(pairs)
         };
         batches.par_iter().map(count).sum::<Result<u64>>()

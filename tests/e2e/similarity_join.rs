@@ -1,5 +1,7 @@
 //! The similarity join gives the nested loop's rows, or its failure, for every distance.
 
+mod shapes;
+
 use std::sync::Arc;
 
 use datafusion::arrow::array::*;

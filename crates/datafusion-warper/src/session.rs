@@ -2,12 +2,15 @@ use std::any::Any;
 use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
+use datafusion::optimizer::OptimizerRule;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
 
 use crate::drops::reporting_drops;
 use crate::observe::EstimateProvider;
 use crate::options::WarperOptions;
 use crate::physical::with_our_rules;
-use crate::planner::WarperPlanner;
+use crate::planner::{SearchRule, WarperPlanner};
+use crate::rewrite::NearestRule;
 use crate::status;
 use crate::warper::Warper;
 
@@ -15,8 +18,8 @@ use crate::warper::Warper;
 pub trait WarperSessionExt {
     /// Installs Warper around the query planner, rules and providers that the builder has.
     ///
-    /// Call it last: a later `with_config`, `with_catalog_list`, `with_query_planner` or
-    /// `with_physical_optimizer_rules` replaces a part of Warper.
+    /// Call it last: a later `with_config`, `with_catalog_list`, `with_query_planner`,
+    /// `with_optimizer_rules` or `with_physical_optimizer_rules` replaces a part of Warper.
     #[must_use]
     fn with_warper(self, warper: Warper) -> Self;
 }
@@ -27,7 +30,14 @@ impl WarperSessionExt for SessionStateBuilder {
         let state = self.build();
         let mut providers = state.statistics_registry().cloned().unwrap_or_default();
         providers.register(Arc::new(EstimateProvider));
-        let rules = with_our_rules(state.physical_optimizers());
+        let mut rules = with_our_rules(state.physical_optimizers());
+        rules.retain(|rule| rule.name() != SearchRule.name());
+        // Before DataFusion moves filters and projections into the scans.
+        let joins = rules.iter().position(|rule| rule.name() == "warper_joins");
+        rules.insert(joins.map_or(0, |at| at + 1), Arc::new(SearchRule));
+        let mut logical_rules = state.optimizers().to_vec();
+        logical_rules.retain(|rule| rule.name() != NearestRule.name());
+        logical_rules.insert(0, Arc::new(NearestRule));
         let mut inner = Arc::clone(state.query_planner());
         if let Some(earlier) = (inner.as_ref() as &dyn Any).downcast_ref::<WarperPlanner>() {
             inner = Arc::clone(&earlier.inner);
@@ -60,6 +70,7 @@ impl WarperSessionExt for SessionStateBuilder {
         builder
             .with_catalog_list(catalogs)
             .with_statistics_registry(providers)
+            .with_optimizer_rules(logical_rules)
             .with_physical_optimizer_rules(rules)
             .with_query_planner(Arc::new(WarperPlanner { warper, inner }))
     }

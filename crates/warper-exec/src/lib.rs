@@ -10,8 +10,8 @@ mod spill;
 mod wrapper;
 
 pub use similarity::{
-    DistancePredicate, Operand, SimilarityJoinExec, SimilarityOptions, distance_functions,
-    is_distance_function,
+    DistancePredicate, Nearest, Operand, SimilarityJoinExec, SimilarityOptions, Wanted,
+    distance_functions, is_distance_function, metric_of, with_kernel_searches,
 };
 pub use spill::{SpillOptions, SpillingJoinExec, build_bytes};
 pub use warper_vector::Strategy;

@@ -154,6 +154,7 @@ fn count_batch(
         points,
         rows: row_of,
         irregular,
+        ..
     } = Decoded::new(&values, column.metric, None)?;
     let mut queries = Points::new(column.metric, points.width());
     let fitting = searches
@@ -228,9 +229,9 @@ fn count_pairs(
     left: &ArrayRef,
     right: &ArrayRef,
 ) -> Result<u64> {
-    let (mut search, mut count) = (index.search(right, join.threshold)?, 0);
+    let (mut search, mut count) = (index.search(right, None, join.threshold, None)?, 0);
     let mut unsure = Vec::new();
-    while search.advance(index, |pair| {
+    while search.advance(index, None, |pair| {
         if pair.certain {
             count += 1
         } else {

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, GenericListArray, Int64Array, OffsetSizeTrait};
+use arrow::buffer::NullBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float32Type, Float64Type, Int64Type, UInt8Type, UInt64Type};
 use warper_core::{Metric, Point, fingerprint};
@@ -81,6 +82,8 @@ pub struct Decoded {
     /// The other rows that are not NULL: of another width, or with a NULL, NaN or huge item, or
     /// with no direction where the metric needs one.
     pub irregular: Vec<u32>,
+    /// The rows that are NULL.
+    pub nulls: Vec<u32>,
 }
 
 impl Decoded {
@@ -98,21 +101,37 @@ impl Decoded {
             points: Points::new(metric, None),
             rows: Vec::new(),
             irregular: Vec::new(),
+            nulls: Vec::new(),
         }
     }
 
     /// Adds more of the column, whose rows are numbered from `first_row`.
     pub fn append(&mut self, array: &dyn Array, first_row: usize) -> Result<()> {
+        self.append_some(array, first_row, None)
+    }
+
+    /// The same, but rows that are not `wanted` may be left out.
+    pub(crate) fn append_some(
+        &mut self,
+        array: &dyn Array,
+        first_row: usize,
+        wanted: Option<&NullBuffer>,
+    ) -> Result<()> {
         let metric = self.points.metric();
         if !supports(metric, array.data_type()) {
             return Err(VectorError::Type(metric, array.data_type().clone()));
         }
+        if let Some(valid) = array.nulls() {
+            let nulls = !valid.inner();
+            (self.nulls).extend(nulls.set_indices().map(|row| (first_row + row) as u32));
+        }
+        let skipped = NullBuffer::union(array.nulls(), wanted);
         macro_rules! each_row {
             (|$points:ident, $row:ident| $push:expr) => {
                 pulp::Arch::new().dispatch(
                     #[inline(always)]
                     || {
-                        let (nulls, $points) = (array.nulls(), &mut self.points);
+                        let (nulls, $points) = (skipped.as_ref(), &mut self.points);
                         for $row in
                             (0..array.len()).filter(|&r| nulls.is_none_or(|n| n.is_valid(r)))
                         {
@@ -169,18 +188,17 @@ impl Decoded {
             }
             _ => {
                 let mut lists = Lists::of(array);
+                self.points.reserve_dense(lists.items.len());
                 match lists.items.data_type() {
                     DataType::Float32 => {
-                        each_list!(lists, Float32Type, |points, v| points
-                            .push_dense(v, f64::from))
+                        each_list!(lists, Float32Type, |points, v| points.push_dense(v))
                     }
                     DataType::UInt8 => {
-                        each_list!(lists, UInt8Type, |points, v| points
-                            .push_dense(v, f64::from))
+                        each_list!(lists, UInt8Type, |points, v| points.push_dense(v))
                     }
                     _ => {
                         lists.items = cast(&lists.items, &DataType::Float64)?;
-                        each_list!(lists, Float64Type, |points, v| points.push_dense(v, |v| v))
+                        each_list!(lists, Float64Type, |points, v| points.push_dense(v))
                     }
                 }
             }

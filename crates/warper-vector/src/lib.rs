@@ -32,7 +32,9 @@ pub use error::{Result, VectorError};
 pub use estimate::{
     NearbySearches, SketchOptions, VectorColumn, VectorModel, VectorModels, VectorSketch,
 };
-pub use join::{Index, Pair, Search, Strategy};
+pub use join::{
+    Index, Keys, Limits, NearestRows, Nulls, Pair, Role, Search, Strategy, Within, within,
+};
 pub use pairwise::distances;
 #[cfg(feature = "paper")]
 pub use paper::{Design, KernelEstimator, PaperModel, Sample};

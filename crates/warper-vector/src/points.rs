@@ -4,6 +4,7 @@ use warper_core::{Metric, Point};
 
 use crate::distance::{between_vectors, jaccard};
 use crate::edit::Pattern;
+use crate::kernel::square;
 
 /// Rows of any length, end to end.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +23,7 @@ impl<T: Copy> Ragged<T> {
         &self.values[row.checked_sub(1).map_or(0, |last| self.ends[last])..self.ends[row]]
     }
 
+    #[inline(always)]
     fn push(&mut self, row: impl IntoIterator<Item = T>) {
         self.values.extend(row);
         self.ends.push(self.values.len());
@@ -127,7 +129,7 @@ impl Points {
     /// Adds a point, and says whether it was of this kind and width.
     pub fn push(&mut self, point: &Point) -> bool {
         match point {
-            Point::Dense(values) => self.push_dense(values, f64::from),
+            Point::Dense(values) => self.push_dense(values),
             Point::Bits(bytes) => self.push_bits(bytes),
             Point::Set(items) => self.push_set(items),
             Point::Text(text) => self.push_text(text),
@@ -138,14 +140,20 @@ impl Points {
         width > 0 && *self.width.get_or_insert(width) == width
     }
 
+    pub(crate) fn reserve_dense(&mut self, items: usize) {
+        if let Data::Dense(rows) = &mut self.data {
+            rows.values.reserve(items);
+        }
+    }
+
     #[inline(always)]
-    pub(crate) fn push_dense<T: Copy>(&mut self, values: &[T], widen: impl Fn(T) -> f64) -> bool {
+    pub(crate) fn push_dense<T: Copy + Into<f64>>(&mut self, values: &[T]) -> bool {
         let (true, Data::Dense(rows)) = (self.admits(values.len()), &mut self.data) else {
             return false;
         };
         let scale = match self.metric {
             Metric::Cosine | Metric::Angular => {
-                let square: f64 = values.iter().map(|&v| widen(v) * widen(v)).sum();
+                let square = square(values);
                 if !(1e-200..1e200).contains(&square) {
                     return false;
                 }
@@ -153,7 +161,7 @@ impl Points {
             }
             _ => 1.0,
         };
-        let narrow = values.iter().map(|&v| (widen(v) * scale) as f32);
+        let narrow = values.iter().map(|&v| (v.into() * scale) as f32);
         let tame = narrow
             .clone()
             .fold(true, |all, v| all & (v.abs() <= Self::MAX_MAGNITUDE));

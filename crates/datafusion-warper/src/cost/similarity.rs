@@ -17,6 +17,12 @@ const CLUSTERING_FACTOR: f64 = 4.0;
 /// Tiles of one segment are smaller and less full, so each of their pairs costs more.
 const SEGMENT_FACTOR: f64 = 1.3;
 
+/// To hash a row's keys, and sort it by them.
+const GROUP: f64 = 25.0;
+
+/// A query is measured against a whole panel of this many points, however few have its key.
+const PANEL: f64 = 32.0;
+
 /// The distance that a join bounds.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Distance {
@@ -25,15 +31,22 @@ pub(crate) struct Distance {
     pub unpruned_share: Option<f64>,
 }
 
-impl CostModel {
-    /// Each way to join on a distance and its cost, cheapest first. `None` is DataFusion's nested
-    /// loop. The constants were measured with the `similarity` benchmark.
-    pub fn distance_joins(
-        self,
-        distance: Distance,
-        [build, probe]: [Size; 2],
-        output: Size,
-    ) -> [(Option<Strategy>, f64); 3] {
+/// Each way to join and its cost, cheapest first. `None` is DataFusion's own join.
+type Ways = [(Option<Strategy>, f64); 3];
+
+/// The parts of the cost of a join on a distance, for one core.
+struct Parts {
+    /// For one pair.
+    by_expression: f64,
+    by_kernel: f64,
+    /// To set up, and decode both sides.
+    fixed: f64,
+    /// The whole of a pruned join.
+    pruned: f64,
+}
+
+impl Parts {
+    fn new(distance: Distance, [build, probe]: [Size; 2]) -> Self {
         // Each side has the measured column, so it is at most as wide as the narrower.
         let width = build.width.min(probe.width);
         let (by_expression, by_kernel) = match distance.metric {
@@ -49,10 +62,49 @@ impl CostModel {
         // A query reaches a segment or two at least.
         let least = (2.0 / segments).min(1.0);
         let unpruned = build * probe * distance.unpruned_share.unwrap_or(1.0).max(least);
-        let pruned = fixed + (centres + SEGMENT_FACTOR * unpruned) * by_kernel;
+        Self {
+            by_expression,
+            by_kernel,
+            fixed,
+            pruned: fixed + (centres + SEGMENT_FACTOR * unpruned) * by_kernel,
+        }
+    }
+}
+
+impl CostModel {
+    /// The ways to join on a distance alone, beside the nested loop. The constants were measured
+    /// with the `similarity` benchmark.
+    pub fn distance_joins(self, distance: Distance, sides: [Size; 2], output: Size) -> Ways {
+        let (parts, pairs) = (Parts::new(distance, sides), sides[0].rows * sides[1].rows);
+        let blocked = parts.fixed + pairs * parts.by_kernel;
+        self.ranked([pairs * parts.by_expression, blocked, parts.pruned], output)
+    }
+
+    /// The ways to join on keys and a distance, beside the hash join. The blocked join measures the
+    /// `pairs` whose keys are equal, and the pruned one tests the keys of the pairs that are near.
+    pub fn keyed_distance_joins(
+        self,
+        distance: Distance,
+        sides @ [build, probe]: [Size; 2],
+        pairs: Option<f64>,
+        output: Size,
+    ) -> Ways {
+        let parts = Parts::new(distance, sides);
+        // Too low a guess costs far more than too high a one. This is a key with a few values.
+        let pairs = pairs.unwrap_or(build.rows * probe.rows / 4.0);
+        let hashing = self.hash_join(build, probe, Size::default()) * self.partitions;
+        let measured = pairs.max(PANEL * pairs.min(probe.rows));
+        let grouped = parts.fixed + (build.rows + probe.rows) * GROUP + measured * parts.by_kernel;
+        self.ranked(
+            [hashing + pairs * parts.by_expression, grouped, parts.pruned],
+            output,
+        )
+    }
+
+    fn ranked(self, [stock, blocked, pruned]: [f64; 3], output: Size) -> Ways {
         let ways = [
-            (None, build * probe * by_expression),
-            (Some(Strategy::Blocked), fixed + build * probe * by_kernel),
+            (None, stock),
+            (Some(Strategy::Blocked), blocked),
             (Some(Strategy::Pruned), pruned),
         ];
         let mut ranked = ways.map(|(way, cost)| (way, (cost + emit(output)) / self.partitions));

@@ -90,7 +90,7 @@ impl<'a> JoinView<'a> {
         } else if let Some(join) = node.downcast_ref::<SimilarityJoinExec>() {
             let strategy = Some(join.options().strategy);
             (
-                JoinType::Inner,
+                *join.join().join_type(),
                 &[][..],
                 JoinAlgorithm::of_strategy(strategy),
             )

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{JoinSide, JoinType, NullEquality, Result};
+use datafusion::common::{JoinSide, JoinType, NullEquality, Result, internal_err};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::logical_expr::Operator;
@@ -134,38 +134,43 @@ pub(super) fn sort_merge(join: &HashJoinExec) -> Result<Arc<dyn ExecutionPlan>> 
     )?))
 }
 
-/// `join` must be a plain inner join.
-pub(super) fn nested_loop(join: &HashJoinExec) -> Result<Arc<dyn ExecutionPlan>> {
-    let lefts = join
-        .on
-        .iter()
-        .map(|(left, _)| (left, &join.left, JoinSide::Left));
-    let rights = join
-        .on
-        .iter()
-        .map(|(_, right)| (right, &join.right, JoinSide::Right));
-    let columns = lefts.chain(rights).filter_map(|(key, input, side)| {
-        let index = key.downcast_ref::<Column>()?.index();
-        Some((
-            ColumnIndex { index, side },
-            input.schema().field(index).clone(),
-        ))
+/// The nested loop whose filter has the keys of `join` too. They must be columns.
+pub(super) fn nested_loop(join: &HashJoinExec) -> Result<NestedLoopJoinExec> {
+    if join.null_aware || join.fetch().is_some() {
+        return internal_err!("a nested loop has no NOT IN and no limit");
+    }
+    let (mut indices, mut fields) = join.filter().map_or_else(Default::default, |filter| {
+        (
+            filter.column_indices().to_vec(),
+            filter.schema().fields().to_vec(),
+        )
     });
-    let (indices, fields): (Vec<_>, Vec<_>) = columns.unzip();
-    let column = |at: usize| Arc::new(Column::new(fields[at].name(), at)) as _;
-    let keys = join.on.len();
-    let equal = |at| Arc::new(BinaryExpr::new(column(at), Operator::Eq, column(keys + at))) as _;
-    let predicate = conjunction((0..keys).map(equal));
-    let join = NestedLoopJoinExec::try_new(
+    let mut add = |key: &Arc<dyn PhysicalExpr>, input: &Arc<dyn ExecutionPlan>, side| {
+        let Some(key) = key.downcast_ref::<Column>() else {
+            return internal_err!("the key {key} is not a column");
+        };
+        let index = key.index();
+        indices.push(ColumnIndex { index, side });
+        fields.push(Arc::clone(&input.schema().fields()[index]));
+        Ok(Arc::new(Column::new(key.name(), fields.len() - 1)))
+    };
+    let equals = match join.null_equality {
+        NullEquality::NullEqualsNothing => Operator::Eq,
+        NullEquality::NullEqualsNull => Operator::IsNotDistinctFrom,
+    };
+    let mut tests: Vec<Arc<dyn PhysicalExpr>> = Vec::new();
+    for (left, right) in &join.on {
+        let left = add(left, &join.left, JoinSide::Left)?;
+        let right = add(right, &join.right, JoinSide::Right)?;
+        tests.push(Arc::new(BinaryExpr::new(left, equals, right)));
+    }
+    tests.extend(join.filter().map(|filter| Arc::clone(filter.expression())));
+    let filter = JoinFilter::new(conjunction(tests), indices, Arc::new(Schema::new(fields)));
+    NestedLoopJoinExec::try_new(
         Arc::clone(&join.left),
         Arc::clone(&join.right),
-        Some(JoinFilter::new(
-            predicate,
-            indices,
-            Arc::new(Schema::new(fields)),
-        )),
-        &JoinType::Inner,
-        None,
-    )?;
-    Ok(Arc::new(join))
+        Some(filter),
+        &join.join_type,
+        join.projection.as_deref().map(<[usize]>::to_vec),
+    )
 }

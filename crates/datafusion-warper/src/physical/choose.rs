@@ -13,9 +13,10 @@ use datafusion::physical_plan::statistics::StatisticsArgs;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use itertools::Itertools;
-use warper_exec::SpillingJoinExec;
+use warper_exec::{Nearest, SpillingJoinExec, Wanted};
 
 use super::positions::has_position;
+use super::similarity::as_nested_loop;
 use super::{Statement, algorithm, guards};
 use crate::cost::{Size, required_gain};
 use crate::operator::{JoinAlgorithm, JoinView, Plan, Wrapper};
@@ -28,6 +29,8 @@ pub(super) struct Chooser<'a> {
     pub context: &'a dyn PhysicalOptimizerContext,
     pub chose: bool,
     pub replaced: bool,
+    /// How many joins so far give only their nearest pairs.
+    nearest_joins: usize,
 }
 
 /// How a join is to run.
@@ -35,6 +38,8 @@ pub(super) struct Chooser<'a> {
 pub(super) struct Choice {
     pub swap: bool,
     pub algorithm: JoinAlgorithm,
+    /// For the sides as they are before any swap.
+    pub nearest: Option<Nearest>,
 }
 
 #[derive(Clone, Copy)]
@@ -84,22 +89,33 @@ impl<'a> Chooser<'a> {
             context,
             chose: false,
             replaced: false,
+            nearest_joins: 0,
         }
     }
 
     /// The new plan, and an entry for each of its joins and groupings, from the leaves up.
     /// `wanted` is how many of the node's rows a limit above it asks for.
-    #[recursive::recursive]
     pub fn walk(&mut self, node: Plan, wanted: f64) -> Result<(Plan, Vec<Option<AnnotatedNode>>)> {
+        self.visit(node, wanted, &Wanted::default())
+    }
+
+    /// `used` tells which of the node's rows a rank, a top-k sort or a grouping above it picks.
+    #[recursive::recursive]
+    fn visit(
+        &mut self,
+        node: Plan,
+        wanted: f64,
+        used: &Wanted,
+    ) -> Result<(Plan, Vec<Option<AnnotatedNode>>)> {
         if let Some(marker) = AnnotatedInput::of(node.as_ref()) {
-            return self.walk(Arc::clone(&marker.input), wanted);
+            return self.visit(Arc::clone(&marker.input), wanted, used);
         }
         let mut annotation = self.annotation(node.as_ref())?;
         let output = annotation.as_ref().and_then(|node| node.output.estimate);
         let share = output.map_or(1.0, |output| {
             self.statement.costs.share_computed(wanted, output.rows)
         });
-        let choice = self.choose(&node, annotation.as_mut(), share)?;
+        let choice = self.choose(&node, annotation.as_mut(), share, used)?;
         let swap = choice.is_some_and(|choice| choice.swap);
 
         let wanted_of = |at: usize| match &annotation {
@@ -108,11 +124,21 @@ impl<'a> Chooser<'a> {
             }
             _ => wanted_of_input(node.as_ref(), wanted),
         };
+        let (used, nearest_joins) = (used.of_inputs(node.as_ref()), self.nearest_joins);
         let inputs = node.children().into_iter().enumerate();
-        let inputs = inputs.map(|(at, input)| self.walk(Arc::clone(input), wanted_of(at)));
+        let inputs = inputs.map(|(at, input)| self.visit(Arc::clone(input), wanted_of(at), &used));
         let (inputs, mut below): (Vec<_>, Vec<_>) =
             inputs.process_results(|inputs| inputs.unzip())?;
         let mut node = replace_children_if_necessary(node, inputs)?;
+        match annotation.as_mut() {
+            Some(join) if choice.is_some_and(|choice| choice.nearest.is_some()) => {
+                join.output.forget_identity()
+            }
+            Some(grouping) if choice.is_none() && self.nearest_joins > nearest_joins => {
+                grouping.inputs[0].forget_identity()
+            }
+            _ => {}
+        }
         if swap {
             below.reverse();
             annotation.iter_mut().for_each(|join| join.inputs.reverse());
@@ -161,6 +187,7 @@ impl<'a> Chooser<'a> {
         node: &Plan,
         mut annotation: Option<&mut AnnotatedNode>,
         wanted: f64,
+        used: &Wanted,
     ) -> Result<Option<Choice>> {
         let Some(view) = JoinView::of(node.as_ref()) else {
             return Ok(None);
@@ -168,8 +195,9 @@ impl<'a> Chooser<'a> {
         let mut choice = Choice {
             swap: false,
             algorithm: view.algorithm,
+            nearest: None,
         };
-        if let Some(choice) = self.similarity_join(node, annotation.as_deref_mut()) {
+        if let Some(choice) = self.similarity_join(node, annotation.as_deref_mut(), used) {
             return Ok(Some(choice));
         }
         let Some(annotation) = annotation else {
@@ -222,25 +250,31 @@ impl<'a> Chooser<'a> {
     fn apply(&mut self, mut node: Plan, choice: Choice) -> Result<Plan> {
         let before = JoinView::of(node.as_ref()).map(|join| join.algorithm);
         let is_similarity = choice.algorithm.strategy().is_some();
-        self.chose |= choice.swap || Some(choice.algorithm) != before && !is_similarity;
+        let only_replaced = is_similarity && before == Some(JoinAlgorithm::NestedLoop);
+        self.chose |= choice.swap || Some(choice.algorithm) != before && !only_replaced;
         self.replaced |= is_similarity;
+        self.nearest_joins += usize::from(choice.nearest.is_some());
+        if is_similarity && let Some(join) = as_nested_loop(&node) {
+            node = Arc::new(join);
+        }
         if choice.swap {
             node = swapped(&node)?;
         }
         // After a swap, the join is under a projection.
         if node.is::<ProjectionExec>() {
-            let join = self.with_algorithm(Arc::clone(node.children()[0]), choice.algorithm)?;
+            let join = self.with_algorithm(Arc::clone(node.children()[0]), choice)?;
             return replace_children_if_necessary(node, vec![join]);
         }
-        self.with_algorithm(node, choice.algorithm)
+        self.with_algorithm(node, choice)
     }
 
-    fn with_algorithm(&self, node: Plan, algorithm: JoinAlgorithm) -> Result<Plan> {
+    fn with_algorithm(&self, node: Plan, choice: Choice) -> Result<Plan> {
+        let algorithm = choice.algorithm;
         let node = match (node.downcast_ref::<HashJoinExec>(), algorithm) {
-            (None, _) => self.as_similarity_join(node, algorithm)?,
+            (None, _) => self.as_similarity_join(node, choice)?,
             (Some(join), _) if JoinAlgorithm::of_mode(join.mode) == algorithm => node,
             (Some(join), JoinAlgorithm::SortMerge) => algorithm::sort_merge(join)?,
-            (Some(join), JoinAlgorithm::NestedLoop) => algorithm::nested_loop(join)?,
+            (Some(join), JoinAlgorithm::NestedLoop) => Arc::new(algorithm::nested_loop(join)?),
             (Some(join), JoinAlgorithm::PartitionedHash) => join
                 .builder()
                 .with_partition_mode(PartitionMode::Partitioned)

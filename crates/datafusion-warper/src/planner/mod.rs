@@ -6,10 +6,12 @@
 //! | `cold` | tables that have no sketch: how long to wait, and what stands in |
 //! | `stock` | DataFusion's own plan, made when it is needed |
 //! | `explain` | finds the query in an `EXPLAIN`, and puts it back |
+//! | `searches` | the rule for searches of one table, which need none of the stages |
 
 mod cold;
 mod explain;
 mod request;
+mod searches;
 mod stock;
 
 use std::sync::Arc;
@@ -22,6 +24,7 @@ use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
 
 use self::request::{Prepared, Request};
+pub(crate) use self::searches::SearchRule;
 use crate::observe::Observer;
 use crate::operator::Plan;
 use crate::plan::{Retry, RowEstimate};

@@ -2,11 +2,13 @@
 //! The plan is bound and estimated again before the next one.
 
 mod join_order;
+mod nearest;
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::LogicalPlan;
 
+pub(crate) use self::nearest::NearestRule;
 use crate::cost::CostModel;
 use crate::estimate::Estimates;
 use crate::options::WarperOptions;

@@ -17,21 +17,22 @@ use datafusion::physical_plan::{
     replace_children_if_necessary,
 };
 use futures::{FutureExt, TryFutureExt};
+use warper_core::Metric;
 
-use super::DistancePredicate;
-use super::matcher::Condition;
+use super::Nearest;
+use super::condition::Condition;
 use super::options::SimilarityOptions;
 use super::passes::{Built, Passes};
 use super::shared::SharedInput;
 use crate::batches::Broadcast;
 use crate::wrapper;
 
-/// An inner [`NestedLoopJoinExec`] on a distance, run by SIMD kernels.
+/// A [`NestedLoopJoinExec`] of any type on a distance, run by SIMD kernels.
 ///
 /// It gives the nested loop's rows: the join's own filter decides every pair that is near the
 /// threshold, or has a value that the kernels do not take. The left input is indexed, and the
 /// right is streamed. If the left does not fit in memory, the join takes several passes over it,
-/// or runs as the nested loop if it cannot spill.
+/// or runs as the nested loop if it cannot spill. Equalities of columns in the filter serve as keys.
 pub struct SimilarityJoinExec {
     join: Arc<NestedLoopJoinExec>,
     condition: Arc<Condition>,
@@ -43,17 +44,33 @@ pub struct SimilarityJoinExec {
 }
 
 impl SimilarityJoinExec {
-    /// The distance between the two inputs that `join` bounds, if this operator can stand in.
-    pub fn predicate_of(join: &NestedLoopJoinExec) -> Option<DistancePredicate> {
-        Some(Condition::of(join)?.predicate)
+    /// The distance that the join would measure and its threshold, if this operator can stand in.
+    /// With no threshold in the filter, it is infinite.
+    pub fn distance_of(
+        join: &NestedLoopJoinExec,
+        nearest: Option<Nearest>,
+    ) -> Option<(Metric, f64)> {
+        Condition::of(join, nearest).map(|condition| (condition.metric, condition.threshold))
+    }
+
+    /// How many of the equalities in the filter of `join` would serve as keys.
+    pub fn keys_of(join: &NestedLoopJoinExec, nearest: Option<Nearest>) -> usize {
+        Condition::of(join, nearest).map_or(0, |condition| condition.keys.len())
     }
 
     /// A stand-in for `join`, on the same inputs.
     pub fn try_new(join: &NestedLoopJoinExec, options: SimilarityOptions) -> Result<Self> {
-        Self::wrap(
-            Arc::new(NestedLoopJoinExecBuilder::from(join).build()?),
-            options,
-        )
+        Self::try_new_nearest(join, None, options)
+    }
+
+    /// The same, but it may leave out the pairs that `nearest` does not ask for.
+    pub fn try_new_nearest(
+        join: &NestedLoopJoinExec,
+        nearest: Option<Nearest>,
+        options: SimilarityOptions,
+    ) -> Result<Self> {
+        let join = NestedLoopJoinExecBuilder::from(join).build()?;
+        Self::wrap(Arc::new(join), nearest, options)
     }
 
     /// The join's inputs, filter and projection.
@@ -66,10 +83,14 @@ impl SimilarityJoinExec {
         self.options
     }
 
-    fn wrap(join: Arc<NestedLoopJoinExec>, options: SimilarityOptions) -> Result<Self> {
-        let Some(condition) = Condition::of(&join) else {
+    fn wrap(
+        join: Arc<NestedLoopJoinExec>,
+        nearest: Option<Nearest>,
+        options: SimilarityOptions,
+    ) -> Result<Self> {
+        let Some(condition) = Condition::of(&join, nearest) else {
             return plan_err!(
-                "not an inner join on a distance: {}",
+                "not a join on a distance: {}",
                 displayable(join.as_ref()).one_line()
             );
         };
@@ -93,7 +114,10 @@ impl SimilarityJoinExec {
     }
 
     fn rewrap(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
-        wrapper::rewrap(plan, &|join| Ok(Arc::new(Self::wrap(join, self.options)?)))
+        let (nearest, options) = (self.condition.nearest, self.options);
+        wrapper::rewrap(plan, &|join| {
+            Ok(Arc::new(Self::wrap(join, nearest, options)?))
+        })
     }
 }
 
@@ -105,15 +129,22 @@ impl fmt::Debug for SimilarityJoinExec {
 
 impl DisplayAs for SimilarityJoinExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let DistancePredicate {
-            metric, threshold, ..
-        } = self.condition.predicate;
-        let strategy = format!("strategy={:?}", self.options.strategy);
+        let Condition {
+            metric,
+            threshold,
+            nearest,
+            ..
+        } = *self.condition;
         let settings = [
-            strategy,
-            format!("metric={metric:?}"),
-            format!("threshold={threshold}"),
+            Some(format!("strategy={:?}", self.options.strategy)),
+            Some(format!("metric={metric:?}")),
+            threshold
+                .is_finite()
+                .then(|| format!("threshold={threshold}")),
+            nearest
+                .map(|Nearest { count, side, .. }| format!("nearest={count} for each {side} row")),
         ];
+        let settings = settings.into_iter().flatten();
         wrapper::display(self.join(), self.name(), settings, format, f)
     }
 }
@@ -143,6 +174,10 @@ impl ExecutionPlan for SimilarityJoinExec {
         &self,
         projection: &ProjectionExec,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+        // It could take the measured columns away, which need not be in the filter.
+        if self.condition.nearest.is_some() {
+            return Ok(None);
+        }
         let swapped = self.join.try_swapping_with_projection(projection)?;
         swapped.map(|plan| self.rewrap(plan)).transpose()
     }
@@ -153,6 +188,13 @@ impl ExecutionPlan for SimilarityJoinExec {
         parent_filters: Vec<Arc<dyn PhysicalExpr>>,
         config: &ConfigOptions,
     ) -> Result<FilterDescription> {
+        // Fewer rows on one side would change which are the nearest.
+        if self.condition.nearest.is_some() {
+            return Ok(FilterDescription::all_unsupported(
+                &parent_filters,
+                &self.children(),
+            ));
+        }
         self.join
             .gather_filters_for_pushdown(phase, parent_filters, config)
     }
@@ -170,12 +212,13 @@ impl ExecutionPlan for SimilarityJoinExec {
             metrics: self.metrics.clone(),
             baseline: BaselineMetrics::new(&self.metrics, partition),
             partition,
+            partitions,
             context,
         };
         let built = self
             .built
             .get_or_start(|| passes.clone().build(Arc::clone(&self.join)));
-        let batches = built.map(move |built| passes.probe(built?, right, partitions));
+        let batches = built.map(move |built| passes.probe(built?, right));
         Ok(Box::pin(RecordBatchStreamAdapter::new(
             self.schema(),
             batches.try_flatten_stream(),

@@ -1,241 +1,393 @@
+use std::collections::VecDeque;
+use std::mem::take;
 use std::sync::Arc;
+use std::time::Duration;
 
-use datafusion::arrow::array::{AsArray, RecordBatch, RecordBatchOptions, UInt32Array};
-use datafusion::arrow::compute::{filter, take};
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::{JoinSide, JoinType, Result};
-use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_expr::utils::{conjunction_opt, split_conjunction};
-use datafusion::physical_expr_common::physical_expr::is_volatile;
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::joins::NestedLoopJoinExec;
-use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter, build_join_schema};
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::instant::Instant;
+use datafusion::common::{JoinSide, Result};
 use datafusion::physical_plan::metrics::Time;
 use futures::stream::{self, StreamExt, TryStreamExt};
-use warper_vector::{Index, Pair, Search};
+use warper_vector::{Index, Limits, Pair, Role, Search};
 
-use super::{DistancePredicate, Operand, failed};
+use super::condition::Condition;
+use super::failed;
+use super::marks::Marks;
+use super::pairs::{PairTest, Sides};
 use crate::batches::Batches;
-use crate::memory::Allowance;
+use crate::memory::{Allowance, Size};
 
-/// Pairs that the original filter is given at a time. It copies their vectors as 64-bit floats.
-const RECHECK_PAIRS: usize = 512;
+/// The longest that a search keeps its thread, and so delays its cancellation.
+const TURN: Duration = Duration::from_millis(5);
 
-/// What an inner join on a distance matches and outputs.
-#[derive(Debug)]
-pub struct Condition {
-    pub predicate: DistancePredicate,
-    /// The measured column of the left input, and of the right.
-    columns: [usize; 2],
-    filter: JoinFilter,
-    /// The filter without the distance.
-    rest: Option<PhysicalExprRef>,
-    schema: SchemaRef,
-    outputs: Vec<ColumnIndex>,
-}
+/// The first slice's rows, if the indexed rows have limits. They have none yet, so all become pairs.
+const FIRST_SLICE_ROWS: usize = 24;
 
-impl Condition {
-    pub fn of(join: &NestedLoopJoinExec) -> Option<Self> {
-        let filter = join
-            .filter()
-            .filter(|filter| !is_volatile(filter.expression()))?;
-        if *join.join_type() != JoinType::Inner || join.properties().boundedness.is_unbounded() {
-            return None;
-        }
-        let mut conjuncts = split_conjunction(filter.expression());
-        let (at, predicate, columns) =
-            conjuncts.iter().enumerate().find_map(|(at, conjunct)| {
-                let predicate = DistancePredicate::of_physical(conjunct.as_ref(), filter.schema())?;
-                let column_of = |side| {
-                    predicate.operands.iter().find_map(|operand| match operand {
-                        Operand::Column(at, _) => {
-                            filter.column_indices().get(*at).filter(|c| c.side == side)
-                        }
-                        Operand::Literal(_) => None,
-                    })
-                };
-                let columns = [
-                    column_of(JoinSide::Left)?.index,
-                    column_of(JoinSide::Right)?.index,
-                ];
-                Some((at, predicate, columns))
-            })?;
-        conjuncts.remove(at);
-        let (_, all) = build_join_schema(
-            &join.left().schema(),
-            &join.right().schema(),
-            &JoinType::Inner,
-        );
-        Some(Self {
-            predicate,
-            columns,
-            filter: filter.clone(),
-            rest: conjunction_opt(conjuncts.into_iter().cloned()),
-            schema: join.schema(),
-            outputs: match join.projection() {
-                Some(projection) => projection.iter().map(|&at| all[at].clone()).collect(),
-                None => all,
-            },
-        })
-    }
+/// The most memory that the searches of one slice take. Arbitrary.
+const SLICE_BYTES: usize = 1 << 20;
 
-    /// The measured column of one input.
-    pub fn column(&self, side: JoinSide) -> usize {
-        self.columns[usize::from(side == JoinSide::Right)]
-    }
-}
+/// Pairs that may be held however few rows want them. Arbitrary.
+const SPARE_PAIRS: usize = 4096;
 
 /// Some rows of one input, and the index of their measured column.
 pub struct Indexed {
     pub side: JoinSide,
     pub batch: RecordBatch,
     pub index: Index,
+    /// Whether the index has its rows by their keys.
+    pub is_keyed: bool,
     pub _allowance: Allowance,
+}
+
+/// What a [`Matcher`] works with.
+pub struct Setting {
+    pub condition: Arc<Condition>,
+    pub indexed: Arc<Indexed>,
+    /// For all rows of the left input, if the join needs to know.
+    pub left_marks: Option<Arc<Marks>>,
+    pub batch_size: usize,
+    /// For streamed rows whose pairs may yet be outdone by nearer ones.
+    pub allowance: Allowance,
+    pub time: Time,
 }
 
 /// Joins a stream of batches with an indexed side.
 pub struct Matcher {
-    condition: Arc<Condition>,
-    indexed: Arc<Indexed>,
-    batch_size: usize,
-    time: Time,
+    setting: Setting,
+    /// The part of the last batch that is in no slice yet.
+    unsliced: Option<RecordBatch>,
+    slice: Option<Slice>,
+    /// The rows of the earlier slices.
+    streamed_rows: usize,
+    limits: Option<Limits>,
+    /// For the right input's rows in the index, or in the slice.
+    right_marks: Option<Marks>,
+    /// Earlier slices with their pairs, and their size.
+    held: Vec<Found>,
+    held_size: Size,
+    held_pairs: usize,
+    ready: VecDeque<Output>,
 }
 
-/// One batch's search, and the pairs that it has found but not yet output.
-struct Progress {
-    batch: RecordBatch,
-    search: Option<Search>,
+/// Some streamed rows that are being searched for.
+struct Slice {
+    search: Search,
+    /// Pairs that have yet to be tested.
     certain: Vec<Pair>,
     unsure: Vec<Pair>,
+    found: Found,
+}
+
+/// Streamed rows, and those of their pairs that have passed.
+struct Found {
+    batch: RecordBatch,
+    pairs: Vec<Pair>,
+}
+
+enum Output {
+    Pairs(Found),
+    /// The right input's rows in a batch from this one on, by their marks.
+    Marked(Marks, RecordBatch, usize),
 }
 
 impl Matcher {
-    pub fn new(
-        condition: Arc<Condition>,
-        indexed: Arc<Indexed>,
-        batch_size: usize,
-        time: Time,
-    ) -> Self {
-        Self {
-            condition,
-            indexed,
-            batch_size,
-            time,
-        }
-    }
-
-    pub fn join(self, input: Batches) -> Batches {
-        let matcher = Arc::new(self);
-        let join_batch = move |batch: Result<RecordBatch>| -> Result<_> {
-            let progress = matcher.start(batch?)?;
-            let next = |(matcher, mut progress): (Arc<Self>, Progress)| async move {
-                let batch = matcher.next(&mut progress).await;
-                batch.map(|batch| Some((batch?, (matcher, progress))))
-            };
-            Ok(stream::try_unfold((Arc::clone(&matcher), progress), next))
+    pub fn join(setting: Setting, input: Batches) -> Batches {
+        let mut matcher = Self {
+            setting,
+            unsliced: None,
+            slice: None,
+            streamed_rows: 0,
+            limits: None,
+            right_marks: None,
+            held: Vec::new(),
+            held_size: Size::default(),
+            held_pairs: 0,
+            ready: VecDeque::new(),
         };
-        input.map(join_batch).try_flatten().boxed()
+        matcher.start_side(Role::Indexed, matcher.setting.indexed.batch.num_rows());
+        let next = |(mut matcher, mut input): (Self, Option<Batches>)| async move {
+            let batch = matcher.next(&mut input).await?;
+            Ok(batch.map(|batch| (batch, (matcher, input))))
+        };
+        stream::try_unfold((matcher, Some(input)), next).boxed()
     }
 
-    fn start(&self, batch: RecordBatch) -> Result<Progress> {
-        let _timer = self.time.timer();
-        let queries = batch.column(self.condition.column(self.indexed.side.negate()));
-        let search = self
-            .indexed
-            .index
-            .search(queries, self.condition.predicate.threshold);
-        Ok(Progress {
-            search: Some(search.map_err(failed)?),
-            batch,
-            certain: Vec::new(),
-            unsure: Vec::new(),
-        })
-    }
-
-    async fn next(&self, progress: &mut Progress) -> Result<Option<RecordBatch>> {
-        let Progress {
-            batch,
-            search,
-            certain,
-            unsure,
-        } = progress;
+    async fn next(&mut self, input: &mut Option<Batches>) -> Result<Option<RecordBatch>> {
+        let (time, mut turn) = (self.setting.time.clone(), Instant::now());
+        tokio::task::coop::consume_budget().await;
         loop {
-            // A search with no matches must still let the runtime cancel it.
-            tokio::task::coop::consume_budget().await;
-            let _timer = self.time.timer();
-            let is_due =
-                |pairs: &[Pair], full| pairs.len() >= if search.is_some() { full } else { 1 };
-            let (pairs, test) = if is_due(certain, self.batch_size) {
-                (last(certain, self.batch_size), self.condition.rest.as_ref())
-            } else if is_due(unsure, RECHECK_PAIRS) {
-                (
-                    last(unsure, RECHECK_PAIRS),
-                    Some(self.condition.filter.expression()),
-                )
-            } else if let Some(active) = search {
-                let keep = |pair: Pair| {
-                    if pair.certain {
-                        certain.push(pair)
-                    } else {
-                        unsure.push(pair)
-                    }
-                };
-                if !active.advance(&self.indexed.index, keep) {
-                    *search = None;
+            if turn.elapsed() > TURN {
+                tokio::task::yield_now().await;
+                turn = Instant::now();
+            }
+            let timer = time.timer();
+            if let Some(output) = self.ready.pop_front() {
+                match self.give(output)? {
+                    rows if rows.num_rows() > 0 => return Ok(Some(rows)),
+                    _ => {}
                 }
-                continue;
+            } else if let Some(slice) = self.slice.take() {
+                self.advance(slice)?;
+            } else if let Some(batch) = self.unsliced.take() {
+                self.start_slice(batch)?;
+            } else if let Some(batches) = input {
+                timer.done();
+                self.unsliced = batches.try_next().await?;
+                if self.unsliced.is_none() {
+                    *input = None;
+                    self.release_held();
+                    self.end_side(Role::Indexed, self.setting.indexed.batch.clone());
+                }
             } else {
                 return Ok(None);
-            };
-            let output = self.output(batch, &pairs, test)?;
-            if output.num_rows() > 0 {
-                return Ok(Some(output));
             }
         }
     }
 
-    /// The joined rows of the pairs that pass `test`.
-    fn output(
-        &self,
-        batch: &RecordBatch,
-        pairs: &[Pair],
-        test: Option<&PhysicalExprRef>,
-    ) -> Result<RecordBatch> {
-        let gather =
-            |rows: &[UInt32Array; 2], schema: &SchemaRef, columns: &[ColumnIndex]| -> Result<_> {
-                let column = |column: &ColumnIndex| match column.side == self.indexed.side {
-                    true => take(self.indexed.batch.column(column.index), &rows[0], None),
-                    false => take(batch.column(column.index), &rows[1], None),
-                };
-                let columns = columns.iter().map(column).collect::<Result<_, _>>()?;
-                let options = RecordBatchOptions::new().with_row_count(Some(rows[0].len()));
-                Ok(RecordBatch::try_new_with_options(
-                    Arc::clone(schema),
-                    columns,
-                    &options,
-                )?)
-            };
-        let Condition {
-            filter: join_filter,
-            schema,
-            outputs,
-            ..
-        } = self.condition.as_ref();
-        let mut rows = [
-            UInt32Array::from_iter_values(pairs.iter().map(|pair| pair.indexed)),
-            UInt32Array::from_iter_values(pairs.iter().map(|pair| pair.query)),
-        ];
-        if let Some(test) = test {
-            let tested = gather(&rows, join_filter.schema(), join_filter.column_indices())?;
-            let passed = test.evaluate(&tested)?.into_array(pairs.len())?;
-            for rows in &mut rows {
-                *rows = filter(rows, passed.as_boolean())?.as_primitive().clone();
+    fn role_of(&self, side: JoinSide) -> Role {
+        match side == self.setting.indexed.side {
+            true => Role::Indexed,
+            false => Role::Query,
+        }
+    }
+
+    /// The side whose rows want only some of their pairs, and how many.
+    fn limited(&self) -> Option<(Role, usize)> {
+        let condition = &self.setting.condition;
+        let (side, count) = match condition.nearest {
+            Some(nearest) => (nearest.side, nearest.count),
+            None if condition.gives_pairs() => return None,
+            None if condition.marks(JoinSide::Left) => (JoinSide::Left, 1),
+            None => (JoinSide::Right, 1),
+        };
+        Some((self.role_of(side), count))
+    }
+
+    fn start_side(&mut self, role: Role, rows: usize) {
+        if let Some((_, count)) = self.limited().filter(|(limited, _)| *limited == role) {
+            self.limits = Some(Limits::new(role, rows, count));
+        }
+        if self.role_of(JoinSide::Right) == role && self.setting.condition.marks(JoinSide::Right) {
+            self.right_marks = Some(Marks::new(rows));
+        }
+    }
+
+    fn end_side(&mut self, role: Role, batch: RecordBatch) {
+        let is_right = self.role_of(JoinSide::Right) == role;
+        if let Some(marks) = self.right_marks.take_if(|_| is_right) {
+            self.ready.push_back(Output::Marked(marks, batch, 0));
+        }
+    }
+
+    fn start_slice(&mut self, whole: RecordBatch) -> Result<()> {
+        let (condition, indexed) = (&self.setting.condition, &self.setting.indexed);
+        let most = match (self.limited(), condition.nearest) {
+            (Some((Role::Indexed, _)), _) => self.streamed_rows.max(FIRST_SLICE_ROWS),
+            (_, Some(nearest)) => (SLICE_BYTES / nearest.bytes_per_row()).max(1),
+            _ => usize::MAX,
+        };
+        let rows = whole
+            .num_rows()
+            .min(most)
+            .min(indexed.index.queries_at_once());
+        self.unsliced =
+            (rows < whole.num_rows()).then(|| whole.slice(rows, whole.num_rows() - rows));
+        let (batch, side) = (whole.slice(0, rows), indexed.side.negate());
+        let keys = match indexed.is_keyed {
+            true => condition.hash_keys(side, &batch)?,
+            false => None,
+        };
+        // No NULL is within a threshold.
+        let nearest = condition
+            .nearest
+            .filter(|_| condition.threshold == f64::INFINITY);
+        let search = indexed.index.search(
+            batch.column(condition.column(side)),
+            keys.as_deref(),
+            condition.threshold,
+            nearest.map(|nearest| nearest.nulls),
+        );
+        self.slice = Some(Slice {
+            search: search.map_err(failed)?,
+            certain: Vec::new(),
+            unsure: Vec::new(),
+            found: Found {
+                batch,
+                pairs: Vec::new(),
+            },
+        });
+        self.start_side(Role::Query, rows);
+        Ok(())
+    }
+
+    fn advance(&mut self, mut slice: Slice) -> Result<()> {
+        let (index, limits) = (&self.setting.indexed.index, self.limits.as_ref());
+        let goes_on = slice
+            .search
+            .advance(index, limits, |pair| match pair.certain {
+                true => slice.certain.push(pair),
+                false => slice.unsure.push(pair),
+            });
+        // Limits can tighten only when pairs have passed.
+        let untested = slice.certain.len() + slice.unsure.len();
+        if !goes_on || limits.is_some() || untested >= self.setting.batch_size {
+            let condition = Arc::clone(&self.setting.condition);
+            self.test(&mut slice.certain, &condition.rest, &mut slice.found)?;
+            self.test(&mut slice.unsure, &condition.whole, &mut slice.found)?;
+        }
+        if goes_on {
+            self.make_room(&mut slice.found);
+            self.slice = Some(slice);
+            return Ok(());
+        }
+        self.end_slice(slice.found)
+    }
+
+    /// Moves the `pairs` that pass to `found`, and notes them in the marks and limits.
+    fn test(
+        &mut self,
+        pairs: &mut Vec<Pair>,
+        test: &Option<PairTest>,
+        found: &mut Found,
+    ) -> Result<()> {
+        let (left, right) = (self.role_of(JoinSide::Left), self.role_of(JoinSide::Right));
+        let first_left = if left == Role::Query {
+            self.streamed_rows
+        } else {
+            0
+        };
+        let (setting, condition) = (&self.setting, &self.setting.condition);
+        let tests = [&condition.same_keys, test].into_iter().flatten();
+        let at_once = tests.clone().map(PairTest::pairs_at_once).min();
+        for pairs in pairs.chunks(at_once.unwrap_or(setting.batch_size)) {
+            let mut pairs = pairs.to_vec();
+            retain_admitted(&mut pairs, self.limits.as_ref());
+            for test in tests.clone() {
+                test.retain(setting.sides(&found.batch), &mut pairs)?;
+            }
+            if let Some(marks) = &setting.left_marks {
+                pairs
+                    .iter()
+                    .for_each(|pair| marks.set(first_left + pair.row(left) as usize));
+            }
+            if let Some(marks) = &self.right_marks {
+                pairs
+                    .iter()
+                    .for_each(|pair| marks.set(pair.row(right) as usize));
+            }
+            match &mut self.limits {
+                Some(limits) if condition.gives_pairs() => {
+                    pairs.iter().for_each(|p| limits.count(p))
+                }
+                Some(limits) => pairs.iter().for_each(|pair| limits.settle(pair)),
+                None => {}
+            }
+            retain_admitted(&mut pairs, self.limits.as_ref());
+            found.pairs.append(&mut pairs);
+        }
+        pairs.clear();
+        Ok(())
+    }
+
+    /// Gives pairs out if too many wait. That is always safe: at worst, nearer ones follow.
+    fn make_room(&mut self, found: &mut Found) {
+        let mut most = self.setting.batch_size;
+        if let Some((nearest, limits)) = self.setting.condition.nearest.zip(self.limits.as_ref()) {
+            most = limits.rows() * nearest.pairs_per_row() + SPARE_PAIRS;
+            if self.held_pairs + found.pairs.len() < most {
+                return;
+            }
+            retain_admitted(&mut found.pairs, Some(limits));
+            for held in &mut self.held {
+                retain_admitted(&mut held.pairs, Some(limits));
+                held.pairs.shrink_to_fit();
+            }
+            self.held_pairs = self.held.iter().map(|held| held.pairs.len()).sum();
+            most -= most / 4;
+        }
+        if self.held_pairs + found.pairs.len() >= most {
+            self.held.push(Found {
+                batch: found.batch.clone(),
+                pairs: take(&mut found.pairs),
+            });
+            self.release_held();
+        }
+    }
+
+    fn end_slice(&mut self, mut found: Found) -> Result<()> {
+        let batch = found.batch.clone();
+        self.make_room(&mut found);
+        if !found.pairs.is_empty() {
+            self.held_pairs += found.pairs.len();
+            self.held.push(found);
+            // Only an indexed row can find nearer pairs in later slices.
+            let mut waits = matches!(self.limited(), Some((Role::Indexed, _)));
+            if waits {
+                self.held_size = self.held_size.plus(&batch)?;
+                waits = self.setting.allowance.try_hold(self.held_size.bytes);
+            }
+            if !waits {
+                self.release_held();
             }
         }
-        gather(&rows, schema, outputs)
+        self.streamed_rows += batch.num_rows();
+        self.end_side(Role::Query, batch);
+        Ok(())
+    }
+
+    fn release_held(&mut self) {
+        for mut found in self.held.drain(..) {
+            retain_admitted(&mut found.pairs, self.limits.as_ref());
+            if !found.pairs.is_empty() {
+                self.ready.push_back(Output::Pairs(found));
+            }
+        }
+        (self.held_size, self.held_pairs) = (Size::default(), 0);
+    }
+
+    /// One batch of `output`. The rest of it comes next.
+    fn give(&mut self, output: Output) -> Result<RecordBatch> {
+        let (condition, most) = (&self.setting.condition, self.setting.batch_size);
+        let (rows, rest) = match output {
+            Output::Pairs(mut found) => {
+                let pairs = found
+                    .pairs
+                    .split_off(found.pairs.len().saturating_sub(most));
+                let sides = self.setting.sides(&found.batch);
+                let rows = sides.gather(&pairs, &condition.schema, &condition.outputs)?;
+                (
+                    rows,
+                    (!found.pairs.is_empty()).then_some(Output::Pairs(found)),
+                )
+            }
+            Output::Marked(marks, batch, first) => {
+                let end = batch.num_rows().min(first + most);
+                let part = batch.slice(first, end - first);
+                let rows = marks.rows(condition, JoinSide::Right, &part, first)?;
+                (
+                    rows,
+                    (end < batch.num_rows()).then_some(Output::Marked(marks, batch, end)),
+                )
+            }
+        };
+        rest.into_iter()
+            .for_each(|rest| self.ready.push_front(rest));
+        Ok(rows)
     }
 }
 
-fn last(pairs: &mut Vec<Pair>, count: usize) -> Vec<Pair> {
-    pairs.split_off(pairs.len().saturating_sub(count))
+impl Setting {
+    fn sides<'a>(&'a self, queries: &'a RecordBatch) -> Sides<'a> {
+        Sides {
+            side: self.indexed.side,
+            indexed: &self.indexed.batch,
+            queries,
+        }
+    }
+}
+
+fn retain_admitted(pairs: &mut Vec<Pair>, limits: Option<&Limits>) {
+    if let Some(limits) = limits {
+        pairs.retain(|pair| limits.admits(pair));
+    }
 }

@@ -1,8 +1,10 @@
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::concat_batches;
-use datafusion::common::{JoinSide, Result};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::{JoinSide, JoinType, Result};
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use datafusion::physical_plan::metrics::{
@@ -10,10 +12,12 @@ use datafusion::physical_plan::metrics::{
 };
 use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
 use futures::stream::{self, StreamExt, TryStreamExt};
-use warper_vector::{Decoded, Index};
+use warper_vector::{Decoded, Index, Strategy};
 
+use super::condition::Condition;
 use super::failed;
-use super::matcher::{Condition, Indexed, Matcher};
+use super::marks::Marks;
+use super::matcher::{Indexed, Matcher, Setting};
 use super::options::SimilarityOptions;
 use crate::batches::{Batches, replay};
 use crate::dictionaries::has_narrow;
@@ -24,15 +28,28 @@ use crate::memory::{Allowance, Budget, Size, compact};
 /// A chunk grows by at most this many rows at a time, so that it overshoots its memory by little.
 const STEP_ROWS: usize = 512;
 
+/// The most that a partition holds of streamed rows that may be among the nearest. With less it
+/// gives more pairs that are not. Arbitrary.
+const MAX_HELD_BYTES: usize = 32 << 20;
+
 /// Where the left input ended up.
 #[derive(Clone)]
 pub enum Built {
+    /// It is empty, and so is the join.
     Empty,
-    Memory(Arc<Indexed>),
-    /// Reads it from its start.
-    Disk(Arc<dyn Fn() -> Result<Batches> + Send + Sync>),
+    Stored(Arc<Left>),
     /// In a nested loop, whose right input is the feed.
     NestedLoop(Arc<dyn ExecutionPlan>, Arc<Feed>),
+}
+
+/// The left input, which all partitions share.
+pub struct Left {
+    /// Reads it from its start.
+    read: Box<dyn Fn() -> Result<Batches> + Send + Sync>,
+    /// `None` if it is on disk.
+    indexed: Option<Arc<Indexed>>,
+    marks: Option<Arc<Marks>>,
+    ended_partitions: AtomicUsize,
 }
 
 /// Rows that are waiting to be indexed.
@@ -53,6 +70,7 @@ pub struct Passes {
     pub metrics: ExecutionPlanMetricsSet,
     pub baseline: BaselineMetrics,
     pub partition: usize,
+    pub partitions: usize,
     pub context: Arc<TaskContext>,
 }
 
@@ -67,14 +85,18 @@ impl Passes {
                 .inspect_ok(move |batch| rows.add(batch.num_rows()))
                 .boxed(),
         );
-        let Some(chunk) = self
-            .read_chunk(&mut input, JoinSide::Left, self.options.budget)
-            .await?
-        else {
+        let chunk = (self.read_chunk(&mut input, JoinSide::Left, self.options.budget)).await?;
+        let gives_lone_right_rows = self.condition.marks(JoinSide::Right)
+            && self.condition.join_type != JoinType::RightSemi;
+        if chunk.batches.is_empty() && !gives_lone_right_rows {
             return Ok(Built::Empty);
-        };
+        }
         if !chunk.full {
-            return Ok(Built::Memory(self.index(chunk, JoinSide::Left)?));
+            let indexed = self.index(chunk, JoinSide::Left, &left.schema())?;
+            let batch = indexed.batch.clone();
+            let rows = batch.num_rows();
+            let read = move || Ok(in_steps(replay(vec![batch.clone()])));
+            return Ok(self.stored(rows, Some(indexed), read));
         }
         let mut input = replay(chunk.batches).chain(input).boxed();
         drop((chunk.decoded, chunk.allowance));
@@ -90,67 +112,131 @@ impl Passes {
         let metrics = SpillMetrics::new(&self.metrics, self.partition);
         let schema = left.schema();
         let mut file = (disk.writer(&schema, &metrics)?).create_in_progress_file("a join")?;
+        let mut rows = 0;
         while let Some(batch) = input.try_next().await? {
+            rows += batch.num_rows();
             file.append_batch(&batch)?;
             file.flush()?;
         }
         Ok(file.finish()?.map_or(Built::Empty, |file| {
-            Built::Disk(Arc::new(move || {
+            self.stored(rows, None, move || {
                 disk.read(Arc::clone(&file), &schema, &metrics)
-            }))
+            })
         }))
     }
 
-    /// Joins one of the right input's `partitions`.
-    ///
-    /// A distance is the same both ways. So if the left input is on disk, each partition indexes
-    /// a chunk of its own rows at a time and reads the left past it, with no need for the others.
-    pub fn probe(self, built: Built, right: Batches, partitions: usize) -> Result<Batches> {
-        let read_left = match built {
-            Built::Empty => return Ok(replay(Vec::new())),
-            Built::Memory(indexed) => return Ok(self.matches(indexed, right)),
+    fn stored(
+        &self,
+        rows: usize,
+        indexed: Option<Arc<Indexed>>,
+        read: impl Fn() -> Result<Batches> + Send + Sync + 'static,
+    ) -> Built {
+        let needs_marks = self.condition.marks(JoinSide::Left);
+        Built::Stored(Arc::new(Left {
+            read: Box::new(read),
+            indexed,
+            marks: needs_marks.then(|| Arc::new(Marks::new(rows))),
+            ended_partitions: 0.into(),
+        }))
+    }
+
+    /// Joins one partition of the right input.
+    pub fn probe(self, built: Built, right: Batches) -> Result<Batches> {
+        let baseline = self.baseline.clone();
+        let batches = match built {
+            Built::Empty => replay(Vec::new()),
             Built::NestedLoop(join, feed) => {
                 feed.put(self.partition, right);
-                let batches = join.execute(self.partition, self.context)?;
-                return Ok(batches
-                    .map_ok(move |batch| batch.record_output(&self.baseline))
-                    .boxed());
+                join.execute(self.partition, self.context)?.boxed()
             }
-            Built::Disk(read) => read,
+            Built::Stored(left) => {
+                let pairs = match &left.indexed {
+                    Some(indexed) => self.matches(&left, Arc::clone(indexed), right),
+                    None => self.clone().in_chunks(Arc::clone(&left), right),
+                };
+                let marked = stream::once(async move { self.marked_left_rows(&left) });
+                pairs.chain(marked.try_flatten()).boxed()
+            }
         };
+        Ok(batches
+            .map_ok(move |batch| batch.record_output(&baseline))
+            .boxed())
+    }
+
+    /// A distance is the same both ways. So if the left input is on disk, each partition indexes
+    /// a chunk of its own rows at a time and reads the left past it, with no need for the others.
+    fn in_chunks(self, left: Arc<Left>, right: Batches) -> Batches {
         let pass = move |mut right: Batches| {
-            let (passes, read_left) = (self.clone(), Arc::clone(&read_left));
+            let (passes, left) = (self.clone(), Arc::clone(&left));
             async move {
-                let budget = passes.options.budget / partitions;
-                let Some(chunk) = passes
+                let budget = passes.options.budget / passes.partitions;
+                let chunk = passes
                     .read_chunk(&mut right, JoinSide::Right, budget)
-                    .await?
-                else {
+                    .await?;
+                let Some(schema) = chunk.batches.first().map(RecordBatch::schema) else {
                     return Result::<_>::Ok(None);
                 };
-                let left = read_left()?;
+                let indexed = passes.index(chunk, JoinSide::Right, &schema)?;
                 Ok(Some((
-                    passes.matches(passes.index(chunk, JoinSide::Right)?, left),
+                    passes.matches(&left, indexed, (left.read)()?),
                     right,
                 )))
             }
         };
-        Ok(stream::try_unfold(in_steps(right), pass)
+        stream::try_unfold(in_steps(right), pass)
             .try_flatten()
+            .boxed()
+    }
+
+    fn matches(&self, left: &Left, indexed: Arc<Indexed>, input: Batches) -> Batches {
+        // An index needs twice its size while it is built, and that half is free again.
+        let held = (self.options.budget / self.partitions / 4).min(MAX_HELD_BYTES);
+        let setting = Setting {
+            condition: Arc::clone(&self.condition),
+            indexed,
+            left_marks: left.marks.clone(),
+            batch_size: self.context.session_config().batch_size(),
+            allowance: self.allowance(held),
+            time: self.baseline.elapsed_compute().clone(),
+        };
+        Matcher::join(setting, input)
+    }
+
+    /// The left input's rows by their marks, for the last partition to end.
+    fn marked_left_rows(self, left: &Left) -> Result<Batches> {
+        let ended = left.ended_partitions.fetch_add(1, Ordering::AcqRel) + 1;
+        let Some(marks) = (left.marks.clone()).filter(|_| ended.is_multiple_of(self.partitions))
+        else {
+            return Ok(replay(Vec::new()));
+        };
+        let mut read = 0;
+        let rows = (left.read)()?.map(move |batch| {
+            let (batch, first) = (batch?, read);
+            read += batch.num_rows();
+            marks.rows(&self.condition, JoinSide::Left, &batch, first)
+        });
+        Ok(rows
+            .try_filter(|rows| std::future::ready(rows.num_rows() > 0))
             .boxed())
     }
 
-    fn matches(&self, indexed: Arc<Indexed>, input: Batches) -> Batches {
-        let (baseline, batch_size) = (
-            self.baseline.clone(),
-            self.context.session_config().batch_size(),
-        );
-        let time = baseline.elapsed_compute().clone();
-        let matcher = Matcher::new(Arc::clone(&self.condition), indexed, batch_size, time);
-        matcher
-            .join(input)
-            .map_ok(move |batch| batch.record_output(&baseline))
-            .boxed()
+    fn allowance(&self, budget: usize) -> Allowance {
+        let name = format!("SimilarityJoin[{}]", self.partition);
+        Allowance::new(name, self.context.memory_pool(), Budget::new(budget, 1))
+    }
+
+    /// The memory that the searches of `rows` indexed rows take. All partitions search the left's.
+    fn search_bytes(&self, side: JoinSide, rows: usize) -> usize {
+        let nearest = self
+            .condition
+            .nearest
+            .filter(|nearest| nearest.side == side);
+        let searches = if side == JoinSide::Left {
+            self.partitions
+        } else {
+            1
+        };
+        rows * searches * nearest.map_or(size_of::<f32>(), |nearest| nearest.bytes_per_row())
     }
 
     /// Reads at least one step, and on until indexing the rows would not fit `budget`.
@@ -159,13 +245,12 @@ impl Passes {
         input: &mut Batches,
         side: JoinSide,
         budget: usize,
-    ) -> Result<Option<Chunk>> {
-        let name = format!("SimilarityJoin[{}]", self.partition);
+    ) -> Result<Chunk> {
         let mut chunk = Chunk {
             batches: Vec::new(),
             size: Size::default(),
-            decoded: Decoded::empty(self.condition.predicate.metric),
-            allowance: Allowance::new(name, self.context.memory_pool(), Budget::new(budget, 1)),
+            decoded: Decoded::empty(self.condition.metric),
+            allowance: self.allowance(budget),
             full: false,
         };
         while !chunk.full
@@ -181,13 +266,14 @@ impl Passes {
             chunk.batches.push(batch);
             // The batches and their concatenation, and the points before and after their layout.
             let peak = chunk.size.bytes + chunk.size.copied + 2 * chunk.decoded.points.bytes();
+            let peak = peak + self.search_bytes(side, chunk.size.rows);
             let fits_an_index = chunk.size.rows + STEP_ROWS <= u32::MAX as usize;
             chunk.full = !(fits_an_index && chunk.allowance.try_hold(peak));
         }
-        Ok((!chunk.batches.is_empty()).then_some(chunk))
+        Ok(chunk)
     }
 
-    fn index(&self, chunk: Chunk, side: JoinSide) -> Result<Arc<Indexed>> {
+    fn index(&self, chunk: Chunk, side: JoinSide, schema: &SchemaRef) -> Result<Arc<Indexed>> {
         let _timer = self.baseline.elapsed_compute().timer();
         let Chunk {
             batches,
@@ -196,14 +282,22 @@ impl Passes {
             allowance,
             ..
         } = chunk;
-        let batch = concat_batches(batches[0].schema_ref(), &batches)?;
+        let batch = concat_batches(schema, &batches)?;
         drop(batches);
-        let index = Index::new(decoded, self.options.strategy);
-        allowance.keep(size.bytes + index.bytes());
+        let is_blocked = self.options.strategy == Strategy::Blocked;
+        let index = if is_blocked {
+            let keys = self.condition.hash_keys(side, &batch)?;
+            let is_searched = (self.condition.nearest).is_some_and(|nearest| nearest.side != side);
+            Index::blocked(decoded, keys.as_deref(), is_searched)
+        } else {
+            Index::new(decoded, self.options.strategy)
+        };
+        allowance.keep(size.bytes + index.bytes() + self.search_bytes(side, size.rows));
         Ok(Arc::new(Indexed {
             side,
             batch,
             index,
+            is_keyed: is_blocked,
             _allowance: allowance,
         }))
     }

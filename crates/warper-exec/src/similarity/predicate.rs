@@ -1,9 +1,12 @@
 use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::{Expr, Operator, ScalarUDF};
-use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr, expressions as physical};
+use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
+use datafusion::physical_expr::{
+    PhysicalExprRef, PhysicalSortExpr, ScalarFunctionExpr, expressions as physical,
+};
 use warper_core::Metric;
-use warper_vector::supports;
+use warper_vector::{Nulls, supports};
 
 use super::functions::metric_of;
 
@@ -25,20 +28,22 @@ pub enum Operand {
     Column(usize, DataType),
     /// A constant.
     Literal(ScalarValue),
+    /// The result of a scalar subquery in a physical plan, and its type.
+    Subquery(PhysicalExprRef, DataType),
 }
 
 impl Operand {
     /// Its type.
     pub fn data_type(&self) -> DataType {
         match self {
-            Self::Column(_, data_type) => data_type.clone(),
+            Self::Column(_, data_type) | Self::Subquery(_, data_type) => data_type.clone(),
             Self::Literal(value) => value.data_type(),
         }
     }
 }
 
 /// A node of a logical or physical expression.
-enum Node<'a, E: ?Sized> {
+enum Node<'a, E> {
     Binary(&'a E, Operator, &'a E),
     Call(&'a ScalarUDF, &'a E, &'a E),
     Cast(&'a E, &'a DataType),
@@ -71,34 +76,19 @@ impl DistancePredicate {
     }
 
     /// Recognises a physical expression on `schema`.
-    pub fn of_physical(expr: &dyn PhysicalExpr, schema: &Schema) -> Option<Self> {
-        Reader::<dyn PhysicalExpr>(&|expr| {
-            Some(
-                if let Some(binary) = expr.downcast_ref::<physical::BinaryExpr>() {
-                    Node::Binary(
-                        binary.left().as_ref(),
-                        *binary.op(),
-                        binary.right().as_ref(),
-                    )
-                } else if let Some(call) = expr.downcast_ref::<ScalarFunctionExpr>() {
-                    let [a, b] = call.args().as_array()?;
-                    Node::Call(call.fun(), a.as_ref(), b.as_ref())
-                } else if let Some(cast) = expr.downcast_ref::<physical::CastExpr>() {
-                    Node::Cast(cast.expr().as_ref(), cast.cast_type())
-                } else if let Some(negative) = expr.downcast_ref::<physical::NegativeExpr>() {
-                    Node::Negative(negative.arg().as_ref())
-                } else if let Some(literal) = expr.downcast_ref::<physical::Literal>() {
-                    Node::Leaf(Operand::Literal(literal.value().clone()))
-                } else {
-                    let at = expr.downcast_ref::<physical::Column>()?.index();
-                    Node::Leaf(Operand::Column(
-                        at,
-                        schema.fields().get(at)?.data_type().clone(),
-                    ))
-                },
-            )
-        })
-        .predicate(expr)
+    pub fn of_physical(expr: &PhysicalExprRef, schema: &Schema) -> Option<Self> {
+        Reader(&|expr| physical_node(expr, schema)).predicate(expr)
+    }
+
+    /// Recognises an order that puts the nearest first. The threshold means nothing.
+    pub(super) fn of_order(order: &PhysicalSortExpr, schema: &Schema) -> Option<(Self, Nulls)> {
+        let reader = Reader(&|expr| physical_node(expr, schema));
+        let distance = reader.bounded(&order.expr, !order.options.descending, 0.0)?;
+        let nulls = match order.options.nulls_first {
+            true => Nulls::First,
+            false => Nulls::Last,
+        };
+        Some((distance, nulls))
     }
 
     /// Whether the types alone rule out an error for unequal lengths.
@@ -116,9 +106,40 @@ impl DistancePredicate {
     }
 }
 
-struct Reader<'r, E: ?Sized>(&'r dyn for<'a> Fn(&'a E) -> Option<Node<'a, E>>);
+fn physical_node<'a>(
+    expr: &'a PhysicalExprRef,
+    schema: &Schema,
+) -> Option<Node<'a, PhysicalExprRef>> {
+    Some(
+        if let Some(binary) = expr.downcast_ref::<physical::BinaryExpr>() {
+            Node::Binary(binary.left(), *binary.op(), binary.right())
+        } else if let Some(call) = expr.downcast_ref::<ScalarFunctionExpr>() {
+            let [a, b] = call.args().as_array()?;
+            Node::Call(call.fun(), a, b)
+        } else if let Some(cast) = expr.downcast_ref::<physical::CastExpr>() {
+            Node::Cast(cast.expr(), cast.cast_type())
+        } else if let Some(negative) = expr.downcast_ref::<physical::NegativeExpr>() {
+            Node::Negative(negative.arg())
+        } else if let Some(literal) = expr.downcast_ref::<physical::Literal>() {
+            Node::Leaf(Operand::Literal(literal.value().clone()))
+        } else if expr.is::<ScalarSubqueryExpr>() {
+            Node::Leaf(Operand::Subquery(
+                expr.clone(),
+                expr.data_type(schema).ok()?,
+            ))
+        } else {
+            let at = expr.downcast_ref::<physical::Column>()?.index();
+            Node::Leaf(Operand::Column(
+                at,
+                schema.fields().get(at)?.data_type().clone(),
+            ))
+        },
+    )
+}
 
-impl<E: ?Sized> Reader<'_, E> {
+struct Reader<'r, E>(&'r dyn for<'a> Fn(&'a E) -> Option<Node<'a, E>>);
+
+impl<E> Reader<'_, E> {
     fn predicate(&self, expr: &E) -> Option<DistancePredicate> {
         let Node::Binary(left, op, right) = self.0(expr)? else {
             return None;

@@ -42,20 +42,17 @@ impl VectorModels {
 
     /// The share of pairs that a pruned join must measure, for one of `query`'s distance joins.
     pub fn unpruned_share(&self, query: &Query, metric: Metric, threshold: f64) -> Option<f64> {
-        let columns = query
-            .residuals
-            .iter()
-            .filter_map(|residual| match residual {
-                Residual::Distance(join)
-                    if (join.metric, join.threshold) == (metric, threshold) =>
-                {
-                    Some(VectorColumn::joined_by(query, join))
-                }
-                _ => None,
-            });
+        let columns =
+            joins_within(query, metric, threshold).map(|join| VectorColumn::joined_by(query, join));
         let models = columns.flatten().filter_map(|column| self.get(&column));
         let largest = models.max_by(|a, b| a.sketch().table_rows.total_cmp(&b.sketch().table_rows));
         Some(largest?.sketch().unpruned_share(threshold))
+    }
+
+    /// The share of pairs that one of `query`'s distance joins keeps.
+    pub fn share_within(&self, query: &Query, metric: Metric, threshold: f64) -> Option<f64> {
+        let join = joins_within(query, metric, threshold).next()?;
+        Some(self.join_share(query, join)?.rows)
     }
 
     /// Estimates the sub-plans of `query`. These models answer for its distances, and `base` for
@@ -144,6 +141,22 @@ impl VectorModels {
         let source = shares.first().map_or(Source::Sketch, |s| s.source);
         Some(Estimate::log_normal(share * with_points, sigma, source))
     }
+}
+
+fn joins_within(
+    query: &Query,
+    metric: Metric,
+    threshold: f64,
+) -> impl Iterator<Item = &DistanceJoin> {
+    query
+        .residuals
+        .iter()
+        .filter_map(move |residual| match residual {
+            Residual::Distance(join) if (join.metric, join.threshold) == (metric, threshold) => {
+                Some(join)
+            }
+            _ => None,
+        })
 }
 
 /// A column's kept rows that pass its table's ordinary filters.

@@ -2,11 +2,13 @@
 //!
 //! Distances here are *raw*: in the units of [`to_raw`](crate::distance::to_raw).
 
+mod lone;
 mod panels;
 mod probe;
 
 use std::ops::Range;
 
+pub use lone::{bounds_from, square};
 use panels::Panels;
 pub use probe::{Hit, Probe};
 
@@ -80,21 +82,41 @@ impl Block {
         probes: &mut [Probe],
         emit: &mut dyn FnMut(&mut Probe, Hit),
     ) {
+        self.scan_within(rows, None, queries, probes, emit);
+    }
+
+    /// Like [`Self::scan`], but each of `rows` may have a limit too, which is added to the probes'.
+    pub fn scan_within(
+        &self,
+        rows: Range<usize>,
+        row_limits: Option<&[f32]>,
+        queries: &Points,
+        probes: &mut [Probe],
+        emit: &mut dyn FnMut(&mut Probe, Hit),
+    ) {
         match (self, &queries.data) {
             (Self::Floats(panels), Data::Dense(queries)) => {
-                panels.scan(rows, queries, probes, emit)
+                panels.scan(rows, row_limits, queries, probes, emit)
             }
-            (Self::Bytes(panels), Data::Dense(queries)) => panels.scan(rows, queries, probes, emit),
+            (Self::Bytes(panels), Data::Dense(queries)) => {
+                panels.scan(rows, row_limits, queries, probes, emit)
+            }
             _ => {
+                let own = |row: usize| row_limits.map_or(0.0, |l| f64::from(l[row - rows.start]));
+                let most = rows.clone().map(own).fold(f64::NEG_INFINITY, f64::max);
                 // Only a Jaccard distance is not a whole number, and it is at most 1.
                 let is_ratio = matches!(queries.data, Data::Sets(_));
                 let error = if is_ratio { f32::EPSILON.into() } else { 0.0 };
                 let mut distances = Vec::with_capacity(rows.len());
                 for probe in probes {
                     distances.clear();
-                    self.measure(std::slice::from_ref(&rows), queries, *probe, &mut distances);
+                    let widest = Probe {
+                        limit: probe.limit + most,
+                        ..*probe
+                    };
+                    self.measure(std::slice::from_ref(&rows), queries, widest, &mut distances);
                     for (row, raw) in rows.clone().zip(distances.iter().copied().map(f64::from)) {
-                        if raw - error <= probe.limit {
+                        if raw - error <= probe.limit + own(row) {
                             emit(probe, Hit { row, raw, error });
                         }
                     }

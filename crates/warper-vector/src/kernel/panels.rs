@@ -5,6 +5,7 @@ mod loops;
 use warper_core::Metric;
 
 use super::probe::Hit;
+use super::square;
 
 /// The vectors in a panel: two AVX-512 registers of floats.
 const PANEL: usize = 32;
@@ -110,28 +111,35 @@ impl<T: Copy + Default + Into<f32>> Panels<T> {
         }
     }
 
+    /// What a sum is multiplied by, whatever the query.
+    #[inline(always)]
+    fn factor(&self) -> f64 {
+        match (self.terms(), self.metric) {
+            (PRODUCTS, Metric::InnerProduct) => 1.0,
+            (PRODUCTS, _) => 2.0,
+            (SQUARES, _) => 1.0 - SQUARES_ERROR,
+            _ => 1.0 - self.rounding(),
+        }
+    }
+
     #[inline(always)]
     fn scale(&self, query: &[f32]) -> Scale {
         let (square, rounding) = (square(query), self.rounding());
-        let (factor, offset, error) = match (self.terms(), self.metric) {
-            (PRODUCTS, Metric::InnerProduct) => (1.0, 0.0, rounding * square),
-            (PRODUCTS, _) => (2.0, square, rounding * square),
+        let (offset, error) = match (self.terms(), self.metric) {
+            (PRODUCTS, Metric::InnerProduct) => (0.0, rounding * square),
+            (PRODUCTS, _) => (square, rounding * square),
             // Narrowing moves both points by at most this, and 2ab <= a^2 / r + r b^2.
             (SQUARES, _) => {
                 let moved = f64::from(f32::EPSILON) * square.sqrt();
-                (
-                    1.0 - SQUARES_ERROR,
-                    0.0,
-                    2.0 * moved * moved / SQUARES_ERROR,
-                )
+                (0.0, 2.0 * moved * moved / SQUARES_ERROR)
             }
             _ => {
                 let moved = 2.0 * f64::from(f32::EPSILON) * (self.width as f64 * square).sqrt();
-                (1.0 - rounding, 0.0, moved)
+                (0.0, moved)
             }
         };
         Scale {
-            factor,
+            factor: self.factor(),
             offset: offset - error - TINY,
             error: error + TINY,
         }
@@ -152,16 +160,3 @@ impl<T: Copy + Default + Into<f32>> Panels<T> {
 /// The relative error allowed to a sum of squares. Far above its rounding, to shrink the
 /// absolute error that it is traded against.
 const SQUARES_ERROR: f64 = 1e-2;
-
-#[inline(always)]
-fn square(vector: &[f32]) -> f64 {
-    let (chunks, rest) = vector.as_chunks::<8>();
-    let mut sums = [0.0; 8];
-    for chunk in chunks {
-        for (sum, &item) in sums.iter_mut().zip(chunk) {
-            *sum += f64::from(item) * f64::from(item);
-        }
-    }
-    let rest = rest.iter().map(|&item| f64::from(item) * f64::from(item));
-    sums.into_iter().chain(rest).sum()
-}

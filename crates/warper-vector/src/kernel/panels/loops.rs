@@ -18,12 +18,23 @@ impl<T: Copy + Default + Into<f32>> Panels<T> {
     pub fn scan(
         &self,
         rows: Range<usize>,
+        row_limits: Option<&[f32]>,
         queries: &Ragged<f32>,
         probes: &mut [Probe],
         emit: &mut dyn FnMut(&mut Probe, Hit),
     ) {
+        let mut row_cuts = Vec::new();
+        if let Some(limits) = row_limits {
+            let (first, factor) = (rows.start % PANEL, self.factor());
+            row_cuts =
+                vec![Lanes([f32::NEG_INFINITY; PANEL]); (first + rows.len()).div_ceil(PANEL)];
+            for (at, &limit) in (first..).zip(limits) {
+                row_cuts[at / PANEL].0[at % PANEL] = ((f64::from(limit) / factor) as f32).next_up();
+            }
+        }
         let work = Work::Scan {
             rows,
+            row_cuts: &row_cuts,
             queries,
             probes,
             emit,
@@ -40,6 +51,8 @@ impl<T: Copy + Default + Into<f32>> Panels<T> {
 enum Work<'a, 'b> {
     Scan {
         rows: Range<usize>,
+        /// What each row's own limit takes off its sums, if rows have limits.
+        row_cuts: &'a [Lanes<f32>],
         queries: &'a Ragged<f32>,
         probes: &'a mut [Probe],
         emit: &'a mut (dyn FnMut(&mut Probe, Hit) + 'b),
@@ -77,16 +90,17 @@ impl<S: Simd, T: Copy + Default + Into<f32>, const TERMS: u8> Kernel<'_, S, T, T
         match work {
             Work::Scan {
                 rows,
+                row_cuts,
                 queries,
                 probes,
                 emit,
             } => {
                 let (groups, rest) = probes.as_chunks_mut::<QUERIES>();
                 for group in groups {
-                    self.scan(&rows, queries, group, emit);
+                    self.scan(&rows, row_cuts, queries, group, emit);
                 }
                 for probe in rest {
-                    self.scan(&rows, queries, std::array::from_mut(probe), emit);
+                    self.scan(&rows, row_cuts, queries, std::array::from_mut(probe), emit);
                 }
             }
             Work::Distances { ranges, query, out } => {
@@ -111,6 +125,7 @@ impl<S: Simd, T: Copy + Default + Into<f32>, const TERMS: u8> Kernel<'_, S, T, T
     fn scan<const N: usize>(
         &self,
         rows: &Range<usize>,
+        row_cuts: &[Lanes<f32>],
         queries: &Ragged<f32>,
         probes: &mut [Probe; N],
         emit: &mut dyn FnMut(&mut Probe, Hit),
@@ -132,22 +147,39 @@ impl<S: Simd, T: Copy + Default + Into<f32>, const TERMS: u8> Kernel<'_, S, T, T
         }
         for panel in rows.start / PANEL..rows.end.div_ceil(PANEL) {
             let sums = self.sums(panel, vectors);
+            let own = row_cuts.get(panel - rows.start / PANEL);
+            let own = &own.unwrap_or(&Lanes([0.0; PANEL])).0;
             for i in 0..N {
+                // Rounding keeps order, so a difference that is within the cut stays within it.
                 let mut least = simd.splat_f32s(f32::INFINITY);
-                for &sums in S::as_simd_f32s(&sums[i]).0 {
-                    least = simd.min_f32s(least, sums);
+                for (&sums, &own) in S::as_simd_f32s(&sums[i])
+                    .0
+                    .iter()
+                    .zip(S::as_simd_f32s(own).0)
+                {
+                    least = simd.min_f32s(least, simd.sub_f32s(sums, own));
                 }
                 let within = simd.less_than_or_equal_f32s(least, simd.splat_f32s(cuts[i]));
                 if simd.first_true_m32s(within) >= S::F32_LANES {
                     continue;
                 }
-                for lane in lanes(panel, rows) {
-                    if sums[i][lane] <= cuts[i] {
+                let mut near = 0_u32;
+                for lane in 0..PANEL {
+                    near |= u32::from(sums[i][lane] - own[lane] <= cuts[i]) << lane;
+                }
+                let lanes = lanes(panel, rows);
+                while near != 0 {
+                    let lane = near.trailing_zeros() as usize;
+                    near &= near - 1;
+                    if lanes.contains(&lane) && sums[i][lane] - own[lane] <= cuts[i] {
+                        let before = probes[i].limit;
                         emit(
                             &mut probes[i],
                             panels.hit(panel * PANEL + lane, sums[i][lane], scales[i]),
                         );
-                        cuts[i] = cut(&probes[i], &scales[i]);
+                        if probes[i].limit != before {
+                            cuts[i] = cut(&probes[i], &scales[i]);
+                        }
                     }
                 }
             }

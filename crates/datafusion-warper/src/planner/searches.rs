@@ -1,0 +1,28 @@
+use datafusion::common::Result;
+use datafusion::common::config::ConfigOptions;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+
+use crate::operator::Plan;
+use crate::options::WarperOptions;
+
+/// Runs searches of one table on the distance kernels. They need no estimate and no fallback, so
+/// this rule also serves the statements that the other rules are told nothing of.
+#[derive(Debug)]
+pub(crate) struct SearchRule;
+
+impl PhysicalOptimizerRule for SearchRule {
+    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+        match config.extensions.get::<WarperOptions>() {
+            Some(options) if !(options.enabled && options.nearest) => Ok(plan),
+            _ => warper_exec::with_kernel_searches(plan),
+        }
+    }
+
+    fn name(&self) -> &str {
+        "warper_searches"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}

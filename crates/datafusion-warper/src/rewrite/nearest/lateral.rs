@@ -1,0 +1,311 @@
+//! DataFusion cannot run `LATERAL (SELECT ... ORDER BY distance LIMIT k)`. It becomes a join, in
+//! which each outer row has a number, and its pairs are ranked.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, DFSchema, JoinType, Result, ScalarValue};
+use datafusion::functions_window::expr_fn::row_number;
+use datafusion::logical_expr::{
+    Expr, ExprFunctionExt, FetchType, Join, Limit, LogicalPlan, LogicalPlanBuilder, SkipType, Sort,
+    SortExpr, WindowFrame, lit, when,
+};
+use datafusion::optimizer::push_down_filter::PushDownFilter;
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
+
+use super::measures_distance;
+
+/// Rewrites each such join. One of another shape stays, for DataFusion to deal with.
+pub(super) fn rank_instead(
+    plan: LogicalPlan,
+    config: &dyn OptimizerConfig,
+) -> Result<Transformed<LogicalPlan>> {
+    if !plan.exists(|node| Ok(as_lateral_search(node).is_some()))? {
+        return Ok(Transformed::no(plan));
+    }
+    // No filter can pass the numbering of the outer rows, so they go down before it is there.
+    let pushed = plan.clone().transform_down(|node| match node {
+        LogicalPlan::Subquery(_) => Ok(Transformed::new(node, false, TreeNodeRecursion::Jump)),
+        _ => PushDownFilter::new().rewrite(node, config),
+    })?;
+    let ranked = pushed.data.transform_up(|node| {
+        let ranked = as_lateral_search(&node).map(|join| Lateral::new(join, config).rewrite());
+        Ok(match ranked.transpose()?.flatten() {
+            Some(ranked) => Transformed::yes(ranked),
+            None => Transformed::no(node),
+        })
+    })?;
+    Ok(if ranked.transformed {
+        ranked
+    } else {
+        Transformed::no(plan)
+    })
+}
+
+/// A join whose right side is a subquery that takes the first rows of some order, and has a distance.
+fn as_lateral_search(node: &LogicalPlan) -> Option<&Join> {
+    let LogicalPlan::Join(join) = node else {
+        return None;
+    };
+    let chain = Vec::from_iter(std::iter::successors(Some(join.right.as_ref()), |node| {
+        only_input(node)
+    }));
+    let measures = |node: &&LogicalPlan| node.expressions().iter().any(measures_distance);
+    let is_search = matches!(join.join_type, JoinType::Inner | JoinType::Left)
+        && chain
+            .iter()
+            .any(|node| matches!(node, LogicalPlan::Subquery(_)))
+        && chain
+            .iter()
+            .any(|node| matches!(node, LogicalPlan::Limit(_)))
+        && chain.iter().any(measures);
+    is_search.then_some(join)
+}
+
+/// The input of a node that the rewrite can move above the join.
+fn only_input(node: &LogicalPlan) -> Option<&LogicalPlan> {
+    use LogicalPlan::*;
+    let moves = matches!(
+        node,
+        Subquery(_) | SubqueryAlias(_) | Projection(_) | Filter(_) | Sort(_) | Limit(_)
+    );
+    moves.then(|| node.inputs()[0])
+}
+
+fn is_true(test: &Expr) -> bool {
+    test.as_literal() == Some(&ScalarValue::Boolean(Some(true)))
+}
+
+fn is_correlated(plan: &LogicalPlan) -> bool {
+    !plan.all_out_ref_exprs().is_empty()
+}
+
+struct Lateral<'a> {
+    join: &'a Join,
+    /// Starts the names of the columns that the rewrite adds, which the subquery's cannot hide.
+    prefix: String,
+}
+
+/// A node of the subquery, joined with all outer rows.
+struct Joined<'a> {
+    plan: LogicalPlanBuilder,
+    /// The columns that it has besides the node's own.
+    carried: Vec<Expr>,
+    /// A sort that a limit has yet to use. Its keys are among the carried columns.
+    order: Option<&'a Sort>,
+}
+
+impl<'a> Lateral<'a> {
+    fn new(join: &'a Join, config: &dyn OptimizerConfig) -> Self {
+        let prefix = config.alias_generator().next("__lateral");
+        Self { join, prefix }
+    }
+
+    fn name(&self, of: impl std::fmt::Display) -> String {
+        format!("{}_{of}", self.prefix)
+    }
+
+    fn column(&self, of: impl std::fmt::Display) -> Expr {
+        Expr::Column(Column::new_unqualified(self.name(of)))
+    }
+
+    fn is_outer(&self) -> bool {
+        self.join.join_type == JoinType::Left
+    }
+
+    fn rewrite(&self) -> Result<Option<LogicalPlan>> {
+        let Join {
+            left,
+            right,
+            on,
+            filter,
+            ..
+        } = self.join;
+        let filter = filter.as_ref().filter(|test| !is_true(test));
+        let is_of_left = |reference: &Expr| matches!(reference, Expr::OuterReferenceColumn(_, column) if left.schema().has_column(column));
+        // An outer row whose nearest all failed a later test would need its padded row back.
+        if !on.is_empty()
+            || self.is_outer() && filter.is_some()
+            || !is_correlated(right)
+            || !right.all_out_ref_exprs().iter().all(is_of_left)
+        {
+            return Ok(None);
+        }
+        let Some(Joined { plan, .. }) = self.joined(right)? else {
+            return Ok(None);
+        };
+        let outer = (0..left.schema().fields().len()).map(|at| Ok(self.column(at)));
+        let inner = columns(right.schema()).map(|column| match self.is_outer() {
+            true => when(self.column("matched"), column).end(),
+            false => Ok(column),
+        });
+        let all = outer.chain(inner).collect::<Result<Vec<_>>>()?;
+        let mut plan = plan.project(named_as(all, &self.join.schema))?;
+        if let Some(filter) = filter {
+            plan = plan.filter(filter.clone())?;
+        }
+        plan.build().map(Some)
+    }
+
+    #[recursive::recursive]
+    fn joined(&self, node: &'a LogicalPlan) -> Result<Option<Joined<'a>>> {
+        match node {
+            _ if !is_correlated(node) => return self.join_with(node, None).map(Some),
+            LogicalPlan::Filter(filter) if !is_correlated(&filter.input) && is_plain(node)? => {
+                return self
+                    .join_with(&filter.input, Some(&filter.predicate))
+                    .map(Some);
+            }
+            _ => {}
+        }
+        let Some(input) = only_input(node) else {
+            return Ok(None);
+        };
+        let (true, Some(mut below)) = (is_plain(node)?, self.joined(input)?) else {
+            return Ok(None);
+        };
+        let project = |below: LogicalPlanBuilder, carried: &[Expr], own: Vec<Expr>| {
+            below.project(carried.iter().cloned().chain(named_as(own, node.schema())))
+        };
+        below.plan = match node {
+            LogicalPlan::Projection(projection) => {
+                let own = projection.expr.iter().map(|expr| self.uncorrelated(expr));
+                project(below.plan, &below.carried, own.collect::<Result<_>>()?)?
+            }
+            LogicalPlan::SubqueryAlias(_) => project(
+                below.plan,
+                &below.carried,
+                columns(input.schema()).collect(),
+            )?,
+            LogicalPlan::Filter(filter) if is_true(&filter.predicate) => below.plan,
+            LogicalPlan::Filter(_) if self.is_outer() => return Ok(None),
+            LogicalPlan::Filter(filter) => {
+                below.plan.filter(self.uncorrelated(&filter.predicate)?)?
+            }
+            LogicalPlan::Sort(sort) => return self.sorted(below, sort),
+            LogicalPlan::Limit(limit) => return self.limited(below, limit),
+            _ => below.plan,
+        };
+        Ok(Some(below))
+    }
+
+    fn join_with(&self, inner: &LogicalPlan, test: Option<&Expr>) -> Result<Joined<'a>> {
+        let outer = &self.join.left;
+        let renamed =
+            (columns(outer.schema()).enumerate()).map(|(at, column)| column.alias(self.name(at)));
+        let outer = LogicalPlanBuilder::from(Arc::clone(outer))
+            .project(renamed)?
+            .window([self.numbering(Vec::new(), Vec::new(), "row")?])?;
+        let mut carried = Vec::from_iter(columns(outer.schema()));
+        let mut inner = LogicalPlanBuilder::from(inner.clone());
+        if self.is_outer() {
+            let marked = columns(inner.schema()).chain([lit(true).alias(self.name("matched"))]);
+            let marked = Vec::from_iter(marked);
+            inner = inner.project(marked)?;
+            carried.push(self.column("matched"));
+        }
+        let test = test.map_or(Ok(lit(true)), |test| self.uncorrelated(test))?;
+        Ok(Joined {
+            plan: outer.join_on(inner.build()?, self.join.join_type, [test])?,
+            carried,
+            order: None,
+        })
+    }
+
+    /// A projection between the sort and its limit may drop the keys, so they are carried.
+    fn sorted(&self, mut below: Joined<'a>, sort: &'a Sort) -> Result<Option<Joined<'a>>> {
+        if below.order.is_some() || sort.fetch.is_some() {
+            return Ok(None);
+        }
+        let mut all = Vec::from_iter(columns(below.plan.schema()));
+        for (at, key) in sort.expr.iter().enumerate() {
+            let name = format!("key_{at}");
+            all.push(
+                self.uncorrelated(&key.expr)?
+                    .unalias()
+                    .alias(self.name(&name)),
+            );
+            below.carried.push(self.column(name));
+        }
+        (below.plan, below.order) = (below.plan.project(all)?, Some(sort));
+        Ok(Some(below))
+    }
+
+    fn limited(&self, mut below: Joined<'a>, limit: &Limit) -> Result<Option<Joined<'a>>> {
+        let (Some(sort), SkipType::Literal(skip), FetchType::Literal(Some(fetch))) = (
+            below.order.take(),
+            limit.get_skip_type()?,
+            limit.get_fetch_type()?,
+        ) else {
+            return Ok(None);
+        };
+        if self.is_outer() && (skip > 0 || fetch == 0) {
+            return Ok(None);
+        }
+        let keys = below
+            .carried
+            .split_off(below.carried.len() - sort.expr.len());
+        let order = sort
+            .expr
+            .iter()
+            .zip(keys)
+            .map(|(order, key)| order.with_expr(key));
+        let rank = self.numbering(vec![self.column("row")], order.collect(), "rank")?;
+        let mut kept = self
+            .column("rank")
+            .lt_eq(lit(skip.saturating_add(fetch) as u64));
+        if skip > 0 {
+            kept = kept.and(self.column("rank").gt(lit(skip as u64)));
+        }
+        let own = below
+            .carried
+            .iter()
+            .cloned()
+            .chain(columns(limit.input.schema()));
+        below.plan = below.plan.window([rank])?.filter(kept)?.project(own)?;
+        Ok(Some(below))
+    }
+
+    fn numbering(&self, groups: Vec<Expr>, order: Vec<SortExpr>, name: &str) -> Result<Expr> {
+        let so_far = WindowFrame::new(Some(true));
+        let function = row_number()
+            .partition_by(groups)
+            .order_by(order)
+            .window_frame(so_far);
+        Ok(function.build()?.alias(self.name(name)))
+    }
+
+    fn uncorrelated(&self, expr: &Expr) -> Result<Expr> {
+        let replace = |part| match part {
+            Expr::OuterReferenceColumn(_, column) => {
+                let at = self.join.left.schema().index_of_column(&column)?;
+                Ok(Transformed::yes(self.column(at)))
+            }
+            other => Ok(Transformed::no(other)),
+        };
+        Ok(expr.clone().transform(replace)?.data)
+    }
+}
+
+/// Whether no subquery in the node's expressions is correlated, since those would not follow it.
+fn is_plain(node: &LogicalPlan) -> Result<bool> {
+    let searched = node.apply_subqueries(|subquery| match is_correlated(subquery) {
+        true => Ok(TreeNodeRecursion::Stop),
+        false => Ok(TreeNodeRecursion::Continue),
+    })?;
+    Ok(searched != TreeNodeRecursion::Stop)
+}
+
+fn columns(schema: &DFSchema) -> impl Iterator<Item = Expr> + use<> {
+    schema.columns().into_iter().map(Expr::Column)
+}
+
+fn named_as(exprs: Vec<Expr>, schema: &DFSchema) -> impl Iterator<Item = Expr> {
+    exprs
+        .into_iter()
+        .zip(schema.columns())
+        .map(|(expr, name)| match expr {
+            Expr::Column(own) if own == name => Expr::Column(own),
+            other => other.unalias().alias_qualified(name.relation, name.name),
+        })
+}

@@ -1,0 +1,57 @@
+//! Brings nearest-neighbour queries into the form that the similarity join serves: a rank over a
+//! join, by a distance that is computed just above it.
+//!
+//! Unlike the other rewrites, this is a rule of DataFusion's optimizer, and comes first. Its later
+//! rules drop the columns that only a `LATERAL` subquery reads.
+
+mod hoist;
+mod lateral;
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
+
+use crate::options::WarperOptions;
+
+#[derive(Debug)]
+pub(crate) struct NearestRule;
+
+impl OptimizerRule for NearestRule {
+    fn name(&self) -> &str {
+        "warper_nearest"
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        let settings = config.options();
+        let options = settings.extensions.get::<WarperOptions>();
+        if options.is_some_and(|options| !(options.enabled && options.nearest))
+            || !plan.exists(|node| Ok(ranks_or_sorts(node)))?
+        {
+            return Ok(Transformed::no(plan));
+        }
+        lateral::rank_instead(plan, config)?.transform_data(|plan| {
+            plan.transform_up(|node| hoist::distance_below_window(node, config))
+        })
+    }
+}
+
+fn ranks_or_sorts(node: &LogicalPlan) -> bool {
+    match node {
+        LogicalPlan::Window(window) => hoist::ordering_distance(window).is_some(),
+        other => matches!(other, LogicalPlan::Subquery(_)),
+    }
+}
+
+fn measures_distance(expr: &Expr) -> bool {
+    let is_distance = |part: &Expr| {
+        Ok(
+            matches!(part, Expr::ScalarFunction(call) if warper_exec::metric_of(&call.func).is_some()),
+        )
+    };
+    expr.exists(is_distance).unwrap_or(false)
+}

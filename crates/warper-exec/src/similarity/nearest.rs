@@ -1,0 +1,74 @@
+use datafusion::common::{JoinSide, JoinType};
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr_common::physical_expr::is_volatile;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::joins::NestedLoopJoinExec;
+use warper_core::Metric;
+use warper_vector::{Nulls, Pair};
+
+use super::condition::{measured_columns, outputs_of};
+use super::{DistancePredicate, Wanted};
+
+/// Tells a join that only the nearest pairs of each row of one side are used.
+///
+/// It then gives those, all that may tie with them, and some more.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Nearest {
+    /// The side whose rows look for their neighbours.
+    pub side: JoinSide,
+    /// How many each wants.
+    pub count: usize,
+    /// The distance.
+    pub metric: Metric,
+    /// The measured column of the left input, and of the right.
+    pub(super) columns: [usize; 2],
+    pub(super) nulls: Nulls,
+}
+
+impl Nearest {
+    /// What `wanted` asks of `join`, if it is the nearest pairs of the rows of `side`.
+    ///
+    /// A group may hold several such rows, since its first pairs are among the first of theirs.
+    pub fn of(join: &NestedLoopJoinExec, wanted: &Wanted, side: JoinSide) -> Option<Self> {
+        let ranking = wanted.ranking()?;
+        // A row of the other side would be padded if all its pairs were left out.
+        match (join.join_type(), side) {
+            (JoinType::Inner, _)
+            | (JoinType::Left, JoinSide::Left)
+            | (JoinType::Right, JoinSide::Right) => {}
+            _ => return None,
+        }
+        let (distance, nulls) = DistancePredicate::of_order(&ranking.order, &join.schema())?;
+        let outputs = outputs_of(join);
+        let is_of_side = |key| {
+            let mut columns = collect_columns(key).into_iter();
+            !is_volatile(key) && columns.all(|column| outputs[column.index()].side == side)
+        };
+        ranking.groups.iter().all(is_of_side).then_some(Self {
+            side,
+            count: ranking.count,
+            metric: distance.metric,
+            columns: measured_columns(&distance, &outputs)?,
+            nulls,
+        })
+    }
+
+    /// The same, for the join with its sides swapped.
+    pub fn swapped(self) -> Self {
+        Self {
+            side: self.side.negate(),
+            columns: [self.columns[1], self.columns[0]],
+            ..self
+        }
+    }
+
+    /// The most pairs that are held for one row, on average.
+    pub(super) fn pairs_per_row(&self) -> usize {
+        2 * self.count
+    }
+
+    /// The memory that one row's search takes.
+    pub(super) fn bytes_per_row(&self) -> usize {
+        self.count * size_of::<f32>() + self.pairs_per_row() * size_of::<Pair>()
+    }
+}

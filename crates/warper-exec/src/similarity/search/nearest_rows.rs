@@ -1,0 +1,153 @@
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::filter_record_batch;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Result, Statistics, internal_datafusion_err};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_plan::execution_plan::CardinalityEffect;
+use datafusion::physical_plan::metrics::{
+    BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput,
+};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, StatisticsArgs,
+};
+use futures::StreamExt;
+use warper_vector::{NearestRows, Nulls};
+
+use super::{FromPoint, Plan};
+use crate::similarity::{DistancePredicate, Operand, Wanted, failed};
+
+/// Passes on the rows that may be among the nearest to a point, for a top-k sort to choose from.
+#[derive(Debug)]
+pub struct NearestRowsExec {
+    input: Plan,
+    asked: Asked,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+#[derive(Clone, Debug)]
+pub struct Asked {
+    search: FromPoint,
+    count: usize,
+    nulls: Nulls,
+}
+
+impl NearestRowsExec {
+    /// What `wanted` asks of `node`, if it is the rows nearest to a point.
+    pub fn asked(wanted: &Wanted, node: &Plan) -> Option<Asked> {
+        let ranking = wanted
+            .ranking()
+            .filter(|ranking| ranking.groups.is_empty())?;
+        let (distance, nulls) = DistancePredicate::of_order(&ranking.order, &node.schema())?;
+        Some(Asked {
+            search: FromPoint::of(&distance)?,
+            count: ranking.count,
+            nulls,
+        })
+    }
+
+    pub fn new(input: Plan, asked: Asked) -> Self {
+        Self {
+            input,
+            asked,
+            metrics: ExecutionPlanMetricsSet::new(),
+        }
+    }
+}
+
+impl DisplayAs for NearestRowsExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Asked { search, count, .. } = &self.asked;
+        match format {
+            DisplayFormatType::TreeRender => {
+                write!(f, "metric={:?}\nnearest={count}", search.metric)
+            }
+            _ => write!(
+                f,
+                "{}: metric={:?}, nearest={count}",
+                self.name(),
+                search.metric
+            ),
+        }
+    }
+}
+
+impl ExecutionPlan for NearestRowsExec {
+    fn name(&self) -> &str {
+        "NearestRowsExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.input.properties()
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        vec![&self.input]
+    }
+
+    fn cardinality_effect(&self) -> CardinalityEffect {
+        CardinalityEffect::LowerEqual
+    }
+
+    fn apply_expressions(
+        &self,
+        f: &mut dyn FnMut(&PhysicalExprRef) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        match &self.asked.search.point {
+            Operand::Subquery(subquery, _) => f(subquery),
+            _ => Ok(TreeNodeRecursion::Continue),
+        }
+    }
+
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
+        let input = children.pop();
+        let input =
+            input.ok_or_else(|| internal_datafusion_err!("{} needs an input", self.name()))?;
+        Ok(Arc::new(Self::new(input, self.asked.clone())))
+    }
+
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        let Asked {
+            search,
+            count,
+            nulls,
+        } = self.asked.clone();
+        let mut nearest = NearestRows::new(search.metric, count, nulls);
+        let baseline = BaselineMetrics::new(&self.metrics, partition);
+        let pick = move |batch: Result<RecordBatch>| {
+            let (batch, _timer) = (batch?, baseline.elapsed_compute().timer());
+            let picked = nearest.pick(&search.point(&batch)?, batch.column(search.column));
+            let picked = filter_record_batch(&batch, &picked.map_err(failed)?.into())?;
+            Ok(picked.record_output(&baseline))
+        };
+        let batches = self.input.execute(partition, context)?.map(pick);
+        Ok(Box::pin(RecordBatchStreamAdapter::new(
+            self.schema(),
+            batches,
+        )))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+
+    fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {
+        vec![ChildStats::At(partition)]
+    }
+
+    fn statistics_from_inputs(
+        &self,
+        inputs: &[Arc<Statistics>],
+        _: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
+        Ok(Arc::new(Statistics::clone(&inputs[0]).to_inexact()))
+    }
+}

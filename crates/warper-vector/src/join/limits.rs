@@ -1,0 +1,68 @@
+use super::{Pair, Role};
+
+/// For each row of one side, the distance past which no pair interests it any more.
+#[derive(Debug)]
+pub struct Limits {
+    pub(super) role: Role,
+    count: usize,
+    /// For each row, a max-heap of the upper bounds of its `count` nearest pairs so far.
+    heaps: Vec<f32>,
+}
+
+impl Limits {
+    /// For `rows` rows that each want their `count` nearest, and all that may tie with those.
+    pub fn new(role: Role, rows: usize, count: usize) -> Self {
+        let count = count.max(1);
+        Self {
+            role,
+            count,
+            heaps: vec![f32::INFINITY; rows * count],
+        }
+    }
+
+    /// How many rows have a limit.
+    pub fn rows(&self) -> usize {
+        self.heaps.len() / self.count
+    }
+
+    #[inline]
+    pub(super) fn of_row(&self, row: u32) -> f32 {
+        self.heaps[row as usize * self.count]
+    }
+
+    /// Whether the pair may still be wanted.
+    #[inline]
+    pub fn admits(&self, pair: &Pair) -> bool {
+        pair.lower <= self.of_row(pair.row(self.role))
+    }
+
+    /// Counts a pair that has passed the join's conditions.
+    #[inline]
+    pub fn count(&mut self, pair: &Pair) {
+        self.offer(pair.row(self.role), pair.upper);
+    }
+
+    /// Notes that the pair's row wants no other.
+    pub fn settle(&mut self, pair: &Pair) {
+        self.heaps[pair.row(self.role) as usize * self.count] = f32::NEG_INFINITY;
+    }
+
+    #[inline]
+    pub(super) fn offer(&mut self, row: u32, upper: f32) {
+        let heap = &mut self.heaps[row as usize * self.count..][..self.count];
+        if upper >= heap[0] {
+            return;
+        }
+        let mut at = 0;
+        while let Some(&first) = heap.get(2 * at + 1) {
+            let second = heap.get(2 * at + 2).is_some_and(|&second| second > first);
+            let child = 2 * at + 1 + usize::from(second);
+            if heap[child] <= upper {
+                break;
+            }
+            heap[at] = heap[child];
+            at = child;
+        }
+        heap[at] = upper;
+    }
+}

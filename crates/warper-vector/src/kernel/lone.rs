@@ -1,0 +1,175 @@
+//! The kernel for a lone query. Laying a column out would cost more than measuring it, so this
+//! reads Arrow's rows where they are, in 64 bits.
+
+use arrow::array::{Array, AsArray};
+use arrow::compute::cast;
+use arrow::datatypes::{ArrowPrimitiveType, DataType, Float32Type, Float64Type, UInt8Type};
+use pulp::{Arch, Simd, WithSimd};
+use warper_core::Metric;
+
+use super::{Block, Probe};
+use crate::decode::Lists;
+use crate::{Decoded, Result};
+
+/// The least and the most that a raw distance can be.
+type Bounds = [f64; 2];
+
+const UNKNOWN: Bounds = [f64::NEG_INFINITY, f64::INFINITY];
+
+/// The items of one step: two AVX-512 registers.
+const LANES: usize = 16;
+
+/// Covers terms that underflow.
+const TINY: f64 = 1e-280;
+
+/// Sums in this range have not overflowed, and squared lengths in it have a direction.
+const TAME: std::ops::Range<f64> = 1e-100..1e100;
+
+/// Bounds on the distance from the one value of `point` to each row of `column`. Nothing is known
+/// of a row that is NULL or [irregular](Decoded::irregular).
+pub fn bounds_from(metric: Metric, point: &dyn Array, column: &dyn Array) -> Result<Vec<Bounds>> {
+    let mut bounds = vec![UNKNOWN; column.len()];
+    let query = Decoded::new(point, metric, None)?.points;
+    if query.is_empty() {
+        return Ok(bounds);
+    }
+    if matches!(metric, Metric::Hamming | Metric::Jaccard | Metric::Edit) {
+        let Decoded { points, rows, .. } = Decoded::new(column, metric, query.width)?;
+        let probe = Probe {
+            query: 0,
+            limit: f64::INFINITY,
+        };
+        Block::of(&points).scan(points.all(), &query, &mut [probe], &mut |_, hit| {
+            bounds[rows[hit.row] as usize] = [hit.raw - hit.error, hit.raw + hit.error];
+        });
+        return Ok(bounds);
+    }
+    let query = cast(&Lists::of(point).items, &DataType::Float64)?;
+    let query = query.as_primitive::<Float64Type>().values();
+    let mut lists = Lists::of(column);
+    match lists.items.data_type() {
+        DataType::Float32 => of_vectors::<Float32Type>(metric, query, &lists, &mut bounds),
+        DataType::UInt8 => of_vectors::<UInt8Type>(metric, query, &lists, &mut bounds),
+        _ => {
+            lists.items = cast(&lists.items, &DataType::Float64)?;
+            of_vectors::<Float64Type>(metric, query, &lists, &mut bounds)
+        }
+    }
+    if let Some(valid) = column.nulls() {
+        (!valid.inner())
+            .set_indices()
+            .for_each(|row| bounds[row] = UNKNOWN);
+    }
+    Ok(bounds)
+}
+
+fn of_vectors<T>(metric: Metric, query: &[f64], lists: &Lists, bounds: &mut [Bounds])
+where
+    T: ArrowPrimitiveType<Native: Into<f64>>,
+{
+    Arch::new().dispatch(Scan {
+        metric,
+        query,
+        lists,
+        items: lists.items.as_primitive::<T>().values(),
+        bounds,
+    })
+}
+
+struct Scan<'a, T> {
+    metric: Metric,
+    query: &'a [f64],
+    lists: &'a Lists,
+    items: &'a [T],
+    bounds: &'a mut [Bounds],
+}
+
+impl<T: Copy + Into<f64>> WithSimd for Scan<'_, T> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        let query = self.query;
+        // A rounding for each term, here and in the definition, with a margin.
+        let rounding = (query.len() as f64 + 16.0) * 4.0 * f64::EPSILON;
+        let query_square = square(query);
+        for (row, bounds) in self.bounds.iter_mut().enumerate() {
+            let Some(range) = self.lists.range(row).filter(|r| r.len() == query.len()) else {
+                continue;
+            };
+            let vector = &self.items[range];
+            // The error is in proportion to `scale`.
+            let (raw, scale) = match self.metric {
+                Metric::Manhattan => {
+                    let raw = sum(simd, query, vector, |q, x| (q - x).abs());
+                    (raw, raw)
+                }
+                Metric::InnerProduct => (
+                    -sum(simd, query, vector, |q, x| q * x),
+                    sum(simd, query, vector, |q, x| (q * x).abs()),
+                ),
+                Metric::Cosine | Metric::Angular => {
+                    let square = sum(simd, query, vector, |_, x| x * x);
+                    if !(TAME.contains(&square) && TAME.contains(&query_square)) {
+                        continue;
+                    }
+                    let product = sum(simd, query, vector, |q, x| q * x);
+                    (2.0 - 2.0 * product / (square * query_square).sqrt(), 4.0)
+                }
+                _ => {
+                    let raw = sum(simd, query, vector, |q, x| (q - x) * (q - x));
+                    (raw, raw)
+                }
+            };
+            let error = rounding * scale + TINY;
+            if raw.abs() + scale < TAME.end {
+                *bounds = [raw - error, raw + error];
+            }
+        }
+    }
+}
+
+/// The squared length of a vector.
+#[inline(always)]
+pub fn square<T: Copy + Into<f64>>(vector: &[T]) -> f64 {
+    struct Square<'a, T>(&'a [T]);
+
+    impl<T: Copy + Into<f64>> WithSimd for Square<'_, T> {
+        type Output = f64;
+
+        #[inline(always)]
+        fn with_simd<S: Simd>(self, simd: S) -> f64 {
+            sum(simd, self.0, self.0, |x, _| x * x)
+        }
+    }
+
+    match vector.len() < LANES {
+        true => vector.iter().map(|&x| x.into() * x.into()).sum(),
+        false => Arch::new().dispatch(Square(vector)),
+    }
+}
+
+/// The sum of `term` over the items of two vectors of one length.
+#[inline(always)]
+fn sum<S: Simd, Q: Copy + Into<f64>, T: Copy + Into<f64>>(
+    simd: S,
+    query: &[Q],
+    vector: &[T],
+    term: impl Fn(f64, f64) -> f64,
+) -> f64 {
+    let (query, query_rest) = query.as_chunks::<LANES>();
+    let (vector, rest) = vector.as_chunks::<LANES>();
+    let mut sums = [simd.splat_f64s(0.0); 2];
+    for (query, vector) in query.iter().zip(vector) {
+        let mut terms = [0.0; LANES];
+        for lane in 0..LANES {
+            terms[lane] = term(query[lane].into(), vector[lane].into());
+        }
+        for (at, &terms) in S::as_simd_f64s(&terms).0.iter().enumerate() {
+            sums[at % 2] = simd.add_f64s(sums[at % 2], terms);
+        }
+    }
+    let rest = query_rest.iter().zip(rest);
+    let rest = rest.fold(0.0, |sum, (&q, &x)| sum + term(q.into(), x.into()));
+    simd.reduce_sum_f64s(simd.add_f64s(sums[0], sums[1])) + rest
+}
