@@ -188,6 +188,7 @@ async fn absurd_estimates_and_panics_change_no_result() {
 async fn joins_are_reordered_unless_that_is_switched_off() {
     let (stock, warper) = (shop().await, Warper::builder().learning(false).build());
     let ctx = with_warper(&stock, &warper);
+    run(&ctx, "SET warper.early_grouping = false").await;
     prepare(&warper, &ctx, BAD_ORDER).await;
     let joins_sales_first = async || {
         let first = choices(&ctx, BAD_ORDER)

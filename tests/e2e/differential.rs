@@ -2,9 +2,11 @@
 //!
 //! `WARPER_CASES=100000` runs more cases, and `WARPER_FIRST_SEED` starts at another seed.
 
+mod groupings;
 mod queries;
 mod tables;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::common::{Result, exec_err};
@@ -19,7 +21,7 @@ use warper_scan::ScanAnnotator;
 
 use self::queries::Case;
 use crate::operators::{sorted_rows, spilled_bytes};
-use crate::shop::{believing, choices, limited, reference};
+use crate::shop::{Says, believing, choices, limited, prepare, reference};
 use crate::workload::{stock, with_warper};
 
 const QUERIES_PER_SCHEMA: u64 = 20;
@@ -75,9 +77,9 @@ async fn fails_at_times(stock: &SessionContext, case: &Case, expected: &[String]
     false
 }
 
-fn warper(kind: u64, seed: u64, annotator: ScanAnnotator) -> Warper {
+fn warper(seed: u64, annotator: ScanAnnotator) -> Warper {
     let exact = move |query: &Query| annotator.count(std::slice::from_ref(query))[0];
-    match kind {
+    match seed % 4 {
         0 => Warper::builder().sample_rows(16).cpu_share(1.0).build(),
         1 => believing(exact),
         2 => believing(move |query| Some(10f64.powi((fingerprint(&(seed, query)) % 9) as i32))),
@@ -87,6 +89,22 @@ fn warper(kind: u64, seed: u64, annotator: ScanAnnotator) -> Warper {
             2 => Some(f64::NAN),
             _ => Some(1e7 / (1.0 + exact(query).unwrap_or(0.0))),
         }),
+    }
+}
+
+/// Has true distinct counts, and takes small tables for large ones, so that rewrites seem to pay.
+fn exaggerating(seed: u64, annotator: ScanAnnotator) -> Warper {
+    let model = move |query: &Query| {
+        let factor = 10f64.powi(3 + (fingerprint(&(seed, query)) % 4) as i32);
+        Some(factor * annotator.count(std::slice::from_ref(query))[0]?)
+    };
+    match seed % 4 {
+        0 => Warper::builder().cpu_share(1.0).build(),
+        _ => Warper::builder()
+            .cpu_share(1.0)
+            .learning(false)
+            .estimator(Arc::new(Says(model)))
+            .build(),
     }
 }
 
@@ -124,6 +142,9 @@ struct Tally {
     with_rows: u64,
     replanned: u64,
     spilled: u64,
+    grouped_early: u64,
+    with_key_filters: u64,
+    shared: u64,
     /// Those that only stock's luck lets pass.
     hiding_errors: u64,
     stock_fails_too: u64,
@@ -177,7 +198,11 @@ impl Sessions {
             let explained = outcome(&self.warper, &format!("EXPLAIN {how} {sql}"), true).await;
             explained.unwrap().rows
         };
-        match explain("").await.concat().contains("EstimateExec") {
+        let explained = explain("").await.concat();
+        tally.grouped_early += u64::from(explained.contains("grouping=["));
+        tally.with_key_filters += u64::from(explained.contains("SendKeysExec"));
+        tally.shared += u64::from(explained.contains("shared=["));
+        match explained.contains("EstimateExec") {
             true => None,
             false => Some(format!(
                 "Warper did not plan it: {}",
@@ -187,8 +212,12 @@ impl Sessions {
     }
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
-async fn generated_queries_give_stock_results() {
+/// Compares the queries that `case` writes, under the Warper that `warper` makes for each seed.
+async fn compare_generated(
+    case: fn(bool, &mut StdRng) -> Case,
+    warper: fn(u64, ScanAnnotator) -> Warper,
+    wants_sketches: bool,
+) -> Tally {
     crate::faults::log::record();
     let (first, cases) = (
         setting("WARPER_FIRST_SEED", 0),
@@ -207,13 +236,17 @@ async fn generated_queries_give_stock_results() {
                 *[2 << 20, 12 << 20, 96 << 20].choose(&mut rng).unwrap(),
             );
         }
+        let warper = warper(seed, annotator);
         let sessions = Sessions {
-            warper: with_warper(&stock, &warper(seed % 4, seed, annotator)),
+            warper: with_warper(&stock, &warper),
             plain,
             stock,
         };
         for _ in 0..QUERIES_PER_SCHEMA {
-            let case = queries::case(large, &mut rng);
+            let case = case(large, &mut rng);
+            if wants_sketches {
+                prepare(&warper, &sessions.warper, &case.sql).await;
+            }
             let runs = if rng.random_bool(0.15) && seed % 4 == 0 {
                 REPEATS
             } else {
@@ -227,13 +260,23 @@ async fn generated_queries_give_stock_results() {
     }
     println!("of {cases} cases: {tally:?}");
     assert_eq!(failures, 0);
-    let Tally {
-        compared,
-        with_rows,
-        replanned,
-        ..
-    } = tally;
-    assert!(compared * 10 >= cases * 8 && with_rows * 2 >= compared && replanned * 3 >= compared);
+    assert!(tally.compared * 10 >= cases * 8 && tally.with_rows * 2 >= tally.compared);
+    assert!(tally.replanned * 3 >= tally.compared);
+    tally
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn generated_queries_give_stock_results() {
+    compare_generated(queries::case, warper, false).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn generated_groupings_give_stock_results() {
+    let tally = compare_generated(groupings::case, exaggerating, true).await;
+    assert!(
+        tally.grouped_early * 5 >= tally.compared && tally.with_key_filters * 10 >= tally.compared
+    );
+    assert!(tally.shared * 50 >= tally.compared);
 }
 
 #[tokio::test]

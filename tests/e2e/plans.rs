@@ -32,17 +32,21 @@ fn outline(explained: &str) -> String {
         "Unordered",
         "KeyOrder",
         "StartAll",
-        "FloatKeys",
         "Withdraw",
         "Sort",
+        "Keys",
+        "Materialized",
     ];
     let (mut depths, mut lines) = (Vec::new(), Vec::new());
     for line in physical.lines() {
         let (node, depth) = (line.trim_start(), line.len() - line.trim_start().len());
         depths.retain(|&above| above < depth);
-        if shown
-            .iter()
-            .any(|name| node.split(':').next().unwrap().contains(name))
+        // Only a rewrite's columns have numbered names.
+        let groups_early = node.starts_with("AggregateExec: mode=Partial") && node.contains('#');
+        if groups_early
+            || shown
+                .iter()
+                .any(|name| node.split(':').next().unwrap().contains(name))
         {
             let mut node = node.to_owned();
             for noise in [", projection=[", ", cost=["] {

@@ -83,6 +83,7 @@ impl Annotator<'_, '_> {
                         output: self.estimates.rows(node),
                         inputs: self.estimates.input_rows(node, inputs),
                         kept: self.estimates.bound.kept.culprit(node.plan).is_some(),
+                        sent_keys: Vec::new(),
                         reasons: Vec::from_iter(
                             self.explain.then(|| self.why_fixed(node.plan)).flatten(),
                         ),
@@ -120,6 +121,7 @@ impl Annotator<'_, '_> {
         let inputs = [0, 1].map(|at| {
             let mut rows = rows(sides[at]);
             rows.scans.skippable = region.skippable(sides[1 - at], sides[at]);
+            rows.keys = region.key_match(sides[at], sides[1 - at]);
             rows
         });
         let why = "order=[no join moves across this one, whose condition is volatile, has a subquery, \
@@ -128,6 +130,7 @@ impl Annotator<'_, '_> {
             output: rows(*leaves),
             inputs: inputs.into(),
             kept: false,
+            sent_keys: Vec::new(),
             reasons: Vec::from_iter((self.explain && *pinned).then(|| why.to_owned())),
         };
         self.add(plan, annotation);

@@ -1,10 +1,10 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use warper_core::{AdaptOptions, Estimator};
+use warper_core::AdaptOptions;
 use warper_scan::SketchOptions;
 
-use crate::options::Decision;
+use crate::options::OwnModels;
 use crate::state::StateStore;
 use crate::tables::TableHook;
 
@@ -18,8 +18,7 @@ pub(crate) struct Config {
     pub cpu_share: f64,
     pub manual_clock: bool,
     pub read_bytes_per_hour: u64,
-    pub estimator: Option<Arc<dyn Estimator>>,
-    pub overrides: Vec<(Decision, Arc<dyn Estimator>)>,
+    pub models: Arc<OwnModels>,
     pub allowed_functions: HashSet<String>,
     pub table_hook: TableHook,
     pub store: Option<StateStore>,
@@ -36,8 +35,7 @@ impl Default for Config {
             cpu_share: 0.1,
             manual_clock: false,
             read_bytes_per_hour: 64 << 30,
-            estimator: None,
-            overrides: Vec::new(),
+            models: Arc::default(),
             allowed_functions: HashSet::new(),
             table_hook: TableHook::default(),
             store: None,

@@ -71,7 +71,7 @@ mod warper;
 pub use error::WarperError;
 pub use learn::Spent;
 pub use operator::{JoinAlgorithm, JoinChoice, plan_choices};
-pub use options::{Decision, WarperOptions};
+pub use options::{Decision, OwnModels, WarperOptions};
 pub use session::WarperSessionExt;
 pub use state::{StateError, StateStore};
 pub use tables::TableInfo;

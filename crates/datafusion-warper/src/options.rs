@@ -1,5 +1,8 @@
+use std::sync::Arc;
+
 use datafusion::common::config::ConfigExtension;
 use datafusion::common::extensions_options;
+use warper_core::Estimator;
 
 extensions_options! {
     /// The settings of one session, which `SET warper.name = value` changes.
@@ -16,6 +19,12 @@ extensions_options! {
         pub join_type: bool, default = true
         /// Whether nearest-neighbour joins and searches run on Warper's distance kernels.
         pub nearest: bool, default = true
+        /// Whether scans drop the rows that a join above would, and Parquet scans do so as they decode.
+        pub key_filters: bool, default = true
+        /// Whether rows are grouped before they are joined, where that is cheaper.
+        pub early_grouping: bool, default = true
+        /// Whether a sub-plan that a query repeats is computed once, where that is cheaper.
+        pub shared_subplans: bool, default = true
         /// Whether hash joins spill to disk when the memory pool is finite.
         pub spill: bool, default = true
         /// Whether the session's queries report their row counts and run times.
@@ -40,4 +49,14 @@ pub enum Decision {
     JoinType,
     /// Whether a join starts in memory or on disk.
     Spill,
+}
+
+/// The app's own models. As an extension of a `SessionConfig`, they take the place of the
+/// builder's in that session, so that models can be compared on one set of sketches.
+#[derive(Clone, Default)]
+pub struct OwnModels {
+    /// As [`WarperBuilder::estimator`](crate::WarperBuilder::estimator) sets it.
+    pub estimator: Option<Arc<dyn Estimator>>,
+    /// As [`WarperBuilder::estimator_for`](crate::WarperBuilder::estimator_for) sets them.
+    pub overrides: Vec<(Decision, Arc<dyn Estimator>)>,
 }

@@ -14,7 +14,7 @@ use crate::bind::{Catalog, bind};
 use crate::cost::CostModel;
 use crate::estimate::{Estimates, Knowledge, Scratch};
 use crate::options::{Decision, WarperOptions};
-use crate::plan::{Reordering, Retry, RowEstimate, StatisticsNeeded};
+use crate::plan::{Change, Retry, RowEstimate, StatisticsNeeded};
 use crate::rewrite::{REWRITES, RewriteContext};
 use crate::tables::Table;
 
@@ -65,9 +65,12 @@ pub(crate) struct Analysis {
     /// The inputs and outputs of all joins and groupings.
     pub nodes: Vec<RowEstimate>,
     pub rewritten: bool,
-    pub reorderings: Vec<Reordering>,
+    pub changes: Vec<Change>,
     pub needs: StatisticsNeeded,
 }
+
+/// A subquery, and its new plan if it has one.
+type PlannedSubquery = (Subquery, Option<Arc<LogicalPlan>>);
 
 impl Stages<'_> {
     pub fn run(&self, plan: &LogicalPlan) -> Result<Analysis> {
@@ -87,25 +90,47 @@ impl Stages<'_> {
         scratch: &Scratch,
         analysis: &mut Analysis,
     ) -> Result<(Option<LogicalPlan>, RowEstimate)> {
-        let (mut planned, mut subquery_tables) = (Vec::new(), 0);
+        let mut planned = Vec::new();
+        let subquery_tables = self.add_subqueries(plan, retry, scratch, analysis, &mut planned)?;
+        let (mut new, root) = self.one_query(plan, retry, subquery_tables, scratch, analysis)?;
+        if let Some(new) = new.as_ref().filter(|_| !planned.is_empty()) {
+            // A rewrite may have changed some.
+            self.add_subqueries(new, retry, scratch, analysis, &mut planned)?;
+        }
+        if planned.iter().any(|(_, new)| new.is_some()) {
+            new = Some(with_subqueries(
+                new.unwrap_or_else(|| plan.clone()),
+                &planned,
+            )?);
+        }
+        Ok((new, root))
+    }
+
+    /// Plans the subqueries of `plan` that `planned` lacks, and identifies their tables.
+    fn add_subqueries(
+        &self,
+        plan: &LogicalPlan,
+        retry: &Retry,
+        scratch: &Scratch,
+        analysis: &mut Analysis,
+        planned: &mut Vec<PlannedSubquery>,
+    ) -> Result<u64> {
+        let mut subquery_tables = 0;
+        // A subquery ends before the plan around it starts.
+        let retry = if retry.is_possible() {
+            &Retry::Always
+        } else {
+            retry
+        };
         for subquery in subqueries(plan)? {
-            // A subquery ends before the plan around it starts.
-            let retry = if retry.is_possible() {
-                &Retry::Always
-            } else {
-                retry
-            };
-            let (new, _) = self.query(&subquery.subquery, retry, scratch, analysis)?;
-            planned.extend(new.map(|new| (subquery, Arc::new(new))));
-            let tables = analysis.needs.tables.iter().map(|used| &used.table.id);
-            subquery_tables = fingerprint(&Vec::from_iter(tables));
+            if planned.iter().all(|(known, _)| *known != subquery) {
+                let (new, _) = self.query(&subquery.subquery, retry, scratch, analysis)?;
+                planned.push((subquery, new.map(Arc::new)));
+                let tables = analysis.needs.tables.iter().map(|used| &used.table.id);
+                subquery_tables = fingerprint(&Vec::from_iter(tables));
+            }
         }
-        let (new, root) = self.one_query(plan, retry, subquery_tables, scratch, analysis)?;
-        if planned.is_empty() {
-            return Ok((new, root));
-        }
-        let new = with_subqueries(new.unwrap_or_else(|| plan.clone()), &planned)?;
-        Ok((Some(new), root))
+        Ok(subquery_tables)
     }
 
     fn one_query(
@@ -136,7 +161,9 @@ impl Stages<'_> {
                 let mut context = RewriteContext {
                     options,
                     costs: self.costs,
-                    reorderings: &mut analysis.reorderings,
+                    retry,
+                    conditions: self.catalog.conditions,
+                    changes: &mut analysis.changes,
                 };
                 rewrites.find_map(|rewrite| rewrite(&estimates, &mut context).transpose())
             });
@@ -201,13 +228,10 @@ fn subqueries(plan: &LogicalPlan) -> Result<Vec<Subquery>> {
     Ok(found)
 }
 
-fn with_subqueries(
-    plan: LogicalPlan,
-    planned: &[(Subquery, Arc<LogicalPlan>)],
-) -> Result<LogicalPlan> {
+fn with_subqueries(plan: LogicalPlan, planned: &[PlannedSubquery]) -> Result<LogicalPlan> {
     let replace = |subquery| match subquery {
         LogicalPlan::Subquery(mut subquery)
-            if let Some((_, new)) = planned.iter().find(|(old, _)| *old == subquery) =>
+            if let Some((_, Some(new))) = planned.iter().find(|(old, _)| *old == subquery) =>
         {
             subquery.subquery = Arc::clone(new);
             Ok(Transformed::yes(LogicalPlan::Subquery(subquery)))

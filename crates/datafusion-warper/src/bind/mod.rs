@@ -36,7 +36,7 @@ pub(crate) use distance::distance_in;
 pub(crate) use filter::plain_column;
 use live_columns::LiveColumns;
 pub(crate) use live_columns::leaves_of;
-pub(crate) use numbered::{column_numbers, number, numbered, renumber};
+pub(crate) use numbered::{NumberedFields, column_numbers, number, numbered, renumber, resolve};
 pub(crate) use opaque::{Conditions, ExprFilter};
 pub(crate) use query::{BoundRegion, named_plainly};
 pub(crate) use region::{Member, OriginalOrder, Region};
@@ -44,7 +44,6 @@ pub(crate) use relation::BaseRelation;
 pub(crate) use retry::{KeptJoins, relies_on_retry, retry_of};
 pub(crate) use shape::as_imaginary_query;
 
-use self::numbered::NumberedFields;
 use self::region::Movability;
 use crate::plan::{Retry, StatisticsNeeded};
 use crate::snapshot::Snapshot;

@@ -41,7 +41,7 @@ pub(super) fn replace_columns(expr: &Expr, with: impl Fn(&Column) -> Result<Expr
 }
 
 /// Replaces each column of `schema` by the expression at its position.
-pub(super) fn resolve(expr: &Expr, schema: &DFSchema, columns: &[Expr]) -> Result<Expr> {
+pub(crate) fn resolve(expr: &Expr, schema: &DFSchema, columns: &[Expr]) -> Result<Expr> {
     replace_columns(expr, |c| Ok(columns[schema.index_of_column(c)?].clone()))
 }
 
@@ -52,7 +52,7 @@ pub(crate) fn renumber(expr: &Expr, with: impl Fn(usize) -> Result<Expr>) -> Res
 
 /// Gives numbered expressions their types.
 #[derive(Debug)]
-pub(super) struct NumberedFields<'a>(pub &'a [FieldRef]);
+pub(crate) struct NumberedFields<'a>(pub &'a [FieldRef]);
 
 impl ExprSchema for NumberedFields<'_> {
     fn field_from_column(&self, column: &Column) -> Result<&FieldRef> {

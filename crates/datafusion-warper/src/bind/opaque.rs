@@ -86,7 +86,7 @@ impl Conditions<'_> {
     }
 
     /// Whether an expression gives the same value wherever and whenever it runs, and may run there.
-    pub(super) fn runs_alone(&self, expr: &Expr) -> bool {
+    pub fn runs_alone(&self, expr: &Expr) -> bool {
         matches!(
             expr.exists(|node| Ok(!self.node_runs_alone(node))),
             Ok(false)

@@ -5,14 +5,20 @@ use crate::plan::Scans;
 const INSERT: [f64; 2] = [8.0, 36.0];
 /// To look a row up in them.
 const LOOKUP: [f64; 2] = [3.0, 12.0];
+/// The same two for integer keys that lie close together, which DataFusion puts in an array.
+const ARRAY_INSERT: [f64; 2] = [4.0, 12.0];
+const ARRAY_LOOKUP: [f64; 2] = [1.0, 4.0];
+/// By default it does so if the keys fill this share of their span, or span fewer than this.
+const ARRAY_DENSITY: f64 = 0.15;
+const SMALL_ARRAY: f64 = 1024.0;
 /// The hash table sizes, in rows, between which those costs rise.
 const CACHE_ROWS: [f64; 2] = [6e4, 4e6];
 /// To hash a row and send it to its partition.
-const SHUFFLE: f64 = 4.0;
+pub(super) const SHUFFLE: f64 = 4.0;
 /// To pair two rows that match.
 const EMIT: f64 = 4.0;
 /// To copy a byte of a row. Not measured alone; about the speed of memory.
-const COPY: f64 = 0.15;
+pub(super) const COPY: f64 = 0.15;
 /// To step over a row in a merge.
 const MERGE: f64 = 18.0;
 /// To sort a row, for each halving of the input.
@@ -31,15 +37,15 @@ const SPILL: [f64; 2] = [20.0, 1.0];
 impl CostModel {
     /// One partition builds the hash table, and all probe it.
     pub fn broadcast(self, build: Size, probe: Size, output: Size) -> f64 {
-        let probing = probe.rows * by_table_size(LOOKUP, build.rows) + emit(output);
-        insert(build, build.rows) + probing / self.partitions + self.spill(build, probe)
+        let [insert, lookup] = table_costs(build, 1.0);
+        let probing = probe.rows * lookup + emit(output);
+        build.rows * insert + probing / self.partitions + self.spill(build, probe)
     }
 
     /// Both sides are split by key, and each partition builds and probes its own table.
     pub fn partitioned(self, build: Size, probe: Size, output: Size) -> f64 {
-        let table_rows = build.rows / self.partitions;
-        let probing = probe.rows * by_table_size(LOOKUP, table_rows) + emit(output);
-        let joining = (insert(build, table_rows) + probing) / self.partitions;
+        let [insert, lookup] = table_costs(build, self.partitions);
+        let joining = (build.rows * insert + probe.rows * lookup + emit(output)) / self.partitions;
         self.shuffle(build, probe, output) + joining + self.spill(build, probe)
     }
 
@@ -55,7 +61,8 @@ impl CostModel {
 
     /// A hash join of inputs that are in key order, which stays in the cache however large it is.
     pub fn hash_join_in_order(self, build: Size, probe: Size, output: Size) -> f64 {
-        let joining = insert(build, 0.0) + probe.rows * LOOKUP[0] + emit(output);
+        let inserting = build.rows * (INSERT[0] + COPY * build.width);
+        let joining = inserting + probe.rows * LOOKUP[0] + emit(output);
         self.shuffle(build, probe, output) + joining / self.partitions
     }
 
@@ -92,14 +99,11 @@ impl CostModel {
     }
 
     /// Both sides go to disk if the build side does not fit, weighed by the chance of that.
-    fn spill(self, build: Size, probe: Size) -> f64 {
+    pub(super) fn spill(self, build: Size, probe: Size) -> f64 {
         let Some(memory) = self.memory else {
             return 0.0;
         };
-        // The logistic curve is within 1% of the normal distribution, at this slope.
-        let deviations =
-            (build.likely().table_bytes().max(1.0) / memory).ln() / build.sigma.max(0.05);
-        let chance = (1.0 + (-1.7 * deviations).exp()).recip();
+        let chance = chance_above(build.likely().table_bytes() / memory, build.sigma);
         let moved = [build, probe].map(|side| side.rows * SPILL[0] + side.bytes() * SPILL[1]);
         chance * (moved[0] + moved[1]) / self.partitions
     }
@@ -111,15 +115,34 @@ impl CostModel {
     }
 }
 
-fn insert(build: Size, table_rows: f64) -> f64 {
-    build.rows * (by_table_size(INSERT, table_rows) + COPY * build.width)
+/// To add a row to one of the `tables` that `build` is split into, and to look one up. Each has
+/// fewer keys over the same span, so a split can cost the join its array.
+fn table_costs(build: Size, tables: f64) -> [f64; 2] {
+    let in_array = build.key_span.map_or(0.0, |span| match span < SMALL_ARRAY {
+        true => 1.0,
+        false => chance_above(
+            build.likely().rows / tables / span / ARRAY_DENSITY,
+            build.sigma,
+        ),
+    });
+    let [insert, lookup] = [(INSERT, ARRAY_INSERT), (LOOKUP, ARRAY_LOOKUP)].map(|(hash, array)| {
+        let [hash, array] = [hash, array].map(|costs| by_table_size(costs, build.rows / tables));
+        hash + in_array * (array - hash)
+    });
+    [insert + COPY * build.width, lookup]
+}
+
+/// The chance that a ratio is above 1, given its likely value and its logarithm's deviation.
+fn chance_above(ratio: f64, sigma: f64) -> f64 {
+    // The logistic curve is within 1% of the normal distribution, at this slope.
+    (1.0 + (-1.7 * ratio.ln() / sigma.max(0.05)).exp()).recip()
 }
 
 pub(super) fn emit(output: Size) -> f64 {
     output.rows * (EMIT + COPY * output.width)
 }
 
-fn by_table_size([small, large]: [f64; 2], rows: f64) -> f64 {
+pub(super) fn by_table_size([small, large]: [f64; 2], rows: f64) -> f64 {
     let [fits, spills] = CACHE_ROWS;
     if rows <= fits {
         return small;

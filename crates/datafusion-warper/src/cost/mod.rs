@@ -4,14 +4,19 @@
 //! | File | Prices |
 //! | --- | --- |
 //! | `joins` | hash, sort-merge and nested-loop joins, in memory and on disk, and the scans below |
+//! | `grouping` | groupings, and the buffer of a shared sub-plan |
+//! | `key_filters` | testing rows against a join's keys, above a scan or within it |
 //! | `similarity` | joins on a distance |
 //! | `expression` | a condition, for each row that it meets |
 
 mod expression;
+mod grouping;
 mod joins;
+mod key_filters;
 mod similarity;
 
 pub(crate) use expression::nanos_per_row;
+pub(crate) use key_filters::Step;
 pub(crate) use similarity::Distance;
 use warper_core::Estimate;
 
@@ -37,6 +42,8 @@ pub(crate) struct Size {
     pub rows: f64,
     /// Bytes in a row.
     pub width: f64,
+    /// How many integers its join key spans, if that is known.
+    pub key_span: Option<f64>,
     /// The best guess, as a share of the mean.
     likely_share: f64,
     /// The standard deviation of the logarithm of the rows.
@@ -52,6 +59,7 @@ impl Size {
         Self {
             rows: mean,
             width,
+            key_span: None,
             likely_share: if mean > 0.0 { rows / mean } else { 1.0 },
             sigma: estimate.sigma(),
         }

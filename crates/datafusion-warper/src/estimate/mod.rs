@@ -11,9 +11,13 @@
 //! | `attachment` | what a region's semi, anti and left joins do to a row |
 //! | `subsets` | the rows of any set of a region's leaves |
 //! | `keys` | the identity of those rows |
+//! | `groups` | the groups of any set of leaves, by any keys |
+//! | `key_match` | how the keys of a join's sides meet |
 //! | `pruning` | the rows of a scan that a dynamic filter may skip |
 
 mod attachment;
+mod groups;
+mod key_match;
 mod keys;
 mod knowledge;
 mod nodes;
@@ -65,8 +69,10 @@ impl<'a> Estimates<'a> {
     /// The rows of an operator's inputs, as that operator sees them.
     pub fn input_rows(&self, node: &Node, inputs: &[Node]) -> Vec<RowEstimate> {
         let mut rows: Vec<_> = inputs.iter().map(|input| self.rows(input)).collect();
-        let skippable = self.profiles[&NodeId::of(node.plan)].skippable;
-        (rows.iter_mut().zip(skippable)).for_each(|(rows, some)| rows.scans.skippable = some);
+        let join = &self.profiles[&NodeId::of(node.plan)];
+        for (at, rows) in rows.iter_mut().enumerate().take(2) {
+            (rows.scans.skippable, rows.keys) = (join.skippable[at], join.key_matches[at]);
+        }
         rows
     }
 

@@ -1,12 +1,16 @@
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{Aggregate, Expr, FetchType, LogicalPlan, SkipType};
+use datafusion::logical_expr::{
+    Aggregate, BinaryExpr, Expr, FetchType, LogicalPlan, Operator, SkipType,
+};
 use itertools::Itertools;
 use warper_core::{Estimate, Source, fingerprint};
 
 use super::Knowledge;
+use super::groups::occurring;
 use super::profile::{ColumnProfile, Profile, derived, guessed, times, width};
 use crate::bind::as_imaginary_query;
 use crate::plan::{RowEstimate, RowKey, Scans, Share, Whole};
@@ -146,7 +150,7 @@ impl Knowledge<'_> {
             (_, Some(rows), None) => Some(at_most(times(rows, guessed(1.0)), rows.high)),
             (count, Some(rows), Some(combinations)) => {
                 // Each column's own values all occur; their combinations occur by chance.
-                let by_chance = -combinations * (-rows.rows / combinations.max(1.0)).exp_m1();
+                let by_chance = occurring(combinations, rows.rows);
                 let groups = if count == 1 { combinations } else { by_chance };
                 let mut groups = derived(groups.min(rows.rows));
                 groups.source = groups.source.max(rows.source);
@@ -201,10 +205,36 @@ impl Knowledge<'_> {
                 (Expr::Cast(_), [column]) => column.origin.clone(),
                 _ => None,
             },
-            distinct: read.iter().map(|column| column.distinct).product(),
+            distinct: (read
+                .iter()
+                .map(|column| column.distinct)
+                .product::<Option<f64>>())
+            .into_iter()
+            .chain(most_values(expr))
+            .reduce(f64::min),
             range: None,
             width: 0.0,
         }
+    }
+}
+
+/// The most values that `expr` can have, whatever its columns hold.
+fn most_values(expr: &Expr) -> Option<f64> {
+    match expr {
+        Expr::BinaryExpr(BinaryExpr {
+            op: Operator::Modulo,
+            right,
+            ..
+        }) => {
+            let divisor = right
+                .as_literal()
+                .filter(|divisor| divisor.data_type().is_integer())?;
+            let divisor = f64::try_from(divisor.cast_to(&DataType::Float64).ok()?).ok()?;
+            Some(divisor.abs())
+        }
+        Expr::BinaryExpr(BinaryExpr { op, .. }) if op.negate().is_some() => Some(2.0),
+        Expr::IsNull(_) | Expr::IsNotNull(_) | Expr::Like(_) | Expr::InList(_) => Some(2.0),
+        _ => None,
     }
 }
 

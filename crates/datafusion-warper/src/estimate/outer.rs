@@ -20,7 +20,7 @@ pub(super) struct Side {
 }
 
 impl Side {
-    fn distinct(&self) -> Option<f64> {
+    pub fn distinct(&self) -> Option<f64> {
         let combinations: Option<f64> = self.keys.iter().map(|key| key.distinct).product();
         Some(combinations?.min(self.rows).max(1.0))
     }
@@ -89,6 +89,10 @@ impl<'a> Knowledge<'a> {
             let each = keys.map(|(key, probe)| self.skippable(key, build.rows, probe, alone));
             each.fold(0.0, f64::max)
         });
+
+        if inputs.iter().all(|input| input.rows.estimate.is_some()) {
+            out.key_matches = [0, 1].map(|at| sides[at].key_match(&sides[1 - at], None));
+        }
 
         use JoinType::*;
         let kept = match join.join_type {

@@ -2,7 +2,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
 use warper_core::{Estimate, Source, TableId};
 
-use crate::plan::{RowEstimate, Scans};
+use crate::plan::{KeyMatch, RowEstimate, Scans};
 
 /// What is known of a logical node.
 #[derive(Default)]
@@ -11,6 +11,7 @@ pub(super) struct Profile {
     pub columns: Vec<ColumnProfile>,
     /// For each input of a join, the scanned rows that may be skipped if it is the probe side.
     pub skippable: [f64; 2],
+    pub key_matches: [KeyMatch; 2],
 }
 
 impl Profile {
@@ -32,7 +33,7 @@ impl Profile {
                 ..self.rows.clone()
             },
             columns: self.columns.clone(),
-            skippable: [0.0; 2],
+            ..Self::default()
         }
     }
 }

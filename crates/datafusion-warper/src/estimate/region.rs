@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use foldhash::HashMap;
 use itertools::Itertools;
-use warper_core::{ColumnRef, Estimate, Filter, Query, RelationSet, Source, fingerprint};
+use warper_core::{ColumnRef, Estimate, Filter, Query, RelationSet, Source, Value, fingerprint};
 
 use super::Knowledge;
 use super::attachment::AttachmentProfile;
@@ -15,7 +15,7 @@ use super::sources::EstimateSources;
 use crate::bind::{
     BaseRelation, BoundRegion, as_imaginary_query, column_numbers, numbered, plain_column, renumber,
 };
-use crate::plan::{RowEstimate, RowKey, Scans, Share, Subplan, Whole};
+use crate::plan::{KeyMatch, RowEstimate, RowKey, Scans, Share, Subplan, Whole};
 use crate::tables::Storage;
 
 /// A row in memory costs this share of one in a file to scan, which is its filter's part.
@@ -109,6 +109,7 @@ impl<'a> RegionEstimates<'a> {
             blind: self.is_blind(leaves),
             width: self.width(slots),
             scans: self.scans(leaves),
+            keys: KeyMatch::default(),
             key: self.key(leaves),
             subplan: self.subplan(leaves),
             share: (leaves.first().filter(|_| leaves.len() == 1))
@@ -186,7 +187,7 @@ impl<'a> RegionEstimates<'a> {
         Profile {
             rows,
             columns,
-            skippable: [0.0; 2],
+            ..Profile::default()
         }
     }
 
@@ -299,15 +300,41 @@ impl Knowledge<'_> {
                 column.width = sketch.and_then(|s| s.width(at)).unwrap_or(column.width);
                 let range = sketch.and_then(|sketch| sketch.range(at));
                 column.range = range.map(|range| narrowed(range, at, &relation.filters));
+                let allowed = relation
+                    .filters
+                    .iter()
+                    .filter_map(|filter| values_allowed(filter, at));
+                column.distinct = column
+                    .distinct
+                    .map(|distinct| allowed.fold(distinct, f64::min));
             }
         }
         profile
     }
 }
 
+/// How many values of `column` pass `filter`, if it lists them or bounds whole numbers.
+fn values_allowed(filter: &Filter, column: usize) -> Option<f64> {
+    use Bound::Included;
+    match filter {
+        Filter::In { column: at, values } if *at == column => Some(values.len() as f64),
+        Filter::Range {
+            column: at,
+            low: Included(low),
+            high: Included(high),
+        } if *at == column => match (low, high) {
+            (Value::Int(low), Value::Int(high)) => {
+                Some((*high as f64 - *low as f64).max(0.0) + 1.0)
+            }
+            _ => (low == high).then_some(1.0),
+        },
+        _ => None,
+    }
+}
+
 /// The part of a column's range that passes the filters on it.
 fn narrowed([least, most]: [f64; 2], column: usize, filters: &[Filter]) -> [f64; 2] {
-    let number = |bound: &Bound<warper_core::Value>| match bound {
+    let number = |bound: &Bound<Value>| match bound {
         Bound::Included(value) | Bound::Excluded(value) => value.as_f64(),
         Bound::Unbounded => None,
     };

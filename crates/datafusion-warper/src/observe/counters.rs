@@ -2,7 +2,6 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateOutputMode};
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use foldhash::HashMap;
@@ -18,6 +17,8 @@ pub(crate) struct Observer {
     run: Option<Arc<Run>>,
     /// The output of a grouping whose last stage is still to come.
     grouping: Option<(RowEstimate, Vec<String>)>,
+    /// The key filters of the joins that have been passed.
+    sent_keys: Vec<u64>,
     /// By node address. The node is kept, so that no other takes its address.
     pruning: HashMap<usize, (Plan, Arc<RowPruning>)>,
 }
@@ -37,6 +38,7 @@ impl Observer {
             explain,
             run,
             grouping: None,
+            sent_keys: Vec::new(),
             pruning: HashMap::default(),
         }
     }
@@ -52,6 +54,7 @@ impl Observer {
             });
             let inputs = inputs.collect::<Result<_>>()?;
             node = replace_children_if_necessary(node, inputs)?;
+            self.sent_keys.extend(&annotation.sent_keys);
             output = Some((annotation.output.clone(), annotation.reasons.clone()));
         }
         if let Some(stage) = node.downcast_ref::<AggregateExec>() {
@@ -91,7 +94,9 @@ impl Observer {
         let mut counter = None;
         if let Some(run) = self.run.clone().filter(|_| is_root || rows.key.is_some()) {
             let pruning = self.pruning(&node)?;
-            let users = pruning.filters.iter().map(|(_, user)| Arc::clone(user));
+            let filters = pruning.filters.iter();
+            let open = filters.filter(|(id, _)| id.is_none_or(|id| !self.sent_keys.contains(&id)));
+            let users = open.map(|(_, user)| Arc::clone(user));
             let cut = match pruning.limited {
                 true => Cut::Limit,
                 false => Cut::Filters(users.collect()),
@@ -128,7 +133,7 @@ impl Observer {
         }
         node.apply_expressions(&mut |expr| {
             expr.apply(|part| {
-                if part.is::<DynamicFilterPhysicalExpr>() {
+                if part.expression_id().is_some() {
                     (pruning.filters).push((part.expression_id(), Arc::clone(node)));
                 }
                 Ok(TreeNodeRecursion::Continue)

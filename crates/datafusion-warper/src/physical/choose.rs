@@ -51,7 +51,11 @@ pub(super) struct Sizes {
 
 impl Sizes {
     pub fn new(join: &AnnotatedNode, decision: Decision) -> Option<Self> {
-        let size = |rows: &RowEstimate| Some(Size::new(rows.estimate_for(decision)?, rows.width));
+        let size = |rows: &RowEstimate| {
+            let mut size = Size::new(rows.estimate_for(decision)?, rows.width);
+            size.key_span = rows.keys.span;
+            Some(size)
+        };
         Some(Self {
             build: size(&join.inputs[0])?,
             probe: size(&join.inputs[1])?,

@@ -15,6 +15,7 @@
 //! | `side` | the side that a join builds on |
 //! | `algorithm` | broadcast, partitioned, sort-merge or nested loop |
 //! | `similarity` | the algorithm of a join on a distance |
+//! | `key_filters` | passes joins' keys to the scans that they can shrink |
 //! | `memory` | each join's share of a finite pool |
 //! | `order_use` | whose order something relies on |
 //! | `spread` | deals a probe side to idle partitions |
@@ -23,6 +24,7 @@
 mod algorithm;
 mod choose;
 mod guards;
+mod key_filters;
 mod memory;
 mod order_use;
 mod positions;
@@ -33,4 +35,4 @@ mod spread;
 mod statement;
 
 pub(crate) use rules::with_our_rules;
-pub(crate) use statement::{Choices, Memory, Statement};
+pub(crate) use statement::{Choices, KeyTests, Memory, Statement};

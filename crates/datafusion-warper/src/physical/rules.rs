@@ -13,6 +13,7 @@ use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use warper_core::fingerprint;
 
 use super::choose::Chooser;
+use super::key_filters::add_key_filters;
 use super::order_use::OrderUse;
 use super::positions::{Positions, has_position, rewrite_by_position};
 use super::statement::{Root, Statement};
@@ -122,7 +123,7 @@ fn choose(plan: Plan, context: &dyn PhysicalOptimizerContext) -> Result<Plan> {
     replace_root(plan, |query| root.around(query))
 }
 
-fn finish(mut plan: Plan, _: &dyn PhysicalOptimizerContext) -> Result<Plan> {
+fn finish(mut plan: Plan, context: &dyn PhysicalOptimizerContext) -> Result<Plan> {
     let Some(root) = find_root(&plan)? else {
         return Ok(plan);
     };
@@ -130,6 +131,9 @@ fn finish(mut plan: Plan, _: &dyn PhysicalOptimizerContext) -> Result<Plan> {
     let mut annotations = root.positions.annotations(&plan)?;
     let order_use = OrderUse::new(&plan, statement.sorted)?;
     let shares = memory::shares(&plan, statement, &mut annotations, &order_use)?;
+    let filtered = add_key_filters(&plan, statement, &mut annotations, context.config_options())?;
+    let chose = statement.rewritten || root.chose || filtered.is_some();
+    plan = filtered.unwrap_or(plan);
     let explain = statement.explain.is_some();
     let mut observer = Observer::new(explain, statement.run.clone());
     let may_spread = statement.choices.algorithm && !statement.memory.is_limited;
@@ -145,7 +149,6 @@ fn finish(mut plan: Plan, _: &dyn PhysicalOptimizerContext) -> Result<Plan> {
         observer.node(node, annotation)
     })?;
 
-    let chose = statement.rewritten || root.chose;
     plan = replace_root(plan, |query| {
         if statement.retry == Retry::Always && chose && !joins_end_first(&query) {
             statement.sends_rows_early.store(true, SeqCst);

@@ -39,6 +39,18 @@ pub(crate) struct Choices {
     pub similarity_join: bool,
     /// Whether estimates share the pool out. If not, a join spills only when the pool runs out.
     pub memory: bool,
+    pub key_tests: KeyTests,
+}
+
+/// When scans may test rows against a join's keys.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum KeyTests {
+    #[default]
+    Never,
+    /// Only for joins that have run before. The tests hide the counts below a join, which are all
+    /// that can be learned of a table that may not be read.
+    OnceCounted,
+    Always,
 }
 
 #[derive(Clone, Copy)]

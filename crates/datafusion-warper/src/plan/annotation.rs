@@ -9,6 +9,8 @@ pub(crate) struct AnnotatedNode {
     pub inputs: Vec<RowEstimate>,
     /// Whether the join must run as DataFusion would run it.
     pub kept: bool,
+    /// The ids of the key filters that the join sends to the scans below it.
+    pub sent_keys: Vec<u64>,
     /// Why the join runs as it does. Only `EXPLAIN` fills it.
     pub reasons: Vec<String>,
 }
@@ -30,11 +32,30 @@ pub(crate) struct AnnotatedInput {
     pub position: usize,
 }
 
-/// A change of join order.
+/// What a rewrite did.
 #[derive(Clone, Debug)]
-pub(crate) struct Reordering {
+pub(crate) struct Change {
+    pub kind: ChangeKind,
     pub written: String,
     pub chosen: String,
-    /// The written order's estimated cost, over the chosen one's.
+    /// The written plan's estimated cost, over the chosen one's.
     pub gain: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum ChangeKind {
+    Order,
+    Grouping,
+    Sharing,
+}
+
+impl ChangeKind {
+    /// What `EXPLAIN` calls it, and what the log does.
+    pub fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Order => ("order", "reordered"),
+            Self::Grouping => ("grouping", "grouped early"),
+            Self::Sharing => ("shared", "shared a sub-plan"),
+        }
+    }
 }

@@ -20,11 +20,11 @@ mod retry;
 mod rows;
 mod share;
 
-pub(crate) use annotation::{AnnotatedInput, AnnotatedNode, Reordering};
+pub(crate) use annotation::{AnnotatedInput, AnnotatedNode, Change, ChangeKind};
 pub(crate) use keys::{NodeId, RowKey, TimingKey};
 pub(crate) use marker::{marked, marker_of, unmarked};
 pub(crate) use needs::StatisticsNeeded;
 pub(crate) use report::{NodeRows, PlanEvent, Report};
 pub(crate) use retry::Retry;
-pub(crate) use rows::{RowEstimate, Scans, Subplan};
+pub(crate) use rows::{KeyMatch, RowEstimate, Scans, Subplan};
 pub(crate) use share::{Share, Whole};

@@ -18,6 +18,8 @@ pub(crate) struct RowEstimate {
     /// Bytes in a row.
     pub width: f64,
     pub scans: Scans,
+    /// Set for the input of a join.
+    pub keys: KeyMatch,
     pub key: Option<RowKey>,
     /// Set if a [`Query`] says exactly which rows these are.
     pub subplan: Option<Subplan>,
@@ -40,6 +42,15 @@ impl RowEstimate {
     pub fn key_part(&self) -> Option<u64> {
         self.key.map(|key| key.0)
     }
+}
+
+/// The keys of one side of a join.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct KeyMatch {
+    /// The share of its rows whose key the other side has.
+    pub matched: Option<f64>,
+    /// How many integers lie between its least and greatest key, if it has one key column.
+    pub span: Option<f64>,
 }
 
 /// The reading of tables below a node.

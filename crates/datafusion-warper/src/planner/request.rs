@@ -19,8 +19,8 @@ use crate::fallback::{Fallback, Verdict};
 use crate::observe::Run;
 use crate::operator::Plan;
 use crate::options::WarperOptions;
-use crate::physical::{Choices, Memory, Statement};
-use crate::plan::{PlanEvent, Reordering, Report, Retry, RowEstimate, StatisticsNeeded, TimingKey};
+use crate::physical::{Choices, KeyTests, Memory, Statement};
+use crate::plan::{Change, PlanEvent, Report, Retry, RowEstimate, StatisticsNeeded, TimingKey};
 use crate::snapshot::Snapshot;
 use crate::stages::{Analysis, Task};
 use crate::tables::{Storage, Table};
@@ -223,6 +223,7 @@ impl<'a> Request<'a> {
             self.statement,
             Vec::from_iter(tables),
             settings,
+            Arc::as_ptr(&self.planner.warper.models(self.session)).addr(),
         )))
     }
 
@@ -239,6 +240,11 @@ impl<'a> Request<'a> {
             algorithm: ours && self.options.join_type,
             similarity_join: !failed && self.options.join_type,
             memory: ours,
+            key_tests: match self.planner.warper.has_unread_table(&analysis.needs.tables) {
+                _ if !(ours && self.options.key_filters) => KeyTests::Never,
+                true if self.learn => KeyTests::OnceCounted,
+                _ => KeyTests::Always,
+            },
         };
         let memory = Memory {
             spills: self.memory.spills && !failed,
@@ -277,9 +283,9 @@ impl<'a> Request<'a> {
         let run = Run::new(outline, self.written.clone(), move |report| {
             inbox.report(report)
         });
-        for change in analysis.reorderings.iter().filter(|_| !self.explain) {
+        for change in analysis.changes.iter().filter(|_| !self.explain) {
             run.tell(PlanEvent {
-                kind: "reordered",
+                kind: change.kind.names().1,
                 detail: describe(change),
                 identity: fingerprint(&(ids, &change.written, &change.chosen)),
             });
@@ -313,7 +319,7 @@ impl<'a> Request<'a> {
                 && may_reread
                 && std::ptr::eq(query, self.statement)
                 && analysis
-                    .reorderings
+                    .changes
                     .iter()
                     .all(|change| change.gain < MAX_TRIAL_LOSS),
             run,
@@ -322,9 +328,9 @@ impl<'a> Request<'a> {
 
     /// What `EXPLAIN` says of the whole statement.
     fn reasons(&self, analysis: &Analysis, verdict: Verdict) -> Vec<String> {
-        let changes = analysis.reorderings.iter();
+        let changes = analysis.changes.iter();
         let mut reasons: Vec<_> = changes
-            .map(|change| format!("order=[{}]", describe(change)))
+            .map(|change| format!("{}=[{}]", change.kind.names().0, describe(change)))
             .collect();
         let switches = [
             (self.options.join_order, "order", "join_order"),
@@ -357,14 +363,15 @@ impl<'a> Request<'a> {
     }
 }
 
-/// DataFusion's plan is not tried if its order is estimated to cost this many times ours.
+/// DataFusion's plan is not tried if it is estimated to cost this many times ours.
 const MAX_TRIAL_LOSS: f64 = 3.0;
 
-fn describe(change: &Reordering) -> String {
-    let Reordering {
+fn describe(change: &Change) -> String {
+    let Change {
         written,
         chosen,
         gain,
+        ..
     } = change;
     format!("{written} to {chosen}, estimated {gain:.1} times cheaper")
 }

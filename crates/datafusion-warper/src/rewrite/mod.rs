@@ -1,28 +1,38 @@
 //! Logical rewrites. Each takes a plan with its estimates, and gives a better plan or nothing.
 //! The plan is bound and estimated again before the next one.
 
+mod early_grouping;
 mod join_order;
 mod nearest;
+mod shared_subplans;
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::LogicalPlan;
+use warper_core::RelationSet;
 
 pub(crate) use self::nearest::NearestRule;
-use crate::cost::CostModel;
-use crate::estimate::Estimates;
+use crate::bind::{BoundRegion, Conditions, Kind, Node};
+use crate::cost::{CostModel, Size};
+use crate::estimate::{Estimates, RegionEstimates};
 use crate::options::WarperOptions;
-use crate::plan::Reordering;
+use crate::plan::{Change, Retry};
 
 /// The rewrites, in the order in which they run.
-pub(crate) const REWRITES: &[Rewrite] = &[join_order::reorder_joins];
+pub(crate) const REWRITES: &[Rewrite] = &[
+    shared_subplans::share_subplans,
+    join_order::reorder_joins,
+    early_grouping::group_early,
+];
 
 pub(crate) type Rewrite = fn(&Estimates, &mut RewriteContext) -> Result<Option<LogicalPlan>>;
 
 pub(crate) struct RewriteContext<'a> {
     pub options: &'a WarperOptions,
     pub costs: CostModel,
-    pub reorderings: &'a mut Vec<Reordering>,
+    pub retry: &'a Retry,
+    pub conditions: &'a Conditions<'a>,
+    pub changes: &'a mut Vec<Change>,
 }
 
 /// `plan` over the inputs that `rewrite` gives, unless it gives none.
@@ -41,4 +51,39 @@ pub(crate) fn map_inputs(
     let mut inputs = inputs.into_iter();
     let replace = |old| Ok(Transformed::yes(inputs.next().flatten().unwrap_or(old)));
     Ok(Some(plan.clone().map_children(replace)?.data))
+}
+
+/// A part of a region as written, with the given leaves in place of its own.
+fn replace_leaves(
+    plan: &LogicalPlan,
+    bound: &BoundRegion,
+    leaves: &mut [Option<LogicalPlan>],
+) -> Result<Option<LogicalPlan>> {
+    if leaves.iter().all(Option::is_none) {
+        return Ok(None);
+    }
+    let is_here = |at: &usize| std::ptr::eq(bound.region.leaves[*at].plan, plan);
+    let mut here = (0..leaves.len()).filter(is_here).peekable();
+    match here.peek() {
+        Some(_) => Ok(here.find_map(|at| leaves[at].take())),
+        None => map_inputs(plan, |input| replace_leaves(input, bound, leaves)),
+    }
+}
+
+/// What `EXPLAIN` calls a lone leaf.
+fn leaf_name(bound: &BoundRegion, leaves: RelationSet) -> String {
+    let table = leaves.first().and_then(|leaf| match &bound.derived[leaf] {
+        Some(Node {
+            kind: Kind::Region(own),
+            ..
+        }) if own.derived.len() == 1 => own.relation(0),
+        _ => bound.relation(leaf),
+    });
+    table.map_or("subquery", |r| r.table.name()).to_owned()
+}
+
+/// The size of the join of `leaves`, with the columns that are read above it.
+fn size_of(estimates: &RegionEstimates, leaves: RelationSet) -> Option<Size> {
+    let width = estimates.width(&estimates.bound.live_slots(leaves));
+    Some(Size::new(estimates.rows(leaves)?, width).at_least_one_row())
 }

@@ -14,6 +14,7 @@ use datafusion::logical_expr::LogicalPlan;
 use super::Warper;
 use crate::bind::{Catalog, Conditions};
 use crate::cost::CostModel;
+use crate::options::OwnModels;
 use crate::physical::Memory;
 use crate::snapshot::Snapshot;
 use crate::stages::{Analysis, Stages, Task};
@@ -26,18 +27,24 @@ impl Warper {
         snapshot: &Snapshot,
         task: Task,
     ) -> Result<Analysis> {
+        let models = self.models(session);
         let stages = Stages {
             catalog: Catalog {
                 tables: self.tables(),
                 snapshot,
                 conditions: &self.conditions(session),
             },
-            estimator: self.config().estimator.as_deref(),
-            overrides: &self.config().overrides,
+            estimator: models.estimator.as_deref(),
+            overrides: &models.overrides,
             costs: costs_of(session),
             task,
         };
         stages.run(plan)
+    }
+
+    pub(crate) fn models(&self, session: &dyn Session) -> Arc<OwnModels> {
+        let own = session.config().get_extension();
+        own.unwrap_or_else(|| Arc::clone(&self.config().models))
     }
 
     pub(crate) fn conditions<'a>(&'a self, session: &'a dyn Session) -> Conditions<'a> {

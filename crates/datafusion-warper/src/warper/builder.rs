@@ -77,15 +77,16 @@ impl WarperBuilder {
     /// registered names, and columns by their positions. Where it has no answer, gives NaN or
     /// panics, the next source answers.
     pub fn estimator(mut self, estimator: Arc<dyn Estimator>) -> Self {
-        self.0.estimator = Some(estimator);
+        Arc::make_mut(&mut self.0.models).estimator = Some(estimator);
         self
     }
 
     /// A model that takes the place of [`Self::estimator`] in one decision, to study that
     /// decision alone.
     pub fn estimator_for(mut self, decision: Decision, estimator: Arc<dyn Estimator>) -> Self {
-        self.0.overrides.retain(|(other, _)| *other != decision);
-        self.0.overrides.push((decision, estimator));
+        let overrides = &mut Arc::make_mut(&mut self.0.models).overrides;
+        overrides.retain(|(other, _)| *other != decision);
+        overrides.push((decision, estimator));
         self
     }
 

@@ -12,7 +12,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::unparser::plan_to_sql;
 use datafusion_warper::{
-    Decision, JoinChoice, Warper, WarperOptions, WarperSessionExt, plan_choices,
+    Decision, JoinChoice, OwnModels, Warper, WarperOptions, WarperSessionExt, plan_choices,
 };
 use rayon::prelude::*;
 use tempfile::TempDir;
@@ -31,6 +31,8 @@ use crate::{Result, SimError};
 pub struct Engine {
     pub runtime: Handle,
     context: SessionContext,
+    /// Its sketches give every arm the columns' ranges and distinct counts, as an app has them.
+    warper: Warper,
     join_order: bool,
     /// The Parquet files, which are removed with the engine.
     folder: Option<TempDir>,
@@ -88,6 +90,7 @@ impl Engine {
         Ok(Self {
             runtime: runtime.clone(),
             context,
+            warper: Warper::builder().learning(false).manual_clock().build(),
             join_order: timing.join_order,
             folder,
         })
@@ -108,27 +111,33 @@ impl Engine {
         let Some(model) = estimator else {
             return planner;
         };
-        let estimator = Arc::new(WithTableSizes {
+        let estimator: Arc<dyn Estimator> = Arc::new(WithTableSizes {
             model,
             oracle: Arc::clone(oracle),
         });
-        let warper = Warper::builder().learning(false).sketches(false);
         let decisions: Option<&[_]> = match setting {
             Setting::Spill => Some(&[Decision::BuildSide, Decision::Spill]),
             Setting::JoinType => Some(&[Decision::JoinType]),
             Setting::BuildSide => Some(&[Decision::BuildSide]),
             Setting::Joins | Setting::Plan => None,
         };
-        let warper = match decisions {
-            Some(decisions) => (decisions.iter())
-                .fold(warper.estimator(Arc::clone(oracle)), |warper, decision| {
-                    warper.estimator_for(*decision, estimator.clone())
-                }),
-            None => warper.estimator(estimator),
+        let models = match decisions {
+            Some(decisions) => OwnModels {
+                estimator: Some(Arc::clone(oracle)),
+                overrides: decisions
+                    .iter()
+                    .map(|&each| (each, Arc::clone(&estimator)))
+                    .collect(),
+            },
+            None => OwnModels {
+                estimator: Some(estimator),
+                overrides: Vec::new(),
+            },
         };
         planner.state = SessionStateBuilder::new_from_existing(planner.state)
-            .with_warper(warper.build())
+            .with_warper(self.warper.clone())
             .build();
+        planner.state.config_mut().set_extension(Arc::new(models));
         let options = planner
             .state
             .config_mut()
@@ -156,6 +165,15 @@ impl Engine {
             logical,
             planning_ms,
         })
+    }
+
+    /// Makes the sketches that `statements` need.
+    pub fn prepare(&self, statements: &[Statement]) -> Result<()> {
+        let plans: Vec<_> = statements.iter().map(|each| each.logical.clone()).collect();
+        let prepared = self
+            .runtime
+            .block_on(self.warper.prepare(&self.context.state(), &plans));
+        prepared.map_err(SimError::other)
     }
 
     pub fn physical(

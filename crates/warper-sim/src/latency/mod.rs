@@ -16,7 +16,7 @@ use rayon::prelude::*;
 use tokio::runtime::Handle;
 use warper_core::{Estimator, fingerprint};
 
-use engine::{Engine, Planner};
+use engine::{Engine, Planner, Statement};
 use oracle::{Constant, Oracle};
 pub use stopwatch::Measured;
 
@@ -200,9 +200,13 @@ impl TimingSchedule {
         (progress, names): (&dyn Progress, &str),
     ) -> Result<()> {
         progress.begin(&format!("planning {names}"), self.cases.len());
-        let plan = |(case, asked): &(Case, Vec<usize>)| {
-            let statement =
-                engine.statement(case, &replayed.world.data.select_list(&case.query))?;
+        let statements = self
+            .cases
+            .par_iter()
+            .map(|(case, _)| engine.statement(case, &replayed.world.data.select_list(&case.query)));
+        let statements = statements.collect::<Result<Vec<_>>>()?;
+        engine.prepare(&statements)?;
+        let plan = |(statement, (_, asked)): (Statement, &(Case, Vec<usize>))| {
             let logical = &statement.logical;
             // Nobody is charged for the oracle's counts, or for reading a file's footer.
             engine.physical(warm_up, logical)?;
@@ -217,9 +221,9 @@ impl TimingSchedule {
             progress.advance();
             Ok((statement, by_plan))
         };
-        let planned = self
-            .cases
-            .par_iter()
+        let planned = statements
+            .into_par_iter()
+            .zip(&self.cases)
             .map(plan)
             .collect::<Result<Vec<_>>>()?;
 

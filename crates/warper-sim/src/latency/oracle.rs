@@ -62,16 +62,10 @@ impl Estimator for WithTableSizes {
         let mut model = self.model.subplans(query);
         Box::new(move |relations: RelationSet| {
             let is_whole = |relation: usize| query.relations[relation].filters.is_empty();
-            let estimate = match relations.len() == 1 && relations.first().is_some_and(is_whole) {
+            match relations.len() == 1 && relations.first().is_some_and(is_whole) {
                 true => self.oracle.estimate(&query.restrict(relations)),
                 false => model(relations),
-            }?;
-            // The timed session has no sketches, and so would trust nothing but a model.
-            let source = match estimate.source {
-                Source::Guess => Source::Guess,
-                _ => Source::Model,
-            };
-            Some(Estimate { source, ..estimate })
+            }
         })
     }
 }

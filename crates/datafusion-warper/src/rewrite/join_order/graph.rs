@@ -1,16 +1,19 @@
 use warper_core::{Metric, RelationSet};
 
 use crate::bind::{BoundRegion, OriginalOrder, distance_in, leaves_of, number};
-use crate::cost::nanos_per_row;
+use crate::cost::{CostModel, Distance, Size, nanos_per_row};
 use crate::estimate::RegionEstimates;
 
 /// A nested loop on an underestimate would never end. So it replaces joins on keys only if its
 /// tables have no more pairs than this, whatever their filters pass.
 const SAFE_PAIRS: f64 = 1e6;
 
+/// A join's other conditions are taken to pass one pair in this many of those whose keys match.
+const PAIRS_PER_OUTPUT: f64 = 5.0;
+
 /// How two sets of leaves join.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Link {
+pub(in crate::rewrite) enum Link {
     /// On keys.
     Keyed,
     /// By trying all pairs.
@@ -34,15 +37,15 @@ impl Needs {
 
 /// A condition that is not a key, and what it costs for a pair of rows.
 #[derive(Clone, Copy)]
-pub(super) struct Test {
+struct Test {
     requires: RelationSet,
-    pub nanos: f64,
+    nanos: f64,
     /// Set if it bounds a distance.
-    pub metric: Option<Metric>,
+    metric: Option<Metric>,
 }
 
 /// What a region's conditions allow.
-pub(super) struct JoinGraph {
+pub(in crate::rewrite) struct JoinGraph {
     /// For each leaf, those that share a key with it.
     keyed: Vec<RelationSet>,
     /// For each leaf, those that share another condition or a written cross join with it.
@@ -143,7 +146,7 @@ impl JoinGraph {
     }
 
     /// Whether `leaves` is just an attached leaf.
-    pub(super) fn is_attached(&self, leaves: RelationSet) -> bool {
+    pub fn is_attached(&self, leaves: RelationSet) -> bool {
         self.attachment(leaves).is_some()
     }
 
@@ -152,7 +155,7 @@ impl JoinGraph {
         self.is_attached(leaves) && self.fixed.covers(leaves)
     }
 
-    pub(super) fn link(&self, left: RelationSet, right: RelationSet) -> Option<Link> {
+    pub fn link(&self, left: RelationSet, right: RelationSet) -> Option<Link> {
         let touch =
             |links: &[RelationSet]| left.into_iter().any(|leaf| links[leaf].overlaps(right));
         match (self.attachment(left), self.attachment(right)) {
@@ -164,12 +167,37 @@ impl JoinGraph {
         }
     }
 
-    /// The tests that a join of `left` and `right` is the first to be able to make.
-    pub(super) fn tests(
+    /// What the join of two sets of leaves costs, beside making them.
+    pub fn cost(
         &self,
-        left: RelationSet,
-        right: RelationSet,
-    ) -> impl Iterator<Item = &Test> {
+        costs: CostModel,
+        link: Link,
+        sides: [(RelationSet, Size); 2],
+        output: Size,
+    ) -> f64 {
+        let tests = self.tests(sides[0].0, sides[1].0);
+        let (nanos, metric) = tests.fold((0.0, None), |(nanos, metric), test| {
+            (nanos + test.nanos, metric.or(test.metric))
+        });
+        let sides @ [left, right] = sides.map(|(_, size)| size);
+        match (link, metric) {
+            (Link::Keyed, _) => {
+                let testing = costs.filter(PAIRS_PER_OUTPUT * output.rows, nanos);
+                costs.best_hash_join(left, right, output) + testing
+            }
+            (Link::Unkeyed, None) => costs.nested_loop(left, right, output, nanos),
+            (Link::Unkeyed, Some(metric)) => {
+                let distance = Distance {
+                    metric,
+                    unpruned_share: None,
+                };
+                costs.distance_joins(distance, sides, output)[0].1
+            }
+        }
+    }
+
+    /// The tests that a join of `left` and `right` is the first to be able to make.
+    fn tests(&self, left: RelationSet, right: RelationSet) -> impl Iterator<Item = &Test> {
         self.tests.iter().filter(move |test| {
             let covers = |leaves: RelationSet| leaves.covers(test.requires);
             covers(left | right) && !covers(left) && !covers(right)

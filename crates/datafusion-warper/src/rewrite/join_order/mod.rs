@@ -16,14 +16,15 @@ use datafusion::common::Result;
 use datafusion::logical_expr::{FetchType, LogicalPlan, SkipType};
 use foldhash::HashMap;
 
-use self::graph::JoinGraph;
+pub(super) use self::graph::JoinGraph;
 use self::rebuild::Rebuilder;
+pub(super) use self::search::splits;
 use self::search::{Search, Tree};
-use super::{RewriteContext, map_inputs};
+use super::{RewriteContext, leaf_name, map_inputs, replace_leaves, size_of};
 use crate::bind::{BoundRegion, Kind, Node};
-use crate::cost::{Size, required_gain};
+use crate::cost::required_gain;
 use crate::estimate::{Estimates, RegionEstimates};
-use crate::plan::Reordering;
+use crate::plan::{Change, ChangeKind};
 
 pub(super) fn reorder_joins(
     estimates: &Estimates,
@@ -87,10 +88,9 @@ impl Reorderer<'_, '_, '_> {
         let BoundRegion { region, order, .. } = estimates.bound;
         let mut sizes = HashMap::default();
         let mut size = |leaves| {
-            *sizes.entry(leaves).or_insert_with(|| {
-                let width = estimates.width(&estimates.bound.live_slots(leaves));
-                Some(Size::new(estimates.rows(leaves)?, width).at_least_one_row())
-            })
+            *sizes
+                .entry(leaves)
+                .or_insert_with(|| size_of(estimates, leaves))
         };
         let costs = self.context.costs;
         let mut search = Search {
@@ -108,7 +108,8 @@ impl Reorderer<'_, '_, '_> {
         if gain < required_gain(estimates.is_blind(order.leaves())) {
             return (!region.is_closed(order)).then_some(written);
         }
-        self.context.reorderings.push(Reordering {
+        self.context.changes.push(Change {
+            kind: ChangeKind::Order,
             written: name(estimates.bound, &written),
             chosen: name(estimates.bound, &best),
             gain,
@@ -132,36 +133,9 @@ fn wanted_of_input(plan: &LogicalPlan, wanted: f64) -> f64 {
     }
 }
 
-/// A part of a region as written, with the given leaves in place of its own.
-fn replace_leaves(
-    plan: &LogicalPlan,
-    bound: &BoundRegion,
-    leaves: &mut [Option<LogicalPlan>],
-) -> Result<Option<LogicalPlan>> {
-    if leaves.iter().all(Option::is_none) {
-        return Ok(None);
-    }
-    let is_here = |at: &usize| std::ptr::eq(bound.region.leaves[*at].plan, plan);
-    let mut here = (0..leaves.len()).filter(is_here).peekable();
-    match here.peek() {
-        Some(_) => Ok(here.find_map(|at| leaves[at].take())),
-        None => map_inputs(plan, |input| replace_leaves(input, bound, leaves)),
-    }
-}
-
 fn name(bound: &BoundRegion, tree: &Tree) -> String {
     if let Some([left, right]) = &tree.inputs {
         return format!("({} {})", name(bound, left), name(bound, right));
     }
-    let table = tree
-        .leaves
-        .first()
-        .and_then(|leaf| match &bound.derived[leaf] {
-            Some(Node {
-                kind: Kind::Region(own),
-                ..
-            }) if own.derived.len() == 1 => own.relation(0),
-            _ => bound.relation(leaf),
-        });
-    table.map_or("subquery", |r| r.table.name()).to_owned()
+    leaf_name(bound, tree.leaves)
 }

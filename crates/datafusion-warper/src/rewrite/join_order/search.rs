@@ -5,15 +5,12 @@ use warper_core::RelationSet;
 
 use super::graph::{JoinGraph, Link};
 use crate::bind::OriginalOrder;
-use crate::cost::{CostModel, Distance, Size};
+use crate::cost::{CostModel, Size};
 use crate::plan::Scans;
 
 /// Dynamic programming visits `3^n` pairs of sets and estimates up to `2^n` of them. Larger
 /// regions are first shrunk to this many parts by joining greedily.
 const MAX_EXHAUSTIVE_PARTS: usize = 11;
-
-/// A join's other conditions are taken to pass one pair in this many of those whose keys match.
-const PAIRS_PER_OUTPUT: f64 = 5.0;
 
 /// An order of joins, and its cost.
 pub(super) struct Tree {
@@ -98,13 +95,9 @@ impl Search<'_> {
                 best[set] = Some(Rc::clone(&parts[set.trailing_zeros() as usize]));
                 continue;
             }
-            // Leaving the last part on the right visits each split once.
-            let others = set ^ (1 << set.ilog2());
-            let subsets =
-                std::iter::successors(Some(others), |&left| Some(left.wrapping_sub(1) & others));
             let (mut size, mut cheapest) = (None, None);
-            for left in subsets.take_while(|&left| left != 0) {
-                let (Some(left), Some(right)) = (&best[left], &best[set ^ left]) else {
+            for (left, right) in splits(set) {
+                let (Some(left), Some(right)) = (&best[left], &best[right]) else {
                     continue;
                 };
                 let Some(link) = self.graph.link(left.leaves, right.leaves) else {
@@ -149,26 +142,8 @@ impl Search<'_> {
     }
 
     fn cost(&self, left: &Tree, right: &Tree, link: Link, output: Size) -> f64 {
-        let tests = self.graph.tests(left.leaves, right.leaves);
-        let (nanos, metric) = tests.fold((0.0, None), |(nanos, metric), test| {
-            (nanos + test.nanos, metric.or(test.metric))
-        });
-        let (costs, sides) = (self.costs, [left.size, right.size]);
-        let own = match (link, metric) {
-            (Link::Keyed, _) => {
-                let testing = costs.filter(PAIRS_PER_OUTPUT * output.rows, nanos);
-                costs.best_hash_join(left.size, right.size, output) + testing
-            }
-            (Link::Unkeyed, None) => costs.nested_loop(left.size, right.size, output, nanos),
-            (Link::Unkeyed, Some(metric)) => {
-                let distance = Distance {
-                    metric,
-                    unpruned_share: None,
-                };
-                costs.distance_joins(distance, sides, output)[0].1
-            }
-        };
-        left.cost + right.cost + own
+        let sides = [left, right].map(|side| (side.leaves, side.size));
+        left.cost + right.cost + self.graph.cost(self.costs, link, sides, output)
     }
 
     /// The cost of `tree` and its scans, if only the share `wanted` of its rows is asked for.
@@ -197,4 +172,15 @@ impl Search<'_> {
         });
         each_way[0].min(each_way[1])
     }
+}
+
+/// Each way to split the bits of `set` in two, once: its last bit stays on the right.
+pub(in crate::rewrite) fn splits(set: usize) -> impl Iterator<Item = (usize, usize)> {
+    let others = set ^ (1 << set.ilog2());
+    let lefts = std::iter::successors(Some(others), move |&left| {
+        Some(left.wrapping_sub(1) & others)
+    });
+    lefts
+        .take_while(|&left| left != 0)
+        .map(move |left| (left, set ^ left))
 }

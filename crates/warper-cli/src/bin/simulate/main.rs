@@ -11,6 +11,10 @@ use clap::Parser;
 use indicatif::{ProgressBar, ProgressStyle};
 use warper_sim::{Experiment, Progress, Report, SHIPPED, SimError, Simulator};
 
+// As in `datafusion-cli`. The system's allocator maps each large batch anew.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Replays data and workload drifts, and measures accuracy and real latency under each.
 #[derive(Parser)]
 #[command(name = "simulate", version, after_help = shipped())]

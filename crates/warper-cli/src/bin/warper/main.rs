@@ -20,6 +20,10 @@ use tracing_subscriber::filter::LevelFilter;
 
 use crate::args::{Cli, Command};
 
+// As in `datafusion-cli`. The system's allocator maps each large batch anew.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let log = tracing_subscriber::fmt()

@@ -1,0 +1,55 @@
+use super::joins::{COPY, SHUFFLE};
+use super::{CostModel, Size};
+
+/// To collect a key and put it in its set.
+const SEND: f64 = 3.0;
+/// To set up an exchange of keys, and the nodes at its ends.
+const SETUP: f64 = 20_000.0;
+/// To test a row's key.
+const TEST: f64 = 1.2;
+/// To decode a value of a Parquet column, and to step over it instead. Both decompress its page.
+const DECODE: f64 = 4.0;
+const SKIP: f64 = 2.0;
+/// To switch from skipping values to decoding one. Past a few rows in a hundred, the reader decodes
+/// them all.
+const SELECT: f64 = 96.0;
+/// To keep a row's tested columns for the pass that decodes the others.
+const SECOND_PASS: f64 = 1.0;
+
+/// Work that is done for a row on its way up a plan.
+#[derive(Clone, Copy)]
+pub(crate) enum Step {
+    /// Reading it from Parquet, with this many columns.
+    Decode(usize),
+    Shuffle,
+    Probe,
+    /// Adding it to a hash table or a sort.
+    Insert,
+}
+
+impl CostModel {
+    /// What is saved if only the `share` of `rows` that passes a key filter goes through `steps`.
+    /// `keys` are those that still have to be collected for it.
+    pub fn key_filter_gain(self, keys: f64, rows: Size, share: f64, steps: &[Step]) -> f64 {
+        let work = steps.iter().map(|step| match *step {
+            Step::Decode(columns) => {
+                columns.saturating_sub(1) as f64 * saved_per_value(share).max(0.0)
+            }
+            Step::Shuffle => SHUFFLE + COPY * rows.width,
+            Step::Probe => 5.0,
+            Step::Insert => 12.0,
+        });
+        let saved = (1.0 - share) * work.sum::<f64>() - TEST - share * (TEST + COPY * rows.width);
+        let sending = if keys > 0.0 { SETUP + keys * SEND } else { 0.0 };
+        rows.rows * saved / self.partitions - sending
+    }
+
+    /// What is saved if a Parquet scan of `rows` decodes `columns` only for the `share` that passes.
+    pub fn late_decoding_gain(self, rows: f64, columns: f64, share: f64) -> f64 {
+        rows * (columns * saved_per_value(share) - SECOND_PASS) / self.partitions - SETUP
+    }
+}
+
+fn saved_per_value(share: f64) -> f64 {
+    DECODE - SKIP - share * (DECODE + SELECT)
+}

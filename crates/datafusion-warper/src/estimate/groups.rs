@@ -1,0 +1,79 @@
+use datafusion::logical_expr::Expr;
+use itertools::Itertools;
+use warper_core::RelationSet;
+
+use super::RegionEstimates;
+use super::profile::ColumnProfile;
+
+/// What grouping a join by some keys gives.
+pub(crate) struct Groups {
+    pub count: f64,
+    pub key_width: f64,
+    /// The values of each key.
+    pub distinct: Vec<f64>,
+}
+
+/// How many of `combinations` occur among `rows` that are drawn by chance.
+pub(super) fn occurring(combinations: f64, rows: f64) -> f64 {
+    -combinations * (-rows / combinations.max(1.0)).exp_m1()
+}
+
+impl RegionEstimates<'_> {
+    /// A column of `leaf`, once that has been filtered and joined into `rows` rows.
+    pub(super) fn thinned(&self, leaf: usize, column: ColumnProfile, rows: f64) -> ColumnProfile {
+        match self
+            .unfiltered_rows(leaf)
+            .zip(self.rows(RelationSet::of(leaf)))
+        {
+            Some((stored, passing)) => column.thinned(stored, passing.rows.min(rows)),
+            None => column,
+        }
+    }
+
+    /// The groups of the join of `leaves`. Each key is a list of expressions that are equal there.
+    pub fn groups(&self, leaves: RelationSet, keys: &[Vec<&Expr>]) -> Option<Groups> {
+        let (region, rows) = (&self.bound.region, self.rows(leaves)?.rows.max(1.0));
+        let lone = keys.iter().filter(|key| key.len() == 1);
+        let keyed = lone.fold(RelationSet::EMPTY, |all, key| {
+            all | region.leaves_read(key[0])
+        });
+        let (mut distinct, mut key_width, mut by_leaves) = (Vec::new(), 0.0, Vec::new());
+        for equal in keys {
+            let each = equal.iter().map(|expr| {
+                let (read, column) = (region.leaves_read(expr), self.slot_expr(expr));
+                let column = match read.first().filter(|_| read.len() == 1) {
+                    Some(leaf) => self.thinned(leaf, column, rows),
+                    None => column,
+                };
+                (
+                    read,
+                    column.distinct.unwrap_or(rows).clamp(1.0, rows),
+                    column.width.max(4.0),
+                )
+            });
+            let each = each.collect_vec();
+            let values = each.iter().map(|key| key.1).fold(rows, f64::min);
+            // Beside another key of its table, a key may add no group: an id fixes a name.
+            let (read, _, width) = each
+                .iter()
+                .find(|key| keyed.overlaps(key.0))
+                .or(each.first())?;
+            distinct.push(values);
+            key_width += width;
+            by_leaves.push((*read, values));
+        }
+        let by_leaves = by_leaves.into_iter().into_grouping_map().product();
+        let each = by_leaves.into_iter().map(|(read, combinations)| {
+            let own = (read.len() == 1).then(|| self.rows(read)).flatten();
+            combinations.min(own.map_or(rows, |own| own.rows.max(1.0)))
+        });
+        let each = each.sorted_by(f64::total_cmp).collect_vec();
+        // A join need not repeat any row of a table, so all that table's groups may occur.
+        let most = each.last().map_or(1.0, |most| most.min(rows));
+        Some(Groups {
+            count: occurring(each.iter().product(), rows).max(most),
+            key_width,
+            distinct,
+        })
+    }
+}

@@ -1,0 +1,238 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::Result;
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_plan::ExecutionPlanProperties;
+use futures::{StreamExt, TryFutureExt};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::key_set::{KeySet, codes};
+use crate::operator::{Batches, Plan, Wrapper, WrapperExec};
+
+/// One key column of one build side, on its way to the scans.
+#[derive(Debug)]
+pub(super) struct Exchange {
+    pub key: PhysicalExprRef,
+    pub key_type: DataType,
+    /// A build side with more rows than this gives no filter.
+    most_keys: usize,
+    /// Whether the build side is sure to end once the join has started, so that scans may wait.
+    ends_first: bool,
+    state: watch::Sender<State>,
+    /// What each partition of the build side gave, once it has ended.
+    parts: Mutex<Vec<Part>>,
+}
+
+#[derive(Debug)]
+enum State {
+    Pending,
+    Ready(Arc<KeySet>, #[expect(dead_code)] MemoryReservation),
+    /// Every row passes, from now on.
+    Abandoned,
+}
+
+#[derive(Debug)]
+struct Part {
+    codes: Vec<i64>,
+    memory: MemoryReservation,
+}
+
+impl Exchange {
+    pub fn new(
+        key: PhysicalExprRef,
+        key_type: DataType,
+        most_keys: usize,
+        ends_first: bool,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            key,
+            key_type,
+            most_keys,
+            ends_first,
+            state: watch::Sender::new(State::Pending),
+            parts: Mutex::default(),
+        })
+    }
+
+    /// Differs from the ids of DataFusion's dynamic filters, which count up from 0.
+    pub fn id(&self) -> u64 {
+        !(std::ptr::from_ref(self).addr() as u64)
+    }
+
+    pub fn keys(&self) -> Option<Arc<KeySet>> {
+        match &*self.state.borrow() {
+            State::Ready(keys, _) => Some(Arc::clone(keys)),
+            _ => None,
+        }
+    }
+
+    fn abandon(&self) {
+        self.state.send_replace(State::Abandoned);
+        self.parts.lock().clear();
+    }
+
+    fn end_partition(&self, part: Part, partitions: usize) {
+        let mut parts = self.parts.lock();
+        if !matches!(*self.state.borrow(), State::Pending) {
+            return;
+        }
+        parts.push(part);
+        if parts.len() < partitions {
+            return;
+        }
+        let keys = KeySet::new(&Vec::from_iter(parts.iter().map(|part| &part.codes[..])));
+        let memory = parts[0].memory.new_empty();
+        parts.clear();
+        let ready = match memory.try_grow(keys.bytes()) {
+            Ok(()) => State::Ready(Arc::new(keys), memory),
+            Err(_) => State::Abandoned,
+        };
+        self.state.send_modify(|state| {
+            if matches!(state, State::Pending) {
+                *state = ready;
+            }
+        });
+    }
+}
+
+/// The exchanges that one node takes part in.
+#[derive(Clone, Debug)]
+pub(super) struct Exchanges {
+    all: Vec<Arc<Exchange>>,
+    started: Arc<[AtomicBool]>,
+}
+
+impl Exchanges {
+    pub fn new(all: Vec<Arc<Exchange>>, input: &Plan) -> Self {
+        let partitions = 0..input.output_partitioning().partition_count();
+        let started = partitions.map(|_| AtomicBool::new(false)).collect();
+        Self { all, started }
+    }
+
+    /// A plan that runs again may build on other keys, so only its first run is filtered.
+    fn start(&self, partition: usize) {
+        if (self.started.get(partition)).is_none_or(|started| started.swap(true, SeqCst)) {
+            self.all.iter().for_each(|exchange| exchange.abandon());
+        }
+    }
+
+    fn names(&self) -> Vec<String> {
+        self.all.iter().map(|each| each.key.to_string()).collect()
+    }
+}
+
+/// Collects the keys of a build side as its rows pass.
+#[derive(Clone, Debug)]
+pub(super) struct SendKeys(pub Exchanges);
+
+impl Wrapper for SendKeys {
+    const NAME: &'static str = "SendKeysExec";
+
+    fn details(&self) -> Vec<String> {
+        self.0.names()
+    }
+
+    fn execute(
+        node: &WrapperExec<Self>,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<Batches> {
+        let exchanges = &node.wrapper.0;
+        exchanges.start(partition);
+        let collectors = exchanges.all.iter().map(|exchange| Collector {
+            exchange: Arc::clone(exchange),
+            partitions: exchanges.started.len(),
+            part: Some(Part {
+                codes: Vec::new(),
+                memory: MemoryConsumer::new(Self::NAME).register(context.memory_pool()),
+            }),
+        });
+        let mut collectors: Vec<_> = collectors.collect();
+        let mut input = node.input.execute(partition, context)?;
+        let watched = futures::stream::poll_fn(move |cx| {
+            let next = std::task::ready!(input.poll_next_unpin(cx));
+            match &next {
+                Some(Ok(batch)) => collectors.retain_mut(|each| each.add(batch).is_some()),
+                Some(Err(_)) => collectors.clear(),
+                None => collectors.drain(..).for_each(Collector::end),
+            }
+            next.into()
+        });
+        Ok(watched.boxed())
+    }
+}
+
+/// One partition's keys. If it is dropped before their end, the exchange is abandoned.
+struct Collector {
+    exchange: Arc<Exchange>,
+    partitions: usize,
+    part: Option<Part>,
+}
+
+impl Collector {
+    /// `None` if the keys cannot be had or held. The join meets and reports any error itself.
+    fn add(&mut self, batch: &RecordBatch) -> Option<()> {
+        let (exchange, part) = (&self.exchange, self.part.as_mut()?);
+        let keys = exchange.key.evaluate(batch).ok()?;
+        let keys = keys.into_array(batch.num_rows()).ok()?;
+        let new = codes(&keys).ok()?;
+        match keys.logical_nulls() {
+            Some(valid) => part.codes.extend(valid.valid_indices().map(|at| new[at])),
+            None => part.codes.extend_from_slice(&new),
+        }
+        let bytes = part.codes.capacity() * size_of::<i64>();
+        part.memory.try_resize(bytes).ok()?;
+        (part.codes.len() <= exchange.most_keys).then_some(())
+    }
+
+    fn end(mut self) {
+        if let Some(part) = self.part.take() {
+            self.exchange.end_partition(part, self.partitions);
+        }
+    }
+}
+
+impl Drop for Collector {
+    fn drop(&mut self) {
+        if self.part.is_some() {
+            self.exchange.abandon();
+        }
+    }
+}
+
+/// Starts its input once the keys are there. DataFusion starts all build sides at once, so a scan
+/// in one would else run before the joins above it have been built.
+#[derive(Clone, Debug)]
+pub(super) struct AwaitKeys(pub Exchanges);
+
+impl Wrapper for AwaitKeys {
+    const NAME: &'static str = "AwaitKeysExec";
+
+    fn details(&self) -> Vec<String> {
+        self.0.names()
+    }
+
+    fn execute(
+        node: &WrapperExec<Self>,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<Batches> {
+        let (exchanges, input) = (node.wrapper.0.clone(), Arc::clone(&node.input));
+        exchanges.start(partition);
+        let start = async move {
+            for exchange in exchanges.all.iter().filter(|each| each.ends_first) {
+                let mut state = exchange.state.subscribe();
+                // The sender is in `exchange`, so the channel cannot close.
+                let _ = (state.wait_for(|state| !matches!(state, State::Pending))).await;
+            }
+            input.execute(partition, context)
+        };
+        Ok(start.try_flatten_stream().boxed())
+    }
+}

@@ -1,0 +1,121 @@
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use datafusion::arrow::array::{BooleanArray, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::ColumnarValue;
+use datafusion::physical_expr::{PhysicalExpr, PhysicalExprRef};
+
+use super::exchange::Exchange;
+
+/// If more of a batch than this passes, copying the rest out costs more than it saves.
+const MOST_PASSING: f64 = 0.85;
+
+/// A condition around one expression, which DataFusion neither splits nor rewrites.
+#[derive(Debug)]
+pub(super) struct ScanTest {
+    inner: PhysicalExprRef,
+    kind: Kind,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Kind {
+    /// Whether the expression may be among a build side's keys.
+    Keys(Arc<Exchange>),
+    /// The expression's conjuncts, which the Parquet reader then tries in one pass. They prune
+    /// nothing.
+    Together,
+    /// Passes every row, but the expression still prunes row groups and pages.
+    PruneOnly,
+}
+
+impl Kind {
+    pub fn around(self, inner: PhysicalExprRef) -> PhysicalExprRef {
+        Arc::new(ScanTest { inner, kind: self })
+    }
+
+    fn id(&self) -> u64 {
+        match self {
+            Self::Keys(exchange) => exchange.id(),
+            Self::Together => 0,
+            Self::PruneOnly => 1,
+        }
+    }
+}
+
+impl PartialEq for ScanTest {
+    fn eq(&self, other: &Self) -> bool {
+        self.inner.eq(&other.inner) && self.kind.id() == other.kind.id()
+    }
+}
+
+impl Eq for ScanTest {}
+
+impl Hash for ScanTest {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.inner, self.kind.id()).hash(state);
+    }
+}
+
+impl fmt::Display for ScanTest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.kind {
+            Kind::Keys(exchange) => write!(f, "{} IN keys({})", self.inner, exchange.key),
+            Kind::Together => write!(f, "({})", self.inner),
+            Kind::PruneOnly => write!(f, "prune({})", self.inner),
+        }
+    }
+}
+
+impl PhysicalExpr for ScanTest {
+    fn data_type(&self, _: &Schema) -> Result<DataType> {
+        Ok(DataType::Boolean)
+    }
+
+    fn nullable(&self, _: &Schema) -> Result<bool> {
+        Ok(matches!(self.kind, Kind::Together))
+    }
+
+    fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
+        match &self.kind {
+            Kind::Together => return self.inner.evaluate(batch),
+            Kind::Keys(exchange) if let Some(set) = exchange.keys() => {
+                let keys = self.inner.evaluate(batch)?.into_array(batch.num_rows())?;
+                if *keys.data_type() == exchange.key_type {
+                    let found = set.test(&keys)?;
+                    if found.count_set_bits() as f64 <= MOST_PASSING * keys.len() as f64 {
+                        return Ok(ColumnarValue::Array(Arc::new(BooleanArray::from(found))));
+                    }
+                }
+            }
+            _ => {}
+        }
+        Ok(ColumnarValue::Scalar(ScalarValue::Boolean(Some(true))))
+    }
+
+    fn children(&self) -> Vec<&PhysicalExprRef> {
+        vec![&self.inner]
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        mut children: Vec<PhysicalExprRef>,
+    ) -> Result<PhysicalExprRef> {
+        Ok(self.kind.clone().around(children.swap_remove(0)))
+    }
+
+    fn fmt_sql(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+
+    /// What pruning by statistics sees.
+    fn snapshot(&self) -> Result<Option<PhysicalExprRef>> {
+        Ok(matches!(self.kind, Kind::PruneOnly).then(|| Arc::clone(&self.inner)))
+    }
+
+    fn expression_id(&self) -> Option<u64> {
+        matches!(self.kind, Kind::Keys(_)).then(|| self.kind.id())
+    }
+}

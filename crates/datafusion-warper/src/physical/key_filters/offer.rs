@@ -1,0 +1,77 @@
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{PhysicalExprRef, conjunction};
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
+
+use super::exchange::{AwaitKeys, Exchange, Exchanges, SendKeys};
+use super::expr::Kind;
+use crate::cost::Step;
+use crate::operator::{Plan, Wrapper};
+
+/// The keys that a join could send.
+pub(super) struct Offer {
+    pub exchange: Arc<Exchange>,
+    pub build_rows: f64,
+    /// The share of rows that is expected to pass.
+    pub share: f64,
+    pub taken: Cell<bool>,
+}
+
+/// An offer on its way down.
+#[derive(Clone)]
+pub(super) struct Arrival {
+    pub offer: Rc<Offer>,
+    /// The output column of the node at hand that the keys apply to.
+    pub column: usize,
+    /// What would be done with a row between here and the join.
+    pub steps: Vec<Step>,
+}
+
+fn exchanges<'a>(arrivals: impl IntoIterator<Item = &'a Arrival>) -> Vec<Arc<Exchange>> {
+    let arrivals = arrivals.into_iter();
+    arrivals.map(|a| Arc::clone(&a.offer.exchange)).collect()
+}
+
+pub(super) fn tests(input: &Plan, arrivals: &[Arrival]) -> Vec<PhysicalExprRef> {
+    let tests = arrivals.iter().map(|Arrival { offer, column, .. }| {
+        let column = Column::new(input.schema().field(*column).name(), *column);
+        Kind::Keys(Arc::clone(&offer.exchange)).around(Arc::new(column))
+    });
+    tests.collect()
+}
+
+pub(super) fn filtered(input: Plan, arrivals: &[Arrival]) -> Result<Plan> {
+    if arrivals.is_empty() {
+        return Ok(input);
+    }
+    let predicate = conjunction(tests(&input, arrivals));
+    Ok(Arc::new(FilterExec::try_new(predicate, input)?))
+}
+
+pub(super) fn awaiting(input: Plan, arrivals: &[Arrival]) -> Result<Plan> {
+    if arrivals.is_empty() {
+        return Ok(input);
+    }
+    AwaitKeys(Exchanges::new(exchanges(arrivals), &input)).around(input)
+}
+
+/// Whether `node` reads all its input's partitions as soon as any of its own is read.
+pub(super) fn is_read_whole(node: &Plan) -> bool {
+    (node.is::<RepartitionExec>() || node.is::<CoalescePartitionsExec>()) && node.fetch().is_none()
+}
+
+pub(super) fn sending(build: &Plan, offers: &[Arrival]) -> Result<Plan> {
+    let send =
+        |input: &Plan| SendKeys(Exchanges::new(exchanges(offers), input)).around(Arc::clone(input));
+    match is_read_whole(build) {
+        true => replace_children_if_necessary(Arc::clone(build), vec![send(build.children()[0])?]),
+        false => send(build),
+    }
+}

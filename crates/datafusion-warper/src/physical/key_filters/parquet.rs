@@ -1,0 +1,160 @@
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::datasource::physical_plan::{
+    FileScanConfig, FileScanConfigBuilder, FileSource, ParquetSource,
+};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::physical_expr::utils::{collect_columns, reassign_expr_columns};
+use datafusion::physical_expr::{PhysicalExprRef, conjunction, split_conjunction};
+use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
+use datafusion::physical_plan::ExecutionPlan;
+use itertools::Itertools;
+
+use super::expr::Kind;
+use super::offer::Arrival;
+use super::route::column_of;
+use crate::cost::CostModel;
+use crate::operator::Plan;
+
+/// A string takes as long to decode as this many numbers.
+const STRING_WEIGHT: f64 = 3.0;
+
+/// A scan of Parquet files.
+pub(super) struct ParquetScan<'a> {
+    node: &'a DataSourceExec,
+    files: &'a FileScanConfig,
+    source: &'a ParquetSource,
+}
+
+impl<'a> ParquetScan<'a> {
+    /// `None` also if the reader already filters rows, which is then the app's choice.
+    pub fn of(node: &'a Plan, config: &ConfigOptions) -> Option<Self> {
+        let node = node.downcast_ref::<DataSourceExec>()?;
+        let (files, source) = node.downcast_to_file_source::<ParquetSource>()?;
+        let filters_rows = config.execution.parquet.pushdown_filters
+            || source.table_parquet_options().global.pushdown_filters;
+        (!filters_rows && node.fetch().is_none()).then_some(Self {
+            node,
+            files,
+            source,
+        })
+    }
+
+    /// The scan of `rows`, with a reader that decodes its other columns only for those that pass,
+    /// if that pays. It takes the `arrivals` that it tests.
+    ///
+    /// `filter` is the one just above the scan, and the share that passes it. That filter has to
+    /// stay, since the reader drops a test that some file cannot make.
+    pub fn testing_rows(
+        &self,
+        arrivals: &mut Vec<Arrival>,
+        filter: Option<(&PhysicalExprRef, f64)>,
+        costs: CostModel,
+        rows: f64,
+    ) -> Result<Option<Plan>> {
+        let keys = arrivals.iter().filter_map(|Arrival { offer, column, .. }| {
+            let test = Kind::Keys(Arc::clone(&offer.exchange)).around(self.stored(*column)?);
+            Some((test, offer.share))
+        });
+        let keys = keys.collect_vec();
+        let own = filter.and_then(|(filter, share)| Some((self.own_part(filter)?, share)));
+        let both = keys.iter().cloned().chain(own).collect_vec();
+        let gain = |tests: &[(PhysicalExprRef, f64)], pruning: &[PhysicalExprRef]| {
+            let read = tests.iter().map(|(test, _)| test).chain(pruning);
+            let share = tests.iter().map(|(_, share)| share).product();
+            costs.late_decoding_gain(rows, self.weight_beside(read), share)
+        };
+        if gain(&both, &[]).max(gain(&keys, &[])) <= 0.0 {
+            return Ok(None);
+        }
+        let mut pruning = self.conjuncts();
+        pruning.retain(|conjunct| self.may_prune(conjunct));
+        let [by_keys, by_both] = [&keys, &both].map(|tests| gain(tests, &pruning));
+        if by_keys.max(by_both) <= 0.0 {
+            return Ok(None);
+        }
+        arrivals.retain(|arrival| self.stored(arrival.column).is_none());
+
+        // The reader decodes all that any test reads, so one pass costs the least. Pages are pruned
+        // only by conjuncts that read one column.
+        let tests = if by_both > by_keys { both } else { keys };
+        let tests = Kind::Together.around(conjunction(tests.into_iter().map(|(test, _)| test)));
+        let runs = pruning.into_iter().chunk_by(collect_columns);
+        let pruning = runs
+            .into_iter()
+            .map(|(_, run)| Kind::PruneOnly.around(conjunction(run)));
+        let source = self
+            .source
+            .with_predicate(conjunction([tests].into_iter().chain(pruning)));
+        let source = source
+            .with_pushdown_filters(true)
+            .with_reorder_filters(false);
+        let files = FileScanConfigBuilder::from(self.files.clone()).with_source(Arc::new(source));
+        Ok(Some(Arc::new(
+            self.node.clone().with_data_source(Arc::new(files.build())),
+        )))
+    }
+
+    /// An output column as the files store it, if they do.
+    fn stored(&self, column: usize) -> Option<PhysicalExprRef> {
+        let stored = &self.source.projection()?.as_ref().get(column)?.expr;
+        (column_of(stored)? < self.files.file_schema().fields().len()).then(|| Arc::clone(stored))
+    }
+
+    /// `filter` in terms of the table, if the scan has been told all of it.
+    fn own_part(&self, filter: &PhysicalExprRef) -> Option<PhysicalExprRef> {
+        let schema = self.source.table_schema().table_schema();
+        let filter = reassign_expr_columns(Arc::clone(filter), schema).ok()?;
+        let own = self.conjuncts();
+        let is_told = split_conjunction(&filter)
+            .into_iter()
+            .all(|test| own.contains(test));
+        is_told.then_some(filter)
+    }
+
+    fn conjuncts(&self) -> Vec<PhysicalExprRef> {
+        let predicate = self.source.filter();
+        let conjuncts = predicate.iter().flat_map(split_conjunction);
+        conjuncts.cloned().collect()
+    }
+
+    fn may_prune(&self, conjunct: &PhysicalExprRef) -> bool {
+        let schema = Arc::clone(self.source.table_schema().table_schema());
+        let pruning = PruningPredicateBuilder::new().with_file_schema(schema);
+        conjunct
+            .exists(|part| Ok(part.expression_id().is_some()))
+            .unwrap_or(true)
+            || !pruning
+                .try_build(Arc::clone(conjunct))
+                .is_ok_and(|pruning| pruning.always_true())
+    }
+
+    /// How many numbers take as long to decode as the output columns that no test reads.
+    fn weight_beside<'t>(&self, tests: impl Iterator<Item = &'t PhysicalExprRef>) -> f64 {
+        let (read, schema) = (
+            tests.flat_map(collect_columns).collect_vec(),
+            self.node.schema(),
+        );
+        let is_read = |at| {
+            let stored = self.stored(at).as_ref().and_then(column_of);
+            stored.is_none_or(|stored| read.iter().any(|column| column.index() == stored))
+        };
+        let others = schema
+            .fields()
+            .iter()
+            .enumerate()
+            .filter(|(at, _)| !is_read(*at));
+        others
+            .map(|(_, field)| {
+                if field.data_type().is_primitive() {
+                    1.0
+                } else {
+                    STRING_WEIGHT
+                }
+            })
+            .sum()
+    }
+}

@@ -1,0 +1,290 @@
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::{NullEquality, Result};
+use datafusion::physical_expr::conjunction;
+use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
+use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
+use foldhash::HashMap;
+use warper_core::Source;
+
+use super::exchange::Exchange;
+use super::key_set::has_codes;
+use super::offer::{Arrival, Offer, awaiting, filtered, is_read_whole, sending, tests};
+use super::parquet::ParquetScan;
+use super::route::{column_of, is_transparent, origins};
+use crate::cost::{Size, Step};
+use crate::operator::Plan;
+use crate::physical::positions::rewrite_by_position;
+use crate::physical::{KeyTests, Statement};
+use crate::plan::{AnnotatedNode, Retry, RowEstimate};
+
+/// The most keys that a partition of a build side collects: 32 MiB of them.
+const MOST_KEYS: usize = 4 << 20;
+/// Under a finite pool, it collects one key for this many bytes of the pool.
+const POOL_BYTES_PER_KEY: usize = 512;
+
+/// `plan` with its key filters, unless it gets none. Each join's annotation is told of its own.
+pub(in crate::physical) fn add_key_filters(
+    plan: &Plan,
+    statement: &Statement,
+    annotations: &mut [Option<AnnotatedNode>],
+    config: &ConfigOptions,
+) -> Result<Option<Plan>> {
+    if statement.choices.key_tests == KeyTests::Never {
+        return Ok(None);
+    }
+    let mut positions = HashMap::default();
+    rewrite_by_position(Arc::clone(plan), |node, position| {
+        positions.extend(position.map(|at| (Arc::as_ptr(&node).addr(), at)));
+        Ok(node)
+    })?;
+    let mut placer = Placer {
+        statement,
+        config,
+        positions,
+        annotations,
+    };
+    let filtered = placer.node(plan, Vec::new(), None)?;
+    Ok((!Arc::ptr_eq(&filtered, plan)).then_some(filtered))
+}
+
+struct Placer<'a> {
+    statement: &'a Statement,
+    config: &'a ConfigOptions,
+    /// By node address.
+    positions: HashMap<usize, usize>,
+    annotations: &'a mut [Option<AnnotatedNode>],
+}
+
+impl Placer<'_> {
+    /// `size` is that of the node's output, as far as the nearest join or grouping above knows it.
+    #[recursive::recursive]
+    fn node(&mut self, node: &Plan, arrivals: Vec<Arrival>, size: Option<Size>) -> Result<Plan> {
+        if let Some(scan) = scan_below(node) {
+            return self.table(node, scan, arrivals, size);
+        }
+        let position = self.positions.get(&Arc::as_ptr(node).addr()).copied();
+        let annotation = position.and_then(|at| self.annotations[at].clone());
+        let may_pass = annotation.as_ref().is_none_or(|node| !node.kept);
+        let may_fail = self.statement.retry == Retry::Always;
+        let (mut below, mut here) = (vec![Vec::new(); node.children().len()], Vec::new());
+        for arrival in arrivals {
+            let origins = origins(node, arrival.column, may_fail);
+            for origin in origins.iter().filter(|_| may_pass) {
+                let mut steps = arrival.steps.clone();
+                steps.extend(step(node, origin.input));
+                below[origin.input].push(Arrival {
+                    offer: Rc::clone(&arrival.offer),
+                    column: origin.column,
+                    steps,
+                });
+            }
+            here.extend((origins.is_empty() || !may_pass).then_some(arrival));
+        }
+
+        let mut offers = Vec::new();
+        if let Some((join, annotation)) = node.downcast_ref().zip(annotation.as_ref()) {
+            offers = self.offers(join, annotation, &below)?;
+            below[1].extend_from_slice(&offers);
+        }
+        // The probe side goes first, as it tends to hold the scan that makes an offer worth sending.
+        let mut inputs: Vec<_> = node.children().into_iter().cloned().collect();
+        for (at, arrivals) in below.into_iter().enumerate().rev() {
+            let size = match &annotation {
+                Some(annotation) => size_of(&annotation.inputs[at]),
+                None => size.filter(|_| inputs.len() == 1 && !node.is::<AggregateExec>()),
+            };
+            inputs[at] = self.node(&inputs[at], arrivals, size)?;
+        }
+        offers.retain(|each| each.offer.taken.get());
+        if let Some(annotation) = position.and_then(|at| self.annotations[at].as_mut())
+            && !offers.is_empty()
+        {
+            inputs[0] = sending(&inputs[0], &offers)?;
+            (annotation.sent_keys).extend(offers.iter().map(|each| each.offer.exchange.id()));
+            let share = 100.0 * offers.iter().map(|a| a.offer.share).product::<f64>();
+            let reason =
+                || format!("filter=[its keys go to the scans, and about {share:.1}% of rows pass]");
+            (annotation.reasons).extend(self.statement.explain.is_some().then(reason));
+        }
+        let node = replace_children_if_necessary(Arc::clone(node), inputs)?;
+        let taken = self.take(here, size);
+        awaiting(filtered(node, &taken)?, &taken)
+    }
+
+    /// One for each key of `join` that can filter its probe side. `below` has the offers from
+    /// above, for each side.
+    fn offers(
+        &self,
+        join: &HashJoinExec,
+        annotation: &AnnotatedNode,
+        below: &[Vec<Arrival>],
+    ) -> Result<Vec<Arrival>> {
+        let is_known =
+            |rows: &RowEstimate| rows.estimate.is_some_and(|e| e.source == Source::Observed);
+        let may_send = join.join_type.on_lr_is_preserved().1
+            && join.null_equality == NullEquality::NullEqualsNothing
+            && !(join.null_aware || annotation.kept || annotation.output.blind)
+            && !join.left.boundedness().is_unbounded()
+            && (self.statement.choices.key_tests == KeyTests::Always
+                || is_known(&annotation.output));
+        let (true, Some(build), Some(matched)) = (
+            may_send,
+            size_of(&annotation.inputs[0]),
+            annotation.inputs[1].keys.matched,
+        ) else {
+            return Ok(Vec::new());
+        };
+        let most_keys = self
+            .statement
+            .memory
+            .limit
+            .map_or(MOST_KEYS, |bytes| MOST_KEYS.min(bytes / POOL_BYTES_PER_KEY));
+        let shares = |arrivals: &mut dyn Iterator<Item = &Arrival>| {
+            arrivals.map(|each| each.offer.share).product::<f64>()
+        };
+        let build_rows = build.likely().rows * shares(&mut below[0].iter());
+        // An offer that reaches both sides would else count twice.
+        let is_new = |each: &&Arrival| !below[1].iter().any(|a| Rc::ptr_eq(&a.offer, &each.offer));
+        let share = matched * shares(&mut below[0].iter().filter(is_new));
+
+        let mut offers = Vec::new();
+        for (key, probed) in join.on.iter().filter(|_| build_rows <= most_keys as f64) {
+            let key_type = key.data_type(&join.left.schema())?;
+            if let Some(column) = column_of(probed).filter(|_| has_codes(&key_type)) {
+                let ends_first = is_read_whole(&join.left)
+                    || join.left.output_partitioning().partition_count() == 1;
+                let offer = Offer {
+                    exchange: Exchange::new(Arc::clone(key), key_type, most_keys, ends_first),
+                    build_rows,
+                    // Which of several keys drops the rows is not known.
+                    share: share.powf((join.on.len() as f64).recip()),
+                    taken: Cell::new(false),
+                };
+                offers.push(Arrival {
+                    offer: Rc::new(offer),
+                    column,
+                    steps: vec![Step::Probe],
+                });
+            }
+        }
+        Ok(offers)
+    }
+
+    /// The arrivals that are worth testing on rows of `size`, the most selective first.
+    fn take(&self, mut arrivals: Vec<Arrival>, size: Option<Size>) -> Vec<Arrival> {
+        let Some(mut size) = size else {
+            return Vec::new();
+        };
+        arrivals.sort_by(|a, b| a.offer.share.total_cmp(&b.offer.share));
+        arrivals.retain(|Arrival { offer, steps, .. }| {
+            let unsent = if offer.taken.get() {
+                0.0
+            } else {
+                offer.build_rows
+            };
+            let pays =
+                (self.statement.costs).key_filter_gain(unsent, size, offer.share, steps) > 0.0;
+            if pays {
+                offer.taken.set(true);
+                size = size.times(offer.share);
+            }
+            pays
+        });
+        arrivals
+    }
+
+    /// `node` is `scan`, under at most one filter and nodes that change no row.
+    fn table(
+        &self,
+        node: &Plan,
+        scan: &Plan,
+        mut arrivals: Vec<Arrival>,
+        size: Option<Size>,
+    ) -> Result<Plan> {
+        let filter = node.downcast_ref::<FilterExec>();
+        let kept = filter.and_then(|filter| filter.projection().as_ref());
+        for arrival in &mut arrivals {
+            arrival.column = kept.map_or(arrival.column, |kept| kept[arrival.column]);
+        }
+        let statistics = StatisticsContext::new().compute(scan.as_ref(), &StatisticsArgs::new())?;
+        let stored = statistics.num_rows.get_value().map(|&rows| rows as f64);
+        let passing =
+            (size.zip(stored)).map_or(1.0, |(size, stored)| size.likely().rows / stored.max(1.0));
+        let parquet = ParquetScan::of(scan, self.config);
+        let columns = scan.schema().fields().len();
+        for arrival in &mut arrivals {
+            arrival
+                .steps
+                .extend(parquet.is_some().then_some(Step::Decode(columns)));
+        }
+        let mut taken = self.take(arrivals, size);
+        let awaited = taken.clone();
+
+        // Where counts are all that can be learned, a table's own filter must not hide them.
+        let may_hide_counts = self.statement.choices.key_tests == KeyTests::Always;
+        let own = filter.filter(|_| size.is_some() && (may_hide_counts || !taken.is_empty()));
+        let own = own.map(|filter| (filter.predicate(), passing));
+        let costs = self.statement.costs;
+        let staged =
+            parquet.map(|scan| scan.testing_rows(&mut taken, own, costs, stored.unwrap_or(0.0)));
+        let staged = staged.transpose()?.flatten();
+        let scan = awaiting(staged.unwrap_or_else(|| Arc::clone(scan)), &awaited)?;
+        let node = with_scan(node, scan)?;
+        match node
+            .downcast_ref::<FilterExec>()
+            .filter(|_| !taken.is_empty())
+        {
+            Some(filter) => {
+                let mut tests = tests(filter.input(), &taken);
+                tests.push(Arc::clone(filter.predicate()));
+                let filter = FilterExecBuilder::from(filter).with_predicate(conjunction(tests));
+                Ok(Arc::new(filter.build()?))
+            }
+            None => filtered(node, &taken),
+        }
+    }
+}
+
+fn size_of(rows: &RowEstimate) -> Option<Size> {
+    Some(Size::new(rows.estimate?, rows.width))
+}
+
+/// What `node` does with a row of one of its inputs, if that is worth saving.
+fn step(node: &Plan, input: usize) -> Option<Step> {
+    match node.name() {
+        "HashJoinExec" => Some([Step::Insert, Step::Probe][input]),
+        "AggregateExec" | "SortExec" => Some(Step::Insert),
+        "RepartitionExec" => Some(Step::Shuffle),
+        _ => None,
+    }
+}
+
+/// The scan that `node` is, or that it is the filter of.
+fn scan_below(node: &Plan) -> Option<&Plan> {
+    let mut below = node;
+    if let Some(filter) = node
+        .downcast_ref::<FilterExec>()
+        .filter(|_| node.fetch().is_none())
+    {
+        below = filter.input();
+        while let ([input], true) = (&below.children()[..], is_transparent(below)) {
+            below = input;
+        }
+    }
+    below.children().is_empty().then_some(below)
+}
+
+fn with_scan(node: &Plan, scan: Plan) -> Result<Plan> {
+    match node.children()[..] {
+        [input] => replace_children_if_necessary(Arc::clone(node), vec![with_scan(input, scan)?]),
+        _ => Ok(scan),
+    }
+}
