@@ -20,6 +20,7 @@ mod layers;
 mod learning;
 mod operators;
 mod plans;
+mod range_join;
 mod replay;
 mod shop;
 mod similarity_join;
@@ -27,5 +28,6 @@ mod similarity_plans;
 mod simulator;
 mod spilling_join;
 mod state;
+mod top_k;
 #[path = "../support/workload.rs"]
 mod workload;

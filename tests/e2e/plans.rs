@@ -36,6 +36,8 @@ fn outline(explained: &str) -> String {
         "Sort",
         "Keys",
         "Materialized",
+        "TopK",
+        "MergeReserve",
     ];
     let (mut depths, mut lines) = (Vec::new(), Vec::new());
     for line in physical.lines() {

@@ -322,12 +322,38 @@ async fn with_no_disk_it_fails_as_the_hash_join_does() {
 }
 
 #[test]
-fn a_null_aware_join_is_not_replaced() {
-    let anti = || join(input(&[], 1, 1), input(&[], 1, 1), JoinType::LeftAnti);
-    assert!(SpillingJoinExec::can_replace(&anti().build().unwrap()));
-    assert!(!SpillingJoinExec::can_replace(
-        &anti().with_null_aware(true).build().unwrap()
-    ));
+fn a_correlated_not_in_is_not_replaced() {
+    let not_in =
+        || join(input(&[], 1, 1), input(&[], 1, 1), JoinType::LeftAnti).with_null_aware(true);
+    let correlated = not_in().with_filter(Some(left_value_is_less(&input(&[], 1, 1).schema())));
+    assert!(SpillingJoinExec::can_replace(&not_in().build().unwrap()));
+    assert!(!SpillingJoinExec::can_replace(&correlated.build().unwrap()));
+}
+
+proptest! {
+    #![proptest_config(seeded(60))]
+
+    #[test]
+    fn not_in_gives_the_hash_joins_rows(
+        (tested, mut set) in (rows(), rows()),
+        (set_has_nulls, projected) in (prop::bool::weighted(0.2), any::<bool>()),
+        partitions in 1..4_usize,
+        budget in prop::sample::select(vec![1, 3000, 1 << 20]),
+    ) {
+        set.retain(|row| set_has_nulls || row.0.is_some());
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let context = Arc::new(TaskContext::default());
+        for (kind, left, right) in [(JoinType::LeftAnti, &tested, &set), (JoinType::RightAnti, &set, &tested)] {
+            let plain = || {
+                let join = join(input(left, 1, 10), input(right, partitions, 10), kind);
+                join.with_null_aware(true).with_projection(projected.then(|| vec![1])).build().unwrap()
+            };
+            let rows = |plan| sorted_rows(&runtime.block_on(collect(plan, context.clone())).unwrap());
+            let plan = spilling(&plain(), budget, None);
+            prop_assert_eq!(rows(plan.clone()), rows(Arc::new(plain())), "{}", kind);
+            prop_assert!(budget > 1 || left.is_empty() || spilled_bytes(plan.as_ref(), NAME) > 0);
+        }
+    }
 }
 
 /// The budgets make all, some and none of a join's partitions spill, under its dynamic filter.

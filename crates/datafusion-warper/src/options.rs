@@ -25,6 +25,10 @@ extensions_options! {
         pub early_grouping: bool, default = true
         /// Whether a sub-plan that a query repeats is computed once, where that is cheaper.
         pub shared_subplans: bool, default = true
+        /// Whether a join on two inequalities looks its pairs up, in place of a nested loop.
+        pub range_join: bool, default = true
+        /// Whether a large `ORDER BY ... LIMIT` selects among batches, in place of a heap.
+        pub batch_top_k: bool, default = true
         /// Whether hash joins spill to disk when the memory pool is finite.
         pub spill: bool, default = true
         /// Whether the session's queries report their row counts and run times.

@@ -35,12 +35,13 @@ pub fn case(large: bool, rng: &mut StdRng) -> Case {
     }
     let [p, q] = [&x, &y].map(|alias| writer.sort_column(alias));
     let choice = writer.rng.random_range(0..if is_short { 5 } else { 12 });
+    let limit = *writer.pick(&[7, 7, 1200]);
     let select = match choice {
         0 => format!("SELECT {p} AS p, {q} AS q FROM {from} ORDER BY p NULLS FIRST, q NULLS FIRST"),
         1 => format!(
-            "SELECT {p} AS p, {q} AS q FROM {from} ORDER BY p NULLS FIRST, q NULLS FIRST LIMIT 7"
+            "SELECT {p} AS p, {q} AS q FROM {from} ORDER BY p NULLS FIRST, q NULLS FIRST LIMIT {limit}"
         ),
-        2 => format!("SELECT {x}.id AS p, {y}.a AS q FROM {from} ORDER BY p DESC, q LIMIT 7"),
+        2 => format!("SELECT {x}.id AS p, {y}.a AS q FROM {from} ORDER BY p DESC, q LIMIT {limit}"),
         3 => format!(
             "SELECT {p} AS p, {q} AS q, lag({q}) OVER (ORDER BY {p} NULLS FIRST, {q} NULLS FIRST) AS r FROM {from}"
         ),
@@ -88,9 +89,11 @@ impl Writer<'_> {
     fn joins(&mut self, count: usize, depth: usize) -> (String, Vec<String>) {
         let (mut from, first) = self.relation(depth);
         let mut scope = vec![first];
+        let has_lookups = self.rng.random_bool(0.25);
         for _ in 1..count {
             let (relation, alias) = self.relation(depth);
             let kind = match self.rng.random_bool(0.7) {
+                true if has_lookups => *self.pick(&["INNER", "LEFT"]),
                 true => "INNER",
                 false => *self.pick(&[
                     "LEFT",
@@ -202,7 +205,7 @@ impl Writer<'_> {
     fn condition(&mut self, scope: &[String], new: &str) -> String {
         let [old, other] = [(); 2].map(|()| self.pick(scope).clone());
         let (left, right) = (self.key(&old), self.key(new));
-        let equal = match self.rng.random_range(0..20) {
+        let equal = match self.rng.random_range(0..22) {
             0 => format!("{old}.s = {new}.s"),
             1 if !self.large => format!("({left} IS NOT DISTINCT FROM {right})"),
             2 => format!("{old}.id + {other}.n = {new}.id"),
@@ -214,6 +217,9 @@ impl Writer<'_> {
                 "{old}.d {} = {new}.d",
                 self.pick(&["", "+ INTERVAL '1 day'"])
             ),
+            13 if !self.large => format!("{left} BETWEEN {right} - 1 AND {new}.n"),
+            14 if !self.large => format!("{old}.f < {new}.f + 2 AND {other}.d >= {new}.d"),
+            12 => format!("coalesce({old}.id, 3) = {new}.id"),
             9..12 => format!("{}.a = {new}.a", scope[0]),
             _ => format!("{left} = {right}"),
         };
@@ -226,6 +232,7 @@ impl Writer<'_> {
             4 => format!("{equal} AND {other}.id / ({new}.id + {old}.id) < 4"),
             5 => format!("{equal} AND cosine_distance({other}.v, {new}.v) < 1.0"),
             8 => format!("{equal} AND {other}.d < {new}.d + INTERVAL '9 days'"),
+            9 => format!("{equal} AND ({other}.n IS NULL OR {other}.n < {new}.n)"),
             _ => equal,
         }
     }

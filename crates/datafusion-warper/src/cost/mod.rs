@@ -7,6 +7,7 @@
 //! | `grouping` | groupings, and the buffer of a shared sub-plan |
 //! | `key_filters` | testing rows against a join's keys, above a scan or within it |
 //! | `similarity` | joins on a distance |
+//! | `sorted` | range joins and top-k, which both keep rows in order |
 //! | `expression` | a condition, for each row that it meets |
 
 mod expression;
@@ -14,6 +15,7 @@ mod grouping;
 mod joins;
 mod key_filters;
 mod similarity;
+mod sorted;
 
 pub(crate) use expression::nanos_per_row;
 pub(crate) use key_filters::Step;

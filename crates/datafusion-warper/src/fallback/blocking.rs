@@ -3,6 +3,7 @@ use datafusion::physical_plan::aggregates::{AggregateExec, AggregateOutputMode};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
+use warper_exec::BatchTopKExec;
 
 use crate::operator::{JoinView, Plan};
 
@@ -44,9 +45,10 @@ fn reads_all_first(node: &Plan) -> bool {
             Ok(false)
         );
     }
-    node.downcast_ref::<AggregateExec>().is_some_and(|stage| {
-        stage.mode().output_mode() == AggregateOutputMode::Final
-            && node.maintains_input_order() == [false]
-            && stage.limit_options().is_none()
-    })
+    node.is::<BatchTopKExec>()
+        || node.downcast_ref::<AggregateExec>().is_some_and(|stage| {
+            stage.mode().output_mode() == AggregateOutputMode::Final
+                && node.maintains_input_order() == [false]
+                && stage.limit_options().is_none()
+        })
 }

@@ -12,7 +12,7 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlan, displayable};
 use itertools::Itertools;
 use warper_core::fingerprint;
-use warper_exec::{SimilarityJoinExec, SpillingJoinExec, Strategy};
+use warper_exec::{RangeJoinExec, SimilarityJoinExec, SpillingJoinExec, Strategy};
 
 /// A way to run a join.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,6 +26,8 @@ pub enum JoinAlgorithm {
     SortMerge,
     /// A test of every pair of rows.
     NestedLoop,
+    /// A lookup of the pairs that two inequalities allow.
+    Range,
     /// A SIMD measurement of the distance of every pair.
     BlockedSimilarity,
     /// The same, but for the clusters that are too far apart.
@@ -64,6 +66,7 @@ impl fmt::Display for JoinAlgorithm {
             Self::PartitionedHash => "partitioned hash",
             Self::SortMerge => "sort-merge",
             Self::NestedLoop => "nested loop",
+            Self::Range => "range",
             Self::BlockedSimilarity => "blocked similarity",
             Self::PrunedSimilarity => "pruned similarity",
         })
@@ -94,6 +97,8 @@ impl<'a> JoinView<'a> {
                 &[][..],
                 JoinAlgorithm::of_strategy(strategy),
             )
+        } else if let Some(range) = node.downcast_ref::<RangeJoinExec>() {
+            (*range.join().join_type(), &[][..], JoinAlgorithm::Range)
         } else if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>() {
             (*join.join_type(), &[][..], JoinAlgorithm::NestedLoop)
         } else {

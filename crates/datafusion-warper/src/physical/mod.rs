@@ -16,6 +16,8 @@
 //! | `algorithm` | broadcast, partitioned, sort-merge or nested loop |
 //! | `similarity` | the algorithm of a join on a distance |
 //! | `key_filters` | passes joins' keys to the scans that they can shrink |
+//! | `range` | a range join in place of a nested loop |
+//! | `top_k` | batches in place of a large heap |
 //! | `memory` | each join's share of a finite pool |
 //! | `order_use` | whose order something relies on |
 //! | `spread` | deals a probe side to idle partitions |
@@ -28,11 +30,14 @@ mod key_filters;
 mod memory;
 mod order_use;
 mod positions;
+mod range;
 mod rules;
 mod side;
 mod similarity;
 mod spread;
 mod statement;
+mod top_k;
 
 pub(crate) use rules::with_our_rules;
 pub(crate) use statement::{Choices, KeyTests, Memory, Statement};
+pub(crate) use top_k::MIN_TOP_K;

@@ -17,7 +17,7 @@ use super::key_filters::add_key_filters;
 use super::order_use::OrderUse;
 use super::positions::{Positions, has_position, rewrite_by_position};
 use super::statement::{Root, Statement};
-use super::{guards, memory, spread};
+use super::{guards, memory, range, spread, top_k};
 use crate::fallback::{Retrying, joins_end_first};
 use crate::observe::{Estimated, Observer};
 use crate::operator::{Plan, Wrapper, plan_choices};
@@ -132,12 +132,21 @@ fn finish(mut plan: Plan, context: &dyn PhysicalOptimizerContext) -> Result<Plan
     let order_use = OrderUse::new(&plan, statement.sorted)?;
     let shares = memory::shares(&plan, statement, &mut annotations, &order_use)?;
     let filtered = add_key_filters(&plan, statement, &mut annotations, context.config_options())?;
-    let chose = statement.rewritten || root.chose || filtered.is_some();
+    let mut chose = statement.rewritten || root.chose || filtered.is_some();
     plan = filtered.unwrap_or(plan);
     let explain = statement.explain.is_some();
     let mut observer = Observer::new(explain, statement.run.clone());
     let may_spread = statement.choices.algorithm && !statement.memory.is_limited;
+    let mut top_k_reasons = Vec::new();
     plan = rewrite_by_position(plan, |mut node, position| {
+        if let Some((batches, reason)) = top_k::batch_top_k(&node, statement, context)? {
+            top_k_reasons.push(reason);
+            return Ok(batches);
+        }
+        let annotation = position.and_then(|at| annotations[at].as_mut());
+        if let Some(range) = range::range_join(&node, annotation, statement)? {
+            (node, chose) = (range, true);
+        }
         let annotation = position.and_then(|at| annotations[at].as_ref());
         if let Some(annotation) = annotation.filter(|node| may_spread && !node.kept) {
             node = spread::spread_probe(node, annotation)?;
@@ -149,7 +158,14 @@ fn finish(mut plan: Plan, context: &dyn PhysicalOptimizerContext) -> Result<Plan
         observer.node(node, annotation)
     })?;
 
-    plan = replace_root(plan, |query| {
+    plan = replace_root(plan, |mut query| {
+        if let Some(limit) = statement.memory.limit {
+            let reserve = context
+                .config_options()
+                .execution
+                .sort_spill_reservation_bytes;
+            query = guards::guard_reserve(query, reserve, limit)?;
+        }
         if statement.retry == Retry::Always && chose && !joins_end_first(&query) {
             statement.sends_rows_early.store(true, SeqCst);
         }
@@ -164,7 +180,7 @@ fn finish(mut plan: Plan, context: &dyn PhysicalOptimizerContext) -> Result<Plan
         }
     })?;
     match statement.explain.clone() {
-        Some((rows, reasons)) => observer.root(plan, rows, reasons),
+        Some((rows, reasons)) => observer.root(plan, rows, [reasons, top_k_reasons].concat()),
         None => Ok(plan),
     }
 }

@@ -37,6 +37,8 @@ pub(crate) struct Choices {
     pub algorithm: bool,
     /// A similarity join reads no row that the nested loop would not, so it hides the same errors.
     pub similarity_join: bool,
+    pub range_join: bool,
+    pub batch_top_k: bool,
     /// Whether estimates share the pool out. If not, a join spills only when the pool runs out.
     pub memory: bool,
     pub key_tests: KeyTests,

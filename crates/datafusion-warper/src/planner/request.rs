@@ -19,7 +19,7 @@ use crate::fallback::{Fallback, Verdict};
 use crate::observe::Run;
 use crate::operator::Plan;
 use crate::options::WarperOptions;
-use crate::physical::{Choices, KeyTests, Memory, Statement};
+use crate::physical::{Choices, KeyTests, MIN_TOP_K, Memory, Statement};
 use crate::plan::{Change, PlanEvent, Report, Retry, RowEstimate, StatisticsNeeded, TimingKey};
 use crate::snapshot::Snapshot;
 use crate::stages::{Analysis, Task};
@@ -36,6 +36,7 @@ pub(super) struct Request<'a> {
     options: WarperOptions,
     memory: Memory,
     joins: usize,
+    has_large_top_k: bool,
     explain: bool,
     learn: bool,
     /// The table that the statement changes.
@@ -69,15 +70,17 @@ impl<'a> Request<'a> {
 
         let options = session.config_options().extensions.get::<WarperOptions>();
         let options = Some(options.cloned().unwrap_or_default()).filter(|own| own.enabled)?;
-        let mut joins = 0;
+        let (mut joins, mut has_large_top_k) = (0, false);
         let counted = statement.apply_with_subqueries(|node| {
             joins += usize::from(matches!(node, LogicalPlan::Join(_)));
+            has_large_top_k |=
+                matches!(node, LogicalPlan::Sort(sort) if sort.fetch >= Some(MIN_TOP_K));
             Ok(TreeNodeRecursion::Continue)
         });
         let learn = options.learning && warper.config().learning;
         counted
             .ok()
-            .filter(|_| joins > 0 || explained.is_some() || learn)?;
+            .filter(|_| joins > 0 || has_large_top_k || explained.is_some() || learn)?;
         let retry = match session.as_any().is::<SessionState>() {
             _ if joins == 0 => Retry::Always,
             true => retry_of(statement, &|provider| warper.is_one_shot(provider)).ok()?,
@@ -93,6 +96,7 @@ impl<'a> Request<'a> {
             options,
             memory,
             joins,
+            has_large_top_k,
             explain: explained.is_some(),
             learn,
             written,
@@ -149,7 +153,8 @@ impl<'a> Request<'a> {
         }
 
         let statement = Arc::new(self.for_the_rules(&analysis, &snapshot, key, verdict));
-        let needs_rules = analysis.plan.is_some() || self.joins > 0 || self.explain;
+        let needs_rules =
+            analysis.plan.is_some() || self.has_large_top_k || self.joins > 0 || self.explain;
         let marked = || {
             let plan = analysis.plan.unwrap_or_else(|| self.statement.clone());
             explain::in_place_of(self.plan, marked_root(plan, &statement)?)
@@ -239,6 +244,8 @@ impl<'a> Request<'a> {
             side: ours && self.options.build_side,
             algorithm: ours && self.options.join_type,
             similarity_join: !failed && self.options.join_type,
+            range_join: ours && self.options.range_join,
+            batch_top_k: !failed && self.options.batch_top_k,
             memory: ours,
             key_tests: match self.planner.warper.has_unread_table(&analysis.needs.tables) {
                 _ if !(ours && self.options.key_filters) => KeyTests::Never,

@@ -15,6 +15,7 @@ use datafusion::physical_plan::{
 };
 
 use super::layout::Layout;
+use super::not_in;
 use super::options::SpillOptions;
 use super::run::{Built, Run};
 use crate::batches::Broadcast;
@@ -40,14 +41,14 @@ pub struct SpillingJoinExec {
 impl SpillingJoinExec {
     /// Whether this operator can stand in for `join`.
     ///
-    /// It cannot for `NOT IN`, where one NULL affects every part, nor for an unbounded input, a
-    /// volatile key or filter, which spilling would evaluate twice, or one that computes on an
-    /// 8- or 16-bit dictionary, which is stored decoded.
+    /// It cannot for a `NOT IN` that is correlated, compares several columns or gives a mark. Nor
+    /// for an unbounded input, a volatile key or filter, which spilling would evaluate twice, or
+    /// one that computes on an 8- or 16-bit dictionary, which is stored decoded.
     pub fn can_replace(join: &HashJoinExec) -> bool {
         let keys = join.on.iter().flat_map(|(left, right)| [left, right]);
         let filter = join.filter.iter().map(|filter| filter.expression());
         let has_columns = |input: &&Arc<dyn ExecutionPlan>| !input.schema().fields().is_empty();
-        !join.null_aware
+        (!join.null_aware || not_in::is_plain(join))
             && !join.properties().boundedness.is_unbounded()
             && !keys.chain(filter).any(is_volatile)
             && join.children().iter().all(has_columns)

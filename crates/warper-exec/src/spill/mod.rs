@@ -12,12 +12,14 @@
 //! | `layout` | The columns that are stored |
 //! | `split` | Writes an input to files by the hash of its keys |
 //! | `parts` | Joins the files: whole, swapped, split again or in chunks |
+//! | `not_in` | What NULLs mean for `NOT IN`, which no one part can tell |
 //! | `merge` | Restores the probe side's order |
 
 mod exec;
 mod layout;
 mod merge;
 mod need;
+mod not_in;
 mod on_disk;
 mod options;
 mod parts;

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 
 use super::layout::{Layout, tracks_build_rows};
 use super::merge::Merger;
+use super::not_in;
 use super::parts::PartJoiner;
 use super::split::{Part, Side, fan_out};
 use crate::batches::{Batches, replay};
@@ -67,7 +68,8 @@ impl OnDisk {
             return Ok(replay(Vec::new()));
         }
         let mut allowance = self.allowance(partition, self.partitions(), &context);
-        let right = self.side(JoinSide::Right, partition);
+        let [mut left, mut right] =
+            [JoinSide::Left, JoinSide::Right].map(|side| self.side(side, partition));
         let probe = self.layout.probe_rows(probe);
         let mut probe = right.split(probe, build.len(), 0, &allowance).await?;
         // Whether a build row is matched depends on every probe row. Moving rows between
@@ -78,6 +80,11 @@ impl OnDisk {
             };
             (probe, allowance) = (all, self.allowance(partition, 1, &context));
         }
+        if self.join.null_aware
+            && !not_in::prepare(&self.join, [(&mut left, &build), (&mut right, &probe)])
+        {
+            return Ok(replay(Vec::new()));
+        }
         let merger = self.layout.is_ordered.then(|| Merger {
             disk: Arc::clone(&self.disk),
             schema: self.layout.join.schema(),
@@ -87,7 +94,7 @@ impl OnDisk {
         });
         let joiner = Arc::new(PartJoiner {
             layout: Arc::clone(&self.layout),
-            left: self.side(JoinSide::Left, partition),
+            left,
             right,
             allowance,
             context,
@@ -144,6 +151,7 @@ impl OnDisk {
             schema: input.schema(),
             keys,
             null_equality: join.null_equality,
+            skips_null_keys: false,
             disk: Arc::clone(&self.disk),
             metrics: SpillMetrics::new(&self.metrics, partition),
             time: MetricBuilder::new(&self.metrics).elapsed_compute(partition),

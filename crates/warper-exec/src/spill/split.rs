@@ -7,7 +7,9 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::hash_utils::{QualityRandomState, create_hashes};
 use datafusion::common::{NullEquality, Result};
 use datafusion::execution::spill_file::SpillFile;
-use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::expressions::IsNotNullExpr;
+use datafusion::physical_expr::{PhysicalExprRef, conjunction};
+use datafusion::physical_plan::filter::batch_filter;
 use datafusion::physical_plan::metrics::{SpillMetrics, Time};
 use futures::stream::{self, StreamExt, TryStreamExt};
 
@@ -35,12 +37,15 @@ pub struct Part {
     pub size: Size,
     /// Whether any row has a key that could match.
     pub has_keys: bool,
+    /// Whether any has one that cannot.
+    pub has_null_keys: bool,
 }
 
 impl Part {
     pub fn extend(&mut self, other: Self) {
         self.files.extend(other.files);
         self.has_keys |= other.has_keys;
+        self.has_null_keys |= other.has_null_keys;
         self.size.rows += other.size.rows;
         self.size.bytes += other.size.bytes;
         self.size.copied += other.size.copied;
@@ -53,6 +58,8 @@ pub struct Side {
     pub schema: SchemaRef,
     pub keys: Vec<PhysicalExprRef>,
     pub null_equality: NullEquality,
+    /// Whether rows whose key is NULL are left out as they are read back.
+    pub skips_null_keys: bool,
     pub disk: Arc<Disk>,
     pub metrics: SpillMetrics,
     pub time: Time,
@@ -63,7 +70,18 @@ impl Side {
         let side = self.clone();
         let open = move |file| side.disk.read(file, &side.schema, &side.metrics);
         let files = stream::iter(part.files.clone());
-        files.map(open).try_flatten().boxed()
+        let batches = files.map(open).try_flatten();
+        if !self.skips_null_keys {
+            return batches.boxed();
+        }
+        let has_key = self
+            .keys
+            .iter()
+            .map(|key| Arc::new(IsNotNullExpr::new(Arc::clone(key))) as _);
+        let has_key = conjunction(has_key);
+        batches
+            .map(move |batch| batch_filter(&batch?, &has_key))
+            .boxed()
     }
 
     /// Writes `input` to `fan_out` parts. Each `depth` hashes differently.
@@ -144,14 +162,13 @@ impl Side {
                 NullEquality::NullEqualsNull => None,
             };
             for (row, hash) in hashes.into_iter().enumerate() {
-                let part = match unmatchable.as_ref().is_some_and(|n| n.is_null(row)) {
+                let is_null = unmatchable.as_ref().is_some_and(|n| n.is_null(row));
+                let part = match is_null {
                     true => (index + row) % fan_out,
-                    false => {
-                        let part = (((hash >> 32) * fan_out as u64) >> 32) as usize;
-                        parts[part].has_keys = true;
-                        part
-                    }
+                    false => (((hash >> 32) * fan_out as u64) >> 32) as usize,
                 };
+                parts[part].has_keys |= !is_null;
+                parts[part].has_null_keys |= is_null;
                 routes[part].push((index, row));
             }
         }

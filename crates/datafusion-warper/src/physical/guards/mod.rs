@@ -1,18 +1,21 @@
-//! DataFusion's joins have faults that its own plans seldom meet, and ours more often. Every plan
+//! DataFusion's joins and sorts have faults that its own plans seldom meet, and ours more often. Every plan
 //! that passes through Warper gets these guards, retries and trials included.
 //!
 //! | File | Fault |
 //! | --- | --- |
 //! | `order` | a join claims an order that its output lacks |
 //! | `nan` | a dynamic filter prunes the rows whose key is NaN |
+//! | `reserve` | a sort sets aside more than the pool has |
 //! | `waiting` | a join waits for a partition that is never polled |
 
 mod nan;
 mod order;
+mod reserve;
 mod waiting;
 
 use datafusion::common::Result;
 pub(super) use order::guard_order;
+pub(super) use reserve::guard_reserve;
 
 use crate::operator::Plan;
 

@@ -1,0 +1,47 @@
+//! A large `ORDER BY ... LIMIT` by batches, in place of DataFusion's heap.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::physical_optimizer::PhysicalOptimizerContext;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::statistics::StatisticsArgs;
+use warper_exec::BatchTopKExec;
+
+use super::Statement;
+use crate::operator::Plan;
+
+/// A smaller heap takes a few milliseconds, however many rows there are.
+pub(crate) const MIN_TOP_K: usize = 1000;
+
+/// The operator that is to replace `node` if it is cheaper, and what `EXPLAIN` says of it.
+pub(super) fn batch_top_k(
+    node: &Plan,
+    statement: &Statement,
+    context: &dyn PhysicalOptimizerContext,
+) -> Result<Option<(Plan, String)>> {
+    // It holds more rows than the heap, and neither can spill.
+    let may_replace = statement.choices.batch_top_k && !statement.memory.is_limited;
+    let Some(wanted) = node
+        .fetch()
+        .filter(|&rows| may_replace && rows >= MIN_TOP_K)
+    else {
+        return Ok(None);
+    };
+    let sort = (Arc::clone(node) as Arc<dyn Any + Send + Sync>).downcast::<SortExec>();
+    let Some(sort) = sort.ok().filter(|sort| BatchTopKExec::can_replace(sort)) else {
+        return Ok(None);
+    };
+    let statistics = context.compute_statistics(sort.input(), &StatisticsArgs::new())?;
+    let rows = statistics.num_rows.get_value().copied().unwrap_or(wanted);
+    let [heap, batches] = statement
+        .costs
+        .top_k(rows as f64, wanted as f64)
+        .map(|nanos| nanos / 1e6);
+    if heap <= batches {
+        return Ok(None);
+    }
+    let reason = format!("top_k=[{wanted} rows: batches {batches:.2} ms < heap {heap:.2} ms]");
+    Ok(Some((Arc::new(BatchTopKExec::try_new(sort)?), reason)))
+}

@@ -1,0 +1,198 @@
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::AcqRel};
+
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Result, Statistics, plan_err};
+use datafusion::execution::memory_pool::MemoryConsumer;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
+use datafusion::physical_expr::{PhysicalExpr, PhysicalSortExpr};
+use datafusion::physical_expr_common::physical_expr::is_volatile;
+use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties,
+    InputDistributionRequirements, PlanProperties, StatisticsArgs, displayable,
+    replace_children_if_necessary,
+};
+use futures::{TryFutureExt, TryStreamExt};
+
+use super::candidates::Candidates;
+use crate::batches::replay;
+use crate::dictionaries::has_narrow;
+use crate::wrapper;
+
+/// A [`SortExec`] with a limit, which selects among batches of rows in place of keeping a heap.
+///
+/// It holds about twice the limit's rows, and gives scans a dynamic filter as the heap does.
+#[derive(Debug)]
+pub struct BatchTopKExec {
+    sort: Arc<SortExec>,
+    metrics: ExecutionPlanMetricsSet,
+    /// The partitions that may yet tighten the dynamic filter.
+    running: Arc<AtomicUsize>,
+}
+
+impl BatchTopKExec {
+    /// Whether this operator can stand in for `sort`. It does not on a partly sorted input, where
+    /// the heap stops early.
+    pub fn can_replace(sort: &SortExec) -> bool {
+        let (input, schema) = (sort.input(), sort.input().schema());
+        let is_plain = |key: &PhysicalSortExpr| {
+            let data_type = key.expr.data_type(&schema);
+            !is_volatile(&key.expr) && data_type.is_ok_and(|t| t.is_primitive() || t.is_string())
+        };
+        let is_partly_sorted =
+            (input.equivalence_properties()).ordering_satisfy([sort.expr().first().clone()]);
+        sort.fetch().is_some_and(|rows| rows > 0)
+            && sort.expr().iter().all(is_plain)
+            && matches!(is_partly_sorted, Ok(false))
+            && !input.boundedness().is_unbounded()
+            && !has_narrow(&schema)
+            && !schema.fields().is_empty()
+    }
+
+    /// A stand-in for `sort`. Install it after all of DataFusion's rules, since nothing is pushed
+    /// into it or through it.
+    pub fn try_new(sort: Arc<SortExec>) -> Result<Self> {
+        if !Self::can_replace(&sort) {
+            return plan_err!(
+                "not a plain top-k: {}",
+                displayable(sort.as_ref()).one_line()
+            );
+        }
+        Ok(Self {
+            running: Arc::new(sort.properties().partitioning.partition_count().into()),
+            metrics: ExecutionPlanMetricsSet::new(),
+            sort,
+        })
+    }
+
+    /// `sort` as this operator, unless its new input has made the heap the better one.
+    fn rewrap(sort: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+        wrapper::rewrap(
+            sort,
+            &|sort: Arc<SortExec>| match Self::can_replace(&sort) {
+                true => Ok(Arc::new(Self::try_new(sort)?)),
+                false => Ok(sort),
+            },
+        )
+    }
+}
+
+impl DisplayAs for BatchTopKExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rows = self.fetch().unwrap_or_default();
+        write!(
+            f,
+            "{}: fetch={rows}, expr=[{}]",
+            self.name(),
+            self.sort.expr()
+        )
+    }
+}
+
+impl ExecutionPlan for BatchTopKExec {
+    fn name(&self) -> &str {
+        "BatchTopKExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.sort.properties()
+    }
+
+    fn input_distribution_requirements(&self) -> InputDistributionRequirements {
+        self.sort.input_distribution_requirements()
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        self.sort.children()
+    }
+
+    fn fetch(&self) -> Option<usize> {
+        self.sort.fetch()
+    }
+
+    fn apply_expressions(
+        &self,
+        f: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        self.sort.apply_expressions(f)
+    }
+
+    fn dynamic_expressions_produced(&self) -> Vec<Arc<dyn PhysicalExpr>> {
+        self.sort.dynamic_expressions_produced()
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        children: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Self::rewrap(replace_children_if_necessary(
+            Arc::clone(&self.sort) as _,
+            children,
+        )?)
+    }
+
+    fn reset_state(self: Arc<Self>) -> Result<Arc<dyn ExecutionPlan>> {
+        Self::rewrap(Arc::clone(&self.sort).reset_state()?)
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+
+    fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {
+        self.sort.child_stats_requests(partition)
+    }
+
+    fn statistics_from_inputs(
+        &self,
+        inputs: &[Arc<Statistics>],
+        args: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
+        self.sort.statistics_from_inputs(inputs, args)
+    }
+
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        let filters = self.dynamic_expressions_produced();
+        let consumer = MemoryConsumer::new(format!("BatchTopK[{partition}]"));
+        let mut candidates = Candidates::new(
+            self.sort.expr().clone(),
+            self.fetch().unwrap_or(usize::MAX),
+            context.session_config().batch_size(),
+            filters.clone(),
+            consumer.register(context.memory_pool()),
+        );
+        let mut input = self.sort.input().execute(partition, context)?;
+        let metrics = BaselineMetrics::new(&self.metrics, partition);
+        let running = Arc::clone(&self.running);
+        let output = async move {
+            while let Some(batch) = input.try_next().await? {
+                let _timer = metrics.elapsed_compute().timer();
+                candidates.offer(batch)?;
+            }
+            drop(input);
+            if running.fetch_sub(1, AcqRel) == 1 {
+                let filters = filters.iter().flat_map(|filter| filter.downcast_ref());
+                filters.for_each(DynamicFilterPhysicalExpr::mark_complete);
+            }
+            let timer = metrics.elapsed_compute().timer();
+            let sorted = candidates.sorted()?;
+            timer.done();
+            Ok(replay(sorted).inspect_ok(move |batch| {
+                // The rows stay reserved until they have left.
+                let _ = &candidates;
+                metrics.record_output(batch.num_rows());
+            }))
+        };
+        let output = RecordBatchStreamAdapter::new(self.schema(), output.try_flatten_stream());
+        Ok(Box::pin(output))
+    }
+}

@@ -1,0 +1,13 @@
+//! The first rows in an order, where they are too many for a heap.
+//!
+//! | File | Job |
+//! | --- | --- |
+//! | `exec` | The plan node |
+//! | `candidates` | Gathers the rows that may be among the first, and halves them now and then |
+//! | `cutoff` | The last row that is known to be good enough, as a filter |
+
+mod candidates;
+mod cutoff;
+mod exec;
+
+pub use exec::BatchTopKExec;
