@@ -19,6 +19,7 @@ mod latency_regression;
 mod layers;
 mod learning;
 mod operators;
+mod planning;
 mod plans;
 mod range_join;
 mod replay;

@@ -35,6 +35,12 @@ pub trait BatchSource: Send + Sync {
     fn scan_part(&self, _columns: &[usize]) -> Result<Option<TablePart<'_>>> {
         Ok(None)
     }
+
+    /// Streams a few thousand rows, from a few places. `None` if that would take more than some
+    /// milliseconds.
+    fn glimpse(&self, _columns: &[usize]) -> Result<Option<TablePart<'_>>> {
+        Ok(None)
+    }
 }
 
 /// Evaluates an [`Opaque`] condition.

@@ -82,6 +82,7 @@ impl Binder<'_> {
         if bound.relations.len() > 1 {
             self.needs.keys.learn(&bound.query);
         }
+        self.needs.queries.push(Arc::clone(&bound.query));
         (self.needs.vectors).extend(VectorColumn::used_by(&bound.query));
         Ok(Some(bound))
     }

@@ -14,6 +14,10 @@ impl RegionEstimates<'_> {
         if leaves.len() == 1 {
             return self.leaves[leaves.first()?].rows.key;
         }
+        *(self.keys.borrow_mut().entry(leaves)).or_insert_with(|| self.key_of_join(leaves))
+    }
+
+    fn key_of_join(&self, leaves: RelationSet) -> Option<RowKey> {
         let mut key = 0u64;
         let mut add = |part: u64| key = key.wrapping_add(part);
         for leaf in leaves {
@@ -36,13 +40,8 @@ impl RegionEstimates<'_> {
     /// same ids. This then gives each leaf a number that depends on how it is joined.
     pub(super) fn occurrences(&self, leaves: RelationSet) -> Option<Vec<u64>> {
         let own = |leaf: usize| self.leaves[leaf].rows.key_part();
-        let has_twin = |leaf| {
-            own(leaf).is_some()
-                && leaves
-                    .into_iter()
-                    .any(|other| other < leaf && own(other) == own(leaf))
-        };
-        if !leaves.into_iter().any(has_twin) {
+        let keys = leaves.filter_map(own);
+        if keys.sorted_unstable().tuple_windows().all(|(a, b)| a != b) {
             return None;
         }
         let links = self.links(leaves);

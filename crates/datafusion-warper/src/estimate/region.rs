@@ -36,6 +36,7 @@ pub(crate) struct RegionEstimates<'a> {
     /// The leaves of each key class and residual of the query.
     pub(super) edges: Vec<RelationSet>,
     pub(super) sources: RefCell<EstimateSources<'a>>,
+    pub(super) keys: RefCell<HashMap<RelationSet, Option<RowKey>>>,
     pub(super) known: RefCell<HashMap<RelationSet, Option<Estimate>>>,
 }
 
@@ -75,6 +76,7 @@ impl<'a> RegionEstimates<'a> {
             attachments: Vec::new(),
             edges: (classes.chain(residuals.map(|(c, _)| region.leaves_read(&c.expr)))).collect(),
             sources: RefCell::new(EstimateSources::new(bound, knowledge)),
+            keys: RefCell::default(),
             known: RefCell::default(),
         };
         let members = bound.keys.iter().map(|class| {

@@ -159,6 +159,7 @@ impl RegionEstimates<'_> {
         // Each equality divides by the larger distinct count. A leaf has no more combinations of
         // keys than rows, which matters for composite keys.
         let mut divisors: Vec<(usize, f64, Source)> = Vec::new();
+        let mut conditions = Vec::new();
         for class in &self.members {
             let members = class.iter().filter(|member| leaves.contains(member.leaf));
             // Where nothing is known, the class is taken for the key of its smallest table.
@@ -169,6 +170,15 @@ impl RegionEstimates<'_> {
                     .fold(f64::MAX, f64::min)
             };
             if RelationSet::from_iter(members.clone().map(|m| m.leaf)).len() < 2 {
+                continue;
+            }
+            // A function such as `date_trunc` has far fewer values than its argument. Between
+            // tables that a stored key joins already, its equality is just another condition.
+            let linked = RelationSet::from_iter(members.clone().map(|m| m.leaf));
+            if members.clone().all(|m| m.column.origin.is_none())
+                && groups.iter().any(|group| group.covers(linked))
+            {
+                conditions.push(guessed(DEFAULT_SELECTIVITY));
                 continue;
             }
             let mut parts: Vec<(f64, usize, Source)> = Vec::new();
@@ -205,7 +215,7 @@ impl RegionEstimates<'_> {
                 derived(factor)
             }
         });
-        factors.collect()
+        factors.chain(conditions).collect()
     }
 
     fn most_keys(&self, leaf: usize) -> f64 {

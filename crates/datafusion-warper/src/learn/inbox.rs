@@ -25,6 +25,8 @@ pub(crate) struct PendingWork {
     pub tables: BTreeMap<TableId, (Arc<Table>, Arc<SessionState>)>,
     pub keys: KeyDomains,
     pub vectors: BTreeSet<VectorColumn>,
+    /// The columns of tables without sketches that queries join on or test.
+    pub awaited: BTreeMap<TableId, BTreeSet<usize>>,
     pub reports: Vec<Report>,
     pub jobs: Vec<Job>,
     /// Something has come that should not wait for the next round.
@@ -73,6 +75,13 @@ impl Inbox {
         let mut pending = self.pending.lock();
         pending.keys.merge(&needs.keys);
         pending.vectors.extend(needs.vectors.iter().cloned());
+        for used in tables {
+            let (id, awaited) = (&used.table.id, &mut pending.awaited);
+            awaited
+                .entry(id.clone())
+                .or_default()
+                .extend(needs.deciding_columns(id));
+        }
         for (used, session) in tables.iter().zip(session.iter().cycle()) {
             let entry = (Arc::clone(&used.table), Arc::clone(session));
             pending.tables.insert(used.table.id.clone(), entry);

@@ -7,6 +7,7 @@
 //! | `worker` | turns events and a time into the next snapshot |
 //! | `watch` | notices new, changed and dropped tables, and sketches them |
 //! | `forget` | removes what is known of a table |
+//! | `rough` | what a first query plans on while large tables are sketched |
 //! | `adapt` | feeds counts to the model, and adapts it |
 //! | `feedback` | learns from counts alone, for tables that may not be read |
 //! | `surprise` | notices changes to those tables from their counts |
@@ -20,6 +21,7 @@ mod feedback;
 mod forget;
 mod inbox;
 mod persist;
+mod rough;
 mod shared;
 mod surprise;
 mod vectors;

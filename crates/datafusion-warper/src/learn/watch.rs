@@ -229,6 +229,7 @@ impl Worker {
                 .is_some_and(|(at, _)| self.now - *at < RETRY);
             let source = TableSource {
                 stored_bytes: watch.version.as_ref()?.bytes(),
+                storage: table.storage,
                 provider: self.shared.readable_provider(table)?,
                 session: Arc::clone(session),
                 reader: self.reader.clone(),
@@ -252,7 +253,7 @@ impl Worker {
         }
     }
 
-    pub(super) fn has_quick_sketches(&self) -> bool {
+    pub fn has_quick_sketches(&self) -> bool {
         let watches = self.watches.iter().filter(|(_, watch)| !watch.is_dormant());
         let wanted = watches.filter(|(id, watch)| {
             is_stale(watch.stale_share, false) || self.draft.sketches.table(id).is_none()

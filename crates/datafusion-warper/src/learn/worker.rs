@@ -111,10 +111,6 @@ impl Worker {
 
     /// Sketches, adapts and saves, as far as each is due.
     pub fn improve(&mut self) {
-        // A join may be waiting. It is worth its while only if the sketches are quick.
-        if !self.has_quick_sketches() {
-            self.publish();
-        }
         self.refresh_sketches(false);
         self.publish();
         // The other half is kept for sketches, which matter more.
@@ -135,7 +131,11 @@ impl Worker {
     }
 
     pub(super) fn publish(&mut self) {
-        self.shared.snapshot.store(Arc::new(self.draft.clone()));
+        self.publish_snapshot(self.draft.clone());
+    }
+
+    pub(super) fn publish_snapshot(&self, snapshot: Snapshot) {
+        self.shared.snapshot.store(Arc::new(snapshot));
         self.shared.inbox.announce_snapshot();
     }
 }

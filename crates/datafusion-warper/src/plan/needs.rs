@@ -1,7 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use warper_core::TableId;
+use warper_core::{Filter, Query, Residual, TableId};
 use warper_scan::KeyDomains;
 use warper_vector::VectorColumn;
 
@@ -15,9 +15,34 @@ pub(crate) struct StatisticsNeeded {
     pub table_rows: BTreeMap<TableId, f64>,
     pub keys: KeyDomains,
     pub vectors: BTreeSet<VectorColumn>,
+    /// The queries of its regions.
+    pub queries: Vec<Arc<Query>>,
 }
 
 impl StatisticsNeeded {
+    /// The columns of a table that decide the sizes of its joins. A table without joins has none.
+    pub fn deciding_columns(&self, table: &TableId) -> BTreeSet<usize> {
+        let keys = self.keys.keys_of(table).flat_map(|key| &key.columns);
+        let mut columns: BTreeSet<_> = keys.copied().collect();
+        let is_joined = !columns.is_empty();
+        for query in self.queries.iter().filter(|_| is_joined) {
+            let relations = query.relations.iter().filter(|own| own.table == *table);
+            columns.extend(
+                relations
+                    .flat_map(|own| &own.filters)
+                    .flat_map(Filter::columns),
+            );
+            let read = query
+                .residuals
+                .iter()
+                .filter_map(Residual::opaque)
+                .flat_map(|own| &own.columns);
+            let read = read.filter(|read| query.relations[read.relation].table == *table);
+            columns.extend(read.map(|read| read.column));
+        }
+        columns
+    }
+
     pub fn add_table(&mut self, table: &Arc<Table>, rows: Option<f64>) {
         (self.table_rows).extend(rows.map(|rows| (table.id.clone(), rows)));
         let mut known = self.tables.iter();

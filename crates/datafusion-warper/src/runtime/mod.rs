@@ -50,19 +50,20 @@ fn run(mut worker: Worker, shared: &Shared, clock: &Clock, quiet: &ThreadPool) {
         let jobs = std::mem::take(&mut pending.jobs);
         let (awaited, now) = (pending.urgent || !jobs.is_empty(), clock.now());
         let improves = jobs.is_empty() || pending.round_is_due;
-        let round = || {
-            let started = ThreadTime::now();
-            guarded(&mut worker, |worker| worker.take_in(pending, now));
-            if improves && worker.debt(now).is_zero() {
-                guarded(&mut worker, Worker::improve);
-            }
-            worker.spend(started.elapsed());
-        };
+        let columns = std::mem::take(&mut pending.awaited);
         // Somebody waits for a job, and for the first sketch of a table.
-        if awaited {
-            round()
-        } else {
-            quiet.install(round)
+        let mut pool = (!awaited).then_some(quiet);
+        charged(&mut worker, pool, |worker| worker.take_in(pending, now));
+        if improves && worker.debt(now).is_zero() {
+            if !worker.has_quick_sketches() {
+                // A query waits only for rough ones. The rest must not slow it down as it runs.
+                let cores = awaited.then(threads::all_cores).and_then(Result::ok);
+                charged(&mut worker, cores.as_ref().or(pool), |worker| {
+                    worker.publish_rough(&columns)
+                });
+                pool = jobs.is_empty().then_some(quiet);
+            }
+            charged(&mut worker, pool, Worker::improve);
         }
         for job in jobs {
             let job = |worker: &mut Worker| worker.unbudgeted(|worker| guarded(worker, job));
@@ -71,6 +72,19 @@ fn run(mut worker: Worker, shared: &Shared, clock: &Clock, quiet: &ThreadPool) {
                 Err(_) => job(&mut worker),
             }
         }
+    }
+}
+
+/// Does some work on `pool`, or else on this thread, and charges the CPU budget for it.
+fn charged(worker: &mut Worker, pool: Option<&ThreadPool>, work: impl FnOnce(&mut Worker) + Send) {
+    let timed = || {
+        let started = ThreadTime::now();
+        guarded(worker, work);
+        worker.spend(started.elapsed());
+    };
+    match pool {
+        Some(pool) => pool.install(timed),
+        None => timed(),
     }
 }
 

@@ -6,6 +6,7 @@
 //! | `origin` | says when two providers read the same rows |
 //! | `info` | what the app says of a table |
 //! | `forgotten` | names the tables of which nothing may be kept |
+//! | `part` | evenly spaced runs of a table's rows |
 //! | `source` | reads a table for sketches and counts |
 //! | `batch_size` | keeps those reads within the app's memory limit |
 //! | `budget` | limits on bytes read and CPU time |
@@ -18,6 +19,7 @@ mod failure;
 mod forgotten;
 mod info;
 mod origin;
+mod part;
 mod registry;
 mod source;
 mod version;

@@ -1,19 +1,15 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
-use datafusion::common::stats::Precision;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::datasource::listing::ListingTable;
-use datafusion::datasource::physical_plan::parquet::ParquetRowSelection;
-use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
-use datafusion::datasource::source::DataSourceExec;
 use datafusion::datasource::{MemTable, TableProvider};
 use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
-use datafusion::parquet::arrow::arrow_reader::RowSelection;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::StreamExt;
@@ -22,13 +18,14 @@ use tokio::runtime::Runtime;
 use warper_scan::{BatchSource, Batches, ScanError, TablePart};
 
 use super::batch_size::BatchBytes;
-use super::{Budget, ReadFailure};
+use super::part::{runs_within, thin_parquet_scan};
+use super::{Budget, ReadFailure, Storage};
 
-/// Smaller Parquet tables are read whole, which costs about a second at most.
+/// The runs of a part for a sketch, and of a glimpse.
+const PART_RUNS: usize = 128;
+const GLIMPSE_RUNS: usize = 4;
+/// Smaller Parquet tables are read whole for a sketch, which costs about a second at most.
 const MIN_ROWS_FOR_PART: usize = 2_000_000;
-/// A part is this many evenly spaced runs of rows. Each run decodes a page of every column.
-const RUNS: usize = 128;
-const RUN_ROWS: usize = 2048;
 /// The rows that show how wide a table without statistics is. Arbitrary.
 const PROBE_ROWS: usize = 16;
 
@@ -74,6 +71,7 @@ pub(crate) struct TableSource {
     pub provider: Arc<dyn TableProvider>,
     pub session: Arc<SessionState>,
     pub reader: Reader,
+    pub storage: Storage,
     pub stored_bytes: f64,
 }
 
@@ -100,6 +98,44 @@ impl TableSource {
         }
         let batch_rows = self.batch_rows(&plan);
         self.execute(plan, batch_rows)
+    }
+
+    fn parquet_part(
+        &self,
+        columns: &[usize],
+        runs: usize,
+        min_rows: usize,
+    ) -> warper_scan::Result<Option<TablePart<'_>>> {
+        let thinned = thin_parquet_scan(self.plan(columns)?.as_ref(), runs);
+        let Some((plan, rows, table_rows)) =
+            thinned.filter(|(_, rows, all)| *rows > 0 && *all >= min_rows)
+        else {
+            return Ok(None);
+        };
+        Ok(Some(TablePart {
+            batches: self.run(plan, rows as f64 / table_rows as f64)?,
+            rows,
+            table_rows,
+        }))
+    }
+
+    /// A scan of memory copies nothing, so the runs are cut from all of it.
+    fn memory_part(&self, columns: &[usize], runs: usize) -> warper_scan::Result<TablePart<'_>> {
+        let all: Vec<_> = self
+            .run(self.plan(columns)?, 0.0)?
+            .collect::<Result<_, _>>()?;
+        let table_rows = all.iter().map(RecordBatch::num_rows).sum();
+        let (mut part, mut first) = (Vec::new(), 0);
+        for batch in all {
+            let own = runs_within(runs, table_rows, first..first + batch.num_rows());
+            part.extend(own.map(|run| batch.slice(run.start, run.len())));
+            first += batch.num_rows();
+        }
+        Ok(TablePart {
+            rows: part.iter().map(RecordBatch::num_rows).sum(),
+            batches: Box::new(part.into_iter().map(Ok)),
+            table_rows,
+        })
     }
 
     fn batch_rows(&self, plan: &Arc<dyn ExecutionPlan>) -> usize {
@@ -162,54 +198,16 @@ impl BatchSource for TableSource {
     }
 
     fn scan_part(&self, columns: &[usize]) -> warper_scan::Result<Option<TablePart<'_>>> {
-        let Some((plan, rows, table_rows)) = thin_parquet_scan(self.plan(columns)?.as_ref()) else {
-            return Ok(None);
-        };
-        Ok(Some(TablePart {
-            batches: self.run(plan, rows as f64 / table_rows as f64)?,
-            rows,
-            table_rows,
-        }))
-    }
-}
-
-/// A scan of evenly spaced runs of rows, how many rows they are, and how many the table has.
-fn thin_parquet_scan(plan: &dyn ExecutionPlan) -> Option<(Arc<dyn ExecutionPlan>, usize, usize)> {
-    let scan = plan.downcast_ref::<DataSourceExec>()?;
-    let (config, _) = scan.downcast_to_file_source::<ParquetSource>()?;
-    let files = config.file_groups.iter().flat_map(FileGroup::iter);
-    let files = files.map(|file| match file.statistics.as_ref()?.num_rows {
-        Precision::Exact(rows) if file.range.is_none() => Some((file, rows)),
-        _ => None,
-    });
-    let files: Vec<_> = files.collect::<Option<_>>()?;
-    let table_rows: usize = files.iter().map(|(_, rows)| rows).sum();
-    if table_rows < MIN_ROWS_FOR_PART {
-        return None;
+        self.parquet_part(columns, PART_RUNS, MIN_ROWS_FOR_PART)
     }
 
-    let (mut chosen, mut rows_read, mut first_row) = (Vec::new(), 0, 0);
-    for (file, rows) in files {
-        let starts = (0..RUNS).map(|run| table_rows / RUNS * run + table_rows / RUNS / 2);
-        let starts =
-            starts.filter_map(|start| start.checked_sub(first_row).filter(|&at| at < rows));
-        let runs = starts.map(|start| start..rows.min(start + RUN_ROWS));
-        let selection = RowSelection::from_consecutive_ranges(runs, rows);
-        first_row += rows;
-        if selection.selects_any() {
-            rows_read += selection.row_count();
-            chosen.push(
-                file.clone()
-                    .with_extension(ParquetRowSelection::new(selection)),
-            );
+    fn glimpse(&self, columns: &[usize]) -> warper_scan::Result<Option<TablePart<'_>>> {
+        match self.storage {
+            Storage::LocalFiles => self.parquet_part(columns, GLIMPSE_RUNS, 0),
+            Storage::Memory => self.memory_part(columns, GLIMPSE_RUNS).map(Some),
+            Storage::RemoteFiles | Storage::Unknown => Ok(None),
         }
     }
-    let config = FileScanConfigBuilder::from(config.clone()).with_file_groups(vec![chosen.into()]);
-    Some((
-        DataSourceExec::from_data_source(config.build()),
-        rows_read,
-        table_rows,
-    ))
 }
 
 fn source_error(error: DataFusionError) -> ScanError {
@@ -218,7 +216,7 @@ fn source_error(error: DataFusionError) -> ScanError {
 
 #[cfg(test)]
 mod tests {
-    use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
+    use datafusion::arrow::array::{ArrayRef, StringArray};
     use datafusion::prelude::{SessionConfig, SessionContext};
 
     use super::*;
@@ -255,6 +253,7 @@ mod tests {
                     budget: None,
                     stopped: Arc::default(),
                 },
+                storage: Storage::LocalFiles,
                 stored_bytes: 0.0,
             };
             let batches = source.scan(&[0]).unwrap();

@@ -32,6 +32,18 @@ struct Boundary {
 }
 
 impl ColumnSummary {
+    /// A column of which only the type is known.
+    pub fn unread(data_type: &DataType) -> Self {
+        /// A view or an offset, and a short string. Arbitrary.
+        const VARIABLE_WIDTH: usize = 32;
+        Self {
+            distinct: None,
+            width: data_type.primitive_width().unwrap_or(VARIABLE_WIDTH) as f64,
+            present: 1.0,
+            histogram: Vec::new(),
+        }
+    }
+
     pub fn bytes(&self) -> usize {
         size_of::<Self>() + size_of_val(&*self.histogram)
     }
@@ -147,15 +159,17 @@ impl ColumnSummariser {
 
 /// The number of equally likely values that shows `distinct` of them in `seen` draws, out of
 /// `seen * scale` rows.
-fn extrapolate_distinct(distinct: f64, seen: f64, scale: f64) -> f64 {
+pub(super) fn extrapolate_distinct(distinct: f64, seen: f64, scale: f64) -> f64 {
     let distinct = distinct.min(seen);
     if scale <= 1.0 {
         return distinct;
     }
     let shown = |values: f64| values * (1.0 - (1.0 - scale.recip()).powf(seen * scale / values));
-    // Each step closes part of the gap; the count of steps is arbitrary.
-    let step = |values: f64, _| (values * distinct / shown(values)).min(seen * scale);
-    (0..64).fold(distinct.max(1.0), step)
+    let halve = |[low, high]: [f64; 2], _| match (low * high).sqrt() {
+        middle if shown(middle) < distinct => [middle, high],
+        middle => [low, middle],
+    };
+    (0..32).fold([distinct.max(1.0), seen * scale], halve)[0]
 }
 
 /// The bytes of the values alone, without the rest of any buffer that they share.

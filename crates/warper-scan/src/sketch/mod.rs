@@ -12,6 +12,7 @@
 //! | `column` | histograms, distinct counts and widths |
 //! | `key` | weights that scale a sample up to each bin of one key |
 //! | `work`, `refresh` | decide what to rebuild after a change, and rebuild it |
+//! | `rough` | a quick stand-in, from a glimpse of some columns |
 //! | `opaque`, `cache` | run the engine's own conditions within a budget, and once |
 //! | `selection` | estimates one table's filters |
 //! | `estimate` | estimates joins, by the counting algorithm on samples and bins |
@@ -30,6 +31,7 @@ mod lookup;
 mod opaque;
 mod options;
 mod refresh;
+mod rough;
 mod sample;
 mod selection;
 mod sketches;

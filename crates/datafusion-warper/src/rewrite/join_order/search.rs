@@ -12,6 +12,17 @@ use crate::plan::Scans;
 /// regions are first shrunk to this many parts by joining greedily.
 const MAX_EXHAUSTIVE_PARTS: usize = 11;
 
+/// Up to this many parts, any search takes under a millisecond.
+const ALWAYS_EXHAUSTIVE_PARTS: usize = 6;
+
+/// The nanoseconds to estimate a join, for each leaf of its region.
+const ESTIMATE_PER_LEAF: f64 = 700.0;
+
+/// A search may take this many nanoseconds, and this share of the best order so far, which is the
+/// most that it could save. Both are arbitrary.
+const FREE_SEARCH: f64 = 1e6;
+const MAX_SEARCH_SHARE: f64 = 0.5;
+
 /// An order of joins, and its cost.
 pub(super) struct Tree {
     pub leaves: RelationSet,
@@ -40,14 +51,59 @@ impl Search<'_> {
         }
     }
 
-    /// The cheapest order that keeps every pinned join in place.
+    /// The cheapest order that keeps every pinned join in place, of those worth looking for.
     pub fn best(&mut self, written: &OriginalOrder) -> Option<Rc<Tree>> {
         let mut parts = Vec::new();
         self.collect_parts(written, &mut parts)?;
+        if parts.len() <= ALWAYS_EXHAUSTIVE_PARTS {
+            return self.exhaustive(&parts);
+        }
+        let written = self.written(written)?;
+        let is_repaid = |joins: usize, cost: f64| {
+            let search = (joins * written.leaves.len()) as f64 * ESTIMATE_PER_LEAF;
+            search <= FREE_SEARCH + MAX_SEARCH_SHARE * cost
+        };
+        if !is_repaid(self.greedy_joins(&parts), written.cost) {
+            return Some(written);
+        }
         while parts.len() > MAX_EXHAUSTIVE_PARTS {
             self.join_smallest_pair(&mut parts)?;
         }
-        self.exhaustive(&parts)
+        let mut greedy = parts.clone();
+        while greedy.len() > 1 && self.join_smallest_pair(&mut greedy).is_some() {}
+        let found = match &greedy[..] {
+            [whole] if whole.cost < written.cost => whole,
+            _ => &written,
+        };
+        match is_repaid(self.connected_sets(&parts), found.cost) {
+            true => self.exhaustive(&parts),
+            false => Some(Rc::clone(found)),
+        }
+    }
+
+    /// About how many joins a greedy search estimates. Each step tries a new part's neighbours.
+    fn greedy_joins(&self, parts: &[Rc<Tree>]) -> usize {
+        let is_linked = |a: &Tree, b: &Tree| self.graph.link(a.leaves, b.leaves).is_some();
+        let degrees = parts
+            .iter()
+            .map(|a| parts.iter().filter(|b| is_linked(a, b)).count());
+        parts.len() * (1 + degrees.max().unwrap_or(0) / 2)
+    }
+
+    /// About how many joins an exhaustive search estimates.
+    fn connected_sets(&self, parts: &[Rc<Tree>]) -> usize {
+        let mut joined = vec![None; 1 << parts.len()];
+        for set in 1..joined.len() {
+            let mut members = (0..parts.len()).filter(|at| set >> at & 1 == 1);
+            joined[set] = members.find_map(|last| match (set ^ 1 << last, parts[last].leaves) {
+                (0, own) => Some(own),
+                (rest, own) => self
+                    .graph
+                    .link(joined[rest]?, own)
+                    .and(Some(joined[rest]? | own)),
+            });
+        }
+        joined.iter().flatten().count()
     }
 
     fn collect_parts(&mut self, written: &OriginalOrder, parts: &mut Vec<Rc<Tree>>) -> Option<()> {
