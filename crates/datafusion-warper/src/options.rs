@@ -13,6 +13,8 @@ extensions_options! {
         pub join_order: bool, default = true
         /// Whether left and right joins change places too.
         pub outer_join_order: bool, default = true
+        /// Whether joins pass into views that compute columns.
+        pub open_views: bool, default = true
         /// Whether estimates choose the side that a join builds on.
         pub build_side: bool, default = true
         /// Whether to choose among broadcast, partitioned, sort-merge and nested-loop joins.

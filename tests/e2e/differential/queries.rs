@@ -194,7 +194,14 @@ impl Writer<'_> {
     fn subquery(&mut self, depth: usize) -> String {
         let count = self.rng.random_range(2..=3);
         let (from, scope) = self.joins(count, depth + 1);
-        let columns = COLUMNS.map(|column| format!("{}.{column}", self.pick(&scope)));
+        let columns = COLUMNS.map(|column| {
+            let [own, other] = [(); 2].map(|()| self.pick(&scope).clone());
+            match (column, self.rng.random_range(0..6)) {
+                ("n" | "b", 0) => format!("{own}.n + {other}.id % 3 AS {column}"),
+                ("n" | "b", 1) => format!("coalesce({own}.{column}, 1) AS {column}"),
+                _ => format!("{own}.{column}"),
+            }
+        });
         format!("(SELECT {} FROM {from})", columns.join(", "))
     }
 

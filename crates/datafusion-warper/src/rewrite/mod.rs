@@ -4,11 +4,14 @@
 mod early_grouping;
 mod join_order;
 mod nearest;
+mod open_views;
 mod shared_subplans;
 
-use datafusion::common::Result;
+use std::sync::Arc;
+
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::common::{DFSchemaRef, Result};
+use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 use warper_core::RelationSet;
 
 pub(crate) use self::nearest::NearestRule;
@@ -21,6 +24,7 @@ use crate::plan::{Change, Retry};
 /// The rewrites, in the order in which they run.
 pub(crate) const REWRITES: &[Rewrite] = &[
     shared_subplans::share_subplans,
+    open_views::open_views,
     join_order::reorder_joins,
     early_grouping::group_early,
 ];
@@ -86,4 +90,19 @@ fn leaf_name(bound: &BoundRegion, leaves: RelationSet) -> String {
 fn size_of(estimates: &RegionEstimates, leaves: RelationSet) -> Option<Size> {
     let width = estimates.width(&estimates.bound.live_slots(leaves));
     Some(Size::new(estimates.rows(leaves)?, width).at_least_one_row())
+}
+
+/// A projection of `exprs` that stands for a plan with `schema`.
+fn output_as(
+    exprs: Vec<Expr>,
+    input: Arc<LogicalPlan>,
+    schema: &DFSchemaRef,
+) -> Result<LogicalPlan> {
+    let exprs = exprs.into_iter().zip(schema.columns());
+    let exprs = exprs.map(|(expr, name)| match expr.try_as_col() == Some(&name) {
+        true => expr,
+        false => expr.alias_qualified(name.relation, name.name),
+    });
+    Projection::try_new_with_schema(exprs.collect(), input, Arc::clone(schema))
+        .map(LogicalPlan::Projection)
 }

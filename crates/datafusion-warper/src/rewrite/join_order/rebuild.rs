@@ -8,6 +8,7 @@ use warper_core::RelationSet;
 
 use super::search::Tree;
 use crate::bind::{Attachment, BoundRegion, renumber};
+use crate::rewrite::output_as;
 
 type Keys<'a> = Vec<(&'a Expr, &'a Expr)>;
 
@@ -32,16 +33,9 @@ impl<'a> Rebuilder<'a> {
 
     /// The plan of `tree`, with the region's own columns and `schema`.
     pub fn build(&self, tree: &Tree, schema: &DFSchemaRef) -> Result<LogicalPlan> {
-        let input = self.subplan(tree)?;
-        let outputs = self.bound.region.outputs.iter().zip(schema.columns());
-        let exprs = outputs.map(
-            |(&slot, name)| match Expr::from(self.columns[slot].clone()) {
-                column if self.columns[slot] == name => column,
-                column => column.alias_qualified(name.relation, name.name),
-            },
-        );
-        Projection::try_new_with_schema(exprs.collect(), input, Arc::clone(schema))
-            .map(LogicalPlan::Projection)
+        let outputs = self.bound.region.outputs.iter();
+        let exprs = outputs.map(|&slot| self.columns[slot].clone().into());
+        output_as(exprs.collect(), self.subplan(tree)?, schema)
     }
 
     fn subplan(&self, tree: &Tree) -> Result<Arc<LogicalPlan>> {
