@@ -4,7 +4,7 @@ use datafusion::prelude::SessionContext;
 use datafusion_warper::JoinAlgorithm;
 
 use crate::operators::rows_of;
-use crate::shop::{believing, choices};
+use crate::shop::{app, believing, choices, estimate, prepare};
 use crate::workload::{run, stock, with_warper};
 
 /// Stock and Warper, on `points` and `bands` whose values are `of` a number from 0 to 50, or NULL.
@@ -94,4 +94,15 @@ async fn a_condition_meets_only_the_pairs_that_its_guard_passes() {
     let sql = "SELECT points.id, bands.id FROM points JOIN bands \
         ON x BETWEEN low AND high AND x <> low AND 4 / (x - low) > 1";
     assert_is_range_join_with_stocks_rows(&sessions, sql).await;
+}
+
+#[tokio::test]
+async fn the_two_bounds_of_a_range_are_estimated_together() {
+    let (ctx, warper) = app().await;
+    let sql = "SELECT * FROM sales JOIN items ON item >= items.id AND item < items.id + 5";
+    prepare(&warper, &ctx, sql).await;
+    // Each of 40,000 sales has about five items, where independent bounds would give it 125.
+    let rows = estimate(&warper, &ctx, sql).await.unwrap().rows;
+    assert!((1e5..4e5).contains(&rows), "{rows}");
+    assert_eq!(choices(&ctx, sql).await[0].algorithm, JoinAlgorithm::Range);
 }

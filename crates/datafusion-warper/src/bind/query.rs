@@ -2,7 +2,8 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use datafusion::common::{Result, internal_datafusion_err};
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
 use itertools::Itertools;
 use warper_core::{ColumnRef, Query, RelationSet, Residual};
 use warper_vector::VectorColumn;
@@ -10,7 +11,7 @@ use warper_vector::VectorColumn;
 use super::region::Leaf;
 use super::{
     BaseRelation, Binder, Conditions, LiveColumns, Member, Node, OriginalOrder, Region, distance,
-    numbered, plain_column, renumber,
+    distance_in, numbered, plain_column, renumber,
 };
 use crate::tables::{TableUse, plain_name};
 
@@ -152,13 +153,31 @@ impl BoundRegion<'_> {
             }
             self.keys.push(class.into_iter().zip(stored).collect());
         }
+        let mut stated: Vec<(Expr, Residual)> = Vec::new();
         for condition in &region.conditions {
-            let residual = (!condition.is_key && region.leaves_read(&condition.expr).len() > 1)
-                .then(|| self.residual(&condition.expr, conditions))
+            let expr = &condition.expr;
+            let residual = (!condition.is_key && region.leaves_read(expr).len() > 1)
+                .then(|| self.residual(expr, conditions))
                 .flatten();
             self.in_query.push(residual.is_some());
-            query.residuals.extend(residual);
+            let Some(residual) = residual else {
+                continue;
+            };
+            // Each bound of a range passes half of all pairs, and both together far under a quarter.
+            let joint = stated.iter_mut().find_map(|other| {
+                let alike = [(&other.0, &other.1), (expr, &residual)].map(|(expr, own)| {
+                    (is_bounds(expr) && distance_in(expr, &region.fields).is_none())
+                        .then(|| own.relations())
+                });
+                let both = (alike[0]? == alike[1]?).then(|| other.0.clone().and(expr.clone()))?;
+                Some((self.residual(&both, conditions)?, both, other))
+            });
+            match joint {
+                Some((residual, both, other)) => *other = (both, residual),
+                None => stated.push((expr.clone(), residual)),
+            }
         }
+        query.residuals = stated.into_iter().map(|(_, residual)| residual).collect();
         self.query = Arc::new(query);
     }
 
@@ -188,4 +207,13 @@ impl BoundRegion<'_> {
         })?;
         Some(distance::residual(opaque))
     }
+}
+
+/// Whether a condition is made of inequalities alone.
+fn is_bounds(expr: &Expr) -> bool {
+    use Operator::{Gt, GtEq, Lt, LtEq};
+    let mut conjuncts = split_conjunction(expr).into_iter();
+    conjuncts.all(
+        |part| matches!(part, Expr::BinaryExpr(test) if matches!(test.op, Lt | LtEq | Gt | GtEq)),
+    )
 }
