@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use datafusion_warper::Warper;
 
-use crate::shop::{believing, choices};
+use crate::shop::{believing, choices, prepare, text};
 use crate::workload::{run, stock, with_warper};
 
 #[tokio::test(flavor = "multi_thread")]
@@ -82,4 +82,24 @@ async fn the_search_for_an_order_is_skipped_only_where_it_cannot_be_repaid() {
         // Each table, and each join as it is written.
         assert_eq!(asked.load(SeqCst) > 2 * POINTS + 1, is_searched);
     }
+}
+
+#[tokio::test]
+async fn many_joins_of_small_tables_get_datafusions_plan() {
+    let (stock, warper) = (stock(), Warper::new());
+    run(
+        &stock,
+        "CREATE TABLE t AS SELECT value AS id, value % 10 AS k FROM range(50)",
+    )
+    .await;
+    let joins = (1..20).map(|at| format!(" JOIN t t{at} ON t{at}.id = t{}.k", at - 1));
+    let sql = format!("SELECT t19.k FROM t t0{}", String::from_iter(joins));
+    let ctx = with_warper(&stock, &warper);
+    prepare(&warper, &ctx, &sql).await;
+    let explained = text(&ctx, &format!("EXPLAIN {sql}")).await;
+    assert!(
+        explained.contains("less time than their choices"),
+        "{explained}"
+    );
+    assert_eq!(choices(&ctx, &sql).await, choices(&stock, &sql).await);
 }

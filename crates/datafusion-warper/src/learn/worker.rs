@@ -130,7 +130,7 @@ impl Worker {
         self.reader.budget = budget;
     }
 
-    pub(super) fn publish(&mut self) {
+    pub fn publish(&mut self) {
         self.publish_snapshot(self.draft.clone());
     }
 

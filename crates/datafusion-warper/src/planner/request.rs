@@ -15,6 +15,7 @@ use super::cold::ColdTables;
 use super::stock::{is_sorted, marked_root, query_of, stock_planner, stock_statement};
 use super::{WarperPlanner, explain};
 use crate::bind::{relies_on_retry, retry_of};
+use crate::cost::Size;
 use crate::fallback::{Fallback, Verdict};
 use crate::observe::Run;
 use crate::operator::Plan;
@@ -25,6 +26,11 @@ use crate::snapshot::Snapshot;
 use crate::stages::{Analysis, Task};
 use crate::tables::{Storage, Table};
 use crate::warper::{costs_of, memory_of};
+
+/// From this many joins on, their choices take about these nanoseconds for each pair of joins,
+/// because each is rebuilt with the columns of those below it.
+const MANY_JOINS: usize = 16;
+const CHOOSING_PER_PAIR: f64 = 10_000.0;
 
 /// One plan to be made.
 pub(super) struct Request<'a> {
@@ -152,6 +158,10 @@ impl<'a> Request<'a> {
             analysis = self.analyse(&snapshot, &cold, verdict)?;
         }
 
+        if self.is_too_cheap_to_choose(&analysis) {
+            analysis.plan = None;
+        }
+
         let statement = Arc::new(self.for_the_rules(&analysis, &snapshot, key, verdict));
         let needs_rules =
             analysis.plan.is_some() || self.has_large_top_k || self.joins > 0 || self.explain;
@@ -164,6 +174,21 @@ impl<'a> Request<'a> {
             statement,
             root: analysis.root,
         })
+    }
+
+    /// Whether the statement's many joins run in less time than their choices would take. It then
+    /// gets no markers, so that the rules leave each join as DataFusion plans it.
+    fn is_too_cheap_to_choose(&self, analysis: &Analysis) -> bool {
+        let known = analysis.nodes.iter().map(|node| {
+            let estimate = node.estimate.filter(|_| !node.blind)?;
+            Some(Size::new(estimate, node.width).rows + node.scans.rows)
+        });
+        let choosing = CHOOSING_PER_PAIR * (self.joins * self.joins) as f64;
+        self.joins >= MANY_JOINS
+            && !analysis.rewritten
+            && !self.memory.is_limited
+            && (known.sum::<Option<f64>>())
+                .is_some_and(|rows| costs_of(self.session).scan(rows) < choosing)
     }
 
     /// Why the statement keeps its written order, if it must.
@@ -249,6 +274,7 @@ impl<'a> Request<'a> {
             memory: ours,
             key_tests: match self.planner.warper.has_unread_table(&analysis.needs.tables) {
                 _ if !(ours && self.options.key_filters) => KeyTests::Never,
+                _ if self.is_too_cheap_to_choose(analysis) => KeyTests::Never,
                 true if self.learn => KeyTests::OnceCounted,
                 _ => KeyTests::Always,
             },
@@ -357,6 +383,12 @@ impl<'a> Request<'a> {
                 format!("kept=[DataFusion's {what}: warper.{name} is false]")
             }),
         );
+        if self.is_too_cheap_to_choose(analysis) {
+            reasons.push(
+                "kept=[DataFusion's plan: its joins take less time than their choices would]"
+                    .into(),
+            );
+        }
         match self.why_as_written(verdict) {
             Some(why) if self.joins > 0 => {
                 reasons.push(format!("kept=[DataFusion's order: {why}]"))

@@ -3,9 +3,11 @@
 //! | File | Job |
 //! | --- | --- |
 //! | `clock` | the wall clock, or one that the app moves |
+//! | `first_query` | holds long work back while the query that asked for it runs |
 //! | `threads` | where work runs: at low priority, unless somebody waits |
 
 mod clock;
+mod first_query;
 mod threads;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -17,6 +19,7 @@ pub(crate) use clock::Clock;
 use cpu_time::ThreadTime;
 use rayon::ThreadPool;
 
+use self::first_query::FirstQueries;
 use crate::learn::{Shared, Worker};
 
 /// Row counts wait this long at most, so that queries never have to wake the thread.
@@ -33,7 +36,7 @@ pub(crate) fn spawn(
 }
 
 fn run(mut worker: Worker, shared: &Shared, clock: &Clock, quiet: &ThreadPool) {
-    let mut pause = Duration::ZERO;
+    let (mut pause, mut first) = (Duration::ZERO, None);
     loop {
         // On a manual clock no time passes by waiting, so only a job ends the wait.
         let debt = if clock.is_manual() {
@@ -51,19 +54,29 @@ fn run(mut worker: Worker, shared: &Shared, clock: &Clock, quiet: &ThreadPool) {
         let (awaited, now) = (pending.urgent || !jobs.is_empty(), clock.now());
         let improves = jobs.is_empty() || pending.round_is_due;
         let columns = std::mem::take(&mut pending.awaited);
+        let has_ended = !pending.reports.is_empty() || !jobs.is_empty();
         // Somebody waits for a job, and for the first sketch of a table.
         let mut pool = (!awaited).then_some(quiet);
         charged(&mut worker, pool, |worker| worker.take_in(pending, now));
         if improves && worker.debt(now).is_zero() {
-            if !worker.has_quick_sketches() {
-                // A query waits only for rough ones. The rest must not slow it down as it runs.
-                let cores = awaited.then(threads::all_cores).and_then(Result::ok);
-                charged(&mut worker, cores.as_ref().or(pool), |worker| {
-                    worker.publish_rough(&columns)
+            if worker.has_quick_sketches() {
+                first = None;
+            } else if awaited && jobs.is_empty() {
+                let first = first.get_or_insert_with(|| FirstQueries::new(now));
+                first.add(columns);
+                // The query waits, which leaves its cores idle.
+                let cores = threads::all_cores().ok();
+                charged(&mut worker, cores.as_ref(), |worker| {
+                    worker.publish_rough(&first.columns)
                 });
-                pool = jobs.is_empty().then_some(quiet);
+                pool = Some(quiet);
+            } else if first.is_none() {
+                charged(&mut worker, pool, Worker::publish);
             }
-            charged(&mut worker, pool, Worker::improve);
+            first.take_if(|first| has_ended || first.have_had_their_time(now));
+            if first.is_none() {
+                charged(&mut worker, pool, Worker::improve);
+            }
         }
         for job in jobs {
             let job = |worker: &mut Worker| worker.unbudgeted(|worker| guarded(worker, job));
