@@ -54,7 +54,8 @@ fn run(mut worker: Worker, shared: &Shared, clock: &Clock, quiet: &ThreadPool) {
         let (awaited, now) = (pending.urgent || !jobs.is_empty(), clock.now());
         let improves = jobs.is_empty() || pending.round_is_due;
         let columns = std::mem::take(&mut pending.awaited);
-        let has_ended = !pending.reports.is_empty() || !jobs.is_empty();
+        // Reports that arrive with a request are of earlier queries.
+        let has_ended = !jobs.is_empty() || !pending.urgent && !pending.reports.is_empty();
         // Somebody waits for a job, and for the first sketch of a table.
         let mut pool = (!awaited).then_some(quiet);
         charged(&mut worker, pool, |worker| worker.take_in(pending, now));
