@@ -271,3 +271,25 @@ fn the_scenario_recovers_from_its_drifts() {
     };
     assert!(last("warper") < last("static") && last("warper") < Some(1.5));
 }
+
+#[tokio::test]
+async fn a_predicted_distance_lets_a_nearest_neighbour_join_prune() {
+    let shop = Shop::open(None);
+    rows_of(&shop.context, "SET warper.sketch_wait_ms = 0").await;
+    let sql = "SELECT count(*), sum(n.id * (a.id % 7)) FROM items a, \
+        LATERAL (SELECT id FROM items b WHERE b.id <> a.id ORDER BY array_distance(a.v, b.v), id LIMIT 3) n";
+    let query = warper_sql::sql(&shop.context, sql).await.unwrap();
+    let cold = query.create_physical_plan().await.unwrap();
+    assert_eq!(
+        plan_choices(&cold)[0].algorithm,
+        JoinAlgorithm::BlockedSimilarity
+    );
+    let unpruned = sorted_rows(&collect(cold, shop.context.task_ctx()).await.unwrap());
+    shop.warper.settle().await.unwrap();
+    shop.choices(sql).await;
+    assert_eq!(
+        shop.choices(sql).await[0].algorithm,
+        JoinAlgorithm::PrunedSimilarity
+    );
+    assert_eq!(rows_of(&shop.context, sql).await, unpruned);
+}

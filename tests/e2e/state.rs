@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::prelude::SessionContext;
-use datafusion_warper::{Source, StateError, StateStore, Warper, WarperError};
+use datafusion_warper::{Estimate, Source, StateError, StateStore, Warper, WarperError};
 use object_store::memory::InMemory;
 use object_store::throttle::{ThrottleConfig, ThrottledStore};
 
@@ -75,12 +75,7 @@ async fn a_restarted_app_is_warm_and_the_files_are_private() {
 #[tokio::test]
 async fn a_state_of_format_1_opens_whole() {
     let dir = tempfile::tempdir().unwrap();
-    std::fs::create_dir(dir.path().join("snapshots")).unwrap();
-    std::fs::write(
-        dir.path().join("snapshots/0000000001.warper"),
-        include_bytes!("../data/format-1.warper"),
-    )
-    .unwrap();
+    store_one(dir.path(), include_bytes!("../data/format-1.warper"));
     // The stored samples have 256 rows; new ones would have more.
     let warper = Warper::builder().state(folder(dir.path())).build();
     let ctx = with_warper(&shop().await, &warper);
@@ -116,6 +111,73 @@ async fn a_state_of_format_1_opens_whole() {
     );
 }
 
+const SEARCH: &str =
+    "SELECT id FROM points WHERE array_distance(v, [1.0, 2.0, 3.0]) <= 2.5 AND id > 99";
+
+/// An app with `rows` points on a lattice, which has `SEARCH` prepared.
+async fn with_points(warper: &Warper, rows: usize) -> SessionContext {
+    let ctx = with_warper(&stock(), warper);
+    let table = format!(
+        "CREATE TABLE points AS SELECT value id, [value % 7 * 0.5, value % 11 * 1.0, value % 13 * 1.0] v \
+        FROM generate_series(1, {rows})"
+    );
+    run(&ctx, &table).await;
+    prepare(warper, &ctx, SEARCH).await;
+    ctx
+}
+
+/// The estimate of `SEARCH` by a Warper whose own vector models would be trained differently.
+async fn restarted_estimate(dir: &Path, rows: usize) -> Estimate {
+    let warper = Warper::builder().seed(77).state(folder(dir)).build();
+    let ctx = with_points(&warper, rows).await;
+    estimate(&warper, &ctx, SEARCH).await.unwrap()
+}
+
+#[tokio::test]
+async fn a_vector_model_is_saved_until_its_table_changes_or_is_forgotten() {
+    let dir = tempfile::tempdir().unwrap();
+    let anew = restarted_estimate(&dir.path().join("empty"), 2000).await;
+    let warper = keeping(folder(dir.path()));
+    let ctx = with_points(&warper, 2000).await;
+    let saved = estimate(&warper, &ctx, SEARCH).await.unwrap();
+    assert_ne!(saved, anew);
+    warper.save().await.unwrap();
+    let copy = tempfile::tempdir().unwrap();
+    store_one(
+        copy.path(),
+        &std::fs::read(snapshots(dir.path()).pop().unwrap()).unwrap(),
+    );
+
+    assert_eq!(restarted_estimate(dir.path(), 2000).await, saved);
+    assert!(restarted_estimate(copy.path(), 6000).await.rows > 2.0 * saved.rows);
+    assert!(warper.forget("points").await.unwrap());
+    assert_eq!(restarted_estimate(dir.path(), 2000).await, anew);
+}
+
+/// The file must never be written again: it stands for what users stored with format 3.
+#[tokio::test]
+async fn a_state_of_format_3_opens_with_its_vector_model() {
+    let dir = tempfile::tempdir().unwrap();
+    let anew = restarted_estimate(&dir.path().join("empty"), 2000).await;
+    store_one(dir.path(), include_bytes!("../data/format-3.warper"));
+    let warper = Warper::builder()
+        .learning(false)
+        .state(folder(dir.path()))
+        .build();
+    let ctx = with_points(&warper, 2000).await;
+    let stored = estimate(&warper, &ctx, SEARCH).await.unwrap();
+    assert_eq!(restarted_estimate(dir.path(), 2000).await, stored);
+    assert_ne!(stored, anew);
+    let count = text(&ctx, &SEARCH.replacen("id", "count(*)", 1)).await;
+    assert_eq!(stored.source, Source::Model);
+    assert!(warper_core::q_error(stored.rows, count.parse().unwrap(), 1.0) < 1.3);
+}
+
+fn store_one(dir: &Path, snapshot: &[u8]) {
+    std::fs::create_dir(dir.join("snapshots")).unwrap();
+    std::fs::write(dir.join("snapshots/0000000001.warper"), snapshot).unwrap();
+}
+
 #[tokio::test]
 async fn damaged_snapshots_are_passed_over_for_the_last_good_one() {
     let dir = tempfile::tempdir().unwrap();
@@ -149,14 +211,13 @@ async fn damaged_snapshots_are_passed_over_for_the_last_good_one() {
 #[tokio::test]
 async fn a_newer_format_is_neither_used_nor_replaced() {
     let dir = tempfile::tempdir().unwrap();
-    let mut bytes = b"WARPER\r\n\x03\0\0\0anything".to_vec();
+    let mut bytes = b"WARPER\r\n\x04\0\0\0anything".to_vec();
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
-    std::fs::create_dir(dir.path().join("snapshots")).unwrap();
-    std::fs::write(dir.path().join("snapshots/0000000001.warper"), &bytes).unwrap();
+    store_one(dir.path(), &bytes);
     let error = learn_and_save(folder(dir.path())).await.unwrap_err();
     assert!(matches!(
         error,
-        WarperError::State(StateError::NewerFormat { version: 3, .. })
+        WarperError::State(StateError::NewerFormat { version: 4, .. })
     ));
     assert_eq!(
         snapshots(dir.path())

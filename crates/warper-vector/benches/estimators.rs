@@ -29,7 +29,7 @@ struct Args {
     column: Option<String>,
     /// euclidean, manhattan, cosine, jaccard or edit; or hamming, for 64-bit codes of the vectors.
     metric: Option<String>,
-    /// The paper's designs to train, such as GL+, or `all`.
+    /// The paper's designs to train, such as GL+ or CardNet, or `all`.
     #[arg(long, value_delimiter = ',')]
     paper: Vec<String>,
     #[arg(long, hide = true)]
@@ -268,6 +268,11 @@ fn main() -> Result<()> {
                 &workload,
             );
         }
+    }
+    if wanted("CardNet") {
+        let start = Instant::now();
+        let model = CardNet::train(&points, &workload.training, 4000, 1)?;
+        report("CardNet", &model, start.elapsed().as_secs_f64(), &workload);
     }
     if wanted("all") {
         report("1% sample", &Sample::new(&points, 0.01, 1), 0.0, &workload);

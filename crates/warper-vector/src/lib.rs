@@ -30,13 +30,14 @@ pub use annotator::VectorAnnotator;
 pub use decode::{Decoded, point_at, supports};
 pub use error::{Result, VectorError};
 pub use estimate::{
-    NearbySearches, SketchOptions, VectorColumn, VectorModel, VectorModels, VectorSketch,
+    NearbySearches, SavedModel, SketchOptions, VectorColumn, VectorModel, VectorModels,
+    VectorSketch,
 };
 pub use join::{
     Index, Keys, Limits, NearestRows, Nulls, Pair, Role, Search, Strategy, Within, within,
 };
 pub use pairwise::distances;
 #[cfg(feature = "paper")]
-pub use paper::{Design, KernelEstimator, PaperModel, Sample};
+pub use paper::{CardNet, Design, KernelEstimator, PaperModel, Sample};
 pub use points::Points;
 pub use search_estimator::SearchEstimator;

@@ -76,6 +76,13 @@ impl Segments {
         }
     }
 
+    /// The points in some rows of the block.
+    pub fn points(&self, rows: impl IntoIterator<Item = usize>) -> Points {
+        let mut points = self.centres.take([]);
+        (rows.into_iter()).for_each(|row| self.block.copy_to(row, &mut points));
+        points
+    }
+
     pub fn bytes(&self) -> usize {
         let each = size_of::<Range<usize>>() + size_of::<f64>();
         self.centres.bytes()

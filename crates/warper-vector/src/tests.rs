@@ -295,3 +295,30 @@ fn every_design_of_the_paper_learns() {
         assert!(error < 2.0, "{design}: {error}");
     }
 }
+
+#[test]
+fn card_net_learns_and_is_monotone() {
+    let fixture = Fixture::new(Metric::Euclidean, ROWS);
+    let train =
+        |steps| CardNet::train(&fixture.points(), &fixture.searches(0..1000), steps, 1).unwrap();
+    let (model, untrained) = (train(400), train(0));
+    let errors = [&model, &untrained].map(|model| fixture.error(model));
+    assert!(
+        errors[0] < 2.0 && errors[0].ln() < errors[1].ln() / 2.0,
+        "{errors:?}"
+    );
+    let rows = (0..100).map(|step| model.search(&fixture.point(5000), f64::from(step) / 25.0));
+    assert!(rows.is_sorted());
+}
+
+#[test]
+fn the_estimator_in_reverse_gives_a_distance_that_holds_about_that_many() {
+    let fixture = Fixture::new(Metric::Euclidean, ROWS);
+    let (model, exact) = (fixture.trained(), Sample::new(&fixture.points(), 1.0, 0));
+    for wanted in [10.0, 200.0] {
+        let distance = model.distance_holding(wanted / ROWS as f64);
+        let has_enough = |row: &usize| exact.search(&fixture.point(*row), distance) > Some(wanted);
+        let satisfied = (0..100).filter(has_enough).count();
+        assert!((50..98).contains(&satisfied), "{satisfied} for {wanted}");
+    }
+}

@@ -1,6 +1,7 @@
 //! Nearest neighbours, every type of join, keys and searches all give stock's rows.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::arrow::array::{RecordBatch, UInt32Array};
 use datafusion::arrow::compute::take_record_batch;
@@ -18,6 +19,7 @@ use datafusion::physical_plan::{
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_warper::{Warper, WarperSessionExt};
 use proptest::prelude::*;
+use tokio::time::timeout;
 use warper_exec::{
     Nearest, SimilarityJoinExec, SimilarityOptions, Strategy as JoinStrategy, Wanted,
     distance_functions,
@@ -100,6 +102,8 @@ impl Forced {
         let mut nearest = sides
             .filter_map(|side| Nearest::of(join, wanted, side))
             .next();
+        // Too near for some distances, and too far for others.
+        (nearest.iter_mut()).for_each(|nearest| nearest.expected_distance = Some(1.0));
         if self.swap {
             (node, nearest) = (join.swap_inputs()?, nearest.map(Nearest::swapped));
         }
@@ -139,6 +143,7 @@ fn engines() -> impl Iterator<Item = Engine> {
         (JoinStrategy::Blocked, 1 << 24, true),
         (JoinStrategy::Blocked, 1, false),
         (JoinStrategy::Pruned, 1, true),
+        (JoinStrategy::Pruned, 1 << 24, true),
     ];
     let forced = ways.map(|(strategy, budget, swap)| {
         let options = SimilarityOptions { strategy, budget };
@@ -403,4 +408,27 @@ async fn the_count_of_the_nearest_pairs_is_not_taken_for_the_joins() {
         let estimate = warper.estimate(&context.state(), &join[0]).unwrap();
         assert!(estimate.unwrap().rows > 10_000.0);
     }
+}
+
+/// On one thread, the time-out can fire only if the join gives that thread up.
+#[tokio::test]
+async fn a_join_that_gives_no_rows_can_be_cancelled() {
+    let config = SessionConfig::new().with_target_partitions(1);
+    let state = SessionStateBuilder::new_with_default_features().with_config(config);
+    let context = SessionContext::new_with_state(state.with_warper(Warper::new()).build());
+    let table = "CREATE TABLE t AS SELECT repeat(md5(value::text), 8) AS text FROM range(8000)";
+    rows_of(&context, table).await;
+    let sql = "SELECT 1 FROM t a WHERE EXISTS (SELECT 1 FROM t b WHERE levenshtein(a.text, b.text) < 9 AND a.text <> b.text)";
+    let plan = warper_sql::sql(&context, sql).await.unwrap();
+    let plan = plan.create_physical_plan().await.unwrap();
+    let running = collect(plan.clone(), context.task_ctx());
+    assert!(timeout(Duration::from_millis(200), running).await.is_err());
+    assert!(
+        displayable(plan.as_ref())
+            .indent(false)
+            .to_string()
+            .contains("SimilarityJoinExec")
+    );
+    drop(plan);
+    assert_eq!(context.runtime_env().memory_pool.reserved(), 0);
 }

@@ -19,7 +19,7 @@ mod sorted;
 
 pub(crate) use expression::nanos_per_row;
 pub(crate) use key_filters::Step;
-pub(crate) use similarity::Distance;
+pub(crate) use similarity::{Distance, MIN_PRUNED_PAIRS};
 use warper_core::Estimate;
 
 /// The costs are too crude to tell plans apart by less than this factor.

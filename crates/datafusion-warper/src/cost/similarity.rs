@@ -23,6 +23,9 @@ const GROUP: f64 = 25.0;
 /// A query is measured against a whole panel of this many points, however few have its key.
 const PANEL: f64 = 32.0;
 
+/// With fewer pairs, a nearest-neighbour join ends before a sketch or a prediction could pay.
+pub(crate) const MIN_PRUNED_PAIRS: f64 = 1e8;
+
 /// The distance that a join bounds.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Distance {

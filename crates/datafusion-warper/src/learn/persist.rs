@@ -145,6 +145,7 @@ impl Worker {
 
     pub fn save(&mut self) -> Result<(), StateError> {
         self.take_in_drops();
+        self.persistence.changed |= std::mem::take(&mut self.vectors.changed);
         let shared = Arc::clone(&self.shared);
         let Some(store) = shared
             .config
@@ -205,6 +206,7 @@ impl Worker {
             pool: adapter.pool().clone(),
             observed: observed.map(|(key, count)| (*key, count.clone())).collect(),
             feedback: self.feedback.learner.clone(),
+            vectors: self.vectors.stored(has_version),
             erasures: self.persistence.erasures_with_own(number),
         }
     }
@@ -232,6 +234,10 @@ impl Worker {
                     .into_iter()
                     .for_each(|w| w.stale_share = w.stale_share.max(table.stale_share)),
                 None => {
+                    let known = self.watches.get(&table.id).and_then(|w| w.version.as_ref());
+                    if known.map(|known| known.fingerprint()) != Some(table.version.fingerprint()) {
+                        self.vectors.forget(&table.id, &mut self.draft);
+                    }
                     self.draft.tables.remove(&table.id);
                     self.draft.observed.forget(&table.id);
                     self.watches.insert(
@@ -247,6 +253,8 @@ impl Worker {
                 self.draft.observed.insert(key, count);
             }
         }
+        (stored.vectors).retain(|column| taken.contains(&column.model.column().table));
+        (self.vectors).merge(stored.vectors, &self.shared.config, &mut self.draft);
         stored.sketches.retain(|table| taken.contains(table));
         Arc::make_mut(&mut self.draft.keys).merge(stored.sketches.domains());
         let sketches = self.draft.sketches.overlaid_with(&stored.sketches);

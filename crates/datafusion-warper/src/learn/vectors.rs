@@ -5,13 +5,15 @@ use std::time::Instant;
 use warper_core::{Adapter, Query, TableId};
 use warper_scan::Sources;
 use warper_vector::{
-    NearbySearches, SketchOptions, VectorAnnotator, VectorColumn, VectorModel, VectorSketch,
+    NearbySearches, SavedModel, SketchOptions, VectorAnnotator, VectorColumn, VectorModel,
+    VectorSketch,
 };
 
 use super::adapt::ARRIVALS_PER_STEP;
 use super::watch::{RETRY, is_stale};
 use crate::config::Config;
 use crate::snapshot::Snapshot;
+use crate::state::StoredColumn;
 
 /// The most columns that get a model. Together they may hold as much as all table sketches may.
 const MAX_COLUMNS: usize = 16;
@@ -21,7 +23,11 @@ const POOL_SIZE: usize = 1500;
 
 /// One adaptation loop for each vector column.
 #[derive(Default)]
-pub(crate) struct VectorLearning(BTreeMap<VectorColumn, Column>);
+pub(crate) struct VectorLearning {
+    columns: BTreeMap<VectorColumn, Column>,
+    /// Whether a sketch or a model is new since the last save.
+    pub changed: bool,
+}
 
 #[derive(Default)]
 struct Column {
@@ -49,20 +55,20 @@ impl VectorLearning {
     /// Takes on the columns that queries have asked for, while there is room.
     pub fn want(&mut self, columns: BTreeSet<VectorColumn>, draft: &mut Snapshot) {
         for column in columns {
-            if self.0.len() < MAX_COLUMNS && draft.tables.contains_key(&column.table) {
+            if self.columns.len() < MAX_COLUMNS && draft.tables.contains_key(&column.table) {
                 Arc::make_mut(&mut draft.vector_columns).insert(column.clone());
-                self.0.entry(column).or_default();
+                self.columns.entry(column).or_default();
             }
         }
     }
 
     pub fn data_changed(&mut self, table: &TableId, share: f64) {
-        let own = self.0.iter_mut().filter(|(of, _)| of.table == *table);
+        let own = self.columns.iter_mut().filter(|(of, _)| of.table == *table);
         own.for_each(|(_, column)| column.stale_share += share);
     }
 
     pub fn forget(&mut self, table: &TableId, draft: &mut Snapshot) {
-        self.0.retain(|of, _| of.table != *table);
+        self.columns.retain(|of, _| of.table != *table);
         Arc::make_mut(&mut draft.vector_columns).retain(|of| of.table != *table);
         Arc::make_mut(&mut draft.vectors).retain(|of| of.table != *table);
     }
@@ -76,7 +82,7 @@ impl VectorLearning {
                     adapter: Some(adapter),
                     waiting,
                     ..
-                }) = self.0.get_mut(&of)
+                }) = self.columns.get_mut(&of)
                 {
                     let rows = rows.filter(|_| relation.filters.len() == 1);
                     adapter.observe(of.search(search.point.clone(), search.threshold), rows);
@@ -96,12 +102,8 @@ impl VectorLearning {
         config: &Config,
         draft: &mut Snapshot,
     ) {
-        let held = self
-            .0
-            .values()
-            .filter_map(|column| Some(column.model()?.sketch().bytes()));
-        let mut room = config.max_sketch_bytes.saturating_sub(held.sum());
-        for (of, column) in &mut self.0 {
+        let mut room = self.room(config);
+        for (of, column) in &mut self.columns {
             let is_due = (column.adapter.is_none() || is_stale(column.stale_share, exactly))
                 && (exactly || column.failed.is_none_or(|at| now - at >= RETRY));
             let Some(source) = sources.get(&of.table).ok().filter(|_| is_due) else {
@@ -132,18 +134,18 @@ impl VectorLearning {
                 new.data_changed(&of.table, column.stale_share);
                 column.waiting = ARRIVALS_PER_STEP;
             }
-            (column.adapter, column.stale_share) = (Some(new), 0.0);
+            (column.adapter, column.stale_share, self.changed) = (Some(new), 0.0, true);
         }
     }
 
     /// Trains each new model on its column's own points.
     pub fn practise(&mut self, sources: &Sources, config: &Config, draft: &mut Snapshot) {
         let annotator = VectorAnnotator::new(sources.clone());
-        for column in self.0.values_mut().filter(|column| !column.practised) {
+        for column in self.columns.values_mut().filter(|column| !column.practised) {
             let Some(mut model) = column.model() else {
                 continue;
             };
-            column.practised = true;
+            (column.practised, self.changed) = (true, true);
             match model.practise(&annotator, config.adapt.seed) {
                 Ok((training, held_out)) => {
                     Arc::make_mut(&mut draft.vectors).insert(model.clone());
@@ -159,17 +161,21 @@ impl VectorLearning {
     pub fn adapt(&mut self, sources: &Sources, draft: &mut Snapshot) {
         let annotator = VectorAnnotator::new(sources.clone());
         for column in self
-            .0
+            .columns
             .values_mut()
             .filter(|column| column.waiting >= ARRIVALS_PER_STEP)
         {
             column.waiting = 0;
-            if let Some(Err(error)) = column
+            match column
                 .adapter
                 .as_mut()
                 .map(|adapter| adapter.step(&annotator))
             {
-                tracing::warn!(%error, "Warper could not update a vector model, and keeps the last one");
+                Some(Err(error)) => {
+                    tracing::warn!(%error, "Warper could not update a vector model, and keeps the last one")
+                }
+                Some(Ok(report)) => self.changed |= report.published,
+                None => {}
             }
             column
                 .model()
@@ -178,7 +184,64 @@ impl VectorLearning {
         }
     }
 
+    /// The bytes that are left for new sketches.
+    fn room(&self, config: &Config) -> usize {
+        let models = self.columns.values().filter_map(Column::model);
+        let held = models.map(|model| model.sketch().bytes());
+        config.max_sketch_bytes.saturating_sub(held.sum())
+    }
+
+    /// The columns of the tables that are to be `saved`.
+    pub fn stored(&self, saved: impl Fn(&TableId) -> bool) -> Vec<StoredColumn> {
+        let columns = self.columns.iter().filter(|(of, _)| saved(&of.table));
+        let stored = columns.filter_map(|(_, column)| {
+            Some(StoredColumn {
+                model: SavedModel::new(&column.model()?)?,
+                pool: column.adapter.as_ref()?.pool().clone(),
+                stale_share: column.stale_share,
+            })
+        });
+        stored.collect()
+    }
+
+    /// Two models cannot be merged, so a stored one replaces only one that has learned less.
+    pub fn merge(&mut self, stored: Vec<StoredColumn>, config: &Config, draft: &mut Snapshot) {
+        for StoredColumn {
+            model,
+            pool,
+            stale_share,
+        } in stored
+        {
+            let of = model.column().clone();
+            let own = self.columns.get(&of);
+            let is_wanted = match own.and_then(|own| own.adapter.as_ref()) {
+                Some(own) => {
+                    let learned = (own.model().inner().is_trained(), own.pool().records().len());
+                    !config.learning && model.is_trained()
+                        || learned < (model.is_trained(), pool.records().len())
+                }
+                None => own.is_some() || self.columns.len() < MAX_COLUMNS,
+            };
+            let freed = own
+                .and_then(Column::model)
+                .map_or(0, |own| own.sketch().bytes());
+            let fits = |model: &VectorModel| model.sketch().bytes() <= self.room(config) + freed;
+            let Some(model) = is_wanted.then(|| model.restore()).flatten().filter(fits) else {
+                continue;
+            };
+            Arc::make_mut(&mut draft.vector_columns).insert(of.clone());
+            Arc::make_mut(&mut draft.vectors).insert(model.clone());
+            let column = Column {
+                practised: model.is_trained(),
+                adapter: Some(adapter(model, config).with_pool(pool)),
+                stale_share,
+                ..Column::default()
+            };
+            self.columns.insert(of, column);
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.columns.is_empty()
     }
 }

@@ -9,7 +9,7 @@ use warper_exec::{Nearest, SimilarityJoinExec, SimilarityOptions, Wanted};
 
 use super::algorithm::nested_loop;
 use super::choose::{Choice, Chooser, Sizes};
-use crate::cost::Distance;
+use crate::cost::{Distance, MIN_PRUNED_PAIRS};
 use crate::operator::{JoinAlgorithm, Plan};
 use crate::options::{Decision, WarperOptions};
 use crate::plan::{AnnotatedNode, RowEstimate};
@@ -55,7 +55,18 @@ impl Chooser<'_> {
             && !annotation.kept
             && self.context.config_options().optimizer.join_reordering
             && self.indexes_wrong_side(&candidate, annotation, sizes);
-        let distance = self.distance(&candidate, &annotation.output);
+        let mut distance = self.distance(&candidate, &annotation.output);
+        // Only streamed rows can each skip the segments that are beyond their own neighbours.
+        if let Some(nearest) = choice.nearest.as_mut()
+            && (nearest.side == JoinSide::Left) == choice.swap
+            && sizes.build.rows * sizes.probe.rows >= MIN_PRUNED_PAIRS
+            && let Some((expected, share)) =
+                self.predict(nearest, &annotation.inputs[usize::from(choice.swap)])
+        {
+            nearest.expected_distance = Some(expected);
+            distance.unpruned_share =
+                Some(distance.unpruned_share.map_or(share, |own| own.min(share)));
+        }
         let given_share = candidate.nearest.map_or(1.0, |nearest| {
             let seeking = sizes.swapped(nearest.side == JoinSide::Right).build;
             (seeking.rows * nearest.count as f64 / sizes.output.rows.max(1.0)).min(1.0)
@@ -173,6 +184,15 @@ impl Chooser<'_> {
             unpruned_share: query
                 .and_then(|query| vectors.unpruned_share(&query, metric, threshold)),
         }
+    }
+
+    /// How far a row's last neighbour among `others` usually is, and the share of pairs that pruning
+    /// at that distance leaves.
+    fn predict(&self, nearest: &Nearest, others: &RowEstimate) -> Option<(f64, f64)> {
+        let (query, rows) = (others.subplan.as_ref()?.to_query(), others.estimate?.rows);
+        let model = self.statement.vectors.of_tables(&query, nearest.metric)?;
+        let distance = model.distance_holding(nearest.count as f64 / rows.max(1.0));
+        Some((distance, model.sketch().unpruned_share(distance)))
     }
 
     /// The join's rows, had it no threshold, at their upper bound.

@@ -14,7 +14,7 @@ use datafusion::common::{DFSchemaRef, Result};
 use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 use warper_core::RelationSet;
 
-pub(crate) use self::nearest::NearestRule;
+pub(crate) use self::nearest::{NearestRule, ranked_columns};
 use crate::bind::{BoundRegion, Conditions, Kind, Node};
 use crate::cost::{CostModel, Size};
 use crate::estimate::{Estimates, RegionEstimates};

@@ -2,13 +2,14 @@ use serde::{Deserialize, Serialize};
 use warper_core::{Pool, TableId};
 use warper_models::FeedbackLearner;
 use warper_scan::Sketches;
+use warper_vector::SavedModel;
 
 use crate::plan::RowKey;
 use crate::snapshot::Count;
 use crate::tables::{Forgotten, Version};
 
 /// Raise it with any change to [`Stored`] or to a type in it, and keep a reader for the old one.
-pub(super) const VERSION: u32 = 2;
+pub(super) const VERSION: u32 = 3;
 
 const MAGIC: &[u8; 8] = b"WARPER\r\n";
 
@@ -24,6 +25,9 @@ pub(crate) struct Stored {
     /// It comes next, except in format 1.
     #[serde(skip)]
     pub feedback: FeedbackLearner,
+    /// Then these, from format 3 on.
+    #[serde(skip)]
+    pub vectors: Vec<StoredColumn>,
     /// These come last, if there are any.
     #[serde(skip)]
     pub erasures: Vec<Erasure>,
@@ -44,6 +48,14 @@ pub(crate) struct StoredTable {
     pub stale_share: f64,
 }
 
+/// What has been learned of a column that a distance is measured on.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StoredColumn {
+    pub model: SavedModel,
+    pub pool: Pool,
+    pub stale_share: f64,
+}
+
 #[derive(Debug, PartialEq)]
 pub(super) enum Unreadable {
     Damaged,
@@ -53,6 +65,7 @@ pub(super) enum Unreadable {
 pub(super) fn encode(stored: &Stored) -> postcard::Result<Vec<u8>> {
     let mut bytes = postcard::to_extend(stored, [&MAGIC[..], &VERSION.to_le_bytes()].concat())?;
     bytes = postcard::to_extend(&stored.feedback, bytes)?;
+    bytes = postcard::to_extend(&stored.vectors, bytes)?;
     if !stored.erasures.is_empty() {
         bytes = postcard::to_extend(&stored.erasures, bytes)?;
     }
@@ -79,6 +92,9 @@ fn decode_body(body: &[u8], version: u32) -> postcard::Result<Stored> {
     let (mut stored, mut rest) = postcard::take_from_bytes::<Stored>(body)?;
     if version > 1 {
         (stored.feedback, rest) = postcard::take_from_bytes(rest)?;
+    }
+    if version > 2 {
+        (stored.vectors, rest) = postcard::take_from_bytes(rest)?;
     }
     if !rest.is_empty() {
         stored.erasures = postcard::from_bytes(rest)?;

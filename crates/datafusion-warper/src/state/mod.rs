@@ -6,7 +6,7 @@ mod local;
 mod options;
 mod store;
 
-pub(crate) use format::{Erasure, Stored, StoredTable};
+pub(crate) use format::{Erasure, Stored, StoredColumn, StoredTable};
 pub use store::StateStore;
 
 /// Why state could not be loaded or saved. No message holds a credential.

@@ -13,9 +13,10 @@ use datafusion::logical_expr::LogicalPlan;
 
 use super::Warper;
 use crate::bind::{Catalog, Conditions};
-use crate::cost::CostModel;
+use crate::cost::{CostModel, MIN_PRUNED_PAIRS};
 use crate::options::OwnModels;
 use crate::physical::Memory;
+use crate::rewrite::ranked_columns;
 use crate::snapshot::Snapshot;
 use crate::stages::{Analysis, Stages, Task};
 
@@ -39,7 +40,12 @@ impl Warper {
             costs: costs_of(session),
             task,
         };
-        stages.run(plan)
+        let mut analysis = stages.run(plan)?;
+        let mut estimates = analysis.nodes.iter().filter_map(|node| node.estimate);
+        if estimates.any(|estimate| estimate.rows >= MIN_PRUNED_PAIRS) {
+            (analysis.needs.vectors).extend(ranked_columns(plan, self.tables())?);
+        }
+        Ok(analysis)
     }
 
     pub(crate) fn models(&self, session: &dyn Session) -> Arc<OwnModels> {

@@ -207,8 +207,12 @@ impl Matcher {
             condition.threshold,
             nearest.map(|nearest| nearest.nulls),
         );
+        let mut search = search.map_err(failed)?;
+        if let Some(nearest) = condition.nearest.filter(|nearest| nearest.side == side) {
+            search.look_first_within(nearest.expected_distance.unwrap_or(0.0));
+        }
         self.slice = Some(Slice {
-            search: search.map_err(failed)?,
+            search,
             certain: Vec::new(),
             unsure: Vec::new(),
             found: Found {

@@ -20,6 +20,9 @@ pub struct Nearest {
     pub count: usize,
     /// The distance.
     pub metric: Metric,
+    /// How far the last of them is thought to be. A pruned join looks that far first, and farther
+    /// only for the rows that need it. So a wrong guess costs only time.
+    pub expected_distance: Option<f64>,
     /// The measured column of the left input, and of the right.
     pub(super) columns: [usize; 2],
     pub(super) nulls: Nulls,
@@ -48,6 +51,7 @@ impl Nearest {
             side,
             count: ranking.count,
             metric: distance.metric,
+            expected_distance: None,
             columns: measured_columns(&distance, &outputs)?,
             nulls,
         })

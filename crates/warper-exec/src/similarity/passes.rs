@@ -284,11 +284,13 @@ impl Passes {
         } = chunk;
         let batch = concat_batches(schema, &batches)?;
         drop(batches);
-        let is_blocked = self.options.strategy == Strategy::Blocked;
+        // With no threshold, nothing rules out a segment of rows that look for their neighbours.
+        let seeks = (self.condition.nearest).map(|nearest| nearest.side == side);
+        let is_blocked = self.options.strategy == Strategy::Blocked
+            || seeks == Some(true) && self.condition.threshold == f64::INFINITY;
         let index = if is_blocked {
             let keys = self.condition.hash_keys(side, &batch)?;
-            let is_searched = (self.condition.nearest).is_some_and(|nearest| nearest.side != side);
-            Index::blocked(decoded, keys.as_deref(), is_searched)
+            Index::blocked(decoded, keys.as_deref(), seeks == Some(false))
         } else {
             Index::new(decoded, self.options.strategy)
         };

@@ -35,6 +35,22 @@ impl VectorModels {
         self.0.get(column)
     }
 
+    /// A model of `metric` on some column of the tables of `query`.
+    pub fn of_tables(&self, query: &Query, metric: Metric) -> Option<&VectorModel> {
+        let is_read = |table: &_| {
+            query
+                .relations
+                .iter()
+                .any(|relation| relation.table == *table)
+        };
+        let mut models = self.0.iter();
+        Some(
+            models
+                .find(|(of, _)| of.metric == metric && is_read(&of.table))?
+                .1,
+        )
+    }
+
     /// Drops the models of the columns that fail `keep`.
     pub fn retain(&mut self, mut keep: impl FnMut(&VectorColumn) -> bool) {
         self.0.retain(|column, _| keep(column));
@@ -45,7 +61,12 @@ impl VectorModels {
         let columns =
             joins_within(query, metric, threshold).map(|join| VectorColumn::joined_by(query, join));
         let models = columns.flatten().filter_map(|column| self.get(&column));
-        let largest = models.max_by(|a, b| a.sketch().table_rows.total_cmp(&b.sketch().table_rows));
+        let largest = models.max_by(|a, b| {
+            a.sketch()
+                .sampled
+                .table_rows
+                .total_cmp(&b.sketch().sampled.table_rows)
+        });
         Some(largest?.sketch().unpruned_share(threshold))
     }
 
@@ -137,7 +158,7 @@ impl VectorModels {
         let own = mean(&|s| ((s.high - s.rows) / share / 2.0).powi(2)) / count;
         // The searches' errors share a bias, of about this size on the benchmark.
         let sigma = ((scatter + own).ln_1p() + 0.05_f64.powi(2)).sqrt();
-        let with_points = sketch.len() as f64 * sketch.weight / sketch.table_rows;
+        let with_points = sketch.len() as f64 * sketch.sampled.weight / sketch.sampled.table_rows;
         let source = shares.first().map_or(Source::Sketch, |s| s.source);
         Some(Estimate::log_normal(share * with_points, sigma, source))
     }
@@ -180,7 +201,7 @@ impl<'a> Passing<'a> {
     }
 
     fn rows(&self) -> f64 {
-        self.overall * self.model.sketch().table_rows
+        self.overall * self.model.sketch().sampled.table_rows
     }
 
     /// The share of these rows that are within `threshold` of a point.

@@ -13,7 +13,7 @@ use crate::distance::from_raw;
 use crate::points::Data;
 
 /// The searches that a model practises on. More gain little on the benchmark.
-const PRACTICE_SEARCHES: usize = 3000;
+const PRACTICE_SEARCHES: usize = 6000;
 
 /// The share of them that reach beyond most of the near rows. Arbitrary.
 const WIDE_SHARE: f64 = 0.2;
@@ -39,7 +39,7 @@ impl VectorModel {
             Metric::Jaccard => 200,
             _ => sketch.segments.centres.width().unwrap_or(0).max(32),
         };
-        let count = (PRACTICE_WORK / (sketch.table_rows * pair as f64)) as usize;
+        let count = (PRACTICE_WORK / (sketch.sampled.table_rows * pair as f64)) as usize;
         let search = |_| {
             let point = sketch.points([random.random_range(0..sketch.len())]);
             let profile = Profile::new(&sketch, &point, 0);
@@ -73,7 +73,7 @@ impl VectorModel {
             examples: training,
             history: &[],
             validation,
-            steps: 1500,
+            steps: 3000,
             learning_rate: 4e-3,
             seed,
         })?;

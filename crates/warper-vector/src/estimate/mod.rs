@@ -9,6 +9,7 @@
 //! | `model` | Turns that into a count, and learns to |
 //! | `generate` | Makes searches to learn from |
 //! | `combine` | Applies the models to queries with other filters and joins |
+//! | `saved` | A model as it is stored |
 
 mod combine;
 mod generate;
@@ -16,8 +17,10 @@ mod keep;
 mod model;
 mod options;
 mod profile;
+mod saved;
 mod sketch;
 
+use serde::{Deserialize, Serialize};
 use warper_core::{
     ColumnRef, DistanceFilter, DistanceJoin, Filter, Metric, Point, Query, Relation, Residual,
     TableId,
@@ -27,10 +30,11 @@ pub use combine::VectorModels;
 pub use generate::NearbySearches;
 pub use model::VectorModel;
 pub use options::SketchOptions;
+pub use saved::SavedModel;
 pub use sketch::VectorSketch;
 
 /// A column, and a distance on it. Each has its own model.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct VectorColumn {
     /// The table.
     pub table: TableId,

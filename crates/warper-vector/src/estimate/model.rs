@@ -9,11 +9,12 @@ use warper_core::{
 
 use super::VectorSketch;
 use super::profile::{FEATURES, KNOTS, Knots, Profile};
-use crate::distance::to_raw;
+use crate::distance::{from_raw, to_raw};
+use crate::segments::spaced;
 use crate::{Points, SearchEstimator};
 
 /// The network's layers. It runs in about a microsecond.
-const LAYERS: [usize; 4] = [FEATURES, 64, 32, KNOTS];
+pub(super) const LAYERS: [usize; 4] = [FEATURES, 64, 32, KNOTS];
 
 /// Examples in a gradient step, and validations in an update. Arbitrary.
 const BATCH: usize = 64;
@@ -21,6 +22,10 @@ const VALIDATIONS: usize = 8;
 
 /// How many standard deviations of the samples' own noise the network may move an estimate.
 const LEEWAY: f64 = 3.0;
+
+/// The points whose searches are reversed, and the steps for each: about a millisecond in all.
+const REVERSED_POINTS: usize = 16;
+const BISECTIONS: usize = 24;
 
 /// The default estimator of searches in one column.
 ///
@@ -31,7 +36,7 @@ const LEEWAY: f64 = 3.0;
 pub struct VectorModel {
     sketch: Arc<VectorSketch>,
     /// With the standard deviation of its errors in the logarithm.
-    network: Option<(Network, f64)>,
+    pub(super) network: Option<(Network, f64)>,
 }
 
 /// An example as the network sees it.
@@ -59,9 +64,38 @@ impl VectorModel {
         }
     }
 
+    /// Whether it has learned anything.
+    pub fn is_trained(&self) -> bool {
+        self.network.is_some()
+    }
+
     /// Its sketch.
     pub fn sketch(&self) -> &Arc<VectorSketch> {
         &self.sketch
+    }
+
+    /// The estimator in reverse: the distance within which most of the column's points have a
+    /// `share` of its rows, besides themselves.
+    pub fn distance_holding(&self, share: f64) -> f64 {
+        let rows = 1.0 + share * self.sketch.sampled.table_rows;
+        let points = self
+            .sketch
+            .points(spaced(self.sketch.len(), REVERSED_POINTS));
+        let reach = |point| {
+            let profile = Profile::new(&self.sketch, &points, point);
+            let (mut low, mut high) = (0.0, profile.farthest());
+            for _ in 0..BISECTIONS {
+                let middle = f32::midpoint(low, high);
+                match self.rows(&profile, middle).rows < rows {
+                    true => low = middle,
+                    false => high = middle,
+                }
+            }
+            high
+        };
+        let mut reaches = Vec::from_iter(points.all().map(reach));
+        reaches.sort_by(f32::total_cmp);
+        from_raw(self.sketch.of.metric, reaches[reaches.len() * 3 / 4].into())
     }
 
     pub(super) fn profile(&self, point: &Point) -> Option<Profile<'_>> {
@@ -84,9 +118,9 @@ impl VectorModel {
         // The matches that were not seen, if both counts are `deviations` above what they were.
         let unseen = |deviations: f64| {
             let bound = |hits: f64| (hits.sqrt() + deviations / 2.0).max(0.0).powi(2);
-            (self.sketch.weight - 1.0) * bound(near) + profile.far_weight * bound(far)
+            (self.sketch.sampled.weight - 1.0) * bound(near) + profile.far_weight * bound(far)
         };
-        let total = |unseen: f64| (near + unseen).min(self.sketch.table_rows);
+        let total = |unseen: f64| (near + unseen).min(self.sketch.sampled.table_rows);
         let Some((network, sigma)) = &self.network else {
             let [low, rows, high] = [-2.0, 0.0, 2.0].map(|deviations| total(unseen(deviations)));
             return Estimate {

@@ -1,5 +1,7 @@
+use serde::{Deserialize, Serialize};
+
 /// How much of a column a [`VectorSketch`](crate::VectorSketch) keeps.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SketchOptions {
     /// The most bytes.
     pub max_bytes: usize,

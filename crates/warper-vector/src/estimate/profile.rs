@@ -15,8 +15,12 @@ pub const KNOTS: usize = 12;
 /// Four counts at each knot, and four numbers about the whole.
 pub const FEATURES: usize = 4 * KNOTS + 4;
 
-/// A segment's number fits this many bits, since a sketch has fewer than 2,048.
+/// A segment's number fits this many bits, since a sketch has at most 2,048.
 const SEGMENT_BITS: u32 = 11;
+
+/// The last segment is cut short to bound the work, but not below this many rows in all. They take
+/// microseconds, and a small column's far sample is too thin to stand for the rest of a segment.
+const UNCUT_ROWS: usize = 900;
 
 /// The raw distances from one query. Nothing here depends on a threshold.
 pub struct Profile<'a> {
@@ -67,16 +71,23 @@ impl<'a> Profile<'a> {
             let segment = (least & ((1 << SEGMENT_BITS) - 1)) as usize;
             ranks[segment] = i32::MAX;
             reach = [reach[0].min(centres[segment]), centres[segment]];
-            near += sketch.segments.rows[segment].len();
-            near_ranges.push(sketch.segments.rows[segment].clone());
-            far_left -= sketch.far_of_segment[segment].len();
-            far_distances[sketch.far_of_segment[segment].clone()].fill(f32::INFINITY);
+            let rows = &sketch.segments.rows[segment];
+            let rows = rows.start
+                ..rows
+                    .end
+                    .min(rows.start + sketch.near_rows.max(UNCUT_ROWS) - near);
+            let [first, end] = [rows.start, rows.end].map(|row| sketch.far_before(row));
+            far_left -= end - first;
+            far_distances[first..end].fill(f32::INFINITY);
+            near += rows.len();
+            near_ranges.push(rows);
         }
         sketch
             .segments
             .block
             .distances(&near_ranges, queries, query, &mut distances);
-        let far_weight = sketch.weight * (sketch.len() - near) as f64 / far_left.max(1) as f64;
+        let far_weight =
+            sketch.sampled.weight * (sketch.len() - near) as f64 / far_left.max(1) as f64;
         Self {
             sketch,
             distances,
@@ -94,6 +105,15 @@ impl<'a> Profile<'a> {
 
     pub fn near(&self) -> &[f32] {
         self.parts()[2]
+    }
+
+    /// The longest distance that was measured.
+    pub fn farthest(&self) -> f32 {
+        let measured = self
+            .distances
+            .iter()
+            .filter(|distance| distance.is_finite());
+        measured.copied().fold(0.0, f32::max)
     }
 
     /// The row of the sketch that each of [`Self::near`] is to.
@@ -126,7 +146,7 @@ impl<'a> Profile<'a> {
         // Matches in other segments are less like the query, and more like any row.
         let far_rows = &mut self.sketch.far_rows.iter().copied();
         let (_, of_far) = tally(far_rows, far, of_near.midpoint(overall));
-        let near_part = (seen * self.sketch.weight / rows.max(1.0)).min(1.0);
+        let near_part = (seen * self.sketch.sampled.weight / rows.max(1.0)).min(1.0);
         near_part * of_near + (1.0 - near_part) * of_far
     }
 
@@ -152,7 +172,7 @@ impl<'a> Profile<'a> {
             place(self.reach[0]),
             place(self.reach[1]),
             place(0.0),
-            (near.len() as f32 / self.sketch.near_rows as f32).ln(),
+            (self.near_ranges.len() as f32).ln() - 2.0,
         ];
         Knots {
             raw,

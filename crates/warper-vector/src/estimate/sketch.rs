@@ -15,18 +15,19 @@ use crate::kernel::Block;
 use crate::segments::{Segments, spaced};
 use crate::{Index, Points, Result, VectorError};
 
-/// A query measures every centre, and about this share of the column in its nearest segments.
-const NEAR_SHARE: f64 = 0.0065;
+/// A query measures every centre, and this share of the column in its nearest segments.
+const NEAR_SHARE: f64 = 0.0095;
 
 /// Codes and sets cluster poorly and are cheap to measure, so this many times more of them are.
-const CHEAP_FACTOR: f64 = 3.0;
+const CHEAP_FACTOR: f64 = 2.0;
 
 /// The same in rows, at least and at most. A column of fewer than the least is counted exactly.
 const NEAR_ROWS: Range<usize> = 300..2048;
 
-/// Centres, and sampled rows from all over, for each of those rows. Tuned on the benchmark.
-const CENTRES_PER_NEAR_ROW: f64 = 0.85;
-const FAR_PER_NEAR_ROW: f64 = 0.2;
+/// Centres, and sampled rows from all over, for each of those rows. In a large column,
+/// all three stay within 2%.
+const CENTRES_PER_NEAR_ROW: f64 = 1.0;
+const FAR_PER_NEAR_ROW: f64 = 0.1;
 
 /// The centres are kept for new data until a segment has this many times its share. Arbitrary.
 const MAX_IMBALANCE: usize = 16;
@@ -40,20 +41,25 @@ const PRUNING_QUANTILES: usize = 128;
 #[derive(Debug)]
 pub struct VectorSketch {
     pub(super) of: VectorColumn,
-    options: SketchOptions,
-    pub(super) table_rows: f64,
-    /// How many of the column's points each kept one stands for.
-    pub(super) weight: f64,
+    pub(super) options: SketchOptions,
+    pub(super) sampled: Sampled,
     pub(super) segments: Segments,
     pub(super) centres: Block,
     pub(super) near_rows: usize,
-    /// Some rows of the segments' block, their positions in it, and those of each segment.
+    /// Some rows of the segments' block, and their positions in it.
     pub(super) far: Block,
     pub(super) far_rows: Vec<usize>,
-    pub(super) far_of_segment: Vec<Range<usize>>,
-    attributes: BTreeMap<usize, ArrayRef>,
+}
+
+/// What a sketch knows besides its points.
+#[derive(Debug)]
+pub struct Sampled {
+    pub table_rows: f64,
+    /// How many of the column's points each kept one stands for.
+    pub weight: f64,
+    pub attributes: BTreeMap<usize, ArrayRef>,
     /// Quantiles of the raw threshold below which a join prunes a pair.
-    prunable: Vec<f64>,
+    pub prunable: Vec<f64>,
 }
 
 impl VectorSketch {
@@ -103,32 +109,34 @@ impl VectorSketch {
             .filter(is_even)
             .unwrap_or_else(|| Segments::cluster(points, count));
 
-        let far_rows = Vec::from_iter(spaced(
-            points.len(),
-            (FAR_PER_NEAR_ROW * near_rows as f64) as usize,
-        ));
-        let far_before = |row| far_rows.partition_point(|&far| far < row);
-        Ok(Self {
-            of,
-            options,
+        let sampled = Sampled {
             table_rows: kept.table_rows as f64,
             weight: kept.all_points as f64 / points.len() as f64,
-            centres: Block::of(&segments.centres),
-            near_rows,
-            far: Block::new(
-                points,
-                far_rows.iter().map(|&row| segments.order[row] as usize),
-            ),
-            far_of_segment: segments
-                .rows
-                .iter()
-                .map(|r| far_before(r.start)..far_before(r.end))
-                .collect(),
             attributes: kept.attributes_in(&segments.order)?,
             prunable: prunable(points),
+        };
+        Ok(Self::of_segments(of, options, segments, near_rows, sampled))
+    }
+
+    pub(super) fn of_segments(
+        of: VectorColumn,
+        options: SketchOptions,
+        segments: Segments,
+        near_rows: usize,
+        sampled: Sampled,
+    ) -> Self {
+        let far = (FAR_PER_NEAR_ROW * near_rows as f64) as usize;
+        let far_rows = Vec::from_iter(spaced(segments.order.len(), far));
+        Self {
+            of,
+            options,
+            sampled,
+            centres: Block::of(&segments.centres),
+            near_rows,
+            far: Block::of(&segments.points(far_rows.iter().copied())),
             far_rows,
             segments,
-        })
+        }
     }
 
     /// The column.
@@ -138,27 +146,33 @@ impl VectorSketch {
 
     /// The memory that it holds.
     pub fn bytes(&self) -> usize {
-        let attributes = self.attributes.values().map(|a| a.get_array_memory_size());
+        let attributes = self
+            .sampled
+            .attributes
+            .values()
+            .map(|a| a.get_array_memory_size());
         self.segments.bytes() + self.centres.bytes() + self.far.bytes() + attributes.sum::<usize>()
     }
 
     /// The share of pairs that a pruned join of this column must still measure.
     pub fn unpruned_share(&self, threshold: f64) -> f64 {
         let raw = to_raw(self.of.metric, threshold);
-        let below = self.prunable.partition_point(|&limit| limit <= raw);
-        ((below + 1) as f64 / self.prunable.len() as f64).min(1.0)
+        let below = self.sampled.prunable.partition_point(|&limit| limit <= raw);
+        ((below + 1) as f64 / self.sampled.prunable.len() as f64).min(1.0)
     }
 
     pub(super) fn len(&self) -> usize {
         self.segments.order.len()
     }
 
+    /// How many far rows come before a row of the segments' block.
+    pub(super) fn far_before(&self, row: usize) -> usize {
+        self.far_rows.partition_point(|&far| far < row)
+    }
+
     /// Some kept rows' points.
     pub(super) fn points(&self, rows: impl IntoIterator<Item = usize>) -> Points {
-        let mut points = self.segments.centres.take([]);
-        rows.into_iter()
-            .for_each(|row| self.segments.block.copy_to(row, &mut points));
-        points
+        self.segments.points(rows)
     }
 
     /// The kept rows that pass those of `filters` that read only kept columns, if there are any.
@@ -167,10 +181,10 @@ impl VectorSketch {
             filter
                 .columns()
                 .iter()
-                .all(|c| self.attributes.contains_key(c))
+                .all(|c| self.sampled.attributes.contains_key(c))
         };
         let filters: Vec<_> = filters.iter().filter(is_kept).cloned().collect();
-        let column = |column| Arc::clone(&self.attributes[&column]);
+        let column = |column| Arc::clone(&self.sampled.attributes[&column]);
         let mask =
             (!filters.is_empty()).then(|| warper_scan::mask(&filters, &column, self.len()))?;
         mask.ok().filter(|mask| mask.count_set_bits() > 0)

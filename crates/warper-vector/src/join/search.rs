@@ -48,6 +48,8 @@ pub struct Search {
     /// The queries, for the centres to scan.
     packed: Option<Block>,
     threshold: f64,
+    /// How far the first round over the segments looks.
+    first_reach: f64,
     /// What is left to do, last first.
     tasks: Vec<Task>,
     sweep: Sweep,
@@ -59,6 +61,8 @@ enum Task {
     Group([Range<usize>; 2]),
     /// Measures a segment against the queries that can reach it.
     Segment(usize),
+    /// The same for the other queries, if their limits are still beyond the first round's.
+    Farther(usize),
     Product(Product),
 }
 
@@ -129,8 +133,10 @@ impl Index {
         }
         // Measuring comes first, since it may spare a row its pairs with NULLs.
         tasks.append(&mut measured);
+        let threshold = to_raw(self.like.metric, threshold);
         Ok(Search {
-            threshold: to_raw(self.like.metric, threshold),
+            threshold,
+            first_reach: threshold,
             queries: queries.points,
             rows: queries.rows,
             classes,
@@ -143,6 +149,19 @@ impl Index {
 }
 
 impl Search {
+    /// Has a new search of a pruned index look only this far, before it looks as far as the limits
+    /// of its queries then ask.
+    pub fn look_first_within(&mut self, distance: f64) {
+        self.first_reach = self.threshold.min(to_raw(self.queries.metric, distance));
+        let first_round = self.tasks.iter().filter_map(|task| match task {
+            Task::Segment(segment) => Some(Task::Farther(*segment)),
+            _ => None,
+        });
+        let second_round = Vec::from_iter(first_round);
+        let at = self.tasks.len() - second_round.len();
+        self.tasks.splice(at..at, second_round);
+    }
+
     /// Emits the next pairs with the `index` that it came from, but for some that `limits` does not
     /// admit. `false` if none was left.
     pub fn advance(
@@ -163,7 +182,14 @@ impl Search {
                     let queries = self.order[queries].iter().map(|&query| query as usize);
                     self.sweep.start(points, queries);
                 }
-                Some(Task::Segment(segment)) => self.open_segment(index, segment),
+                Some(Task::Segment(segment)) => self.open_segment(index, segment, None),
+                Some(Task::Farther(segment)) => {
+                    let limits = limits.filter(|limits| limits.role == Role::Query);
+                    let limit =
+                        |&row: &u32| limits.map_or(f32::INFINITY, |limits| limits.of_row(row));
+                    let limits = Vec::from_iter(self.rows.iter().map(limit));
+                    self.open_segment(index, segment, Some(limits));
+                }
                 Some(Task::Product(mut product)) => {
                     pairs += product.advance([&index.classes, &self.classes], limits, &mut emit);
                     if product.sides.iter().all(|(_, rows)| !rows.is_empty()) {
@@ -175,23 +201,45 @@ impl Search {
         true
     }
 
-    fn open_segment(&mut self, index: &Index, segment: usize) {
+    /// In the second round, `limits` has each query's.
+    fn open_segment(&mut self, index: &Index, segment: usize, limits: Option<Vec<f32>>) {
         let (Layout::Pruned(segments), Some(packed)) = (&index.layout, &self.packed) else {
             return;
         };
-        let centre = Probe {
-            query: segment,
-            limit: segments.reach(segment, self.threshold),
+        let reaching = |limit: f64, own: Option<&[f32]>| {
+            let (mut near, centre) = (
+                Vec::new(),
+                Probe {
+                    query: segment,
+                    limit,
+                },
+            );
+            let mut note = |_: &mut Probe, hit: Hit| near.push(hit.row);
+            packed.scan_within(
+                self.queries.all(),
+                own,
+                &segments.centres,
+                &mut [centre],
+                &mut note,
+            );
+            near
         };
-        let mut near = Vec::new();
-        let mut note = |_: &mut Probe, hit: Hit| near.push(hit.row);
-        packed.scan(
-            self.queries.all(),
-            &segments.centres,
-            &mut [centre],
-            &mut note,
-        );
-        self.sweep.start(segments.rows[segment].clone(), near);
+        let first_round = || reaching(segments.reach(segment, self.first_reach), None);
+        let queries = match limits {
+            None => first_round(),
+            Some(mut limits) => {
+                for limit in &mut limits {
+                    let raw = self.threshold.min((*limit).into());
+                    *limit = match raw > self.first_reach {
+                        true => (segments.reach(segment, raw) as f32).next_up(),
+                        false => f32::NEG_INFINITY,
+                    };
+                }
+                (first_round().into_iter()).for_each(|query| limits[query] = f32::NEG_INFINITY);
+                reaching(0.0, Some(&limits))
+            }
+        };
+        self.sweep.start(segments.rows[segment].clone(), queries);
     }
 
     /// Returns the size of the tile.

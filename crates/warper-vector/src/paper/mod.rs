@@ -3,16 +3,19 @@
 //! | File | Job |
 //! | --- | --- |
 //! | `baselines` | Samples, the kernel estimator and the exact count |
+//! | `card_net` | The learned baseline |
 //! | `inputs` | A query as the networks see it |
 //! | `tower` | One network: three embeddings and a head |
 //! | `model` | The nine designs, and how they estimate |
 //! | `train` | Labels for each segment, the two losses, and tuning |
 
 mod baselines;
+mod card_net;
 mod inputs;
 mod model;
 mod tower;
 mod train;
 
 pub use baselines::{KernelEstimator, Sample};
+pub use card_net::CardNet;
 pub use model::{Design, PaperModel};

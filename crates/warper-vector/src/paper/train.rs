@@ -43,8 +43,8 @@ const CANDIDATES: [Embedding; 4] = [
 ];
 
 /// Query points in a gradient step, and its size. Tuned on GloVe.
-const BATCH: usize = 64;
-const LEARNING_RATE: f32 = 4e-3;
+pub const BATCH: usize = 64;
+pub const LEARNING_RATE: f32 = 4e-3;
 
 /// Join sets to train on have up to 100 points, as in the paper, and this many for each search.
 const MAX_SET: usize = 100;

@@ -4,6 +4,7 @@
 //! Unlike the other rewrites, this is a rule of DataFusion's optimizer, and comes first. Its later
 //! rules drop the columns that only a `LATERAL` subquery reads.
 
+mod columns;
 mod hoist;
 mod lateral;
 
@@ -12,6 +13,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
+pub(crate) use self::columns::ranked_columns;
 use crate::options::WarperOptions;
 
 #[derive(Debug)]
@@ -30,7 +32,7 @@ impl OptimizerRule for NearestRule {
         let settings = config.options();
         let options = settings.extensions.get::<WarperOptions>();
         if options.is_some_and(|options| !(options.enabled && options.nearest))
-            || !plan.exists(|node| Ok(ranks_or_sorts(node)))?
+            || !plan.exists(|node| Ok(may_apply(node)))?
         {
             return Ok(Transformed::no(plan));
         }
@@ -40,7 +42,7 @@ impl OptimizerRule for NearestRule {
     }
 }
 
-fn ranks_or_sorts(node: &LogicalPlan) -> bool {
+fn may_apply(node: &LogicalPlan) -> bool {
     match node {
         LogicalPlan::Window(window) => hoist::ordering_distance(window).is_some(),
         other => matches!(other, LogicalPlan::Subquery(_)),
