@@ -135,6 +135,7 @@ fn repeated(large: bool, rng: &mut StdRng) -> String {
         &[
             "SELECT count(*), sum(x.k * y.total) FROM w x JOIN w y ON x.total <= y.total",
             "SELECT k, total FROM w WHERE total = (SELECT max(total) FROM w) ORDER BY k",
+            "SELECT count(*) FROM w WHERE k > 1 UNION ALL SELECT total FROM w WHERE total > 9",
             "SELECT k, sum(total) FROM (SELECT * FROM w UNION ALL SELECT * FROM w) GROUP BY k",
             "SELECT x.k, x.total, y.total AS next FROM w x LEFT JOIN w y ON x.k + 1 = y.k ORDER BY 1",
         ],

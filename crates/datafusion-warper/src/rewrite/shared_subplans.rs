@@ -13,7 +13,7 @@ use itertools::Itertools;
 use warper_core::RelationSet;
 
 use super::{RewriteContext, map_inputs};
-use crate::bind::{Kind, Node};
+use crate::bind::{Kind, Node, relies_on_retry};
 use crate::cost::{MIN_GAIN, Size};
 use crate::estimate::Estimates;
 use crate::plan::{Change, ChangeKind, Retry, RowEstimate};
@@ -34,11 +34,13 @@ pub(super) fn share_subplans(
     context: &mut RewriteContext,
 ) -> Result<Option<LogicalPlan>> {
     let root = &estimates.bound.root;
-    // A shared sub-plan is computed whole, and so meets rows that pruning would have skipped.
-    if !context.options.shared_subplans
-        || *context.retry != Retry::Always
-        || !scans_twice(root.plan)?
+    if !context.options.shared_subplans || !context.retry.is_possible() || !scans_twice(root.plan)?
     {
+        return Ok(None);
+    }
+    // A shared sub-plan is computed whole, and so gives rows that pruning would have skipped.
+    let streams = *context.retry != Retry::Always;
+    if streams && relies_on_retry(root.plan, context.conditions) {
         return Ok(None);
     }
     let mut repeats = Vec::new();
@@ -46,6 +48,8 @@ pub(super) fn share_subplans(
     root.plan
         .apply(|node| node.apply_subqueries(|subquery| find_in_subquery(subquery, &mut repeats)))?;
 
+    // A query that streams may be cut short, which saves a part of a join but none of a grouping.
+    repeats.retain(|repeat| !streams || matches!(repeat.plan, LogicalPlan::Aggregate(_)));
     // A sub-plan of a shared one comes later, and so is declared around it.
     repeats.retain(|repeat| repeat.uses.len() > 1);
     repeats.sort_by_cached_key(|repeat| std::cmp::Reverse(nodes(repeat.plan)));
