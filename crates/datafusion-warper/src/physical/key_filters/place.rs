@@ -25,6 +25,8 @@ use crate::physical::positions::rewrite_by_position;
 use crate::physical::{KeyTests, Statement};
 use crate::plan::{AnnotatedNode, Retry, RowEstimate};
 
+/// No filter of fewer rows repays its set-up.
+const MIN_ROWS: f64 = 4_096.0;
 /// The most keys that a partition of a build side collects: 32 MiB of them.
 const MOST_KEYS: usize = 4 << 20;
 /// Under a finite pool, it collects one key for this many bytes of the pool.
@@ -37,7 +39,15 @@ pub(in crate::physical) fn add_key_filters(
     annotations: &mut [Option<AnnotatedNode>],
     config: &ConfigOptions,
 ) -> Result<Option<Plan>> {
-    if statement.choices.key_tests == KeyTests::Never {
+    let is_large = |input: &RowEstimate| {
+        input
+            .scans
+            .rows
+            .max(input.estimate.map_or(0.0, |estimate| estimate.rows))
+            >= MIN_ROWS
+    };
+    let mut inputs = annotations.iter().flatten().flat_map(|node| &node.inputs);
+    if statement.choices.key_tests == KeyTests::Never || !inputs.any(is_large) {
         return Ok(None);
     }
     let mut positions = HashMap::default();

@@ -49,7 +49,10 @@ fn rewrite(
     };
     if let Some(grouping) = Grouping::of(node, estimates, context.conditions)
         && let Some((written, best)) = Search::new(&grouping, context).improve()
-        && written.cost >= MIN_GAIN * best.cost
+        && let scanning = context
+            .costs
+            .scan(grouping.estimates.scans(best.leaves).rows)
+        && written.cost + scanning >= MIN_GAIN * (best.cost + scanning)
     {
         let bound = grouping.estimates.bound;
         context.changes.push(Change {

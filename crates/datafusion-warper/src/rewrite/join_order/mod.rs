@@ -96,6 +96,7 @@ impl Reorderer<'_, '_, '_> {
         let mut search = Search {
             graph: &JoinGraph::new(estimates, self.context.options.outer_join_order),
             costs,
+            scanning: costs.scan(estimates.scans(order.leaves()).rows),
             size: &mut size,
         };
         let (written, best) = (search.written(order)?, search.best(order)?);

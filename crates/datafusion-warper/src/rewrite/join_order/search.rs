@@ -36,6 +36,8 @@ pub(super) struct Tree {
 pub(super) struct Search<'a> {
     pub graph: &'a JoinGraph,
     pub costs: CostModel,
+    /// What the region's scans cost. The order decides which key filters reach them.
+    pub scanning: f64,
     pub size: &'a mut dyn FnMut(RelationSet) -> Option<Size>,
 }
 
@@ -61,7 +63,7 @@ impl Search<'_> {
         let written = self.written(written)?;
         let is_repaid = |joins: usize, cost: f64| {
             let search = (joins * written.leaves.len()) as f64 * ESTIMATE_PER_LEAF;
-            search <= FREE_SEARCH + MAX_SEARCH_SHARE * cost
+            search <= FREE_SEARCH + MAX_SEARCH_SHARE * (cost + self.scanning)
         };
         if !is_repaid(self.greedy_joins(&parts), written.cost) {
             return Some(written);
