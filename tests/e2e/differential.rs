@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use datafusion::common::{Result, exec_err};
 use datafusion::physical_plan::{collect, displayable};
-use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use datafusion_warper::{Query, Warper, plan_choices};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -21,7 +21,7 @@ use warper_scan::ScanAnnotator;
 
 use self::queries::Case;
 use crate::operators::{sorted_rows, spilled_bytes};
-use crate::shop::{Says, believing, choices, limited, prepare, reference};
+use crate::shop::{Says, believing, choices, limited, reference};
 use crate::workload::{stock, with_warper};
 
 const QUERIES_PER_SCHEMA: u64 = 20;
@@ -244,8 +244,13 @@ async fn compare_generated(
         };
         for _ in 0..QUERIES_PER_SCHEMA {
             let case = case(large, &mut rng);
-            if wants_sketches {
-                prepare(&warper, &sessions.warper, &case.sql).await;
+            // DataFusion cannot optimize every generated query.
+            let planned = warper_sql::sql(&sessions.warper, &case.sql).await;
+            if wants_sketches && let Ok(plan) = planned.and_then(DataFrame::into_optimized_plan) {
+                warper
+                    .prepare(&sessions.warper.state(), &[plan])
+                    .await
+                    .unwrap();
             }
             let runs = if rng.random_bool(0.15) && seed % 4 == 0 {
                 REPEATS

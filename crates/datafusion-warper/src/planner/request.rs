@@ -224,9 +224,7 @@ impl<'a> Request<'a> {
         };
         let task = Task {
             wants_rows: self.joins > 0 || self.explain,
-            rewrite: self
-                .why_as_written(verdict)
-                .is_none()
+            rewrite: (self.joins > 0 && self.why_as_written(verdict).is_none())
                 .then_some(&self.options),
             retry: &self.retry,
             table_rows: Some(&cold.rows),

@@ -60,10 +60,10 @@ impl Search<'_> {
         if parts.len() <= ALWAYS_EXHAUSTIVE_PARTS {
             return self.exhaustive(&parts);
         }
-        let written = self.written(written)?;
+        let (written, scanning) = (self.written(written)?, self.scanning);
         let is_repaid = |joins: usize, cost: f64| {
             let search = (joins * written.leaves.len()) as f64 * ESTIMATE_PER_LEAF;
-            search <= FREE_SEARCH + MAX_SEARCH_SHARE * (cost + self.scanning)
+            search <= FREE_SEARCH + MAX_SEARCH_SHARE * (cost + scanning)
         };
         if !is_repaid(self.greedy_joins(&parts), written.cost) {
             return Some(written);
