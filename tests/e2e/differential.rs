@@ -21,7 +21,7 @@ use warper_scan::ScanAnnotator;
 
 use self::queries::Case;
 use crate::operators::{sorted_rows, spilled_bytes};
-use crate::shop::{Says, believing, choices, limited, reference};
+use crate::shop::{Says, believing, limited, reference};
 use crate::workload::{stock, with_warper};
 
 const QUERIES_PER_SCHEMA: u64 = 20;
@@ -173,8 +173,10 @@ impl Sessions {
                 Ok(ours) if ours.rows == expected => ours,
                 Ok(Outcome { rows, .. }) => {
                     let differing = rows.iter().zip(&expected).find(|(a, b)| a != b);
+                    let stock = outcome(&self.stock, sql, *is_ordered).await;
+                    let is_shared = stock.is_ok_and(|stock| stock.rows == rows);
                     return Some(format!(
-                        "run {run}: {} rows for {}, {differing:?}",
+                        "run {run}: {} rows for {}, {differing:?}; stock gives the same: {is_shared}",
                         rows.len(),
                         expected.len()
                     ));
@@ -189,7 +191,14 @@ impl Sessions {
                 Err(error) => return Some(format!("run {run}: {error}")),
             };
             if run == 0 {
-                tally.replanned += u64::from(ours.joins != choices(&self.stock, sql).await);
+                // Stock cannot plan every query that its plain session can.
+                let stock = warper_sql::sql(&self.stock, sql)
+                    .await
+                    .unwrap()
+                    .create_physical_plan()
+                    .await;
+                tally.replanned +=
+                    u64::from(!stock.is_ok_and(|stock| plan_choices(&stock) == ours.joins));
                 tally.spilled += u64::from(ours.spilled);
             }
         }
