@@ -135,3 +135,23 @@ async fn a_partitioned_join_with_empty_partitions_does_not_strand_the_join_below
         }
     }
 }
+
+#[tokio::test]
+async fn zeros_of_both_signs_match_before_another_key() {
+    let config = SessionConfig::new().set_bool("datafusion.optimizer.prefer_hash_join", false);
+    let signed =
+        "SELECT CASE WHEN value < 5 THEN 0.0 ELSE -0.0 END AS f, value AS n FROM range(10)";
+    let tables = [
+        ("l", signed),
+        ("r", "SELECT 0.0 AS f, value AS n FROM range(10)"),
+    ];
+    let (stock, _folder) = files(config.with_target_partitions(2), &tables).await;
+    for ctx in every_way(&stock, &["l", "r"]) {
+        let pairs = text(
+            &ctx,
+            "SELECT count(*) FROM l JOIN r ON l.f = r.f AND l.n = r.n",
+        )
+        .await;
+        assert_eq!(pairs, text(&stock, "SELECT count(*) FROM l").await);
+    }
+}

@@ -288,7 +288,7 @@ impl<'a> Chooser<'a> {
                 .with_partition_mode(PartitionMode::CollectLeft)
                 .build_exec()?,
         };
-        guards::guard_order(node)
+        guards::guard_chosen(node)
     }
 
     pub(super) fn explain(&self, annotation: &mut AnnotatedNode, reason: impl FnOnce() -> String) {

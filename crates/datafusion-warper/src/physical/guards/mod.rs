@@ -6,18 +6,24 @@
 //! | `order` | a join claims an order that its output lacks |
 //! | `nan` | a dynamic filter prunes the rows whose key is NaN |
 //! | `reserve` | a sort sets aside more than the pool has |
+//! | `zeros` | a sort-merge join loses pairs among zeros of both signs |
 //! | `waiting` | a join waits for a partition that is never polled |
 
 mod nan;
 mod order;
 mod reserve;
 mod waiting;
+mod zeros;
 
 use datafusion::common::Result;
-pub(super) use order::guard_order;
 pub(super) use reserve::guard_reserve;
 
 use crate::operator::Plan;
+
+/// The guards that must be in place before orders and partitions are enforced.
+pub(super) fn guard_chosen(node: Plan) -> Result<Plan> {
+    order::guard_order(zeros::guard_zeros(node)?)
+}
 
 /// The guards that depend on dynamic filters and partitions, which are settled last.
 pub(super) fn guard_finished(node: Plan) -> Result<Plan> {

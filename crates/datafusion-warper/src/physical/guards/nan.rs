@@ -43,7 +43,7 @@ pub(super) fn guard_nan(node: Plan) -> Result<Plan> {
     replace_children_if_necessary(node, inputs)
 }
 
-fn has_floats(key: &DataType) -> bool {
+pub(super) fn has_floats(key: &DataType) -> bool {
     match key {
         DataType::Dictionary(_, values) => has_floats(values),
         other => other.is_floating(),

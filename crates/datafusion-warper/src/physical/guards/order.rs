@@ -13,7 +13,7 @@ use datafusion::physical_plan::{ExecutionPlanProperties, PlanProperties};
 use crate::operator::{Plan, Wrapper};
 
 /// Keeps a join from making that claim. It must run before orders are enforced.
-pub(crate) fn guard_order(node: Plan) -> Result<Plan> {
+pub(super) fn guard_order(node: Plan) -> Result<Plan> {
     if let Some(join) = node.downcast_ref::<SortMergeJoinExec>() {
         return match join.join_type() {
             JoinType::Inner | JoinType::Left | JoinType::Right => KeyOrder.around(node),
