@@ -166,6 +166,35 @@ async fn a_sketch_passes_to_new_providers_only_by_the_apps_word() {
 }
 
 #[tokio::test]
+async fn a_commit_that_changes_no_row_keeps_the_counts_whatever_its_files() {
+    let (lake, commits) = (Lake::new().await, Arc::new(Mutex::new(vec![(0u64, 0)])));
+    let told = Arc::clone(&commits);
+    let app = lake.app(Warper::builder().table_info(move |name, _| {
+        let commits = told.lock().unwrap().clone();
+        let version = commits.last()?.0;
+        let info = TableInfo::new(name.table(), version).with_rows(10_000);
+        let info = info.with_files(move || vec![(format!("{version}.parquet"), 1000)]);
+        Some(info.with_commits(move || commits.clone()))
+    }));
+    let sql = "SELECT item FROM sales WHERE price < 7";
+    let forgotten = vec![(9, 0)];
+    for (listed, is_kept) in [
+        (vec![(0, 0), (1, 0)], true),
+        (vec![(0, 0), (1, 0), (2, 5), (3, 0)], false),
+        (vec![(2, 5), (3, 0), (4, 0), (5, 0)], true),
+        (forgotten, false),
+    ] {
+        run(&app.0, sql).await;
+        app.1.settle().await.unwrap();
+        *commits.lock().unwrap() = listed.clone();
+        run(&app.0, "SELECT item FROM sales").await;
+        app.1.settle().await.unwrap();
+        let source = estimate(&app.1, &app.0, sql).await.map(|rows| rows.source);
+        assert_eq!(source == Some(Source::Observed), is_kept, "{listed:?}");
+    }
+}
+
+#[tokio::test]
 async fn feedback_is_saved_and_leaves_with_its_table() {
     let (lake, dir) = (Lake::new().await, tempfile::tempdir().unwrap());
     let start = || lake.app(Warper::builder().state(folder(dir.path())));

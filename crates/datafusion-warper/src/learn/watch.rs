@@ -177,7 +177,12 @@ impl Worker {
         let tells_changes = now.table.storage != Storage::Unknown || info.is_some();
         let measured = (watch.version.as_ref().zip(version.as_ref()))
             .filter(|(old, new)| old.fingerprint() != new.fingerprint())
-            .map(|(old, new)| new.changed_since(old));
+            .and_then(
+                |(old, new)| match info.as_ref().and_then(|i| old.changed_by_commits(i)) {
+                    Some(share) => (share > 0.0).then_some(share),
+                    None => Some(new.changed_since(old)),
+                },
+            );
         let changed = match (&watch.version, &version) {
             _ if measured.is_some() => measured,
             (Some(_), Some(_)) if tells_changes => None,

@@ -6,6 +6,7 @@ use datafusion::common::TableReference;
 use datafusion::datasource::TableProvider;
 
 type ListFiles = dyn Fn() -> Vec<(String, u64)> + Send + Sync;
+type ListCommits = dyn Fn() -> Vec<(i128, u64)> + Send + Sync;
 
 /// What an app knows of a table that its provider does not tell. See
 /// [`WarperBuilder::table_info`](crate::WarperBuilder::table_info).
@@ -16,6 +17,7 @@ pub struct TableInfo {
     pub(super) version: i128,
     pub(super) rows: Option<u64>,
     pub(super) files: Option<Arc<ListFiles>>,
+    pub(super) commits: Option<Arc<ListCommits>>,
     pub(super) allows_scans: bool,
 }
 
@@ -29,6 +31,7 @@ impl TableInfo {
             version: version.into(),
             rows: None,
             files: None,
+            commits: None,
             allows_scans: false,
         }
     }
@@ -46,6 +49,20 @@ impl TableInfo {
         list: impl Fn() -> Vec<(String, u64)> + Send + Sync + 'static,
     ) -> Self {
         self.files = Some(Arc::new(list));
+        self
+    }
+
+    /// Lists the latest versions, oldest first, each with the rows that its commit added, deleted
+    /// or updated. A compaction has none, and so costs nothing that was learned, although it
+    /// replaces every file. This needs [`with_rows`](Self::with_rows), and takes the place of the
+    /// files while the list reaches back to the version that Warper last saw.
+    /// `list` is called off the query path.
+    pub fn with_commits<V: Into<i128>>(
+        mut self,
+        list: impl Fn() -> Vec<(V, u64)> + Send + Sync + 'static,
+    ) -> Self {
+        let widened = move || Vec::from_iter(list().into_iter().map(|(v, rows)| (v.into(), rows)));
+        self.commits = Some(Arc::new(widened));
         self
     }
 

@@ -57,8 +57,8 @@ impl Version {
 
     /// What the app says of a table with so many columns, unless that is still `earlier`.
     pub fn described(info: &TableInfo, columns: usize, earlier: Option<&Self>) -> Self {
-        let commit = fingerprint(&(&info.identity, info.version));
-        if let Some(same) = earlier.filter(|v| v.0.last().is_some_and(|last| last.0 == commit)) {
+        let commit = commit_hash(info, info.version);
+        if let Some(same) = earlier.filter(|earlier| earlier.is_commit(commit)) {
             return same.clone();
         }
         let files = info.files.as_ref().and_then(|list| shielded(list.as_ref()));
@@ -76,6 +76,19 @@ impl Version {
         let mut version = Self(parts);
         (version.0).push((commit, (unseen * version.bytes()).ceil() as u64));
         version
+    }
+
+    fn is_commit(&self, commit: u64) -> bool {
+        self.0.last().is_some_and(|last| last.0 == commit)
+    }
+
+    /// The share of the table's rows that have changed since this version, if the app tells.
+    pub fn changed_by_commits(&self, info: &TableInfo) -> Option<f64> {
+        let (rows, commits) = (info.rows?, shielded(info.commits.as_deref()?)?);
+        let mut later = commits.iter();
+        later.find(|(version, _)| self.is_commit(commit_hash(info, *version)))?;
+        let changed: f64 = later.map(|(_, rows)| *rows as f64).sum();
+        Some((changed / rows.max(1) as f64).min(1.0))
     }
 
     async fn of_files(table: &ListingTable, session: &SessionState) -> Result<Self> {
@@ -125,6 +138,10 @@ impl Version {
         let side = |sign: f64| balance.values().map(|b| (b * sign).max(0.0)).sum::<f64>();
         side(1.0).max(side(-1.0)) / self.bytes().max(earlier.bytes()).max(1.0)
     }
+}
+
+fn commit_hash(info: &TableInfo, version: i128) -> u64 {
+    fingerprint(&(&info.identity, version))
 }
 
 /// The hash and size of each batch of a table in memory, so that only new batches are read.
