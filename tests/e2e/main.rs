@@ -1,5 +1,7 @@
 //! End-to-end tests, in one binary because each links all of DataFusion.
 
+#[path = "../support/beliefs.rs"]
+mod beliefs;
 mod datasets;
 mod decisions;
 mod differential;
@@ -23,6 +25,8 @@ mod planning;
 mod plans;
 mod range_join;
 mod replay;
+#[path = "../support/rows.rs"]
+mod rows;
 mod shop;
 mod similarity_join;
 mod similarity_plans;

@@ -1,10 +1,10 @@
 //! What the tests of operators and data sets share.
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionContext;
 use proptest::test_runner::{Config, RngSeed};
+
+pub use crate::rows::{rows_in_order, sorted_rows};
 
 /// The same cases on every run.
 pub fn seeded(cases: u32) -> Config {
@@ -14,31 +14,6 @@ pub fn seeded(cases: u32) -> Config {
         failure_persistence: None,
         ..Config::default()
     }
-}
-
-/// Each row as text, sorted.
-pub fn sorted_rows(batches: &[RecordBatch]) -> Vec<String> {
-    let mut rows = rows_in_order(batches);
-    rows.sort();
-    rows
-}
-
-/// Each row as text.
-pub fn rows_in_order(batches: &[RecordBatch]) -> Vec<String> {
-    let mut rows = Vec::new();
-    for batch in batches {
-        rows.extend((0..batch.num_rows()).map(|row| {
-            let cells = batch
-                .columns()
-                .iter()
-                .map(|column| match column.is_null(row) {
-                    true => "NULL".to_owned(),
-                    false => array_value_to_string(column, row).unwrap(),
-                });
-            cells.collect::<Vec<_>>().join("|")
-        }));
-    }
-    rows
 }
 
 pub async fn rows_of(context: &SessionContext, sql: &str) -> Vec<String> {

@@ -14,8 +14,9 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionContext;
-use datafusion_warper::{Estimate, Estimator, JoinChoice, Query, Source, Warper, plan_choices};
+use datafusion_warper::{Estimate, JoinChoice, Warper, plan_choices};
 
+pub use crate::beliefs::{Says, believing};
 use crate::operators::sorted_rows;
 use crate::workload::{optimized, run, stock, with_warper};
 
@@ -80,21 +81,6 @@ impl TableProvider for Metered {
         self.1.fetch_add(1, SeqCst);
         self.0.scan(session, columns, &[], limit).await
     }
-}
-
-/// A model made from a function.
-pub struct Says<F>(pub F);
-
-impl<F: Fn(&Query) -> Option<f64> + Send + Sync> Estimator for Says<F> {
-    fn estimate(&self, query: &Query) -> Option<Estimate> {
-        Some(Estimate::point(self.0(query)?, Source::Model))
-    }
-}
-
-/// A Warper that knows nothing but what `model` says.
-pub fn believing(model: impl Fn(&Query) -> Option<f64> + Send + Sync + 'static) -> Warper {
-    let builder = Warper::builder().learning(false).sketches(false);
-    builder.estimator(Arc::new(Says(model))).build()
 }
 
 pub async fn prepare(warper: &Warper, ctx: &SessionContext, sql: &str) {
