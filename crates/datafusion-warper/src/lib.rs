@@ -16,6 +16,8 @@
 //!
 //! | Module | Job |
 //! | --- | --- |
+//! | `compat` | how DataFusion 55 differs from 56 |
+//! | `cluster` | what planning needs of an engine that splits plans over workers |
 //! | `options` | the settings of a session |
 //! | `tables` | identity, versions and background reads |
 //! | `plan` | the plain data that passes between the stages |
@@ -31,6 +33,7 @@
 //! | `observe` | counts the rows of a running plan |
 //! | `fallback` | retries with DataFusion's plan, and tries it |
 //! | `physical` | chooses each join's side, algorithm and memory |
+//! | `codec` | encodes our nodes for another process |
 //! | `state` | snapshots in an object store |
 //! | `error` | why work that the app asked for failed |
 //! | `config` | the settings that all sessions share |
@@ -42,8 +45,22 @@
 //! | `drops` | notices dropped tables |
 //! | `session` | installs all of it |
 
+#[cfg(not(any(feature = "df55", feature = "df56")))]
+compile_error!("turn on the `df56` feature for DataFusion 56, or `df55` for DataFusion 55");
+
+#[cfg(feature = "df55")]
+extern crate df55_datafusion as datafusion;
+#[cfg(feature = "df55")]
+extern crate df55_datafusion_proto as datafusion_proto;
+#[cfg(feature = "df55")]
+extern crate df55_object_store as object_store;
+
 mod annotate;
 mod bind;
+mod cluster;
+#[cfg(any(feature = "proto", feature = "df55"))]
+mod codec;
+mod compat;
 mod config;
 mod cost;
 mod drops;
@@ -68,6 +85,9 @@ mod status;
 mod tables;
 mod warper;
 
+pub use cluster::{Cluster, ClusterSize};
+#[cfg(any(feature = "proto", feature = "df55"))]
+pub use codec::WarperCodec;
 pub use error::WarperError;
 pub use learn::Spent;
 pub use operator::{JoinAlgorithm, JoinChoice, plan_choices};

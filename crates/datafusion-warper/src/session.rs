@@ -5,6 +5,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::optimizer::OptimizerRule;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 
+use crate::cluster::{Cluster, cluster_of, set_cluster};
 use crate::drops::reporting_drops;
 use crate::observe::EstimateProvider;
 use crate::options::WarperOptions;
@@ -22,19 +23,30 @@ pub trait WarperSessionExt {
     /// `with_optimizer_rules` or `with_physical_optimizer_rules` replaces a part of Warper.
     #[must_use]
     fn with_warper(self, warper: Warper) -> Self;
+
+    /// The same, where that query planner splits plans over the workers of `cluster`.
+    #[must_use]
+    fn with_warper_on(self, warper: Warper, cluster: Arc<dyn Cluster>) -> Self;
 }
 
 impl WarperSessionExt for SessionStateBuilder {
+    fn with_warper_on(mut self, warper: Warper, cluster: Arc<dyn Cluster>) -> Self {
+        set_cluster(self.config().get_or_insert_default(), cluster);
+        self.with_warper(warper)
+    }
+
     fn with_warper(self, warper: Warper) -> Self {
         // Only a built state shows its statistics providers, and all its rules in their order.
         let state = self.build();
         let mut providers = state.statistics_registry().cloned().unwrap_or_default();
         providers.register(Arc::new(EstimateProvider));
         let mut rules = with_our_rules(state.physical_optimizers());
-        rules.retain(|rule| rule.name() != SearchRule.name());
+        let on_cluster = cluster_of(&state).is_some();
+        let searches = SearchRule { on_cluster };
+        rules.retain(|rule| rule.name() != searches.name());
         // Before DataFusion moves filters and projections into the scans.
         let joins = rules.iter().position(|rule| rule.name() == "warper_joins");
-        rules.insert(joins.map_or(0, |at| at + 1), Arc::new(SearchRule));
+        rules.insert(joins.map_or(0, |at| at + 1), Arc::new(searches));
         let mut logical_rules = state.optimizers().to_vec();
         logical_rules.retain(|rule| rule.name() != NearestRule.name());
         logical_rules.insert(0, Arc::new(NearestRule));

@@ -18,6 +18,7 @@ use datafusion::logical_expr::Expr;
 use datafusion::physical_plan::ExecutionPlan;
 use itertools::Itertools;
 
+use crate::compat::ScanColumns;
 use crate::journal::Event;
 use crate::snapshot::Snapshot;
 use crate::tables::{Table, TableUse, plain_name};
@@ -105,7 +106,7 @@ impl TableProvider for Status {
     async fn scan(
         &self,
         session: &dyn Session,
-        projection: Option<&[usize]>,
+        projection: Option<&ScanColumns>,
         _: &[Expr],
         _: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
@@ -121,7 +122,7 @@ impl TableProvider for Status {
         Ok(MemorySourceConfig::try_new_exec(
             &[vec![batch]],
             schema,
-            projection.map(<[_]>::to_vec),
+            projection.map(|columns| columns.to_vec()),
         )?)
     }
 }

@@ -3,10 +3,11 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{TreeNode, TreeNodeIterator, TreeNodeRecursion};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, LexOrdering, PhysicalExpr};
 use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use parking_lot::Mutex;
@@ -17,15 +18,39 @@ use crate::batches::{Batches, replay};
 pub struct Feed {
     properties: Arc<PlanProperties>,
     slots: Vec<Mutex<Option<Batches>>>,
+    /// The dynamic filters that the plan it stands in for reads.
+    filters: Vec<Arc<dyn PhysicalExpr>>,
 }
 
 impl Feed {
     /// A stand-in for `plan`, with the same partitioning.
     pub fn like(plan: &dyn ExecutionPlan) -> Arc<Self> {
+        Self::reading(plan, Vec::new())
+    }
+
+    /// A stand-in for the probe side of `join`. DataFusion 55 fills a join's dynamic filter only if
+    /// it finds a reader there.
+    pub fn probe_of(join: &HashJoinExec) -> Result<Arc<Self>> {
+        let (produced, mut filters) = (join.dynamic_expressions_produced(), Vec::new());
+        let mut find = |part: &Arc<dyn PhysicalExpr>| {
+            let is_same =
+                |own: &&Arc<dyn PhysicalExpr>| own.expression_id() == part.expression_id();
+            filters.extend(produced.iter().find(is_same).cloned());
+            Ok(TreeNodeRecursion::Continue)
+        };
+        (join.right).apply(|node| node.apply_expressions(&mut |expr| expr.apply(&mut find)))?;
+        Ok(Self::reading(join.right.as_ref(), filters))
+    }
+
+    fn reading(plan: &dyn ExecutionPlan, filters: Vec<Arc<dyn PhysicalExpr>>) -> Arc<Self> {
         let properties = Arc::clone(plan.properties());
         let partitions = properties.output_partitioning().partition_count();
         let slots = (0..partitions).map(|_| Mutex::default()).collect();
-        Arc::new(Self { properties, slots })
+        Arc::new(Self {
+            properties,
+            slots,
+            filters,
+        })
     }
 
     /// A feed of one partition, which claims to be in `order`.
@@ -35,6 +60,7 @@ impl Feed {
         Arc::new(Self {
             properties: Arc::new(properties.with_eq_properties(equivalences)),
             slots: vec![Mutex::default()],
+            filters: Vec::new(),
         })
     }
 
@@ -77,9 +103,9 @@ impl ExecutionPlan for Feed {
 
     fn apply_expressions(
         &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+        f: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
     ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
+        self.filters.iter().apply_until_stop(f)
     }
 
     fn with_new_children(

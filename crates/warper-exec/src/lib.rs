@@ -1,5 +1,8 @@
 //! The operators and distance functions that Warper adds to DataFusion.
 
+#[cfg(feature = "df55")]
+extern crate df55_datafusion as datafusion;
+
 mod batches;
 mod dictionaries;
 mod disk;
@@ -8,14 +11,17 @@ mod memory;
 mod range;
 mod similarity;
 mod spill;
+mod stand_in;
 mod top_k;
 mod wrapper;
 
 pub use range::RangeJoinExec;
 pub use similarity::{
-    DistancePredicate, Nearest, Operand, SimilarityJoinExec, SimilarityOptions, Wanted,
-    distance_functions, is_distance_function, metric_of, with_kernel_searches,
+    DistancePredicate, Nearest, NearestRowsExec, Operand, SimilarityJoinExec, SimilarityOptions,
+    Wanted, WithinExpr, distance_functions, is_distance_function, metric_of, with_kernel_searches,
+    with_nearest_rows,
 };
-pub use spill::{SpillOptions, SpillingJoinExec, build_bytes};
+pub use spill::{SpillOptions, SpillingJoinExec, build_bytes, tracks_build_rows};
+pub use stand_in::StandIn;
 pub use top_k::BatchTopKExec;
 pub use warper_vector::Strategy;

@@ -1,5 +1,10 @@
 //! Exact counts and sketches of Arrow tables.
 
+#[cfg(feature = "df55")]
+extern crate df55_arrow as arrow;
+#[cfg(feature = "df55")]
+extern crate df55_arrow_select as arrow_select;
+
 mod annotator;
 mod concat;
 mod error;

@@ -9,6 +9,9 @@
 //! | `estimate` | The default estimator, alone and within larger queries |
 //! | `paper` | The estimators of Sun, Li and Tang (SIGMOD 2021), and their baselines, with the `paper` feature |
 
+#[cfg(feature = "df55")]
+extern crate df55_arrow as arrow;
+
 mod annotator;
 mod decode;
 mod distance;

@@ -8,6 +8,7 @@ use warper_core::{Filter, Relation, fingerprint};
 use super::Conditions;
 use super::filter::{conjoin, plain_column, typed_filter};
 use super::numbered::{numbered, replace_columns, resolve};
+use crate::compat::skipped_rows;
 use crate::tables::{Table, Tables};
 
 /// One table under any filters, projections and aliases. Its expressions are numbered by the
@@ -38,7 +39,7 @@ impl BaseRelation {
             above.push(node);
             node = input;
         };
-        if scan.fetch.is_some() || scan.skip.is_some() {
+        if scan.fetch.is_some() || skipped_rows(scan).is_some() {
             return None;
         }
         let provider = source_as_provider(&scan.source).ok()?;

@@ -5,12 +5,13 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, ExprSchema, Result};
 use datafusion::datasource::{TableProvider, source_as_provider};
 use datafusion::logical_expr::expr::WindowFunctionDefinition;
-use datafusion::logical_expr::{Expr, LogicalPlan, MaterializedCtePlan, Volatility};
+use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
 use foldhash::{HashMap, HashSet};
 
 use super::fallible::culprit;
 use super::opaque::is_built_in;
 use super::{Conditions, MAX_DEPTH};
+use crate::compat::declared_cte;
 use crate::plan::{NodeId, Retry};
 
 /// Whether DataFusion's plan could take over from another plan of `statement`.
@@ -77,7 +78,7 @@ fn sends_rows_early(mut plan: &LogicalPlan) -> bool {
     loop {
         plan = match (plan, &plan.inputs()[..]) {
             (LogicalPlan::Sort(_) | LogicalPlan::Aggregate(_), _) => return false,
-            (LogicalPlan::MaterializedCte(MaterializedCtePlan::Cte(cte)), _) => &cte.continuation,
+            (_, [_, rest]) if declared_cte(plan).is_some() => rest,
             (_, [input]) => input,
             _ => return true,
         };

@@ -9,6 +9,8 @@ const KEY_BYTE: f64 = 0.4;
 const UPDATE: f64 = 2.0;
 /// To add a new group.
 const NEW_GROUP: f64 = 15.0;
+/// The bytes of one aggregate of one group, between the stages.
+const STATE_BYTES: f64 = 8.0;
 /// To set up both stages of a grouping, and the repartition between them.
 const SETUP: f64 = 200_000.0;
 
@@ -19,7 +21,8 @@ impl CostModel {
             by_table_size(FIND, groups) + KEY_BYTE * key_width + UPDATE * aggregates as f64;
         let partial = (groups * self.partitions).min(rows);
         let merging = partial * (NEW_GROUP + SHUFFLE + COPY * key_width + per_row);
-        SETUP + (rows * per_row + merging + groups * NEW_GROUP) / self.partitions
+        let sending = self.send_by_key(partial * (key_width + STATE_BYTES * aggregates as f64));
+        SETUP + sending + (rows * per_row + merging + groups * NEW_GROUP) / self.partitions
     }
 
     /// To hold rows until all their readers have ended.

@@ -26,7 +26,7 @@ const SORT: f64 = 2.5;
 /// To test a pair of rows in a nested loop.
 const PAIR: f64 = 1.0;
 /// To set up a repartition's tasks and channels.
-const SHUFFLE_SETUP: f64 = 150_000.0;
+pub(super) const SHUFFLE_SETUP: f64 = 150_000.0;
 /// A join that multiplies rows has heavy keys, which fill partitions unevenly. Arbitrary.
 const SKEW: f64 = 0.3;
 /// To read a row of a few columns from Parquet, and filter it.
@@ -39,14 +39,17 @@ impl CostModel {
     pub fn broadcast(self, build: Size, probe: Size, output: Size) -> f64 {
         let [insert, lookup] = table_costs(build, 1.0);
         let probing = probe.rows * lookup + emit(output);
-        build.rows * insert + probing / self.partitions + self.spill(build, probe)
+        let building = self.send_to_all(build) + build.rows * insert;
+        building + probing / self.partitions + self.spill(build, probe)
     }
 
     /// Both sides are split by key, and each partition builds and probes its own table.
     pub fn partitioned(self, build: Size, probe: Size, output: Size) -> f64 {
         let [insert, lookup] = table_costs(build, self.partitions);
         let joining = (build.rows * insert + probe.rows * lookup + emit(output)) / self.partitions;
-        self.shuffle(build, probe, output) + joining + self.spill(build, probe)
+        let [own_build, own_probe] = [build, probe].map(|side| side.times(self.workers.recip()));
+        let spilling = self.spill(own_build, own_probe) * self.workers;
+        self.shuffle(build, probe, output) + joining + spilling
     }
 
     /// `sorted` tells for each side whether it already is in key order.
@@ -68,7 +71,8 @@ impl CostModel {
 
     /// `test` is the cost of the join's condition for one pair.
     pub fn nested_loop(self, left: Size, right: Size, output: Size, test: f64) -> f64 {
-        (left.rows * right.rows * test.max(PAIR) + emit(output)) / self.partitions
+        let pairing = left.rows * right.rows * test.max(PAIR) + emit(output);
+        self.send_to_all(left) + pairing / self.partitions
     }
 
     /// To try a condition that costs `test` on some rows.
@@ -111,7 +115,8 @@ impl CostModel {
     fn shuffle(self, left: Size, right: Size, output: Size) -> f64 {
         let multiplied = (output.rows - left.rows - right.rows).max(0.0);
         let moved = [left, right].map(|side| side.rows * (SHUFFLE + COPY * side.width));
-        SHUFFLE_SETUP + (moved[0] + moved[1] + SKEW * EMIT * multiplied) / self.partitions
+        let sending = self.send_by_key(left.bytes() + right.bytes());
+        SHUFFLE_SETUP + sending + (moved[0] + moved[1] + SKEW * EMIT * multiplied) / self.partitions
     }
 }
 

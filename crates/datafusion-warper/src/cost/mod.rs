@@ -6,6 +6,7 @@
 //! | `joins` | hash, sort-merge and nested-loop joins, in memory and on disk, and the scans below |
 //! | `grouping` | groupings, and the buffer of a shared sub-plan |
 //! | `key_filters` | testing rows against a join's keys, above a scan or within it |
+//! | `network` | rows that pass between the workers of a cluster |
 //! | `similarity` | joins on a distance |
 //! | `sorted` | range joins and top-k, which both keep rows in order |
 //! | `expression` | a condition, for each row that it meets |
@@ -14,6 +15,7 @@ mod expression;
 mod grouping;
 mod joins;
 mod key_filters;
+mod network;
 mod similarity;
 mod sorted;
 
@@ -117,7 +119,12 @@ impl Size {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CostModel {
+    /// Of all workers together.
     partitions: f64,
+    /// 1 unless the plan is split over a cluster.
+    workers: f64,
+    /// The time in which a worker receives a byte.
+    network: f64,
     batch_rows: f64,
     /// The memory pool's limit in bytes, if it is known to have one.
     memory: Option<f64>,
@@ -127,6 +134,8 @@ impl CostModel {
     pub fn new(partitions: usize, batch_rows: usize, memory: Option<usize>) -> Self {
         Self {
             partitions: partitions.max(1) as f64,
+            workers: 1.0,
+            network: 0.0,
             batch_rows: batch_rows as f64,
             memory: memory.map(|bytes| bytes as f64),
         }

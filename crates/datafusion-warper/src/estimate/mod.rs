@@ -30,13 +30,14 @@ mod subsets;
 
 use std::rc::Rc;
 
-use datafusion::logical_expr::{LogicalPlan, MaterializedCteId, MaterializedCtePlan};
+use datafusion::logical_expr::LogicalPlan;
 use foldhash::HashMap;
 pub(crate) use knowledge::{Knowledge, Scratch};
 use profile::Profile;
 pub(crate) use region::RegionEstimates;
 
 use crate::bind::{BoundPlan, Kind, Node};
+use crate::compat::{CteId, declared_cte, scanned_cte};
 use crate::plan::{NodeId, RowEstimate};
 
 /// The estimates of one bound plan.
@@ -45,7 +46,7 @@ pub(crate) struct Estimates<'a> {
     knowledge: Knowledge<'a>,
     profiles: HashMap<NodeId, Rc<Profile>>,
     regions: HashMap<NodeId, RegionEstimates<'a>>,
-    cte_bodies: HashMap<MaterializedCteId, Rc<Profile>>,
+    cte_bodies: HashMap<CteId, Rc<Profile>>,
 }
 
 impl<'a> Estimates<'a> {
@@ -83,8 +84,8 @@ impl<'a> Estimates<'a> {
 
     fn add(&mut self, node: &'a Node<'a>) -> Rc<Profile> {
         let (plan, id) = (node.plan, NodeId::of(node.plan));
-        let profile = match (&node.kind, plan) {
-            (Kind::Region(bound), _) => {
+        let profile = match &node.kind {
+            Kind::Region(bound) => {
                 let derived = bound
                     .derived
                     .iter()
@@ -95,25 +96,20 @@ impl<'a> Estimates<'a> {
                 self.regions.insert(id, region);
                 Rc::new(profile)
             }
-            (
-                Kind::Operator(inputs),
-                LogicalPlan::MaterializedCte(MaterializedCtePlan::Cte(cte)),
-            ) => {
+            Kind::Operator(inputs) if let Some(cte) = declared_cte(plan) => {
                 let body = self.add(&inputs[0]);
-                self.cte_bodies.insert(cte.id, body);
+                self.cte_bodies.insert(cte, body);
                 self.add(&inputs[1])
             }
-            (_, LogicalPlan::MaterializedCte(MaterializedCtePlan::Scan(scan)))
-                if let Some(body) = self.cte_bodies.get(&scan.id) =>
-            {
+            _ if let Some(body) = scanned_cte(plan).and_then(|cte| self.cte_bodies.get(&cte)) => {
                 Rc::new(body.materialized())
             }
-            (Kind::Operator(inputs), _) => {
+            Kind::Operator(inputs) => {
                 let inputs: Vec<_> = inputs.iter().map(|input| self.add(input)).collect();
                 let inputs: Vec<_> = inputs.iter().map(Rc::as_ref).collect();
                 Rc::new(self.knowledge.operator(plan, &inputs))
             }
-            (Kind::Closed, _) => Rc::new(self.knowledge.closed(plan)),
+            Kind::Closed => Rc::new(self.knowledge.closed(plan)),
         };
         self.profiles.insert(id, Rc::clone(&profile));
         profile

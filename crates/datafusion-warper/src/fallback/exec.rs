@@ -18,6 +18,7 @@ use warper_core::fingerprint;
 
 use super::start::{conformed, fresh_copy, held_back, memory_released, streams};
 use super::{History, Verdict, joins_end_first};
+use crate::cluster::Cluster;
 use crate::observe::Run;
 use crate::operator::{Batches, Plan, Rounds, Wrapper, WrapperExec};
 use crate::plan::{PlanEvent, TimingKey};
@@ -38,6 +39,7 @@ pub(crate) struct Fallback {
     pub key: TimingKey,
     pub may_try: bool,
     pub run: Option<Arc<Run>>,
+    pub cluster: Option<Arc<dyn Cluster>>,
 }
 
 impl fmt::Debug for Fallback {
@@ -47,6 +49,12 @@ impl fmt::Debug for Fallback {
 }
 
 impl Fallback {
+    /// Whether another plan would meet the same end: the query was cancelled, or a worker is gone.
+    fn is_final(&self, error: &DataFusionError) -> bool {
+        matches!(error.find_root(), DataFusionError::ExecutionJoin(_))
+            || (self.cluster.as_ref()).is_some_and(|cluster| cluster.has_lost_worker(error))
+    }
+
     fn decide(&self, verdict: Verdict, kind: &'static str, detail: String) {
         self.history.decide(self.key, verdict);
         if let Some(run) = &self.run {
@@ -180,9 +188,7 @@ impl Execution {
                     history.ran(key, choices, started.elapsed(), bytes)
                 }))
             }
-            Err(error) if matches!(error.find_root(), DataFusionError::ExecutionJoin(_)) => {
-                Err(error)
-            }
+            Err(error) if self.fallback.is_final(&error) => Err(error),
             Err(error) => {
                 drop(ours);
                 self.retry(error).await

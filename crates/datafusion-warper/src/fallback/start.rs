@@ -17,6 +17,7 @@ use futures::future::{BoxFuture, FutureExt, TryFutureExt, poll_fn, ready};
 use futures::stream::{self, StreamExt, TryStreamExt};
 use futures_timer::Delay;
 
+use crate::compat::reset;
 use crate::operator::{Batches, Plan};
 
 /// The longest wait for a dropped plan's tasks to give their memory back, in milliseconds.
@@ -27,7 +28,7 @@ const RELEASE_MILLIS: usize = 200;
 pub(super) fn fresh_copy(plan: &Plan) -> Result<Plan> {
     let copy = Arc::clone(plan).transform_up(|node| {
         match node.children().len() > 1 || node.is::<RepartitionExec>() {
-            true => node.reset_state().map(Transformed::yes),
+            true => reset(node).map(Transformed::yes),
             false => Ok(Transformed::no(node)),
         }
     });

@@ -3,6 +3,7 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateOutputMode};
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use foldhash::HashMap;
 
@@ -14,6 +15,7 @@ use crate::plan::{AnnotatedNode, RowEstimate};
 /// Wraps the nodes of one plan, from its leaves up.
 pub(crate) struct Observer {
     explain: bool,
+    across_processes: bool,
     run: Option<Arc<Run>>,
     /// The output of a grouping whose last stage is still to come.
     grouping: Option<(RowEstimate, Vec<String>)>,
@@ -36,11 +38,18 @@ impl Observer {
     pub fn new(explain: bool, run: Option<Arc<Run>>) -> Self {
         Self {
             explain,
+            across_processes: false,
             run,
             grouping: None,
             sent_keys: Vec::new(),
             pruning: HashMap::default(),
         }
+    }
+
+    /// Says whether the nodes may run in other processes.
+    pub fn across_processes(mut self, across: bool) -> Self {
+        self.across_processes = across;
+        self
     }
 
     /// Wraps the inputs and the output of a join or a grouping.
@@ -91,6 +100,11 @@ impl Observer {
         reasons: Vec<String>,
         is_root: bool,
     ) -> Result<Plan> {
+        // Above a merge, a build side would pass through one task on its way to all the others.
+        if self.across_processes && node.is::<CoalescePartitionsExec>() && node.fetch().is_none() {
+            let input = self.wrap(Arc::clone(node.children()[0]), rows, reasons, is_root)?;
+            return replace_children_if_necessary(node, vec![input]);
+        }
         let mut counter = None;
         if let Some(run) = self.run.clone().filter(|_| is_root || rows.key.is_some()) {
             let pruning = self.pruning(&node)?;
@@ -110,6 +124,7 @@ impl Observer {
             rows,
             reasons,
             counter,
+            counts_in_metrics: self.across_processes,
         }
         .around(node)
     }

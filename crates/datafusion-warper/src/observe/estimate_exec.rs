@@ -16,6 +16,27 @@ pub(crate) struct Estimated {
     pub rows: RowEstimate,
     pub(super) reasons: Vec<String>,
     pub(super) counter: Option<RowCounter>,
+    /// Whether it may run in several processes, each of which sees only some of its rows.
+    pub(super) counts_in_metrics: bool,
+}
+
+/// The metric that tells a whole count from one that was cut short.
+pub(super) const ENDED: &str = "ended_partitions";
+
+#[cfg(any(feature = "proto", feature = "df55"))]
+impl Estimated {
+    /// The node in another process than the one that planned it.
+    pub fn remote(estimate: Option<warper_core::Estimate>) -> Self {
+        Self {
+            rows: RowEstimate {
+                estimate,
+                ..RowEstimate::default()
+            },
+            reasons: Vec::new(),
+            counter: None,
+            counts_in_metrics: true,
+        }
+    }
 }
 
 impl Wrapper for Estimated {
@@ -43,13 +64,24 @@ impl Wrapper for Estimated {
         let mut input = node.input.execute(partition, context)?;
         let rows = MetricBuilder::new(&node.metrics).output_rows(partition);
         let partitions = node.input.output_partitioning().partition_count();
-        let mut tally = (node.wrapper.counter.as_ref()).map(|c| c.start(partition, partitions));
+        let Self {
+            counter,
+            counts_in_metrics,
+            ..
+        } = &node.wrapper;
+        let counter = counter.as_ref().filter(|_| !counts_in_metrics);
+        let mut tally = counter.map(|counter| counter.start(partition, partitions));
+        let mut ended =
+            counts_in_metrics.then(|| MetricBuilder::new(&node.metrics).counter(ENDED, partition));
         let counted = futures::stream::poll_fn(move |cx| {
             let next = std::task::ready!(input.poll_next_unpin(cx));
             match &next {
                 Some(Ok(batch)) => rows.add(batch.num_rows()),
-                Some(Err(_)) => tally = None,
-                None => (tally.take().into_iter()).for_each(|tally| tally.end(rows.value())),
+                Some(Err(_)) => (tally, ended) = (None, None),
+                None => {
+                    ended.take().iter().for_each(|ended| ended.add(1));
+                    (tally.take().into_iter()).for_each(|tally| tally.end(rows.value()));
+                }
             }
             next.into()
         });

@@ -6,6 +6,7 @@ use datafusion::physical_plan::operator_statistics::{
 };
 
 use super::Estimated;
+use crate::compat::since_56;
 use crate::operator::Wrapper;
 
 /// Larger counts could overflow DataFusion's own arithmetic on statistics.
@@ -18,8 +19,10 @@ const MAX_SERVED: f64 = 1e15;
 pub(crate) struct EstimateProvider;
 
 impl StatisticsProvider for EstimateProvider {
-    fn matches(&self, plan: &dyn ExecutionPlan) -> bool {
-        Estimated::of(plan).is_some()
+    since_56! {
+        fn matches(&self, plan: &dyn ExecutionPlan) -> bool {
+            Estimated::of(plan).is_some()
+        }
     }
 
     fn compute_statistics(

@@ -27,6 +27,8 @@ impl fmt::Debug for Run {
 #[derive(Default)]
 struct Progress {
     started: bool,
+    /// Whether the report waits for the counts of a cluster's workers.
+    is_gathered: bool,
     nodes: Vec<Node>,
     events: Vec<PlanEvent>,
 }
@@ -55,7 +57,9 @@ impl Node {
 
 /// Whether a scan has given all the rows that its files have.
 fn has_skipped_nothing(scan: &Plan) -> bool {
-    let statistics = StatisticsContext::new().compute(scan.as_ref(), &StatisticsArgs::new());
+    // A node that shows a worker's metrics has no statistics of its own.
+    let planned = scan.downcast_delegate().unwrap_or(scan.as_ref());
+    let statistics = StatisticsContext::new().compute(planned, &StatisticsArgs::new());
     let stored = statistics
         .ok()
         .and_then(|s| s.num_rows.get_value().copied());
@@ -102,6 +106,15 @@ impl Run {
         (is_counted || is_root).then_some(RowCounter { run: self, node })
     }
 
+    /// Holds the report back until [`Self::gathered`].
+    pub(super) fn await_workers(&self) {
+        self.progress.lock().is_gathered = true;
+    }
+
+    pub(super) fn gathered(&self) {
+        self.report(&mut self.progress.lock());
+    }
+
     fn report(&self, progress: &mut Progress) {
         if !std::mem::take(&mut progress.started) {
             return;
@@ -144,6 +157,18 @@ pub(super) struct RowCounter {
 }
 
 impl RowCounter {
+    /// Gives the node the `rows` of all its tasks. `readers` are the nodes at or below it that use
+    /// a dynamic filter, with those tasks' metrics.
+    pub fn set(&self, rows: usize, readers: &[Plan]) {
+        let node = &mut self.run.progress.lock().nodes[self.node];
+        node.partitions = vec![Some(rows)];
+        if let Cut::Filters(scans) = &mut node.cut
+            && !scans.is_empty()
+        {
+            *scans = readers.to_vec();
+        }
+    }
+
     pub fn start(&self, partition: usize, partitions: usize) -> Tally {
         let mut progress = self.run.progress.lock();
         let node = &mut progress.nodes[self.node];
@@ -170,7 +195,7 @@ impl Tally {
         if let Some(slot) = node.partitions.get_mut(self.partition) {
             *slot = Some(rows);
         }
-        if node.is_root && node.total().is_some() {
+        if node.is_root && node.total().is_some() && !progress.is_gathered {
             run.report(&mut progress);
         }
     }

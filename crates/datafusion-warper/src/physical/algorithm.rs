@@ -20,6 +20,13 @@ use super::choose::{Chooser, Sizes};
 use crate::operator::JoinAlgorithm;
 
 impl Chooser<'_> {
+    pub(super) fn may_partition(&self, join: &HashJoinExec) -> bool {
+        let config = self.context.config_options();
+        config.execution.target_partitions > 1
+            && config.optimizer.repartition_joins
+            && !join.null_aware
+    }
+
     /// The algorithms that can run `join` and their costs, cheapest first. `sizes` are of the
     /// sides as they will be, which is the other way round with `swap`.
     pub(super) fn algorithms(
@@ -29,7 +36,7 @@ impl Chooser<'_> {
         swap: bool,
         build_is_exact: bool,
     ) -> Result<Vec<(JoinAlgorithm, f64)>> {
-        let (config, costs) = (self.context.config_options(), self.statement.costs);
+        let costs = self.statement.costs;
         let Sizes {
             build,
             probe,
@@ -39,10 +46,10 @@ impl Chooser<'_> {
             JoinAlgorithm::BroadcastHash,
             costs.broadcast(build, probe, output),
         )];
-        if config.execution.target_partitions > 1
-            && config.optimizer.repartition_joins
-            && !join.null_aware
-        {
+        if self.may_partition(join) {
+            if !self.may_broadcast(join.join_type, swap) {
+                ways.clear();
+            }
             ways.push((
                 JoinAlgorithm::PartitionedHash,
                 costs.partitioned(build, probe, output),

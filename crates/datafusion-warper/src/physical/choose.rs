@@ -9,7 +9,6 @@ use datafusion::physical_plan::joins::{
 };
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::statistics::StatisticsArgs;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use itertools::Itertools;
@@ -18,6 +17,7 @@ use warper_exec::{Nearest, SpillingJoinExec, Wanted};
 use super::positions::has_position;
 use super::similarity::as_nested_loop;
 use super::{Statement, algorithm, guards};
+use crate::compat::statistics_of;
 use crate::cost::{Size, required_gain};
 use crate::operator::{JoinAlgorithm, JoinView, Plan, Wrapper};
 use crate::options::Decision;
@@ -120,6 +120,7 @@ impl<'a> Chooser<'a> {
             self.statement.costs.share_computed(wanted, output.rows)
         });
         let choice = self.choose(&node, annotation.as_mut(), share, used)?;
+        let choice = choice.map(|choice| self.fit_to_cluster(&node, annotation.as_mut(), choice));
         let swap = choice.is_some_and(|choice| choice.swap);
 
         let wanted_of = |at: usize| match &annotation {
@@ -175,9 +176,7 @@ impl<'a> Chooser<'a> {
             .zip(&markers)
             .filter(|_| markers.len() > 1)
         {
-            let statistics = self
-                .context
-                .compute_statistics(&marker.input, &StatisticsArgs::new())?;
+            let statistics = statistics_of(&marker.input, self.context)?;
             if let Precision::Exact(exact) = statistics.num_rows {
                 rows.exact = Some(exact as f64);
             }

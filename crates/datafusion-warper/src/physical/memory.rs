@@ -15,7 +15,7 @@ use super::Statement;
 use super::order_use::OrderUse;
 use super::positions::rewrite_by_position;
 use crate::cost::Size;
-use crate::operator::{JoinView, Plan};
+use crate::operator::{JoinAlgorithm, JoinView, Plan};
 use crate::options::Decision;
 use crate::plan::{AnnotatedNode, RowEstimate};
 
@@ -48,7 +48,7 @@ pub(super) fn shares(
     if !(statement.memory.is_limited && statement.memory.spills) {
         return Ok(HashMap::default());
     }
-    let demand = Demand::of(plan, annotations)?;
+    let demand = Demand::of(plan, annotations, statement.costs.workers())?;
     let limit = statement
         .memory
         .limit
@@ -112,7 +112,7 @@ struct Demand {
 }
 
 impl Demand {
-    fn of(plan: &Plan, annotations: &[Option<AnnotatedNode>]) -> Result<Self> {
+    fn of(plan: &Plan, annotations: &[Option<AnnotatedNode>], workers: f64) -> Result<Self> {
         let size =
             |rows: &RowEstimate| Some(Size::new(rows.estimate_for(Decision::Spill)?, rows.width));
         // A sort has no annotation, and is taken to hold the output of the last node before it.
@@ -130,14 +130,18 @@ impl Demand {
                 return Ok(node);
             };
             let annotation = annotations[at].as_ref();
-            let build = annotation.and_then(|node| size(&node.inputs[0]));
+            let mut build = annotation.and_then(|node| size(&node.inputs[0]));
+            let algorithm = JoinView::of(node.as_ref()).map(|join| join.algorithm);
+            if algorithm == Some(JoinAlgorithm::PartitionedHash) {
+                build = build.map(|all| all.times(workers.recip()));
+            }
             last = annotation.and_then(|node| size(&node.output));
             if node
                 .downcast_ref()
                 .is_some_and(SpillingJoinExec::can_replace)
             {
                 demand.builds.push((at, build));
-            } else if JoinView::of(node.as_ref()).is_some() {
+            } else if algorithm.is_some() {
                 demand.fixed += build.map_or(0.0, |build| build.high().table_bytes());
             } else if node
                 .downcast_ref::<AggregateExec>()

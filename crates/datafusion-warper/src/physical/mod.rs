@@ -21,12 +21,13 @@
 //! | `memory` | each join's share of a finite pool |
 //! | `order_use` | whose order something relies on |
 //! | `spread` | deals a probe side to idle partitions |
+//! | `split` | joins that suit a cluster, and how ours pass through its planner |
 //! | `guards` | keeps faults of DataFusion's joins from showing |
 
 mod algorithm;
 mod choose;
-mod guards;
-mod key_filters;
+pub(crate) mod guards;
+pub(crate) mod key_filters;
 mod memory;
 mod order_use;
 mod positions;
@@ -34,10 +35,12 @@ mod range;
 mod rules;
 mod side;
 mod similarity;
+mod split;
 mod spread;
 mod statement;
 mod top_k;
 
 pub(crate) use rules::with_our_rules;
+pub(crate) use split::{Split, with_stand_ins};
 pub(crate) use statement::{Choices, KeyTests, Memory, Statement};
 pub(crate) use top_k::MIN_TOP_K;

@@ -8,6 +8,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::physical_optimizer::optimizer::ConfigOnlyContext;
 use datafusion::physical_optimizer::{PhysicalOptimizerContext, PhysicalOptimizerRule};
 use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use warper_core::fingerprint;
@@ -135,7 +136,8 @@ fn finish(mut plan: Plan, context: &dyn PhysicalOptimizerContext) -> Result<Plan
     let mut chose = statement.rewritten || root.chose || filtered.is_some();
     plan = filtered.unwrap_or(plan);
     let explain = statement.explain.is_some();
-    let mut observer = Observer::new(explain, statement.run.clone());
+    let is_split = statement.split.is_some();
+    let mut observer = Observer::new(explain, statement.run.clone()).across_processes(is_split);
     let may_spread = statement.choices.algorithm && !statement.memory.is_limited;
     let mut top_k_reasons = Vec::new();
     plan = rewrite_by_position(plan, |mut node, position| {
@@ -151,7 +153,7 @@ fn finish(mut plan: Plan, context: &dyn PhysicalOptimizerContext) -> Result<Plan
         if let Some(annotation) = annotation.filter(|node| may_spread && !node.kept) {
             node = spread::spread_probe(node, annotation)?;
         }
-        node = guards::guard_finished(node)?;
+        node = guards::guard_finished(node, is_split)?;
         if let Some(options) = position.and_then(|at| shares.get(&at)) {
             node = memory::spilling(&node, *options)?;
         }
@@ -166,17 +168,25 @@ fn finish(mut plan: Plan, context: &dyn PhysicalOptimizerContext) -> Result<Plan
                 .sort_spill_reservation_bytes;
             query = guards::guard_reserve(query, reserve, limit)?;
         }
-        if statement.retry == Retry::Always && chose && !joins_end_first(&query) {
+        // A cluster merges the partitions, and so sends the first row of any.
+        let sent = match is_split {
+            true => Arc::new(CoalescePartitionsExec::new(Arc::clone(&query))),
+            false => Arc::clone(&query),
+        };
+        if statement.retry == Retry::Always && chose && !joins_end_first(&sent) {
             statement.sends_rows_early.store(true, SeqCst);
         }
         let differs = chose || root.replaced || !shares.is_empty();
-        match &statement.fallback {
-            Some(fallback) if differs && !query.boundedness().is_unbounded() => {
-                let choices =
-                    (chose && fallback.may_try).then(|| fingerprint(&plan_choices(&query)));
-                Retrying::new(Arc::clone(fallback), choices, order_use.of_root).around(query)
-            }
-            _ => Ok(query),
+        let fallback = statement.fallback.as_ref();
+        let fallback = fallback.filter(|_| differs && !query.boundedness().is_unbounded());
+        let retrying = fallback.map(|fallback| {
+            let choices = (chose && fallback.may_try).then(|| fingerprint(&plan_choices(&query)));
+            Retrying::new(Arc::clone(fallback), choices, order_use.of_root)
+        });
+        match (&statement.split, retrying) {
+            (Some(split), retrying) if !split.is_only_shown => split.hand_over(query, retrying),
+            (_, Some(retrying)) => retrying.around(query),
+            (_, None) => Ok(query),
         }
     })?;
     match statement.explain.clone() {

@@ -83,10 +83,11 @@ impl Chooser<'_> {
                 },
             };
             let sizes = sizes.swapped(swap).cut_to(wanted);
-            (
-                costs.hash_join(sizes.build, sizes.probe, sizes.output),
-                costs.scans(build, probe, wanted),
-            )
+            let joining = match self.may_broadcast(join.join_type, swap) {
+                true => costs.hash_join(sizes.build, sizes.probe, sizes.output),
+                false => costs.partitioned(sizes.build, sizes.probe, sizes.output),
+            };
+            (joining, costs.scans(build, probe, wanted))
         });
         if annotation.output.blind {
             return Ok(join_swapped * required_gain(true) + scans_swapped < join_now + scans_now);

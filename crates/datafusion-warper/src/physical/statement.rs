@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicBool;
 
 use warper_vector::VectorModels;
 
+use super::Split;
 use super::positions::Positions;
 use crate::cost::CostModel;
 use crate::fallback::Fallback;
@@ -26,6 +27,8 @@ pub(crate) struct Statement {
     pub run: Option<Arc<Run>>,
     /// For `EXPLAIN`, the result's rows and what there is to say of the whole plan.
     pub explain: Option<(RowEstimate, Vec<String>)>,
+    /// Set if a cluster is to split the plan.
+    pub split: Option<Split>,
     /// Set by the last rule if a join was thought to end before the first row, and may not.
     pub sends_rows_early: AtomicBool,
 }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::physical_optimizer::PhysicalOptimizerContext;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::statistics::StatisticsArgs;
 use warper_exec::BatchTopKExec;
 
 use super::Statement;
+use crate::compat::statistics_of;
 use crate::operator::Plan;
 
 /// A smaller heap takes a few milliseconds, however many rows there are.
@@ -33,7 +33,7 @@ pub(super) fn batch_top_k(
     let Some(sort) = sort.ok().filter(|sort| BatchTopKExec::can_replace(sort)) else {
         return Ok(None);
     };
-    let statistics = context.compute_statistics(sort.input(), &StatisticsArgs::new())?;
+    let statistics = statistics_of(sort.input(), context)?;
     let rows = statistics.num_rows.get_value().copied().unwrap_or(wanted);
     let [heap, batches] = statement
         .costs

@@ -9,6 +9,7 @@ use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use foldhash::HashMap;
 use warper_core::TableId;
 
+use crate::compat::ScanColumns;
 use crate::snapshot::Snapshot;
 use crate::tables::{Storage, TableUse};
 use crate::warper::Warper;
@@ -140,7 +141,14 @@ async fn scanned_rows(scan: &TableScan, session: &dyn Session) -> Option<f64> {
     let filters =
         datafusion::logical_expr::expr_rewriter::unnormalize_cols(scan.filters.iter().cloned());
     let plan = provider
-        .scan(session, scan.projection.as_deref(), &filters, None)
+        .scan(
+            session,
+            scan.projection
+                .as_ref()
+                .map(|columns| columns as &ScanColumns),
+            &filters,
+            None,
+        )
         .await
         .ok()?;
     let statistics = StatisticsContext::new()

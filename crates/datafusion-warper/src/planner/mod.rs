@@ -25,8 +25,8 @@ use datafusion::logical_expr::LogicalPlan;
 
 use self::request::{Prepared, Request};
 pub(crate) use self::searches::SearchRule;
-use crate::observe::Observer;
-use crate::operator::Plan;
+use crate::observe::{Gather, Observer};
+use crate::operator::{Plan, Wrapper};
 use crate::plan::{Retry, RowEstimate};
 use crate::warper::Warper;
 
@@ -64,17 +64,23 @@ impl QueryPlanner for WarperPlanner {
                 request.retry = Retry::BeforeFirstRow;
                 continue;
             }
-            return match (plan, marked) {
+            let root = match (plan, marked) {
                 (LogicalPlan::Explain(_), Some(marked)) => {
-                    explain::without_markers(planned, marked)
+                    return explain::without_markers(planned, marked);
                 }
-                (LogicalPlan::Explain(_), None) => Ok(planned),
-                (LogicalPlan::Analyze(_), _) => Observer::new(false, statement.run.clone()).root(
-                    planned,
-                    RowEstimate::default(),
-                    Vec::new(),
-                ),
-                _ => Observer::new(false, statement.run.clone()).root(planned, root, Vec::new()),
+                (LogicalPlan::Explain(_), None) => return Ok(planned),
+                (LogicalPlan::Analyze(_), _) => RowEstimate::default(),
+                _ => root,
+            };
+            let planned = match &statement.split {
+                Some(split) => split.take_back(planned)?,
+                None => planned,
+            };
+            let run = statement.run.clone();
+            let counted = Observer::new(false, run.clone()).root(planned, root, Vec::new())?;
+            return match run.zip(request.cluster) {
+                Some((run, cluster)) => Gather::new(run, cluster).around(counted),
+                None => Ok(counted),
             };
         }
         let stock = request.stock_plan().await?;

@@ -15,12 +15,14 @@ use super::cold::ColdTables;
 use super::stock::{is_sorted, marked_root, query_of, stock_planner, stock_statement};
 use super::{WarperPlanner, explain};
 use crate::bind::{relies_on_retry, retry_of};
+use crate::cluster::{Cluster, cluster_of};
+use crate::compat::HAS_MATERIALIZED_CTES;
 use crate::cost::Size;
 use crate::fallback::{Fallback, Verdict};
 use crate::observe::Run;
 use crate::operator::Plan;
 use crate::options::WarperOptions;
-use crate::physical::{Choices, KeyTests, MIN_TOP_K, Memory, Statement};
+use crate::physical::{Choices, KeyTests, MIN_TOP_K, Memory, Split, Statement};
 use crate::plan::{Change, PlanEvent, Report, Retry, RowEstimate, StatisticsNeeded, TimingKey};
 use crate::snapshot::Snapshot;
 use crate::stages::{Analysis, Task};
@@ -48,6 +50,7 @@ pub(super) struct Request<'a> {
     /// The table that the statement changes.
     written: Option<Arc<Table>>,
     pub retry: Retry,
+    pub cluster: Option<Arc<dyn Cluster>>,
 }
 
 /// What is handed to DataFusion's physical planner.
@@ -75,7 +78,11 @@ impl<'a> Request<'a> {
         written.iter().for_each(|table| table.note_change());
 
         let options = session.config_options().extensions.get::<WarperOptions>();
-        let options = Some(options.cloned().unwrap_or_default()).filter(|own| own.enabled)?;
+        let mut options = Some(options.cloned().unwrap_or_default()).filter(|own| own.enabled)?;
+        let cluster = cluster_of(session);
+        // Both pass rows between nodes through memory.
+        options.key_filters &= cluster.is_none();
+        options.shared_subplans &= cluster.is_none() && HAS_MATERIALIZED_CTES;
         let (mut joins, mut has_large_top_k) = (0, false);
         let counted = statement.apply_with_subqueries(|node| {
             joins += usize::from(matches!(node, LogicalPlan::Join(_)));
@@ -89,6 +96,12 @@ impl<'a> Request<'a> {
             .filter(|_| joins > 0 || has_large_top_k || explained.is_some() || learn)?;
         let retry = match session.as_any().is::<SessionState>() {
             _ if joins == 0 => Retry::Always,
+            // A cluster splits the plan with its sink, which leaves no place for a retry.
+            _ if cluster.is_some()
+                && matches!(statement, LogicalPlan::Dml(_) | LogicalPlan::Copy(_)) =>
+            {
+                Retry::Never("it writes, on a cluster".into())
+            }
             true => retry_of(statement, &|provider| warper.is_one_shot(provider)).ok()?,
             false => Retry::Never("the session is not a SessionState".into()),
         };
@@ -107,6 +120,7 @@ impl<'a> Request<'a> {
             learn,
             written,
             retry,
+            cluster,
         })
     }
 
@@ -246,7 +260,13 @@ impl<'a> Request<'a> {
         });
         let partitions = self.session.config_options().execution.target_partitions;
         let switches = self.options.entries().into_iter().map(|entry| entry.value);
-        let settings = (partitions, self.memory.limit, Vec::from_iter(switches));
+        let workers = costs_of(self.session).workers() as usize;
+        let settings = (
+            partitions,
+            workers,
+            self.memory.limit,
+            Vec::from_iter(switches),
+        );
         TimingKey(fingerprint(&(
             self.statement,
             Vec::from_iter(tables),
@@ -297,6 +317,7 @@ impl<'a> Request<'a> {
             explain: self
                 .explain
                 .then(|| (analysis.root.clone(), self.reasons(analysis, verdict))),
+            split: self.cluster.as_ref().map(|_| Split::of(self.plan)),
             sends_rows_early: false.into(),
         }
     }
@@ -354,6 +375,7 @@ impl<'a> Request<'a> {
                     .iter()
                     .all(|change| change.gain < MAX_TRIAL_LOSS),
             run,
+            cluster: self.cluster.clone(),
         })
     }
 

@@ -8,12 +8,16 @@ use crate::options::WarperOptions;
 /// Runs searches of one table on the distance kernels. They need no estimate and no fallback, so
 /// this rule also serves the statements that the other rules are told nothing of.
 #[derive(Debug)]
-pub(crate) struct SearchRule;
+pub(crate) struct SearchRule {
+    /// A cluster's codec may have no place for expressions of ours.
+    pub on_cluster: bool,
+}
 
 impl PhysicalOptimizerRule for SearchRule {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
         match config.extensions.get::<WarperOptions>() {
             Some(options) if !(options.enabled && options.nearest) => Ok(plan),
+            _ if self.on_cluster => warper_exec::with_nearest_rows(plan),
             _ => warper_exec::with_kernel_searches(plan),
         }
     }

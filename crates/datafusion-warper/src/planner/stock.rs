@@ -7,9 +7,11 @@ use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::{LogicalPlan, WriteOp};
 use futures::future::{BoxFuture, FutureExt};
 
+use crate::cluster::cluster_of;
+use crate::compat::declared_cte;
 use crate::fallback::Purpose;
 use crate::operator::Plan;
-use crate::physical::{Choices, Memory, Statement};
+use crate::physical::{Choices, Memory, Split, Statement, with_stand_ins};
 use crate::plan::{Retry, marked};
 use crate::rewrite::map_inputs;
 use crate::warper::{costs_of, memory_of};
@@ -40,7 +42,8 @@ pub(super) fn is_sorted(mut query: &LogicalPlan) -> bool {
         query = match (query, &query.inputs()[..]) {
             (LogicalPlan::Sort(_), _) => return true,
             (LogicalPlan::Aggregate(_), _) => return false,
-            (LogicalPlan::MaterializedCte(_), [_, input]) | (_, [input]) => input,
+            (_, [_, rest]) if declared_cte(query).is_some() => rest,
+            (_, [input]) => input,
             _ => return false,
         }
     }
@@ -62,6 +65,7 @@ pub(super) fn stock_statement(query: &LogicalPlan, session: &dyn Session) -> Sta
         vectors: Arc::default(),
         run: None,
         explain: None,
+        split: cluster_of(session).map(|_| Split::default()),
         sends_rows_early: false.into(),
     }
 }
@@ -84,7 +88,7 @@ pub(super) fn stock_planner(
                     (ours.0.similarity_join, ours.1);
             }
             let plan = marked(query.clone(), Arc::new(statement))?;
-            inner.create_physical_plan(&plan, session).await
+            with_stand_ins(inner.create_physical_plan(&plan, session).await?)
         };
         planned.boxed()
     }

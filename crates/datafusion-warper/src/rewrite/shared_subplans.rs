@@ -6,14 +6,13 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::source_as_provider;
-use datafusion::logical_expr::{
-    LogicalPlan, MaterializedCte, MaterializedCteId, MaterializedCtePlan, MaterializedCteScan,
-};
+use datafusion::logical_expr::LogicalPlan;
 use itertools::Itertools;
 use warper_core::RelationSet;
 
 use super::{RewriteContext, map_inputs};
 use crate::bind::{Kind, Node, relies_on_retry};
+use crate::compat::{declared_cte, materialized, scanned_cte, skipped_rows};
 use crate::cost::{MIN_GAIN, Size};
 use crate::estimate::Estimates;
 use crate::plan::{Change, ChangeKind, Retry, RowEstimate};
@@ -151,22 +150,18 @@ fn share(query: &LogicalPlan, body: &LogicalPlan) -> Result<LogicalPlan> {
         let shared = map_inputs(query, |input| share(input, body).map(Some))?;
         return Ok(shared.unwrap_or_else(|| query.clone()));
     }
-    let id = MaterializedCteId::next();
-    let name = "repeated";
-    let scan = MaterializedCteScan::new(id, name, Arc::clone(body.schema()));
-    let uses = query.clone().transform_down_with_subqueries(|node| {
-        Ok(match is_same(&node, body) {
-            true => Transformed::yes(LogicalPlan::MaterializedCte(MaterializedCtePlan::Scan(
-                scan.clone(),
-            ))),
-            false if matches!(node, LogicalPlan::RecursiveQuery(_)) => {
-                Transformed::new(node, false, TreeNodeRecursion::Jump)
-            }
-            false => Transformed::no(node),
-        })
-    })?;
-    let cte = MaterializedCte::try_new(id, name, Arc::new(body.clone()), Arc::new(uses.data))?;
-    Ok(LogicalPlan::MaterializedCte(MaterializedCtePlan::Cte(cte)))
+    materialized(body, |scan| {
+        let uses = query.clone().transform_down_with_subqueries(|node| {
+            Ok(match is_same(&node, body) {
+                true => Transformed::yes(scan.clone()),
+                false if matches!(node, LogicalPlan::RecursiveQuery(_)) => {
+                    Transformed::new(node, false, TreeNodeRecursion::Jump)
+                }
+                false => Transformed::no(node),
+            })
+        });
+        Ok(uses?.data)
+    })
 }
 
 fn is_same(a: &LogicalPlan, b: &LogicalPlan) -> bool {
@@ -180,7 +175,7 @@ fn sources(plan: &LogicalPlan) -> Result<Vec<(usize, Option<usize>)>> {
         if let LogicalPlan::TableScan(scan) = node {
             sources.push((
                 Arc::as_ptr(&source_as_provider(&scan.source)?).addr(),
-                scan.skip,
+                skipped_rows(scan),
             ));
         }
         Ok(TreeNodeRecursion::Continue)
@@ -191,10 +186,8 @@ fn sources(plan: &LogicalPlan) -> Result<Vec<(usize, Option<usize>)>> {
 /// Whether `plan` gives the same rows wherever it stands.
 fn may_share(plan: &LogicalPlan) -> bool {
     let found = plan.apply_with_subqueries(|node| {
-        let is_bound = matches!(
-            node,
-            LogicalPlan::MaterializedCte(_) | LogicalPlan::RecursiveQuery(_)
-        );
+        let is_bound = declared_cte(node).or(scanned_cte(node)).is_some()
+            || matches!(node, LogicalPlan::RecursiveQuery(_));
         let varies = node
             .expressions()
             .iter()

@@ -77,7 +77,10 @@ pub(crate) struct TableSource {
 
 impl TableSource {
     fn plan(&self, columns: &[usize]) -> warper_scan::Result<Arc<dyn ExecutionPlan>> {
-        let scan = self.provider.scan(&*self.session, Some(columns), &[], None);
+        let columns = columns.to_vec();
+        let scan = self
+            .provider
+            .scan(&*self.session, Some(&columns), &[], None);
         let plan = self.reader.runtime.block_on(scan).map_err(source_error)?;
         if plan.properties().boundedness.is_unbounded() {
             return Err(ReadFailure::Unbounded.into());

@@ -13,6 +13,7 @@ use datafusion::logical_expr::LogicalPlan;
 
 use super::Warper;
 use crate::bind::{Catalog, Conditions};
+use crate::cluster::cluster_of;
 use crate::cost::{CostModel, MIN_PRUNED_PAIRS};
 use crate::options::OwnModels;
 use crate::physical::Memory;
@@ -85,7 +86,8 @@ impl Warper {
 
 pub(crate) fn memory_of(session: &dyn Session) -> Memory {
     let runtime = session.runtime_env();
-    let limit = runtime.memory_pool.memory_limit();
+    let of_workers = cluster_of(session).and_then(|cluster| cluster.size(session).worker_memory);
+    let limit = of_workers.map_or_else(|| runtime.memory_pool.memory_limit(), MemoryLimit::Finite);
     Memory {
         is_limited: !matches!(limit, MemoryLimit::Infinite),
         limit: match limit {
@@ -98,9 +100,10 @@ pub(crate) fn memory_of(session: &dyn Session) -> Memory {
 
 pub(crate) fn costs_of(session: &dyn Session) -> CostModel {
     let config = session.config();
-    CostModel::new(
+    let costs = CostModel::new(
         config.target_partitions(),
         config.batch_size(),
         memory_of(session).limit,
-    )
+    );
+    cluster_of(session).map_or(costs, |cluster| costs.on_cluster(cluster.size(session)))
 }

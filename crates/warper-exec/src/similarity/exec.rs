@@ -16,7 +16,7 @@ use datafusion::physical_plan::{
     InputDistributionRequirements, Partitioning, PlanProperties, StatisticsArgs, displayable,
     replace_children_if_necessary,
 };
-use futures::{FutureExt, TryFutureExt};
+use futures::{FutureExt, StreamExt, TryFutureExt};
 use warper_core::Metric;
 
 use super::Nearest;
@@ -40,7 +40,8 @@ pub struct SimilarityJoinExec {
     metrics: ExecutionPlanMetricsSet,
     properties: Arc<PlanProperties>,
     built: Broadcast<Built>,
-    right: SharedInput,
+    /// `None` if each partition reads only its own part of the right input.
+    right: Option<SharedInput>,
 }
 
 impl SimilarityJoinExec {
@@ -83,6 +84,19 @@ impl SimilarityJoinExec {
         self.options
     }
 
+    /// Which pairs it must give, if not all.
+    pub fn nearest(&self) -> Option<Nearest> {
+        self.condition.nearest
+    }
+
+    /// Keeps each partition to its own part of the right input, so that it can run without the
+    /// others. By default one that has read its part goes on with theirs.
+    #[must_use]
+    pub fn with_partitions_apart(mut self, apart: bool) -> Self {
+        self.right = (!apart).then(SharedInput::default);
+        self
+    }
+
     fn wrap(
         join: Arc<NestedLoopJoinExec>,
         nearest: Option<Nearest>,
@@ -104,7 +118,7 @@ impl SimilarityJoinExec {
             .with_partitioning(Partitioning::UnknownPartitioning(partitions));
         Ok(Self {
             properties: Arc::new(properties),
-            right: SharedInput::default(),
+            right: Some(SharedInput::default()),
             join,
             condition: Arc::new(condition),
             options,
@@ -116,7 +130,8 @@ impl SimilarityJoinExec {
     fn rewrap(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
         let (nearest, options) = (self.condition.nearest, self.options);
         wrapper::rewrap(plan, &|join| {
-            Ok(Arc::new(Self::wrap(join, nearest, options)?))
+            let join = Self::wrap(join, nearest, options)?;
+            Ok(Arc::new(join.with_partitions_apart(self.right.is_none())))
         })
     }
 }
@@ -204,7 +219,10 @@ impl ExecutionPlan for SimilarityJoinExec {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let right = self.right.execute(self.join.right(), partition, &context)?;
+        let right = match &self.right {
+            Some(shared) => shared.execute(self.join.right(), partition, &context)?,
+            None => (self.join.right().execute(partition, Arc::clone(&context))?).boxed(),
+        };
         let partitions = self.join.right().output_partitioning().partition_count();
         let passes = Passes {
             condition: Arc::clone(&self.condition),

@@ -36,7 +36,7 @@ pub use functions::{distance_functions, is_distance_function, metric_of};
 pub use nearest::Nearest;
 pub use options::SimilarityOptions;
 pub use predicate::{DistancePredicate, Operand};
-pub use search::with_kernel_searches;
+pub use search::{NearestRowsExec, WithinExpr, with_kernel_searches, with_nearest_rows};
 pub use wanted::Wanted;
 
 fn failed(error: VectorError) -> DataFusionError {

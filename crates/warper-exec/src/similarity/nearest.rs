@@ -3,6 +3,7 @@ use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::NestedLoopJoinExec;
+use serde::{Deserialize, Serialize};
 use warper_core::Metric;
 use warper_vector::{Nulls, Pair};
 
@@ -12,9 +13,10 @@ use super::{DistancePredicate, Wanted};
 /// Tells a join that only the nearest pairs of each row of one side are used.
 ///
 /// It then gives those, all that may tie with them, and some more.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Nearest {
     /// The side whose rows look for their neighbours.
+    #[serde(with = "Side")]
     pub side: JoinSide,
     /// How many each wants.
     pub count: usize,
@@ -26,6 +28,14 @@ pub struct Nearest {
     /// The measured column of the left input, and of the right.
     pub(super) columns: [usize; 2],
     pub(super) nulls: Nulls,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "JoinSide")]
+enum Side {
+    Left,
+    Right,
+    None,
 }
 
 impl Nearest {

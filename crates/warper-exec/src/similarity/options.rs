@@ -1,7 +1,8 @@
+use serde::{Deserialize, Serialize};
 use warper_vector::Strategy;
 
 /// How a [`SimilarityJoinExec`](crate::SimilarityJoinExec) runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SimilarityOptions {
     /// How it finds the pairs.
     pub strategy: Strategy,

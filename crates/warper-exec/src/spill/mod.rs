@@ -28,5 +28,6 @@ mod run;
 mod split;
 
 pub use exec::SpillingJoinExec;
+pub use layout::tracks_build_rows;
 pub use need::build_bytes;
 pub use options::SpillOptions;

@@ -1,5 +1,7 @@
+use serde::{Deserialize, Serialize};
+
 /// How a [`SpillingJoinExec`](crate::SpillingJoinExec) uses memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SpillOptions {
     /// The bytes that the join may hold. Its partitions share them as they need, and hold a
     /// quarter once it is on disk. With `usize::MAX`, only the pool limits it.

@@ -54,10 +54,7 @@ impl Run {
         options: SpillOptions,
         metrics: ExecutionPlanMetricsSet,
     ) -> Result<Self> {
-        let (left, right) = (
-            Feed::like(join.left.as_ref()),
-            Feed::like(join.right.as_ref()),
-        );
+        let (left, right) = (Feed::like(join.left.as_ref()), Feed::probe_of(&join)?);
         let feeds = vec![Arc::clone(&left) as _, Arc::clone(&right) as _];
         let partitions = join.right.output_partitioning().partition_count();
         Ok(Self {

@@ -70,6 +70,11 @@ impl BatchTopKExec {
         })
     }
 
+    /// The sort's input, order and limit.
+    pub fn sort(&self) -> &Arc<SortExec> {
+        &self.sort
+    }
+
     /// `sort` as this operator, unless its new input has made the heap the better one.
     fn rewrap(sort: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
         wrapper::rewrap(

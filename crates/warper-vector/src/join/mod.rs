@@ -21,7 +21,7 @@ pub use limits::Limits;
 pub use search::{Nulls, Search};
 
 /// How a similarity join finds its pairs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Strategy {
     /// Measures every pair with equal keys, a cache-sized tile at a time.
     Blocked,

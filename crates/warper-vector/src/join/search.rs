@@ -20,7 +20,7 @@ const FIRST_TILE_POINTS: usize = 32;
 const MIN_STEP_PAIRS: usize = 2048;
 
 /// Where pairs with a NULL come in the order of distances.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Nulls {
     /// Before all others.
     First,

@@ -9,10 +9,10 @@
 //! | `zeros` | a sort-merge join loses pairs among zeros of both signs |
 //! | `waiting` | a join waits for a partition that is never polled |
 
-mod nan;
-mod order;
-mod reserve;
-mod waiting;
+pub mod nan;
+pub mod order;
+pub mod reserve;
+pub mod waiting;
 mod zeros;
 
 use datafusion::common::Result;
@@ -26,6 +26,7 @@ pub(super) fn guard_chosen(node: Plan) -> Result<Plan> {
 }
 
 /// The guards that depend on dynamic filters and partitions, which are settled last.
-pub(super) fn guard_finished(node: Plan) -> Result<Plan> {
-    waiting::guard_waiting(nan::guard_nan(order::without_needless_guard(node)?)?)
+pub(super) fn guard_finished(node: Plan, is_split: bool) -> Result<Plan> {
+    let node = order::without_needless_guard(node)?;
+    waiting::guard_waiting(nan::guard_nan(node, is_split)?)
 }

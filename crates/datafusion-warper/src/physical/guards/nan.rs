@@ -18,7 +18,7 @@ use futures::{StreamExt, TryFutureExt};
 
 use crate::operator::{Batches, Plan, Wrapper, WrapperExec};
 
-pub(super) fn guard_nan(node: Plan) -> Result<Plan> {
+pub(super) fn guard_nan(node: Plan, is_split: bool) -> Result<Plan> {
     let filter = node.dynamic_expressions_produced().pop();
     let Some((join, filter)) = node.downcast_ref::<HashJoinExec>().zip(filter) else {
         return Ok(node);
@@ -32,14 +32,12 @@ pub(super) fn guard_nan(node: Plan) -> Result<Plan> {
     if watch.keys.is_empty() {
         return Ok(node);
     }
-    let withdraw = WithdrawFilter {
-        filter,
-        found: Arc::clone(&watch.found),
+    let (build, found) = (Arc::clone(&join.left), Arc::clone(&watch.found));
+    let (build, withdraw) = match is_split {
+        true => (build, WithdrawFilter::always(filter)),
+        false => (watch.around(build)?, WithdrawFilter { filter, found }),
     };
-    let inputs = vec![
-        watch.around(Arc::clone(&join.left))?,
-        withdraw.around(Arc::clone(&join.right))?,
-    ];
+    let inputs = vec![build, withdraw.around(Arc::clone(&join.right))?];
     replace_children_if_necessary(node, inputs)
 }
 
@@ -52,7 +50,7 @@ pub(super) fn has_floats(key: &DataType) -> bool {
 
 /// Looks through a build side for NaN keys.
 #[derive(Clone, Debug)]
-struct FloatKeys {
+pub(crate) struct FloatKeys {
     keys: Vec<PhysicalExprRef>,
     found: Arc<AtomicBool>,
 }
@@ -86,9 +84,17 @@ fn has_nan(values: &ArrayRef) -> Result<bool> {
 
 /// Starts a probe side only when it is first polled, which is after its filter has been published.
 #[derive(Clone, Debug)]
-struct WithdrawFilter {
-    filter: PhysicalExprRef,
+pub(crate) struct WithdrawFilter {
+    pub filter: PhysicalExprRef,
     found: Arc<AtomicBool>,
+}
+
+impl WithdrawFilter {
+    /// For a probe side that may run in another process than the one that sees the keys.
+    pub fn always(filter: PhysicalExprRef) -> Self {
+        let found = Arc::new(true.into());
+        Self { filter, found }
+    }
 }
 
 impl Wrapper for WithdrawFilter {

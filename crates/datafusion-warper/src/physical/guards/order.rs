@@ -71,7 +71,7 @@ fn ordered_by(input: &Plan, order: Vec<PhysicalSortExpr>) -> Arc<PlanProperties>
 
 /// Hides the order of a hash join's build side.
 #[derive(Clone, Debug)]
-struct Unordered;
+pub(crate) struct Unordered;
 
 impl Wrapper for Unordered {
     const NAME: &'static str = "UnorderedExec";
@@ -88,7 +88,7 @@ impl Wrapper for Unordered {
 
 /// Shows only the keys' order of a sort-merge join, which needs the orders of both its inputs.
 #[derive(Clone, Debug)]
-struct KeyOrder;
+pub(crate) struct KeyOrder;
 
 impl Wrapper for KeyOrder {
     const NAME: &'static str = "KeyOrderExec";

@@ -17,7 +17,7 @@ const POOL_SHARE: f64 = 0.25;
 
 /// The bytes that each partition of a sort below sets aside.
 #[derive(Clone, Debug)]
-struct MergeReserve(usize);
+pub(crate) struct MergeReserve(pub usize);
 
 impl Wrapper for MergeReserve {
     const NAME: &'static str = "MergeReserveExec";

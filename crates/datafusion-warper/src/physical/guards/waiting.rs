@@ -57,7 +57,7 @@ fn waits_for_all(input: &Plan) -> Result<bool> {
 
 /// When any of its partitions is polled, runs all of them up to their first batch.
 #[derive(Clone, Debug, Default)]
-struct StartAll(Rounds);
+pub(crate) struct StartAll(Rounds);
 
 impl Wrapper for StartAll {
     const NAME: &'static str = "StartAllExec";

@@ -129,7 +129,7 @@ impl Exchanges {
 
 /// Collects the keys of a build side as its rows pass.
 #[derive(Clone, Debug)]
-pub(super) struct SendKeys(pub Exchanges);
+pub(crate) struct SendKeys(pub(super) Exchanges);
 
 impl Wrapper for SendKeys {
     const NAME: &'static str = "SendKeysExec";
@@ -209,7 +209,7 @@ impl Drop for Collector {
 /// Starts its input once the keys are there. DataFusion starts all build sides at once, so a scan
 /// in one would else run before the joins above it have been built.
 #[derive(Clone, Debug)]
-pub(super) struct AwaitKeys(pub Exchanges);
+pub(crate) struct AwaitKeys(pub(super) Exchanges);
 
 impl Wrapper for AwaitKeys {
     const NAME: &'static str = "AwaitKeysExec";

@@ -15,7 +15,7 @@ const MOST_PASSING: f64 = 0.85;
 
 /// A condition around one expression, which DataFusion neither splits nor rewrites.
 #[derive(Debug)]
-pub(super) struct ScanTest {
+pub(crate) struct ScanTest {
     inner: PhysicalExprRef,
     kind: Kind,
 }
@@ -42,6 +42,14 @@ impl Kind {
             Self::Together => 0,
             Self::PruneOnly => 1,
         }
+    }
+}
+
+impl ScanTest {
+    /// Whether it is its expression. The other kinds may pass any row.
+    #[cfg(any(feature = "proto", feature = "df55"))]
+    pub fn is_exact(&self) -> bool {
+        matches!(self.kind, Kind::Together)
     }
 }
 

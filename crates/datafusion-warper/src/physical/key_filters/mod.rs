@@ -14,8 +14,8 @@
 //! | `place` | follows each join's keys down, and tests them where that pays |
 //! | `parquet` | has the Parquet reader test rows before it decodes their other columns |
 
-mod exchange;
-mod expr;
+pub mod exchange;
+pub mod expr;
 mod key_set;
 mod offer;
 mod parquet;

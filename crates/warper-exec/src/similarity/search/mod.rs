@@ -12,7 +12,8 @@ use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
 use warper_core::Metric;
 
-use self::nearest_rows::NearestRowsExec;
+pub use self::nearest_rows::NearestRowsExec;
+pub use self::within::WithinExpr;
 use self::within::with_kernels;
 use super::{DistancePredicate, Operand, Wanted};
 
@@ -23,13 +24,18 @@ type Plan = Arc<dyn ExecutionPlan>;
 /// The plan's own expressions still decide every row that the kernels cannot, so the result and
 /// the errors stay the same.
 pub fn with_kernel_searches(plan: Plan) -> Result<Plan> {
-    rewrite(plan, &Wanted::default(), 0)
+    rewrite(plan, &Wanted::default(), true, 0)
+}
+
+/// The same below its top-k sorts only, so that `plan` gets no expression of ours.
+pub fn with_nearest_rows(plan: Plan) -> Result<Plan> {
+    rewrite(plan, &Wanted::default(), false, 0)
 }
 
 /// Nodes deeper than this are left as they are, so that the stack cannot overflow.
 const MAX_DEPTH: usize = 256;
 
-fn rewrite(node: Plan, wanted: &Wanted, depth: usize) -> Result<Plan> {
+fn rewrite(node: Plan, wanted: &Wanted, in_filters: bool, depth: usize) -> Result<Plan> {
     if depth > MAX_DEPTH {
         return Ok(node);
     }
@@ -40,10 +46,10 @@ fn rewrite(node: Plan, wanted: &Wanted, depth: usize) -> Result<Plan> {
         false => wanted.of_inputs(node.as_ref()),
     };
     let inputs = node.children().into_iter();
-    let inputs = inputs.map(|input| rewrite(Arc::clone(input), &below, depth + 1));
+    let inputs = inputs.map(|input| rewrite(Arc::clone(input), &below, in_filters, depth + 1));
     let inputs = inputs.collect::<Result<_>>()?;
     let mut node = replace_children_if_necessary(node, inputs)?;
-    if let Some(filter) = node.downcast_ref::<FilterExec>()
+    if let Some(filter) = node.downcast_ref::<FilterExec>().filter(|_| in_filters)
         && let Some(predicate) = with_kernels(filter.predicate(), &filter.input().schema())?
     {
         node = Arc::new(

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::filter_record_batch;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{Result, Statistics, internal_datafusion_err};
+use datafusion::common::{Result, Statistics, internal_datafusion_err, plan_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::{PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_plan::execution_plan::CardinalityEffect;
 use datafusion::physical_plan::metrics::{
     BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput,
@@ -30,27 +30,53 @@ pub struct NearestRowsExec {
 }
 
 #[derive(Clone, Debug)]
-pub struct Asked {
+pub(super) struct Asked {
+    order: PhysicalSortExpr,
     search: FromPoint,
     count: usize,
     nulls: Nulls,
 }
 
-impl NearestRowsExec {
-    /// What `wanted` asks of `node`, if it is the rows nearest to a point.
-    pub fn asked(wanted: &Wanted, node: &Plan) -> Option<Asked> {
-        let ranking = wanted
-            .ranking()
-            .filter(|ranking| ranking.groups.is_empty())?;
-        let (distance, nulls) = DistancePredicate::of_order(&ranking.order, &node.schema())?;
-        Some(Asked {
+impl Asked {
+    fn new(order: &PhysicalSortExpr, count: usize, input: &Plan) -> Option<Self> {
+        let (distance, nulls) = DistancePredicate::of_order(order, &input.schema())?;
+        Some(Self {
+            order: order.clone(),
             search: FromPoint::of(&distance)?,
-            count: ranking.count,
+            count,
             nulls,
         })
     }
+}
 
-    pub fn new(input: Plan, asked: Asked) -> Self {
+impl NearestRowsExec {
+    /// What `wanted` asks of `node`, if it is the rows nearest to a point.
+    pub(super) fn asked(wanted: &Wanted, node: &Plan) -> Option<Asked> {
+        let ranking = wanted
+            .ranking()
+            .filter(|ranking| ranking.groups.is_empty())?;
+        Asked::new(&ranking.order, ranking.count, node)
+    }
+
+    /// Picks the first `count` rows of `input` in `order`, which must be by distance from a point.
+    pub fn try_new(input: Plan, order: &PhysicalSortExpr, count: usize) -> Result<Self> {
+        match Asked::new(order, count, &input) {
+            Some(asked) => Ok(Self::new(input, asked)),
+            None => plan_err!("not an order by the distance from a point: {order}"),
+        }
+    }
+
+    /// The order that rows are picked in.
+    pub fn order(&self) -> &PhysicalSortExpr {
+        &self.asked.order
+    }
+
+    /// How many rows are wanted.
+    pub fn count(&self) -> usize {
+        self.asked.count
+    }
+
+    pub(super) fn new(input: Plan, asked: Asked) -> Self {
         Self {
             input,
             asked,
@@ -119,6 +145,7 @@ impl ExecutionPlan for NearestRowsExec {
             search,
             count,
             nulls,
+            ..
         } = self.asked.clone();
         let mut nearest = NearestRows::new(search.metric, count, nulls);
         let baseline = BaselineMetrics::new(&self.metrics, partition);

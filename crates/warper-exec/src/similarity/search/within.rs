@@ -30,7 +30,7 @@ pub fn with_kernels(
 
 /// A bound on the distance from a constant, which is evaluated only where the kernels are unsure.
 #[derive(Debug, Eq)]
-struct WithinExpr(PhysicalExprRef);
+pub struct WithinExpr(pub PhysicalExprRef);
 
 impl WithinExpr {
     fn search(bound: &PhysicalExprRef, schema: &Schema) -> Option<(FromPoint, f64)> {

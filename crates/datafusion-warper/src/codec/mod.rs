@@ -1,0 +1,141 @@
+//! Encodes our nodes and expressions for `datafusion-proto`.
+//!
+//! | File | Job |
+//! | --- | --- |
+//! | `node` | what each node becomes in another process |
+//! | `template` | carries a node's expressions inside one of DataFusion's nodes |
+
+mod node;
+mod template;
+
+use std::sync::Arc;
+
+use datafusion::common::{Result, not_impl_err, plan_datafusion_err, plan_err};
+use datafusion::execution::TaskContext;
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::expressions::lit;
+use datafusion::physical_expr_common::physical_expr::proto_decode::PhysicalExprDecodeCtx;
+use datafusion::physical_expr_common::physical_expr::proto_encode::PhysicalExprEncodeCtx;
+use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use warper_exec::WithinExpr;
+
+use self::node::Node;
+use self::template::Templates;
+use crate::operator::Plan;
+use crate::physical::key_filters::expr::ScanTest;
+
+/// Encodes every node and expression that Warper puts into a plan.
+///
+/// A partition of a decoded plan can run alone, in any process, if it could with DataFusion's own
+/// joins. What needs the planning process is left behind: the fallback, key filters and the report
+/// of row counts. Both processes must have the same version of Warper, and the decoding one must
+/// have the query's functions, such as [`distance_functions`](crate::distance_functions).
+#[derive(Clone, Copy, Debug, Default)]
+pub struct WarperCodec {
+    partitions_together: bool,
+}
+
+impl WarperCodec {
+    /// For plans whose partitions may each run in another process.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// For a process that runs all partitions of what it decodes, so that they may share work.
+    pub fn with_partitions_together() -> Self {
+        Self {
+            partitions_together: true,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+enum Expression {
+    ByKernel,
+    /// It is its one input.
+    Input,
+    /// A key filter, whose keys stay behind.
+    PassesAll,
+}
+
+impl PhysicalExtensionCodec for WarperCodec {
+    fn try_encode(
+        &self,
+        node: Plan,
+        buf: &mut Vec<u8>,
+        converter: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<()> {
+        write(&Node::of(&node, Templates(self, converter))?, buf)
+    }
+
+    fn try_decode(
+        &self,
+        buf: &[u8],
+        inputs: &[Plan],
+        context: &TaskContext,
+        converter: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<Plan> {
+        let apart = !self.partitions_together;
+        read::<Node>(buf)?.above(inputs, apart, Templates(self, converter), context)
+    }
+
+    fn try_encode_expr(
+        &self,
+        expr: &PhysicalExprRef,
+        buf: &mut Vec<u8>,
+        _: &PhysicalExprEncodeCtx<'_>,
+    ) -> Result<()> {
+        let expression = match expr.downcast_ref::<ScanTest>() {
+            Some(test) if test.is_exact() => Expression::Input,
+            Some(_) => Expression::PassesAll,
+            None if expr.is::<WithinExpr>() => Expression::ByKernel,
+            None => return not_impl_err!("{expr} is not an expression of Warper's"),
+        };
+        write(&expression, buf)
+    }
+
+    fn try_decode_expr(
+        &self,
+        buf: &[u8],
+        inputs: &[PhysicalExprRef],
+        _: &PhysicalExprDecodeCtx<'_>,
+    ) -> Result<PhysicalExprRef> {
+        let input = Arc::clone(only(inputs)?);
+        Ok(match read(buf)? {
+            Expression::ByKernel => Arc::new(WithinExpr(input)),
+            Expression::Input => input,
+            Expression::PassesAll => lit(true),
+        })
+    }
+}
+
+const WRITER: &str = concat!("Warper ", env!("CARGO_PKG_VERSION"));
+
+fn write(value: &impl Serialize, buf: &mut Vec<u8>) -> Result<()> {
+    let bytes = postcard::to_stdvec(&(WRITER, value));
+    buf.extend(bytes.map_err(|error| plan_datafusion_err!("cannot encode a node: {error}"))?);
+    Ok(())
+}
+
+fn read<T: DeserializeOwned>(buf: &[u8]) -> Result<T> {
+    match postcard::take_from_bytes::<&str>(buf) {
+        Ok((WRITER, rest)) => postcard::from_bytes(rest)
+            .map_err(|error| plan_datafusion_err!("a node of Warper's is damaged: {error}")),
+        Ok((other, _)) if other.starts_with("Warper ") => {
+            plan_err!("the plan was encoded by {other}, and this is {WRITER}")
+        }
+        _ => plan_err!("the node was not encoded by Warper"),
+    }
+}
+
+fn only<T>(inputs: &[T]) -> Result<&T> {
+    match inputs {
+        [input] => Ok(input),
+        _ => plan_err!(
+            "a node of Warper's has {} inputs, and needs one",
+            inputs.len()
+        ),
+    }
+}

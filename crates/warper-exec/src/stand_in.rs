@@ -1,0 +1,79 @@
+use std::any::Any;
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::joins::NestedLoopJoinExecBuilder;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    BatchTopKExec, Nearest, RangeJoinExec, SimilarityJoinExec, SimilarityOptions, SpillOptions,
+    SpillingJoinExec,
+};
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// What turns an operator of DataFusion's into ours. With it, ours can pass through code that knows
+/// only DataFusion's, such as a codec or a cluster's planner.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum StandIn {
+    /// For a hash join.
+    SpillingJoin(SpillOptions),
+    /// For a nested loop.
+    SimilarityJoin(SimilarityOptions, Option<Nearest>),
+    /// For a nested loop.
+    RangeJoin,
+    /// For a sort with a limit.
+    BatchTopK,
+}
+
+impl StandIn {
+    /// If `node` is ours, DataFusion's operator on the same inputs, and the way back.
+    pub fn of(node: &dyn ExecutionPlan) -> Result<Option<(Self, Plan)>> {
+        let copy =
+            |join| Result::<Plan>::Ok(Arc::new(NestedLoopJoinExecBuilder::from(join).build()?));
+        Ok(Some(
+            if let Some(own) = node.downcast_ref::<SpillingJoinExec>() {
+                (
+                    Self::SpillingJoin(own.options()),
+                    own.join().builder().build_exec()?,
+                )
+            } else if let Some(own) = node.downcast_ref::<SimilarityJoinExec>() {
+                (
+                    Self::SimilarityJoin(own.options(), own.nearest()),
+                    copy(own.join())?,
+                )
+            } else if let Some(own) = node.downcast_ref::<RangeJoinExec>() {
+                (Self::RangeJoin, copy(own.join())?)
+            } else if let Some(own) = node.downcast_ref::<BatchTopKExec>() {
+                (Self::BatchTopK, Arc::clone(own.sort()) as _)
+            } else {
+                return Ok(None);
+            },
+        ))
+    }
+
+    /// Our operator in place of `stock`. If ours can no longer stand in, `stock` gives the same rows.
+    /// `apart` is for [`SimilarityJoinExec::with_partitions_apart`].
+    pub fn replace(self, stock: Plan, apart: bool) -> Plan {
+        self.operator(&stock, apart).unwrap_or(stock)
+    }
+
+    fn operator(self, stock: &Plan, apart: bool) -> Option<Plan> {
+        Some(match self {
+            Self::SpillingJoin(options) => {
+                Arc::new(SpillingJoinExec::try_new(stock.downcast_ref()?, options).ok()?)
+            }
+            Self::SimilarityJoin(options, nearest) => {
+                let join =
+                    SimilarityJoinExec::try_new_nearest(stock.downcast_ref()?, nearest, options);
+                Arc::new(join.ok()?.with_partitions_apart(apart))
+            }
+            Self::RangeJoin => Arc::new(RangeJoinExec::try_new(stock.downcast_ref()?).ok()?),
+            Self::BatchTopK => {
+                let sort = (Arc::clone(stock) as Arc<dyn Any + Send + Sync>).downcast();
+                Arc::new(BatchTopKExec::try_new(sort.ok()?).ok()?)
+            }
+        })
+    }
+}
