@@ -196,7 +196,7 @@ impl Folder {
 
 #[tokio::test]
 async fn partitions_are_typed_and_kept_whether_or_not_the_files_are_tidied() {
-    for missing in ["", "NA"] {
+    for missing in ["", "NA", "NA\n,"] {
         for null in ["NULL", "__HIVE_DEFAULT_PARTITION__"] {
             let table = Folder::of(&[
                 ("year=9/month=01/city=San%20Jose/a.csv", "id,amt\n1,2.5\n"),

@@ -25,11 +25,15 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::catalog::MemTable;
+use datafusion::arrow::error::ArrowError;
+use datafusion::catalog::{MemTable, TableProvider};
 use datafusion::common::TableReference;
+use datafusion::datasource::listing::ListingTable;
 use datafusion::prelude::SessionContext;
 
 pub use folder::tables_in;
+
+use crate::csv::{Extent, StrictCsv};
 
 /// Why a location could not be read as a table.
 #[derive(Debug, thiserror::Error)]
@@ -49,8 +53,11 @@ fn at(location: impl ToString) -> impl FnOnce(Cause) -> FileError {
 /// Where a table's rows stay between queries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Storage {
-    /// In its files, unless they are CSV that needed tidying.
+    /// In its files, unless they are CSV that needed tidying. A large CSV table gets its types
+    /// from a part of its rows, and a scan fails at a later row that does not fit them.
     Disk,
+    /// The same, but every row of CSV is read first, so that the types fit them all.
+    CheckedDisk,
     /// In memory, spread over the session's partitions.
     Memory,
 }
@@ -63,7 +70,11 @@ pub async fn register(
     storage: Storage,
 ) -> Result<(), FileError> {
     let register = async {
-        let mut table = table::open(&context.state(), name, location).await?;
+        let extent = match storage {
+            Storage::Disk => Extent::Ends,
+            Storage::CheckedDisk | Storage::Memory => Extent::Whole,
+        };
+        let mut table = table::open(&context.state(), name, location, extent).await?;
         if storage == Storage::Memory {
             let state = context.state();
             let partitions = Some(state.config().target_partitions());
@@ -75,12 +86,25 @@ pub async fn register(
     register.await.map_err(at(location))
 }
 
+/// Whether `error` may come from a row of `table` that had no say in its types. Registering the
+/// table with [`Storage::CheckedDisk`] then either reads that row or says what is wrong with it.
+pub fn may_lack_check(
+    table: &dyn TableProvider,
+    error: &(dyn std::error::Error + 'static),
+) -> bool {
+    let format = (table.downcast_ref::<ListingTable>()).map(|files| &files.options().format);
+    let csv = format.and_then(|format| format.downcast_ref::<StrictCsv>());
+    let mut causes = std::iter::successors(Some(error), |&error| error.source());
+    csv.is_some_and(|csv| !csv.is_checked_whole)
+        && causes.any(|cause| matches!(cause.downcast_ref(), Some(ArrowError::CsvError(_))))
+}
+
 /// Reads all the rows at `location`, in the same order every time.
 pub async fn read(location: &str) -> Result<(SchemaRef, Vec<RecordBatch>), FileError> {
     let read = async {
         let config = datafusion::prelude::SessionConfig::new().with_target_partitions(1);
         let context = SessionContext::new_with_config(config);
-        let table = table::open(&context.state(), "file", location).await?;
+        let table = table::open(&context.state(), "file", location, Extent::Whole).await?;
         Ok((table.schema(), context.read_table(table)?.collect().await?))
     };
     read.await.map_err(at(location))

@@ -7,7 +7,7 @@ use object_store::ObjectMeta;
 use percent_encoding::percent_decode_str;
 
 use crate::Cause;
-use crate::csv::spelling::{is_plain_float, is_plain_integer};
+use crate::csv::spelling::{plain_float, plain_integer};
 use crate::listing::Listing;
 
 /// How Hive and Spark, and DuckDB, name the folder of NULL.
@@ -76,13 +76,14 @@ impl PartitionColumn {
 }
 
 fn data_type(spellings: &[Option<String>], is_text: bool) -> DataType {
-    let values = || spellings.iter().flatten().map(String::as_bytes);
+    let values = || spellings.iter().flatten().map(String::as_str);
+    let decimal = |v: &str| plain_float(v).filter(|_| !v.contains(char::is_alphabetic));
     let may_be_numbers = !is_text && values().next().is_some();
-    if may_be_numbers && values().all(is_plain_integer) {
+    if may_be_numbers && values().all(|v| plain_integer(v).is_some()) {
         DataType::Int64
-    } else if may_be_numbers && values().all(|v| is_plain_float(v) && !v.contains(&b'e')) {
+    } else if may_be_numbers && values().all(|v| decimal(v).is_some()) {
         // As floats, the versions 1.1 and 1.10 would be one value.
-        let numbers = values().map(|v| str::from_utf8(v).ok()?.parse().ok().map(f64::to_bits));
+        let numbers = values().map(|v| decimal(v).map(f64::to_bits));
         match numbers.unique().count() == values().unique().count() {
             true => DataType::Float64,
             false => DataType::Utf8,

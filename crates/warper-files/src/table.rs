@@ -8,21 +8,26 @@ use datafusion::datasource::file_format::parquet::ParquetFormat;
 use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig};
 use datafusion::execution::SessionState;
 
-use crate::csv::{self, Csv};
+use crate::csv::{self, Csv, Extent};
 use crate::listing::Listing;
 use crate::partitions::PartitionColumn;
 use crate::{Cause, layout};
 
 type Table = Arc<dyn TableProvider>;
 
-pub async fn open(state: &SessionState, name: &str, location: &str) -> Result<Table, Cause> {
+pub async fn open(
+    state: &SessionState,
+    name: &str,
+    location: &str,
+    extent: Extent,
+) -> Result<Table, Cause> {
     let listing = Listing::new(state, name, location).await?;
     let Some(compression) = listing.kind.csv else {
         let format = ParquetFormat::new().with_options(state.default_table_options().parquet);
         let schema = parquet_schema(state, &listing, &format).await?;
         return on_disk(state, &listing, Arc::new(format), schema).await;
     };
-    match csv::read(&listing, compression, state.config().batch_size()).await? {
+    match csv::read(&listing, compression, extent, state.config().batch_size()).await? {
         (schema, Csv::Clean(format)) => on_disk(state, &listing, format, schema).await,
         (schema, Csv::Tidied(files)) => in_memory(&listing, &schema, files),
     }

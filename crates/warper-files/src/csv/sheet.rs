@@ -1,24 +1,25 @@
-use std::io::Cursor;
+use std::io::{Cursor, Read};
 use std::sync::Arc;
 
-use csv::{ByteRecord, ReaderBuilder, StringRecord, WriterBuilder};
+use csv::{ErrorKind, ReaderBuilder, StringRecord, WriterBuilder};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::csv::reader::Format;
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use itertools::Itertools;
 
-use super::header;
 use super::spelling::{DATE_FORMATS, NUMBER_FORMATS, date, is_code, is_missing, number};
+use super::{header, values};
 use crate::Cause;
 
 /// In order of preference, when several fit equally well.
 const SEPARATORS: [u8; 4] = *b"\t;|,";
 
 /// The rows that choose the separator and the header. Arbitrary.
-const SAMPLE_ROWS: usize = 200;
+pub const SAMPLE_ROWS: usize = 200;
 
 type Result<T, E = String> = std::result::Result<T, E>;
 
+#[derive(Clone)]
 pub struct Row {
     pub line: u64,
     pub cells: Vec<String>,
@@ -36,10 +37,47 @@ pub struct Sheet {
     untidy: Option<String>,
 }
 
-pub fn reader(bytes: &[u8], separator: u8) -> csv::Reader<&[u8]> {
+pub fn reader<R: Read>(text: R, separator: u8) -> csv::Reader<R> {
     let mut builder = ReaderBuilder::new();
     builder.has_headers(false).flexible(true);
-    builder.delimiter(separator).from_reader(bytes)
+    builder.delimiter(separator).from_reader(text)
+}
+
+/// Reads the next record, and gives its line.
+pub fn read_record(
+    records: &mut csv::Reader<impl Read>,
+    record: &mut StringRecord,
+) -> Result<Option<u64>> {
+    let read = records.read_record(record);
+    let line = record.position().map_or(0, |position| position.line());
+    match read {
+        Ok(is_read) if !record.as_slice().contains('\0') => Ok(is_read.then_some(line)),
+        Err(error) if !matches!(error.kind(), ErrorKind::Utf8 { .. }) => Err(error.to_string()),
+        _ => Err(format!(
+            "line {line} is not UTF-8; save the file as CSV UTF-8"
+        )),
+    }
+}
+
+pub fn is_empty(record: &StringRecord) -> bool {
+    record.as_slice().chars().all(char::is_whitespace)
+}
+
+pub fn check_width(line: u64, fields: usize, width: usize) -> Result<()> {
+    match fields == width {
+        true => Ok(()),
+        false => Err(format!(
+            "line {line} has {fields} fields, but the header has {width}"
+        )),
+    }
+}
+
+/// For a row whose first cell is below numbers.
+pub fn check_not_totals(line: u64, first: &str) -> Result<()> {
+    match first.trim().eq_ignore_ascii_case("total") {
+        true => Err(format!("line {line} is a row of totals; delete it")),
+        false => Ok(()),
+    }
 }
 
 /// How many of the first rows have as many fields as the first row that has several.
@@ -65,27 +103,19 @@ impl Sheet {
         let separators = SEPARATORS.into_iter().rev();
         let best = separators.max_by_key(|&separator| agreement(bytes, separator));
         let separator = best.filter(|&s| agreement(bytes, s) > 0).unwrap_or(b',');
-        let records = reader(bytes, separator).into_byte_records();
-        let mut records: Vec<ByteRecord> = records.flatten().collect();
-        records.truncate(records.len().saturating_sub(usize::from(cut)));
-
-        let mut sheet = Self {
-            separator,
-            header: Vec::new(),
-            rows: Vec::new(),
-            files: Vec::new(),
-            warnings: Vec::new(),
-            untidy: None,
-        };
-        for record in records {
-            let line = record.position().map_or(0, |position| position.line());
-            let record = StringRecord::from_byte_record(record)
-                .ok()
-                .filter(|record| !record.as_slice().contains('\0'))
-                .ok_or_else(|| format!("line {line} is not UTF-8; save the file as CSV UTF-8"))?;
-            match record.iter().all(|cell| cell.trim().is_empty()) {
-                true => sheet.note(|| format!("line {line} is an empty row")),
-                false => sheet.rows.push(Row {
+        let mut sheet = Self::new(separator, Vec::new(), Vec::new());
+        let (mut records, mut record) = (reader(bytes, separator), StringRecord::new());
+        loop {
+            let read = read_record(&mut records, &mut record);
+            if cut && records.position().byte() == bytes.len() as u64 {
+                break;
+            }
+            match read? {
+                None => break,
+                Some(line) if is_empty(&record) => {
+                    sheet.note(|| format!("line {line} is an empty row"));
+                }
+                Some(line) => sheet.rows.push(Row {
                     line,
                     cells: record.iter().map(String::from).collect(),
                 }),
@@ -95,6 +125,35 @@ impl Sheet {
         sheet.name_columns()?;
         sheet.files.push(sheet.rows.len());
         Ok(sheet)
+    }
+
+    fn new(separator: u8, header: Vec<String>, rows: Vec<Row>) -> Self {
+        Self {
+            separator,
+            header,
+            rows,
+            files: Vec::new(),
+            warnings: Vec::new(),
+            untidy: None,
+        }
+    }
+
+    /// Each column as a sheet of its own.
+    pub fn columns(&self) -> impl Iterator<Item = Self> {
+        self.header.iter().enumerate().map(|(column, name)| {
+            let rows = self.rows.iter().map(|row| Row {
+                line: row.line,
+                cells: vec![row.cells[column].clone()],
+            });
+            Self::new(self.separator, vec![name.clone()], rows.collect())
+        })
+    }
+
+    /// A sheet of one column, with one more cell.
+    pub fn with_cell(&self, line: u64, cell: &str) -> Self {
+        let cells = vec![cell.to_owned()];
+        let rows = self.rows.iter().cloned().chain([Row { line, cells }]);
+        Self::new(self.separator, self.header.clone(), rows.collect())
     }
 
     fn note(&mut self, cause: impl FnOnce() -> String) {
@@ -115,17 +174,11 @@ impl Sheet {
         self.header = header.cells;
 
         let width = self.header.len();
-        if let Some(Row { line, cells }) = self.rows.iter().find(|row| row.cells.len() != width) {
-            let fields = cells.len();
-            return Err(format!(
-                "line {line} has {fields} fields, but the header has {width}"
-            ));
-        }
-        if let Some(Row { line, cells }) = self.rows.last()
-            && cells[0].trim().eq_ignore_ascii_case("total")
-            && self.rows[0].cells[0].parse::<f64>().is_ok()
+        (self.rows.iter()).try_for_each(|row| check_width(row.line, row.cells.len(), width))?;
+        if let [first, .., last] = &self.rows[..]
+            && first.cells[0].parse::<f64>().is_ok()
         {
-            return Err(format!("line {line} is a row of totals; delete it"));
+            check_not_totals(last.line, &last.cells[0])?;
         }
         if width > 1 && self.header[1..].iter().all(|name| name.starts_with(' ')) {
             let cells = self.rows.iter_mut().flat_map(|row| &mut row.cells);
@@ -169,8 +222,6 @@ impl Sheet {
         if other.header != self.header {
             return Err("its columns differ from those of the folder's first file".into());
         }
-        let mixed = (other.separator != self.separator).then(|| "the separators differ".into());
-        self.untidy = self.untidy.take().or(other.untidy).or(mixed);
         self.rows.extend(other.rows);
         self.files.extend(other.files);
         Ok(())
@@ -189,6 +240,9 @@ impl Sheet {
     pub fn tidy(mut self) -> Result<Self> {
         for column in 0..self.header.len() {
             let cells = || self.cells(column).map(|(_, cell)| cell);
+            if cells().any(is_code) {
+                continue;
+            }
             let numbers = NUMBER_FORMATS
                 .into_iter()
                 .map(|(point, group)| cells().map(|cell| number(cell, point, group)).collect());
@@ -218,10 +272,12 @@ impl Sheet {
             let mut reading = reading.into_iter();
             for row in 0..self.rows.len() {
                 let (line, cell) = (self.rows[row].line, &mut self.rows[row].cells[column]);
-                let clean = match is_missing(cell.trim()) {
-                    true => String::new(),
-                    false => reading.next().unwrap_or_default(),
-                };
+                // A scan reads these as NULL too, so they are no reason to tidy.
+                if is_missing(cell.trim()) {
+                    cell.clear();
+                    continue;
+                }
+                let clean = reading.next().unwrap_or_default();
                 if *cell != clean {
                     let cell = std::mem::replace(cell, clean.clone());
                     self.note(|| format!("line {line} has '{cell}' for '{clean}'"));
@@ -242,8 +298,8 @@ impl Sheet {
         ))
     }
 
-    pub fn warnings(&self) -> impl Iterator<Item = &String> {
-        self.warnings.iter()
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 
     pub fn separator(&self) -> u8 {
@@ -254,7 +310,7 @@ impl Sheet {
         self.untidy.as_deref()
     }
 
-    /// The types that Arrow infers, except that codes stay text.
+    /// The types that Arrow infers, or text where one would change a cell, as it would a code.
     pub fn schema(&self) -> Result<SchemaRef, Cause> {
         let text = Cursor::new(self.to_csv(&self.rows)?);
         let (schema, _) = Format::default()
@@ -262,10 +318,10 @@ impl Sheet {
             .infer_schema(text, None)?;
         let fields = schema.fields().iter().enumerate().map(|(column, field)| {
             let field = field.as_ref().clone();
-            let has_code = || self.cells(column).any(|(_, cell)| is_code(cell.as_bytes()));
-            match field.data_type().is_numeric() && has_code() {
-                true => field.with_data_type(DataType::Utf8),
-                false => field,
+            let holds = |row: &Row| values::holds(field.data_type(), &row.cells[column]);
+            match self.rows.iter().all(holds) {
+                true => field,
+                false => field.with_data_type(DataType::Utf8),
             }
         });
         Ok(Arc::new(Schema::new(fields.collect_vec())))

@@ -28,10 +28,10 @@ pub const NUMBER_FORMATS: [(char, char); 2] = [('.', ','), (',', '.')];
 
 /// Whether the digits are a postcode, a telephone number or the like, which as a number would
 /// lose its start.
-pub fn is_code(cell: &[u8]) -> bool {
+pub fn is_code(cell: &str) -> bool {
     /// The shortest international telephone numbers.
     const DIALLED_DIGITS: usize = 8;
-    match cell {
+    match cell.as_bytes() {
         [b'0', rest @ ..] => is_digits(rest),
         [b'+', rest @ ..] => rest.len() >= DIALLED_DIGITS && is_digits(rest),
         _ => false,
@@ -42,18 +42,14 @@ fn is_digits(bytes: &[u8]) -> bool {
     !bytes.is_empty() && bytes.iter().all(u8::is_ascii_digit)
 }
 
-fn parses_as<T: std::str::FromStr>(cell: &[u8]) -> bool {
-    str::from_utf8(cell).is_ok_and(|cell| cell.parse::<T>().is_ok())
-}
-
-pub fn is_plain_integer(cell: &[u8]) -> bool {
-    !is_code(cell) && parses_as::<i64>(cell)
+pub fn plain_integer(cell: &str) -> Option<i64> {
+    cell.parse().ok().filter(|_| !is_code(cell))
 }
 
 /// A whole number counts only within the range of integers, beyond which it would lose digits.
-pub fn is_plain_float(cell: &[u8]) -> bool {
-    let has_fraction = cell.iter().any(|byte| matches!(byte, b'.' | b'e'));
-    is_plain_integer(cell) || has_fraction && parses_as::<f64>(cell)
+pub fn plain_float(cell: &str) -> Option<f64> {
+    let is_whole = is_digits(cell.trim_start_matches(['-', '+']).as_bytes());
+    (cell.parse().ok()).filter(|_| !is_whole || plain_integer(cell).is_some())
 }
 
 pub fn is_number_or_date(cell: &str) -> bool {
