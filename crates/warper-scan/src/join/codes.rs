@@ -29,6 +29,10 @@ impl KeyCodes {
         Ok(Self { codes, nulls })
     }
 
+    pub fn len(&self) -> usize {
+        self.codes.len()
+    }
+
     /// `None` for a key with a NULL in it, which joins with nothing.
     pub fn iter(&self) -> impl Iterator<Item = Option<u64>> {
         let valid = |row| self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));

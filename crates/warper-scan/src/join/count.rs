@@ -2,7 +2,7 @@
 //! that row's keys, and reports to its parent the summed weight of each key. So the work grows
 //! with the tables, not with the join.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::BooleanBufferBuilder;
@@ -12,15 +12,11 @@ use rayon::prelude::*;
 use warper_core::{Filter, Query, TableId, fingerprint};
 
 use super::graph::JoinTree;
-use super::{JoinGraph, JoinKey, KeyCodes, KeyDomains, KeyNumbers};
+use super::rows::{KeyIds, number_keys};
+use super::subtree::Subtree;
+use super::{JoinGraph, JoinKey, KeyCodes, KeyDomains};
 use crate::source::{Projected, Sources};
 use crate::{Result, filter};
-
-/// The id of a NULL key. Other ids count from 1.
-const NULL_ID: u32 = 0;
-
-/// Rows that are looked up together, so that their cache misses overlap. Arbitrary.
-const BLOCK: usize = 1024;
 
 /// Counts each acyclic equi-join in `queries`, reading each table once.
 pub(crate) fn count_joins(sources: &Sources, queries: &[&Query]) -> Vec<Option<f64>> {
@@ -50,9 +46,12 @@ pub(crate) fn count_joins(sources: &Sources, queries: &[&Query]) -> Vec<Option<f
             Err(_) => tracing::debug!(%table, "cannot count joins"),
         }
     }
-    let ids = domains
+    let domains = domains
         .iter()
-        .flat_map(|keys| number_keys(keys, &mut codes));
+        .map(|keys| Vec::from_iter(keys.iter().filter_map(|key| codes.remove_entry(key))));
+    let ids = Vec::from_iter(domains)
+        .into_par_iter()
+        .flat_map_iter(number_keys);
     let tables = Tables {
         ids: ids.collect(),
         masks,
@@ -64,7 +63,7 @@ pub(crate) fn count_joins(sources: &Sources, queries: &[&Query]) -> Vec<Option<f
 struct CountPlan<'a> {
     query: &'a Query,
     graph: JoinGraph<'a>,
-    /// One for each group of connected relations, rooted at its first.
+    /// One for each group of connected relations.
     trees: Vec<JoinTree>,
 }
 
@@ -88,82 +87,38 @@ impl<'a> CountPlan<'a> {
 
     fn count(&self, tables: &Tables) -> Option<f64> {
         let counts = self.trees.iter().map(|tree| {
-            let root = tree.relations.first()?;
-            Some(self.report(tables, tree, root, None)?[0])
+            // To look keys up costs less than to sum by them, and the root only looks them up.
+            let rows = |&relation: &usize| self.passing(tables, relation).map(BooleanBuffer::len);
+            let root = tree.relations.max_by_key(rows)?;
+            Some(self.subtree(tables, tree, root, None)?.total())
         });
         counts.product()
     }
 
-    /// The weight of `relation`'s subtree for each key id of `parent`, or the root's one total.
-    fn report(
+    fn passing<'t>(&self, tables: &'t Tables, relation: usize) -> Option<&'t BooleanBuffer> {
+        let own = &self.query.relations[relation];
+        tables
+            .masks
+            .get(&own.table)?
+            .get(&fingerprint(&own.filters))
+    }
+
+    fn subtree<'t>(
         &self,
-        tables: &Tables,
+        tables: &'t Tables,
         tree: &JoinTree,
         relation: usize,
         parent: Option<usize>,
-    ) -> Option<Vec<f64>> {
-        let ids_towards = |other| tables.ids.get(&self.graph.key(relation, other));
-        let mut children = Vec::new();
-        for &(child, _) in tree.edges.iter().filter(|edge| edge.1 == relation) {
-            let report = self.report(tables, tree, child, Some(relation))?;
-            children.push((&ids_towards(child)?.rows, Report::from(report)));
-        }
-
-        let own = &self.query.relations[relation];
-        let mask = tables.masks.get(&own.table)?;
-        let mut passing = mask.get(&fingerprint(&own.filters))?.set_indices();
-        let parent = match parent {
-            Some(parent) => Some(ids_towards(parent)?),
-            None => None,
-        };
-        let mut sums = vec![0.0; parent.map_or(1, |ids| ids.count)];
-        let (mut rows, mut weights) = (Vec::with_capacity(BLOCK), Vec::with_capacity(BLOCK));
-        loop {
-            rows.clear();
-            rows.extend(passing.by_ref().take(BLOCK));
-            weights.clear();
-            weights.resize(rows.len(), 1.0);
-            for (ids, report) in &children {
-                report.multiply(&mut weights, rows.iter().map(|&row| ids[row]));
-            }
-            match parent {
-                Some(ids) => (rows.iter().zip(&weights))
-                    .for_each(|(&row, weight)| sums[ids.rows[row] as usize] += weight),
-                None => sums[0] += weights.iter().sum::<f64>(),
-            }
-            if rows.len() < BLOCK {
-                break;
+    ) -> Option<Subtree<'t>> {
+        let ids = |from, to| tables.ids.get(&self.graph.key(from, to));
+        let mut own = Subtree::new(self.passing(tables, relation)?);
+        for (from, child) in tree.edges.iter().flat_map(|&(a, b)| [(a, b), (b, a)]) {
+            if from == relation && Some(child) != parent {
+                let below = self.subtree(tables, tree, child, Some(relation))?;
+                own.join(ids(relation, child)?, below, ids(child, relation)?);
             }
         }
-        if parent.is_some() {
-            sums[NULL_ID as usize] = 0.0;
-        }
-        Some(sums)
-    }
-}
-
-/// A subtree's weight for each key id. Those of a unique key fit a byte, and so the cache.
-enum Report {
-    Small(Vec<u8>),
-    Large(Vec<f64>),
-}
-
-impl From<Vec<f64>> for Report {
-    fn from(sums: Vec<f64>) -> Self {
-        match sums.iter().all(|&sum| sum <= u8::MAX.into()) {
-            true => Self::Small(sums.iter().map(|&sum| sum as u8).collect()),
-            false => Self::Large(sums),
-        }
-    }
-}
-
-impl Report {
-    fn multiply(&self, weights: &mut [f64], ids: impl Iterator<Item = u32>) {
-        let pairs = weights.iter_mut().zip(ids);
-        match self {
-            Self::Small(sums) => pairs.for_each(|(w, id)| *w *= f64::from(sums[id as usize])),
-            Self::Large(sums) => pairs.for_each(|(w, id)| *w *= sums[id as usize]),
-        }
+        Some(own)
     }
 }
 
@@ -171,12 +126,6 @@ impl Report {
 struct Tables<'a> {
     ids: HashMap<JoinKey, KeyIds>,
     masks: HashMap<&'a TableId, HashMap<u64, BooleanBuffer>>,
-}
-
-struct KeyIds {
-    rows: Vec<u32>,
-    /// How many ids the key's domain has.
-    count: usize,
 }
 
 struct TableScan {
@@ -218,29 +167,4 @@ fn scan_table(
         masks: masks.map(|((&id, _), mut m)| (id, m.finish())).collect(),
         codes,
     })
-}
-
-/// Gives the keys of one domain dense ids, so that reports are arrays.
-fn number_keys(
-    domain: &BTreeSet<JoinKey>,
-    codes: &mut HashMap<JoinKey, Vec<KeyCodes>>,
-) -> Vec<(JoinKey, KeyIds)> {
-    let mut ids = KeyNumbers::default();
-    let mut number = |code: Option<u64>| {
-        code.map_or(NULL_ID, |code| {
-            ids.get(code).unwrap_or_else(|| ids.add(code)) + 1
-        })
-    };
-    let numbered: Vec<(_, Vec<u32>)> = (domain.iter())
-        .filter_map(|key| codes.remove_entry(key))
-        .map(|(key, batches)| {
-            let codes = batches.iter().flat_map(KeyCodes::iter);
-            (key, codes.map(&mut number).collect())
-        })
-        .collect();
-    let count = ids.len() + 1;
-    let numbered = numbered.into_iter();
-    numbered
-        .map(|(key, rows)| (key, KeyIds { rows, count }))
-        .collect()
 }
