@@ -244,6 +244,42 @@ async fn a_query_cancelled_while_it_spills_gives_back_its_memory_and_files() {
 }
 
 #[tokio::test]
+async fn a_read_that_ends_with_the_app_is_no_warning() {
+    let (ctx, warper) = app().await;
+    let (files, turns) = (InMemory::new(), Arc::new(std::sync::Barrier::new(2)));
+    files.put(&"t.csv".into(), "id\n1\n".into()).await.unwrap();
+    let (is_armed, reader) = (Arc::new(AtomicUsize::new(0)), Arc::clone(&turns));
+    let arm = Arc::clone(&is_armed);
+    let before = move |_| {
+        if std::thread::current().name() == Some("warper") && is_armed.swap(0, SeqCst) > 0 {
+            reader.wait();
+            reader.wait();
+        }
+        Ok(())
+    };
+    let name = "cut_short";
+    let store = Arc::new(Interrupted {
+        name,
+        files,
+        before,
+    });
+    ctx.register_object_store(&"memory://bucket".parse().unwrap(), store);
+    let table = format!("{name} (id INT) STORED AS CSV LOCATION 'memory://bucket/t.csv'");
+    run(&ctx, &format!("CREATE EXTERNAL TABLE {table}")).await;
+    let provider = ctx.table_provider(name).await.unwrap();
+    warper.allow_scans(&provider);
+    arm.store(1, SeqCst);
+    run(&ctx, &format!("SELECT * FROM {name} WHERE id > 0")).await;
+
+    let held = Arc::downgrade(&provider);
+    turns.wait();
+    drop((ctx, warper, provider));
+    turns.wait();
+    eventually("the thread end", async || held.strong_count() == 0).await;
+    assert_eq!(log::warnings_about(name), [""; 0]);
+}
+
+#[tokio::test]
 async fn a_row_that_cannot_be_parsed_is_quoted_in_no_log_or_error() {
     let (ctx, warper) = app().await;
     let dir = tempfile::tempdir().unwrap();

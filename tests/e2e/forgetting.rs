@@ -105,6 +105,24 @@ async fn a_forgotten_table_is_learned_again_only_once_it_is_queried() {
 }
 
 #[tokio::test]
+async fn a_having_over_several_tables_is_forgotten_with_any_of_them() {
+    const BOUND: f64 = 1234.5678;
+    for table in ["people", "other"] {
+        let (state, ctx, warper) = app_with("people").await;
+        let is_stored = || {
+            let mut files = snapshots(state.path()).into_iter().flat_map(std::fs::read);
+            files.any(|bytes| bytes.array_windows().any(|w| *w == BOUND.to_le_bytes()))
+        };
+        let groups = "SELECT p.id FROM people p JOIN other USING (id) GROUP BY 1";
+        let sql = format!("{groups} HAVING avg(other.id) < {BOUND}");
+        query_and_save(&ctx, &warper, &sql).await;
+        assert!(is_stored());
+        warper.forget(table).await.unwrap();
+        assert!(!is_stored(), "{table}");
+    }
+}
+
+#[tokio::test]
 async fn a_process_that_never_queried_a_table_can_drop_it_even_with_a_new_schema() {
     let (state, ..) = app_with("people").await;
     let reader = Warper::builder().learning(false);

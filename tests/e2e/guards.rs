@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_warper::Query;
+use datafusion_warper::{Query, Warper};
 use tempfile::TempDir;
 
 use crate::shop::{believing, limited, text};
-use crate::workload::{run, with_warper};
+use crate::workload::{optimized, run, with_warper};
 
 /// Each table in Parquet, in row groups of 100 rows.
 async fn files(config: SessionConfig, tables: &[(&str, &str)]) -> (SessionContext, TempDir) {
@@ -103,6 +103,20 @@ async fn nan_and_both_zeros_find_their_partners_in_any_row_group() {
             }
         }
     }
+}
+
+#[tokio::test]
+async fn nan_beside_one_number_is_not_read_as_that_number() {
+    let select = "SELECT CASE WHEN value = 1 THEN CAST('NaN' AS DOUBLE) ELSE 5 END f FROM range(3)";
+    let (stock, _folder) = files(SessionConfig::new(), &[("t", select)]).await;
+    let warper = Warper::new();
+    let ctx = with_warper(&stock, &warper);
+    assert_eq!(text(&ctx, "SELECT f FROM t").await, "5.0\n5.0\nNaN");
+    assert_eq!(text(&ctx, "SELECT max(f) FROM t").await, "NaN");
+    let fives = "SELECT f FROM t WHERE f = 5";
+    assert_eq!(text(&ctx, fives).await, "5.0\n5.0");
+    let plans = [optimized(&ctx, fives).await];
+    assert_eq!(warper.count(&ctx.state(), &plans).await.unwrap(), [Some(2)]);
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 #[path = "../support/beliefs.rs"]
 mod beliefs;
+mod copies;
 mod datasets;
 mod decisions;
 mod differential;
@@ -17,6 +18,7 @@ mod forgetting;
 mod guards;
 mod identity;
 mod lake;
+mod large_csv;
 mod latency_regression;
 mod layers;
 mod learning;

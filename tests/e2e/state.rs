@@ -173,7 +173,7 @@ async fn a_state_of_format_3_opens_with_its_vector_model() {
     assert!(warper_core::q_error(stored.rows, count.parse().unwrap(), 1.0) < 1.3);
 }
 
-fn store_one(dir: &Path, snapshot: &[u8]) {
+pub fn store_one(dir: &Path, snapshot: &[u8]) {
     std::fs::create_dir(dir.join("snapshots")).unwrap();
     std::fs::write(dir.join("snapshots/0000000001.warper"), snapshot).unwrap();
 }

@@ -10,7 +10,7 @@ use crate::drops::reporting_drops;
 use crate::observe::EstimateProvider;
 use crate::options::WarperOptions;
 use crate::physical::with_our_rules;
-use crate::planner::{SearchRule, WarperPlanner};
+use crate::planner::{ScanRule, SearchRule, WarperPlanner};
 use crate::rewrite::NearestRule;
 use crate::status;
 use crate::warper::Warper;
@@ -43,7 +43,8 @@ impl WarperSessionExt for SessionStateBuilder {
         let mut rules = with_our_rules(state.physical_optimizers());
         let on_cluster = cluster_of(&state).is_some();
         let searches = SearchRule { on_cluster };
-        rules.retain(|rule| rule.name() != searches.name());
+        rules.retain(|rule| ![ScanRule.name(), searches.name()].contains(&rule.name()));
+        rules.insert(0, Arc::new(ScanRule));
         // Before DataFusion moves filters and projections into the scans.
         let joins = rules.iter().position(|rule| rule.name() == "warper_joins");
         rules.insert(joins.map_or(0, |at| at + 1), Arc::new(searches));

@@ -4,13 +4,13 @@ use datafusion::logical_expr::{BinaryExpr, Expr, lit};
 use warper_core::{Filter, Query, TableId, Value, fingerprint};
 
 use super::filter::{conjoin, range};
-use crate::tables::plain_name;
+use crate::tables::Forgotten;
 
 /// Predicates as filters on an imaginary table, which is the same whatever their literals are.
-/// It has the name of `table`, and so is forgotten with it. `context` tells apart predicates that
-/// look alike. Text is kept only as a hash.
+/// It is forgotten with any of `tables`. `context` tells apart predicates that look alike.
+/// Text is kept only as a hash.
 pub(crate) fn as_imaginary_query<'a>(
-    table: &TableId,
+    tables: &[&TableId],
     context: u64,
     predicates: impl IntoIterator<Item = &'a Expr>,
 ) -> Option<Query> {
@@ -32,9 +32,8 @@ pub(crate) fn as_imaginary_query<'a>(
         });
         (range.into_iter().chain(others)).for_each(|filter| conjoin(&mut filters, filter));
     }
-    let id = fingerprint(&(table, context, shapes));
-    let id = format!("{}@{id:016x}", plain_name(table));
-    Some(Query::single(id.as_str().into(), filters))
+    let hash = fingerprint(&(tables.first()?, context, shapes));
+    Some(Query::single(Forgotten::with_any(tables, hash)?, filters))
 }
 
 /// Where the shape of `expr` is among `shapes`, or would be added.

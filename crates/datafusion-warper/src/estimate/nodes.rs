@@ -119,11 +119,10 @@ impl Knowledge<'_> {
         schema: &DFSchema,
         input: &Profile,
     ) -> Option<Arc<Share>> {
-        let tables = self.tables.iter().map(|used| &used.table.id);
-        let context = fingerprint(&(tables.collect_vec(), schema.field_names()));
-        let table = &self.tables.first()?.table.id;
+        let tables = self.tables.iter().map(|used| &used.table.id).collect_vec();
+        let context = fingerprint(&(&tables, schema.field_names()));
         Some(Arc::new(Share {
-            query: as_imaginary_query(table, context, predicates.iter().copied())?,
+            query: as_imaginary_query(&tables, context, predicates.iter().copied())?,
             of: Whole::Counted(input.rows.key?),
         }))
     }

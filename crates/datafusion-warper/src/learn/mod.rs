@@ -6,6 +6,7 @@
 //! | `inbox` | the bounded queue to the background thread |
 //! | `worker` | turns events and a time into the next snapshot |
 //! | `watch` | notices new, changed and dropped tables, and sketches them |
+//! | `copies` | recognises a copy of a stored table by its bytes |
 //! | `forget` | removes what is known of a table |
 //! | `rough` | what a first query plans on while large tables are sketched |
 //! | `adapt` | feeds counts to the model, and adapts it |
@@ -17,6 +18,7 @@
 
 mod adapt;
 mod annotator;
+mod copies;
 mod feedback;
 mod forget;
 mod inbox;

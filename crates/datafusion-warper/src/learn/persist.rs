@@ -193,6 +193,8 @@ impl Worker {
                 id: id.clone(),
                 version: watch.version.clone()?,
                 stale_share: watch.stale_share,
+                // A stale sample may have rows that a copy never had.
+                content: watch.content.filter(|_| watch.stale_share == 0.0),
             })
         });
         let has_version = |id: &TableId| self.watches.get(id).is_some_and(|w| w.version.is_some());
@@ -211,7 +213,7 @@ impl Worker {
         }
     }
 
-    /// Takes from `stored` all that is about tables we do not know, or know at the same version.
+    /// Takes from `stored` all that is about tables we do not know, or know to be the same.
     fn merge(&mut self, mut stored: Stored) {
         self.feedback.merge(stored.feedback, self.now);
         let mut taken = Vec::new();
@@ -220,30 +222,31 @@ impl Worker {
                 .watches
                 .get(&table.id)
                 .filter(|watch| !watch.is_dormant());
-            match own.map(|watch| watch.version.as_ref().map(|v| v.fingerprint())) {
-                Some(version) if version != Some(table.version.fingerprint()) => {
+            let is_same = |own: &TableState| {
+                own.version.as_ref().map(|v| v.fingerprint()) == Some(table.version.fingerprint())
+                    || own.content.is_some() && own.content == table.content
+            };
+            match own.map(is_same) {
+                Some(false) => {
                     tracing::info!(
                         table = plain_name(&table.id),
                         "another process saved the state of other data, which is not used"
                     );
                     continue;
                 }
-                Some(_) => self
+                Some(true) => self
                     .watches
                     .get_mut(&table.id)
                     .into_iter()
                     .for_each(|w| w.stale_share = w.stale_share.max(table.stale_share)),
                 None => {
-                    let known = self.watches.get(&table.id).and_then(|w| w.version.as_ref());
-                    if known.map(|known| known.fingerprint()) != Some(table.version.fingerprint()) {
+                    if !self.watches.get(&table.id).is_some_and(is_same) {
                         self.vectors.forget(&table.id, &mut self.draft);
                     }
                     self.draft.tables.remove(&table.id);
                     self.draft.observed.forget(&table.id);
-                    self.watches.insert(
-                        table.id.clone(),
-                        TableState::stored(table.version, table.stale_share),
-                    );
+                    self.watches
+                        .insert(table.id.clone(), TableState::stored(&table));
                 }
             }
             taken.push(table.id);

@@ -8,9 +8,10 @@ use warper_scan::{BatchSource, KeyDomains, SketchOptions, Sources};
 
 use super::Worker;
 use crate::error::WarperError;
+use crate::state::StoredTable;
 use crate::tables::{
-    BatchHashes, ReadFailure, Reader, Storage, Table, TableSource, TableUse, UNKNOWN_SHARE,
-    Version, plain_name,
+    BatchHashes, Content, ReadFailure, Reader, Storage, Table, TableSource, TableUse,
+    UNKNOWN_SHARE, Version, plain_name,
 };
 
 /// How often a table is checked for changes. Listing a remote store may be metered.
@@ -37,22 +38,27 @@ pub(crate) fn is_stale(share: f64, exactly: bool) -> bool {
 #[derive(Default)]
 pub(super) struct TableState {
     /// `None` for a table that is known only from stored state.
-    live: Option<(Arc<Table>, Arc<SessionState>)>,
+    pub live: Option<(Arc<Table>, Arc<SessionState>)>,
     pub version: Option<Version>,
     /// The share of the table that has changed since it was sketched.
     pub stale_share: f64,
     /// Whether Warper could read it when it last looked.
     pub is_readable: bool,
+    /// That of `version`, if it is known, and whether Warper has tried to learn it.
+    pub content: Option<Content>,
+    pub is_hashed: bool,
     hashes: BatchHashes,
     polled: Option<Instant>,
     failure: Option<(Instant, ReadFailure)>,
 }
 
 impl TableState {
-    pub fn stored(version: Version, stale_share: f64) -> Self {
+    pub fn stored(table: &StoredTable) -> Self {
         Self {
-            version: Some(version),
-            stale_share,
+            version: Some(table.version.clone()),
+            stale_share: table.stale_share,
+            content: table.content,
+            is_hashed: table.content.is_some(),
             ..Self::default()
         }
     }
@@ -87,20 +93,22 @@ impl Worker {
         tables: BTreeMap<TableId, (Arc<Table>, Arc<SessionState>)>,
         keys: &KeyDomains,
     ) {
-        for (id, live) in tables {
-            if live.0.is_retired() {
+        for (table, session) in tables.into_values() {
+            if table.is_retired() {
                 continue;
             }
+            let table = self.recognise(&table, &session).unwrap_or(table);
+            let id = table.id.clone();
             let is_namesake = |(other, watch): (&TableId, &TableState)| {
                 watch.live.is_none() && plain_name(other) == plain_name(&id)
             };
             if !self.watches.contains_key(&id) && self.watches.iter().any(is_namesake) {
                 tracing::warn!(
                     table = plain_name(&id),
-                    "the stored state is of a table with another schema or location; it is kept, and not used"
+                    "the stored state is of another table of this name; it is kept, and not used"
                 );
             }
-            self.watches.entry(id).or_default().live = Some(live);
+            self.watches.entry(id).or_default().live = Some((table, session));
         }
         if !self.draft.keys.covers(keys) {
             let mut keys = keys.clone();
@@ -189,6 +197,9 @@ impl Worker {
             (Some(_), None) => Some(1.0),
             _ => reported.then_some(1.0),
         };
+        if changed.is_some() {
+            (watch.content, watch.is_hashed) = (None, false);
+        }
         let had_version = std::mem::replace(&mut watch.version, version).is_some();
         match changed {
             Some(_) if is_new => {
@@ -302,6 +313,11 @@ impl Worker {
             }
             self.use_sketches(new);
         }
+    }
+
+    /// Does what queries need not wait for, and then lets go of the providers that were held.
+    pub(super) fn finish_reading(&mut self) {
+        self.note_contents();
         let watched = self
             .watches
             .values()
@@ -332,6 +348,7 @@ impl Worker {
         self.refresh_vectors(true);
         self.refit_feedback(false);
         self.publish();
+        self.finish_reading();
         let mut watches = self.watches.iter().filter(|(_, watch)| !watch.is_dormant());
         match watches.find_map(|(id, watch)| Some((id, &watch.failure.as_ref()?.1))) {
             Some((id, cause)) => Err(WarperError::Table {

@@ -113,6 +113,7 @@ impl Worker {
     pub fn improve(&mut self) {
         self.refresh_sketches(false);
         self.publish();
+        self.finish_reading();
         // The other half is kept for sketches, which matter more.
         if self.cpu.is_half_full() {
             self.adapt();

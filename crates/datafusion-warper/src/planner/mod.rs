@@ -6,11 +6,13 @@
 //! | `cold` | tables that have no sketch: how long to wait, and what stands in |
 //! | `stock` | DataFusion's own plan, made when it is needed |
 //! | `explain` | finds the query in an `EXPLAIN`, and puts it back |
+//! | `scans` | the rule that keeps Parquet scans from losing NaN |
 //! | `searches` | the rule for searches of one table, which need none of the stages |
 
 mod cold;
 mod explain;
 mod request;
+mod scans;
 mod searches;
 mod stock;
 
@@ -24,6 +26,7 @@ use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
 
 use self::request::{Prepared, Request};
+pub(crate) use self::scans::ScanRule;
 pub(crate) use self::searches::SearchRule;
 use crate::observe::{Gather, Observer};
 use crate::operator::{Plan, Wrapper};

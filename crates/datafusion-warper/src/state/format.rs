@@ -6,7 +6,7 @@ use warper_vector::SavedModel;
 
 use crate::plan::RowKey;
 use crate::snapshot::Count;
-use crate::tables::{Forgotten, Version};
+use crate::tables::{Content, Forgotten, Version};
 
 /// Raise it with any change to [`Stored`] or to a type in it, and keep a reader for the old one.
 pub(super) const VERSION: u32 = 3;
@@ -28,7 +28,7 @@ pub(crate) struct Stored {
     /// Then these, from format 3 on.
     #[serde(skip)]
     pub vectors: Vec<StoredColumn>,
-    /// These come last, if there are any.
+    /// Then these and the tables' contents, which earlier writers of any format may have left out.
     #[serde(skip)]
     pub erasures: Vec<Erasure>,
 }
@@ -46,6 +46,8 @@ pub(crate) struct StoredTable {
     pub id: TableId,
     pub version: Version,
     pub stale_share: f64,
+    #[serde(skip)]
+    pub content: Option<Content>,
 }
 
 /// What has been learned of a column that a distance is measured on.
@@ -66,9 +68,10 @@ pub(super) fn encode(stored: &Stored) -> postcard::Result<Vec<u8>> {
     let mut bytes = postcard::to_extend(stored, [&MAGIC[..], &VERSION.to_le_bytes()].concat())?;
     bytes = postcard::to_extend(&stored.feedback, bytes)?;
     bytes = postcard::to_extend(&stored.vectors, bytes)?;
-    if !stored.erasures.is_empty() {
-        bytes = postcard::to_extend(&stored.erasures, bytes)?;
-    }
+    bytes = postcard::to_extend(&stored.erasures, bytes)?;
+    // Readers that know nothing of contents stop before them.
+    let contents = Vec::from_iter(stored.tables.iter().map(|table| table.content));
+    bytes = postcard::to_extend(&contents, bytes)?;
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
     Ok(bytes)
 }
@@ -97,7 +100,11 @@ fn decode_body(body: &[u8], version: u32) -> postcard::Result<Stored> {
         (stored.vectors, rest) = postcard::take_from_bytes(rest)?;
     }
     if !rest.is_empty() {
-        stored.erasures = postcard::from_bytes(rest)?;
+        (stored.erasures, rest) = postcard::take_from_bytes(rest)?;
+    }
+    if !rest.is_empty() {
+        let contents: Vec<_> = postcard::from_bytes(rest)?;
+        (stored.tables.iter_mut().zip(contents)).for_each(|(table, own)| table.content = own);
     }
     Ok(stored)
 }

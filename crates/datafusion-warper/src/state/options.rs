@@ -28,13 +28,13 @@ impl Default for Timeouts {
 /// Refuses a key that the store at `url`, or else a folder, would pass over. The names of
 /// environment variables are let through, so that an app can pass `std::env::vars()`.
 pub(super) fn check(url: Option<&Url>, options: &[(String, String)]) -> Result<(), StateError> {
-    use ObjectStoreScheme::{AmazonS3, Local, Memory};
+    use ObjectStoreScheme::{AmazonS3, Local};
     let is_variable = |key| std::env::vars_os().any(|(name, _)| name.eq_ignore_ascii_case(key));
     let scheme = url.and_then(|url| ObjectStoreScheme::parse(url).ok());
     let mut keys = options.iter().map(|(key, _)| key);
     let refusal = match scheme {
         // The same options may be given with a folder in development and S3 in production.
-        None | Some((AmazonS3 | Local | Memory, _)) => keys
+        None | Some((AmazonS3 | Local, _)) => keys
             .find(|key| is_unknown_to_s3(key) && !is_variable(*key))
             .map(|key| format!("'{key}' is not an option of an S3 store")),
         Some(_) => keys.find(|key| !is_variable(*key)).map(|key| {

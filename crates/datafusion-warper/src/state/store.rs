@@ -88,6 +88,10 @@ impl StateStore {
             let why = "give credentials as options, not in the URL";
             return Err(StateError::Location(why.into()));
         }
+        if url.scheme() == "memory" {
+            let why = "memory:// would keep nothing past this process; name a folder or a bucket";
+            return Err(StateError::Location(why.into()));
+        }
         options::check(Some(&url), &options)?;
         if let ("file", Ok(path)) = (url.scheme(), url.to_file_path()) {
             return Self::folder(path);

@@ -1,5 +1,6 @@
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use warper_core::{TableId, fingerprint};
 
@@ -24,7 +25,23 @@ impl Forgotten {
     }
 
     pub fn covers(&self, id: &TableId) -> bool {
-        fingerprint(plain_name(id)) == self.name && !self.spared.contains(&fingerprint(id))
+        let is_named = fingerprint(plain_name(id)) == self.name;
+        is_named && !self.spared.contains(&fingerprint(id)) || self.is_among_others(id)
+    }
+
+    /// The id of something that was learned from `tables`, and is forgotten with any of them.
+    pub fn with_any(tables: &[&TableId], hash: u64) -> Option<TableId> {
+        let first = plain_name(tables.first()?);
+        let names = tables.iter().map(|table| plain_name(table));
+        let others = names.filter(|name| *name != first).unique();
+        let others = others.format_with("", |name, f| f(&format_args!("+{:x}", fingerprint(name))));
+        Some(format!("{first}@{hash:016x}{others}").as_str().into())
+    }
+
+    fn is_among_others(&self, id: &TableId) -> bool {
+        let hashes = &id.as_str()[plain_name(id).len()..];
+        let mut others = hashes.split('+').skip(1);
+        others.any(|name| u64::from_str_radix(name, 16) == Ok(self.name))
     }
 
     /// Keeps one entry for each name, since an app may drop the same table at every request.

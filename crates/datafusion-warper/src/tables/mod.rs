@@ -11,10 +11,14 @@
 //! | `batch_size` | keeps those reads within the app's memory limit |
 //! | `budget` | limits on bytes read and CPU time |
 //! | `failure` | says why a read failed, without quoting the data |
-//! | `version` | fingerprints a table's content |
+//! | `constants` | keeps a Parquet scan from reading NaN as a number |
+//! | `version` | notices changes, by a table's list of files or batches |
+//! | `content` | hashes a table's bytes, which are the same in any copy |
 
 mod batch_size;
 mod budget;
+mod constants;
+mod content;
 mod failure;
 mod forgotten;
 mod info;
@@ -25,6 +29,8 @@ mod source;
 mod version;
 
 pub(crate) use budget::Budget;
+pub(crate) use constants::without_float_constants;
+pub(crate) use content::Content;
 pub(crate) use failure::ReadFailure;
 pub(crate) use forgotten::Forgotten;
 pub(crate) use info::TableHook;

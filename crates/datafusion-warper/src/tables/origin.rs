@@ -33,7 +33,7 @@ impl Storage {
 
 /// What decides the rows of a table of files, or of one that the app describes. It is empty for
 /// any other table.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Origin {
     urls: Vec<String>,
     /// The options that give other rows from the same files, unless all have their defaults.
@@ -87,16 +87,23 @@ impl Origin {
     /// The ids that such a table may have, which are the same in every process. Tables that
     /// exist at the same time and look alike take one each.
     pub fn ids(&self, label: &str, schema: &Schema) -> impl Iterator<Item = TableId> {
-        let fields = schema.fields().iter();
-        let columns: Vec<_> = fields
-            .map(|field| (field.name(), field.data_type().to_string()))
-            .collect();
+        let columns = columns(schema);
         let location: Vec<_> = self.urls.iter().chain(&self.dialect).collect();
         (0u64..).map(move |twin| {
             let hash = fingerprint(&(&columns, &location, twin));
             TableId::from(format!("{label}@{hash:016x}").as_str())
         })
     }
+
+    /// A hash of what turns the bytes of files into rows, wherever they are.
+    pub fn layout(&self, schema: &Schema) -> u64 {
+        fingerprint(&(columns(schema), &self.dialect, self.delimiter))
+    }
+}
+
+fn columns(schema: &Schema) -> Vec<(&String, String)> {
+    let fields = schema.fields().iter();
+    Vec::from_iter(fields.map(|field| (field.name(), field.data_type().to_string())))
 }
 
 fn dialect(options: &CsvOptions) -> Option<String> {
@@ -114,7 +121,7 @@ fn dialect(options: &CsvOptions) -> Option<String> {
 }
 
 /// The object store behind a provider's URLs in one session.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) enum StoreId {
     #[default]
     None,

@@ -24,6 +24,7 @@ type WeakProvider = Weak<dyn TableProvider>;
 #[derive(Debug)]
 pub(crate) struct Table {
     /// The name and a hash of the schema and location, so that every process gives the same.
+    /// A copy of a stored table has the id of that one.
     pub id: TableId,
     pub schema: SchemaRef,
     pub storage: Storage,
@@ -44,6 +45,10 @@ pub(crate) struct Table {
 impl Table {
     pub fn name(&self) -> &str {
         plain_name(&self.id)
+    }
+
+    pub(super) fn layout(&self) -> u64 {
+        self.origin.layout(&self.schema)
     }
 
     /// The names under which queries have used the table.
@@ -142,6 +147,8 @@ struct Registry {
     /// The weak reference keeps any other provider from getting the same address.
     by_address: HashMap<usize, (WeakProvider, Vec<Arc<Table>>)>,
     by_id: BTreeMap<TableId, Arc<Table>>,
+    /// By the first id that a location gives, the id of the stored table that is a copy of it.
+    renamed: BTreeMap<TableId, TableId>,
     /// The providers that the app has opted in.
     scannable: Vec<WeakProvider>,
     /// What the background thread has yet to forget.
@@ -198,6 +205,26 @@ impl Tables {
         (info.filter(|info| info.identity == earlier.identity))
             .into_iter()
             .for_each(|info| table.describe(info));
+    }
+
+    /// Retires `table`, and gives its providers and later ones of its files a table with `id`.
+    pub fn rename(&self, table: &Table, id: &TableId) -> Option<Arc<Table>> {
+        let mut registry = self.0.write();
+        let providers = table.providers.lock().clone().into_iter();
+        let providers = providers.filter_map(|(weak, name)| Some((weak.upgrade()?, name)));
+        let providers: Vec<_> = providers.collect();
+        if providers.is_empty() || registry.by_id.contains_key(id) {
+            return None;
+        }
+        let own = table.origin.ids(table.name(), &table.schema).next()?;
+        registry.renamed.retain(|_, other| other != id);
+        registry.renamed.insert(own, id.clone());
+        registry.retire(&table.id);
+        let mut renamed = None;
+        for (provider, name) in &providers {
+            renamed = registry.add(provider, name, table.origin.clone());
+        }
+        renamed
     }
 
     pub fn all(&self) -> Vec<Arc<Table>> {
@@ -325,7 +352,16 @@ impl Registry {
         let schema = provider.schema();
         let file_name = origin.file_name().filter(|_| name.table() == UNNAMED_TABLE);
         let label = file_name.unwrap_or(name.table());
-        let ids = || origin.ids(label, &schema);
+        let renamed = self
+            .renamed
+            .get(&origin.ids(label, &schema).next()?)
+            .cloned();
+        let ids = || {
+            renamed
+                .clone()
+                .into_iter()
+                .chain(origin.ids(label, &schema))
+        };
         if origin.is_files() {
             let mut alike = ids().map_while(|id| self.by_id.get(&id));
             if let Some(same) = alike.find(|table| table.origin == origin) {

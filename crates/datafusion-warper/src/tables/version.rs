@@ -3,13 +3,15 @@ use std::sync::{Arc, Weak};
 use datafusion::arrow::array::{Array, RecordBatch};
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::common::{DataFusionError, Result};
-use datafusion::datasource::listing::ListingTable;
+use datafusion::datasource::listing::{ListingTable, ListingTableUrl};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::datasource::{MemTable, TableProvider};
 use datafusion::execution::SessionState;
 use foldhash::HashMap;
 use futures::TryStreamExt;
+use itertools::Itertools;
+use object_store::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use warper_core::fingerprint;
 
@@ -92,29 +94,19 @@ impl Version {
     }
 
     async fn of_files(table: &ListingTable, session: &SessionState) -> Result<Self> {
-        let mut parts = Vec::new();
-        for url in table.table_paths() {
-            // Opening a pipe would block, and reading it would take the app's rows.
-            if let Ok(path) = url.get_url().to_file_path()
-                && url.scheme() == "file"
-                && path
-                    .metadata()
-                    .is_ok_and(|file| !file.is_file() && !file.is_dir())
-            {
-                return Err(DataFusionError::External(ReadFailure::NotRegular.into()));
-            }
-            let store = session.runtime_env().object_store(url)?;
-            let extension = &table.options().file_extension;
-            let mut files = url
-                .list_all_files(session, store.as_ref(), extension)
-                .await?;
-            while let Some(file) = files.try_next().await? {
-                let changed = file.last_modified.timestamp_nanos_opt();
-                let identity = (file.location.as_ref(), file.size, changed, &file.e_tag);
-                parts.push((fingerprint(&identity), file.size));
-            }
-        }
-        Ok(Self(parts))
+        let files = files_of(table, session).await?;
+        let parts = files.iter().map(|(_, file)| {
+            let changed = file.last_modified.timestamp_nanos_opt();
+            let identity = (file.location.as_ref(), file.size, changed, &file.e_tag);
+            (fingerprint(&identity), file.size)
+        });
+        Ok(Self(parts.collect()))
+    }
+
+    /// Whether one could be a copy of the other.
+    pub fn has_sizes_of(&self, other: &Self) -> bool {
+        let [own, other] = [self, other].map(|v| v.0.iter().map(|(_, bytes)| bytes).sorted());
+        own.eq(other)
     }
 
     /// The same for the same rows, however they are split into batches.
@@ -142,6 +134,30 @@ impl Version {
 
 fn commit_hash(info: &TableInfo, version: i128) -> u64 {
     fingerprint(&(&info.identity, version))
+}
+
+/// Each file of a table, with the URL that it was found under.
+pub(super) async fn files_of<'a>(
+    table: &'a ListingTable,
+    session: &SessionState,
+) -> Result<Vec<(&'a ListingTableUrl, ObjectMeta)>> {
+    let mut all = Vec::new();
+    for url in table.table_paths() {
+        // Opening a pipe would block, and reading it would take the app's rows.
+        if let Ok(path) = url.get_url().to_file_path()
+            && url.scheme() == "file"
+            && (path.metadata()).is_ok_and(|file| !file.is_file() && !file.is_dir())
+        {
+            return Err(DataFusionError::External(ReadFailure::NotRegular.into()));
+        }
+        let store = session.runtime_env().object_store(url)?;
+        let extension = &table.options().file_extension;
+        let mut files = (url.list_all_files(session, store.as_ref(), extension)).await?;
+        while let Some(file) = files.try_next().await? {
+            all.push((url, file));
+        }
+    }
+    Ok(all)
 }
 
 /// The hash and size of each batch of a table in memory, so that only new batches are read.

@@ -123,7 +123,10 @@ impl Warper {
         // A thread keeps the time, because the app's runtime may have no timer.
         let (shared, (done, waited)) = (Arc::clone(&self.0.shared), oneshot::channel::<()>());
         let timer = std::thread::Builder::new().spawn(move || {
-            let known = || new.iter().all(|used| shared.snapshot.load().knows(used));
+            // A table that proves to be a copy of a stored one is retired, and known as that one.
+            let is_known =
+                |used: &TableUse| shared.snapshot.load().knows(used) || used.table.is_retired();
+            let known = || new.iter().all(is_known);
             shared
                 .inbox
                 .wait_for_snapshot(known, most.saturating_sub(since.elapsed()));
@@ -141,11 +144,12 @@ impl Warper {
         tables.iter().any(|used| !self.may_sketch(&used.table))
     }
 
-    pub(super) fn announce(
+    pub(super) async fn announce(
         &self,
         session: &dyn Session,
         plans: &[LogicalPlan],
     ) -> Result<Vec<Analysis>> {
+        self.recognise(session, plans).await?;
         let snapshot = self.snapshot();
         let analyses = plans.iter().map(|plan| {
             let analysis = self.analyse(plan, session, &snapshot, Task::DESCRIBE)?;

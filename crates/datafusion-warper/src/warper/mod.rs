@@ -18,7 +18,9 @@ use self::handle::Handle;
 use crate::bind::named_plainly;
 use crate::error::Result;
 use crate::learn::Worker;
+use crate::plan::StatisticsNeeded;
 use crate::stages::Task;
+use crate::tables::Reader;
 
 /// What Warper knows and learns. Clones share it, across sessions and threads.
 ///
@@ -75,9 +77,26 @@ impl Warper {
         self.0.shared.inbox.wake();
     }
 
+    /// Waits until the tables of `plans` have been looked up in the stored state, if there is any.
+    /// Otherwise that happens in the background, and a first query may neither use nor add to what
+    /// is stored of a table whose files were copied from elsewhere.
+    pub async fn recognise(&self, session: &dyn Session, plans: &[LogicalPlan]) -> Result<()> {
+        let (snapshot, mut new) = (self.snapshot(), Vec::new());
+        for plan in plans.iter().filter(|_| self.config().store.is_some()) {
+            let analysis = self.analyse(plan, session, &snapshot, Task::DESCRIBE)?;
+            new.extend((analysis.needs.tables.into_iter()).filter(|used| !snapshot.knows(used)));
+        }
+        if new.is_empty() {
+            return Ok(());
+        }
+        let reader = || Reader::session(session).ok();
+        (self.inbox()).want(&Vec::from_iter(&new), &StatisticsNeeded::default(), reader);
+        self.in_background(|_| ()).await
+    }
+
     /// Finishes the sketches that `plans` need, now, on all cores and outside any budget.
     pub async fn prepare(&self, session: &dyn Session, plans: &[LogicalPlan]) -> Result<()> {
-        self.announce(session, plans)?;
+        self.announce(session, plans).await?;
         self.in_background(Worker::sketch_now).await?
     }
 
@@ -116,7 +135,7 @@ impl Warper {
         session: &dyn Session,
         plans: &[LogicalPlan],
     ) -> Result<Vec<Option<u64>>> {
-        let analyses = self.announce(session, plans)?.into_iter();
+        let analyses = self.announce(session, plans).await?.into_iter();
         let queries = analyses.map(|analysis| Some(analysis.root.subplan?.to_query()));
         let queries: Vec<_> = queries.collect();
         self.in_background(move |worker| worker.count_now(queries))

@@ -1,0 +1,95 @@
+//! Files get another path or time of change in every new container. A table with all the bytes of
+//! a stored one of its name is that table, and takes over its id.
+
+use std::sync::Arc;
+
+use datafusion::execution::SessionState;
+use warper_core::TableId;
+
+use super::Worker;
+use super::watch::TableState;
+use crate::tables::{BatchHashes, Content, Storage, Table, Version, plain_name};
+
+/// Larger tables are sketched from a part of their rows, which takes far less than to hash them.
+const MAX_BYTES: f64 = (8u64 << 30) as f64;
+
+impl Worker {
+    /// Hashes the tables that have just been sketched, so that their copies can be recognised.
+    pub(super) fn note_contents(&mut self) {
+        let is_due = |(id, watch): &(&TableId, &TableState)| {
+            !watch.is_hashed && watch.stale_share == 0.0 && self.draft.sketches.table(id).is_some()
+        };
+        let watches = self.watches.iter();
+        let watches = watches.filter(|_| self.shared.config.store.is_some());
+        let due = watches.filter(is_due).filter_map(|(id, watch)| {
+            let live = watch.live.clone().filter(|_| !watch.is_dormant())?;
+            Some((id.clone(), live, watch.version.clone()?))
+        });
+        for (id, (table, session), version) in Vec::from_iter(due) {
+            // The other half is kept for sketches, which matter more.
+            if (self.reader.budget.iter()).any(|bytes| !bytes.lock().is_half_full()) {
+                return;
+            }
+            let content = self.content(&table, &session, &version);
+            self.persistence.changed |= content.is_some();
+            (self.watches.entry(id)).and_modify(|w| (w.content, w.is_hashed) = (content, true));
+        }
+    }
+
+    /// `table` under the id of the stored table that it is a copy of. `None` if there is none.
+    pub(super) fn recognise(
+        &mut self,
+        table: &Arc<Table>,
+        session: &SessionState,
+    ) -> Option<Arc<Table>> {
+        let own = self.watches.get(&table.id);
+        let stored = self.watches.iter().filter_map(|(id, watch)| {
+            let is_free = watch.live.is_none() && plain_name(id) == table.name();
+            Some((id, watch.version.as_ref()?, watch.content?)).filter(|_| is_free)
+        });
+        let mut stored: Vec<_> = stored.collect();
+        if stored.is_empty() || own.is_some_and(|own| own.live.is_some()) {
+            return None;
+        }
+        let version = self.version_now(table, session)?;
+        let own = own.and_then(|own| own.version.as_ref());
+        stored.retain(|(_, other, _)| other.has_sizes_of(&version));
+        if stored.is_empty() || own.is_some_and(|own| own.fingerprint() == version.fingerprint()) {
+            return None;
+        }
+        let content = self.content(table, session, &version)?;
+        let same = stored.into_iter().filter(|stored| stored.2 == content);
+        let id = same.min_by_key(|stored| *stored.0 != table.id)?.0.clone();
+        let table = match id == table.id {
+            true => Arc::clone(table),
+            false => self.shared.tables.rename(table, &id)?,
+        };
+        self.watches.get_mut(&id)?.version = Some(version);
+        Some(table)
+    }
+
+    /// `None` unless the table is local files that Warper may read.
+    fn version_now(&self, table: &Table, session: &SessionState) -> Option<Version> {
+        let is_plain_files = table.storage == Storage::LocalFiles && !table.is_described();
+        let provider = (self.shared.readable_provider(table)).filter(|_| is_plain_files)?;
+        let mut hashes = BatchHashes::default();
+        let read = Version::read(provider.as_ref(), session, &mut hashes);
+        self.reader.runtime.block_on(read).ok()
+    }
+
+    /// `None` unless the files may be read, and are at `version` both before and after.
+    fn content(&self, table: &Table, session: &SessionState, version: &Version) -> Option<Content> {
+        let is_unchanged = || {
+            let now = self.version_now(table, session);
+            now.is_some_and(|now| now.fingerprint() == version.fingerprint())
+        };
+        let (bytes, mut budget) = (version.bytes(), self.reader.budget.iter());
+        if bytes > MAX_BYTES || !is_unchanged() || !budget.all(|left| left.lock().try_spend(bytes))
+        {
+            return None;
+        }
+        let provider = self.shared.readable_provider(table)?;
+        let read = Content::read(table, provider.downcast_ref()?, session, &self.reader);
+        (self.reader.runtime.block_on(read).ok()).filter(|_| is_unchanged())
+    }
+}

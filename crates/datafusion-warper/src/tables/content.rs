@@ -1,0 +1,48 @@
+use std::hash::Hasher;
+use std::sync::atomic::Ordering::Relaxed;
+
+use datafusion::common::{DataFusionError, Result};
+use datafusion::datasource::listing::ListingTable;
+use datafusion::execution::SessionState;
+use object_store::ObjectStoreExt;
+use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_64;
+use warper_core::fingerprint;
+
+use super::version::files_of;
+use super::{ReadFailure, Reader, Table};
+
+/// The bytes that are read at a time.
+const CHUNK_BYTES: u64 = 1 << 20;
+
+/// A hash of all that decides the rows of a table of files, and of nothing else: its columns, how
+/// its files are read, their paths below the table's own, and every byte of them.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Content(u64);
+
+impl Content {
+    pub async fn read(
+        table: &Table,
+        provider: &ListingTable,
+        session: &SessionState,
+        reader: &Reader,
+    ) -> Result<Self> {
+        let mut parts = Vec::new();
+        for (url, file) in files_of(provider, session).await? {
+            let store = session.runtime_env().object_store(url)?;
+            let mut hasher = XxHash3_64::new();
+            for start in (0..file.size).step_by(CHUNK_BYTES as usize) {
+                if reader.stopped.load(Relaxed) {
+                    return Err(DataFusionError::External(ReadFailure::Stopped.into()));
+                }
+                let range = start..file.size.min(start + CHUNK_BYTES);
+                hasher.write(&store.get_range(&file.location, range).await?);
+            }
+            // Folders can hold the values of partition columns.
+            let path = Vec::from_iter(url.strip_prefix(&file.location).into_iter().flatten());
+            parts.push(fingerprint(&(path, file.size, hasher.finish())));
+        }
+        parts.sort_unstable();
+        Ok(Self(fingerprint(&(table.layout(), parts))))
+    }
+}
