@@ -3,6 +3,7 @@
 //! The entry points are `async fn`s over a generic planner, so each crate that calls one optimises its own
 //! copy of the planner, for minutes, at every rebuild. A boxed future keeps that copy here.
 
+pub mod dialect;
 pub mod script;
 
 use datafusion::error::Result;

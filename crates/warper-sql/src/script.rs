@@ -4,20 +4,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use datafusion::error::Result;
-use datafusion::sql::parser::{DFParser, Statement};
+use datafusion::sql::parser::Statement;
 
 /// The largest SQL file. The 614 queries of a join benchmark take 0.2 MB.
 const MAX_BYTES: u64 = 64 << 20;
 
-/// The statements of a script.
+/// The statements of a script that starts in DataFusion's default dialect.
 pub fn parse(script: &str) -> Result<Vec<Statement>> {
-    let script = script.trim_start_matches('\u{feff}');
-    // A comment ends only at a line feed, which old Mac files lack.
-    let statements = match script.contains('\n') {
-        true => DFParser::parse_sql(script),
-        false => DFParser::parse_sql(&script.replace('\r', "\n")),
-    };
-    Ok(statements?.into())
+    crate::dialect::parse(script, &mut Default::default())
 }
 
 /// The text of a SQL file.

@@ -52,6 +52,9 @@ pub struct Session {
     /// Load the tables into memory first
     #[arg(long)]
     pub in_memory: bool,
+    /// Let every row of a CSV table of over 32 MiB have a say in its types
+    #[arg(long)]
+    pub check_csv: bool,
     /// Let Warper read no table, so that it learns only from the queries that run
     #[arg(long, conflicts_with = "sample_rows")]
     pub no_scans: bool,
@@ -85,16 +88,25 @@ pub struct Sql {
     /// How to print results
     #[arg(long, value_enum, default_value_t = Format::Table)]
     pub format: Format,
+    /// The most rows to show in a table, or inf [default: 40 on a terminal, and else inf]
+    #[arg(long, value_name = "N", value_parser = row_count)]
+    pub maxrows: Option<usize>,
+    /// Print no timings
+    #[arg(short, long)]
+    pub quiet: bool,
     /// Use DataFusion's own plans
     #[arg(long)]
     pub stock: bool,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Format {
     Table,
     Csv,
+    Tsv,
     Json,
+    #[value(alias = "nd-json")]
+    Ndjson,
 }
 
 #[derive(Args)]
@@ -166,6 +178,13 @@ fn positive(text: &str) -> Result<f64, String> {
         .ok()
         .filter(|n: &f64| n.is_finite() && *n > 0.0);
     number.ok_or_else(|| "expected a number above 0".into())
+}
+
+pub fn row_count(text: &str) -> Result<usize, String> {
+    match text.eq_ignore_ascii_case("inf") {
+        true => Ok(usize::MAX),
+        false => (text.parse()).map_err(|_| "expected a number of rows, or inf".into()),
+    }
 }
 
 fn seconds(text: &str) -> Result<Duration, String> {

@@ -3,23 +3,32 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use indicatif::ProgressBar;
 use tokio::runtime::Runtime;
 
 use crate::args::Bench;
 use crate::compare::same_results;
-use crate::engine::Engine;
+use crate::engine::{self, Engine};
+use crate::progress::{self, SKETCHING};
 use crate::script::{Script, Statement};
 use crate::timer::{Side, Timer};
 
 /// What a single query may take beyond the ratio, since short ones are noisy.
 const SPARE_SECONDS: f64 = 0.003;
 
-pub fn run(args: Bench, runtime: Runtime) -> Result<()> {
-    let script = Script::read(&args.workload.file)?;
+pub fn run(mut args: Bench, runtime: Runtime) -> Result<()> {
+    // Opening a table is not timed, and a query that fails for a late row would be.
+    args.workload.session.check_csv = true;
+    let script = Script::read(&args.workload.file, engine::syntax(&args.workload.session)?)?;
     let engine = runtime.block_on(Engine::open(&args.workload.session, args.learn))?;
-    let has_query = script.statements.iter().any(|s| !s.is_set_up());
-    ensure!(has_query, "{} holds no query", args.workload.file.display());
-    let mut timer = Timer::new(args.timeout)?;
+    let queries = script.statements.iter().filter(|s| !s.is_set_up()).count();
+    ensure!(
+        queries > 0,
+        "{} holds no query",
+        args.workload.file.display()
+    );
+    let mut timer = Timer::new(args.timeout, Arc::clone(&engine.interrupt))?;
+    let bar = progress::bar(queries)?;
     let mut rows = Vec::new();
     // A query sees the set-up before it, and none after it.
     for statements in (script.statements).chunk_by(|a, b| !a.is_set_up() && !b.is_set_up()) {
@@ -30,19 +39,23 @@ pub fn run(args: Bench, runtime: Runtime) -> Result<()> {
             continue;
         }
         let plans = runtime.block_on(engine.plans(statements))?;
+        bar.set_message(SKETCHING);
         let started = Instant::now();
         runtime.block_on(engine.warper.prepare(&engine.ctx.state(), &plans))?;
         let seconds = started.elapsed().as_secs_f64();
-        eprintln!("sketches and models took {seconds:.2} s");
+        bar.suspend(|| eprintln!("sketches and models took {seconds:.2} s"));
         if rows.is_empty() {
-            writeln!(std::io::stdout(), "query,stock_s,warper_s,planning_s,same")?;
+            bar.suspend(|| writeln!(std::io::stdout(), "query,stock_s,warper_s,planning_s,same"))?;
         }
         for statement in statements {
-            let row = measure(statement, &engine, &mut timer, &args)?;
-            row.print()?;
+            bar.set_message(statement.place.clone());
+            let row = measure(statement, &engine, &mut timer, &args, &bar)?;
+            bar.suspend(|| row.print())?;
+            bar.inc(1);
             rows.push(row);
         }
     }
+    drop(bar);
     if args.learn {
         runtime.block_on(engine.warper.settle())?;
         runtime.block_on(engine.warper.save())?;
@@ -53,7 +66,13 @@ pub fn run(args: Bench, runtime: Runtime) -> Result<()> {
     summarise(&rows, &args)
 }
 
-fn measure(statement: &Statement, engine: &Engine, timer: &mut Timer, args: &Bench) -> Result<Row> {
+fn measure(
+    statement: &Statement,
+    engine: &Engine,
+    timer: &mut Timer,
+    args: &Bench,
+    bar: &ProgressBar,
+) -> Result<Row> {
     let query = statement.number;
     let states = [&engine.stock, &engine.ctx].map(|ctx| Arc::new(ctx.state()));
     let mut sides = [Side::default(), Side::default()];
@@ -66,7 +85,9 @@ fn measure(statement: &Statement, engine: &Engine, timer: &mut Timer, args: &Ben
         }
     }
     for (side, name) in sides.iter().zip(["stock", "Warper"]) {
-        (side.failure.iter()).for_each(|why| eprintln!("query {query} on {name}: {why}"));
+        if let Some(why) = &side.failure {
+            bar.suspend(|| eprintln!("query {query} on {name}: {why}"));
+        }
     }
     let [stock, warper] = sides.each_ref().map(|side| side.median(|run| run.total));
     let planning = sides.each_ref().map(|side| side.median(|run| run.planning));
@@ -81,10 +102,8 @@ fn measure(statement: &Statement, engine: &Engine, timer: &mut Timer, args: &Ben
             same_results(&plan, &state, &expected, &ours).await
         })?;
         let report = |error: &_| {
-            eprintln!(
-                "query {query}: cannot compare the results: {}",
-                crate::message(error)
-            );
+            let why = crate::message(error);
+            bar.suspend(|| eprintln!("query {query}: cannot compare the results: {why}"));
         };
         same = compared.inspect_err(report).ok();
     }

@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use datafusion::common::TableReference;
+use datafusion::common::config::SqlParserOptions;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::logical_expr::LogicalPlan;
@@ -12,6 +13,7 @@ use url::Url;
 use warper_files::Storage;
 
 use crate::args::Session;
+use crate::interrupt::Interrupt;
 use crate::script::Statement;
 
 pub fn runtime() -> Result<tokio::runtime::Runtime> {
@@ -29,6 +31,9 @@ pub struct Engine {
     pub stock: SessionContext,
     pub ctx: SessionContext,
     pub warper: Warper,
+    pub interrupt: Arc<Interrupt>,
+    /// The name and location of each table on the command line.
+    tables: Vec<(String, String)>,
 }
 
 impl Engine {
@@ -48,25 +53,78 @@ impl Engine {
         for function in datafusion_warper::distance_functions() {
             stock.register_udf(Arc::unwrap_or_clone(function));
         }
-        let state = SessionStateBuilder::new_from_existing(stock.state());
-        let ctx = SessionContext::new_with_state(state.with_warper(warper.clone()).build());
+        let interrupt = Arc::new(Interrupt::default());
+        let session = |state: SessionStateBuilder| {
+            let state = state.with_physical_optimizer_rule(Arc::clone(&interrupt) as _);
+            SessionContext::new_with_state(state.build())
+        };
+        let plain = || SessionStateBuilder::new_from_existing(stock.state());
+        let (stock, ctx) = (
+            session(plain()),
+            session(plain().with_warper(warper.clone())),
+        );
         // So that a table that either session drops is forgotten.
         stock.register_catalog_list(Arc::clone(ctx.state().catalog_list()));
-        let engine = Self { stock, ctx, warper };
         let mut tables = args.table.clone();
         for folder in &args.data {
             let found = warper_files::tables_in(folder)?.into_iter();
             tables.extend(found.map(|(name, path)| (name, path.display().to_string())));
         }
-        let storage = if args.in_memory {
-            Storage::Memory
-        } else {
-            Storage::Disk
+        let storage = match (args.in_memory, args.check_csv) {
+            (true, _) => Storage::Memory,
+            (false, true) => Storage::CheckedDisk,
+            (false, false) => Storage::Disk,
         };
-        for (name, location) in &tables {
+        let engine = Self {
+            stock,
+            ctx,
+            warper,
+            interrupt,
+            tables,
+        };
+        for (name, location) in &engine.tables {
             engine.register(name, location, storage).await?;
         }
         Ok(engine)
+    }
+
+    /// Gives `error` back, unless it came from a row of CSV that had no say in its table's types.
+    /// Such a table of `statements` is then opened again with every row checked, if they
+    /// `may_repeat`.
+    pub async fn recover<'a>(
+        &self,
+        error: anyhow::Error,
+        statements: impl IntoIterator<Item = &'a Statement>,
+        may_repeat: bool,
+    ) -> Result<()> {
+        let (state, mut used) = (self.stock.state(), Vec::new());
+        for statement in statements {
+            used.extend(state.resolve_table_references(&statement.parsed)?);
+        }
+        let (mut is_suspect, mut is_reopened) = (false, false);
+        for (name, location) in &self.tables {
+            let table = TableReference::bare(name.as_str());
+            let Ok(provider) = self.stock.table_provider(table.clone()).await else {
+                continue;
+            };
+            if !warper_files::may_lack_check(provider.as_ref(), error.as_ref()) {
+                continue;
+            }
+            is_suspect = true;
+            if may_repeat && used.iter().any(|used| used.resolved_eq(&table)) {
+                self.stock.deregister_table(table.clone())?;
+                if let Err(refusal) = self.register(name, location, Storage::CheckedDisk).await {
+                    self.stock.register_table(table, provider)?;
+                    return Err(refusal);
+                }
+                is_reopened = true;
+            }
+        }
+        match (is_reopened, is_suspect) {
+            (true, _) => Ok(()),
+            (false, true) => bail!("{error}; with --check-csv, every row is checked first"),
+            (false, false) => Err(error),
+        }
     }
 
     async fn register(&self, name: &str, location: &str, storage: Storage) -> Result<()> {
@@ -127,7 +185,12 @@ impl Engine {
     }
 }
 
-fn stock_session(args: &Session) -> Result<SessionContext> {
+/// How the session starts out parsing SQL.
+pub fn syntax(args: &Session) -> Result<SqlParserOptions> {
+    Ok(config(args)?.options().sql_parser.clone())
+}
+
+fn config(args: &Session) -> Result<SessionConfig> {
     let config = SessionConfig::new().with_information_schema(true);
     let mut config = config.with_option_extension(WarperOptions::default());
     if let Some(partitions) = args.partitions {
@@ -139,12 +202,16 @@ fn stock_session(args: &Session) -> Result<SessionContext> {
             .set(key, value)
             .with_context(|| format!("--set {key}"))?;
     }
+    Ok(config)
+}
+
+fn stock_session(args: &Session) -> Result<SessionContext> {
     let mut runtime = RuntimeEnvBuilder::new();
     if let Some(bytes) = args.memory_limit {
         runtime = runtime.with_memory_limit(bytes, 1.0);
     }
     Ok(SessionContext::new_with_config_rt(
-        config,
+        config(args)?,
         runtime.build_arc()?,
     ))
 }

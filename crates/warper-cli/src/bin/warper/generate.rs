@@ -3,6 +3,7 @@ use warper_imdb::Imdb;
 use warper_tpch::{Tpcds, Tpch};
 
 use crate::args::{Dataset, Generate};
+use crate::progress;
 
 pub fn run(args: &Generate) -> Result<()> {
     let is_imdb = matches!(args.dataset, Dataset::Imdb);
@@ -10,6 +11,7 @@ pub fn run(args: &Generate) -> Result<()> {
         is_imdb || args.from_dump.is_none(),
         "--from-dump is only for imdb"
     );
+    let spinner = progress::writing(args.out.clone())?;
     let written = match (args.dataset, &args.from_dump) {
         (Dataset::Tpch, _) => {
             Tpch::new(args.scale.unwrap_or(1.0))?.write(&args.out)?;
@@ -28,6 +30,7 @@ pub fn run(args: &Generate) -> Result<()> {
             "generated tables and their queries"
         }
     };
+    drop(spinner);
     eprintln!("wrote {written} to {}", args.out.display());
     Ok(())
 }

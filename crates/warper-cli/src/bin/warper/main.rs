@@ -5,13 +5,17 @@ mod bench;
 mod compare;
 mod engine;
 mod generate;
+mod interrupt;
+mod print;
+mod progress;
 mod rows;
 mod script;
+mod shell;
 mod sql;
 mod ties;
 mod timer;
 
-use std::io::{ErrorKind, IsTerminal};
+use std::io::ErrorKind;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -48,7 +52,7 @@ fn main() -> ExitCode {
 fn run(command: Command) -> Result<()> {
     let runtime = engine::runtime()?;
     match command {
-        Command::Sql(args) => runtime.block_on(sql::run(args, std::io::stdin().is_terminal())),
+        Command::Sql(args) => runtime.block_on(sql::run(args)),
         Command::Count(args) => runtime.block_on(rows::count(args)),
         Command::Estimate(args) => runtime.block_on(rows::estimate(args)),
         Command::Learn(args) => runtime.block_on(rows::learn(args)),

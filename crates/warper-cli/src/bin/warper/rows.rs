@@ -3,31 +3,51 @@
 use std::io::Write;
 
 use anyhow::{Context, Result};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use futures::TryStreamExt;
 
 use crate::args::Workload;
-use crate::engine::Engine;
+use crate::engine::{self, Engine};
+use crate::progress::{self, SKETCHING};
 use crate::script::Script;
 
 pub async fn count(args: Workload) -> Result<()> {
-    let (engine, script, plans) = open(&args, false).await?;
-    let state = engine.ctx.state();
-    let counts = engine.warper.count(&state, &plans).await?;
-
-    let uncounted = plans
-        .iter()
-        .zip(&counts)
-        .filter(|(_, count)| count.is_none());
-    let uncounted: Vec<_> = uncounted.map(|(plan, _)| plan.clone()).collect();
-    if !uncounted.is_empty() {
-        engine.warper.prepare(&state, &uncounted).await?;
-    }
+    let (engine, script) = open(&args, false).await?;
+    let spinner = progress::spinner("counting")?;
+    let counts = loop {
+        match count_all(&engine, &script).await {
+            Ok(counts) => break counts,
+            Err(error) => engine.recover(error, &script.statements, true).await?,
+        }
+    };
+    drop(spinner);
     let mut out = std::io::BufWriter::new(std::io::stdout());
     writeln!(out, "query,rows")?;
-    for (at, (plan, count)) in plans.iter().zip(counts).enumerate() {
+    for (rows, query) in counts.iter().zip(1..) {
+        writeln!(out, "{query},{rows}")?;
+    }
+    Ok(out.flush()?)
+}
+
+async fn count_all(engine: &Engine, script: &Script) -> Result<Vec<u64>> {
+    let (state, plans) = (engine.ctx.state(), plans(engine, script).await?);
+    // Warper reads a table on one thread, which pays only if several counts share the read.
+    let counts = match &plans[..] {
+        [only] if !has_join(only) => vec![None],
+        _ => engine.warper.count(&state, &plans).await?,
+    };
+    let uncounted = plans.iter().zip(&counts);
+    let joins = uncounted.filter(|(plan, count)| count.is_none() && has_join(plan));
+    let joins: Vec<_> = joins.map(|(plan, _)| plan.clone()).collect();
+    if !joins.is_empty() {
+        // A table that cannot be read fails its query below, with the reader's own words.
+        engine.warper.prepare(&state, &joins).await.ok();
+    }
+    let mut all = Vec::new();
+    for ((plan, count), statement) in plans.iter().zip(counts).zip(&script.statements) {
         let run = async {
             let batches =
                 execute_stream(state.create_physical_plan(plan).await?, state.task_ctx())?;
@@ -35,21 +55,30 @@ pub async fn count(args: Workload) -> Result<()> {
                 .try_fold(0, async |rows, batch| Ok(rows + batch.num_rows() as u64))
                 .await
         };
-        let rows = match count {
+        all.push(match count {
             Some(rows) => rows,
-            None => run
-                .await
-                .with_context(|| script.statements[at].place.clone())?,
-        };
-        writeln!(out, "{},{rows}", at + 1)?;
+            None => run.await.with_context(|| statement.place.clone())?,
+        });
     }
-    Ok(out.flush()?)
+    Ok(all)
 }
 
-pub async fn estimate(args: Workload) -> Result<()> {
-    let (engine, _, plans) = open(&args, false).await?;
+fn has_join(plan: &LogicalPlan) -> bool {
+    let has_join = plan.exists(|node| Ok(matches!(node, LogicalPlan::Join(_))));
+    has_join.unwrap_or(true)
+}
+
+pub async fn estimate(mut args: Workload) -> Result<()> {
+    // Sketches read every row anyway.
+    args.session.check_csv |= !args.session.no_scans;
+    let (engine, script) = open(&args, false).await?;
+    let (spinner, plans) = (
+        progress::spinner(SKETCHING)?,
+        plans(&engine, &script).await?,
+    );
     let state = engine.ctx.state();
     engine.warper.prepare(&state, &plans).await?;
+    drop(spinner);
     let mut out = std::io::BufWriter::new(std::io::stdout());
     writeln!(out, "query,estimate,low,high,source")?;
     for (plan, query) in plans.iter().zip(1..) {
@@ -69,24 +98,40 @@ pub async fn estimate(args: Workload) -> Result<()> {
     Ok(out.flush()?)
 }
 
-pub async fn learn(args: Workload) -> Result<()> {
+pub async fn learn(mut args: Workload) -> Result<()> {
     anyhow::ensure!(
         !args.session.no_scans,
         "`learn` counts rows by scans; `warper sql --no-scans` learns by running the queries"
     );
-    let (engine, _, plans) = open(&args, true).await?;
-    engine.warper.learn(&engine.ctx.state(), &plans).await?;
+    args.session.check_csv = true;
+    let (engine, script) = open(&args, true).await?;
+    let (spinner, plans) = (
+        progress::spinner(SKETCHING)?,
+        plans(&engine, &script).await?,
+    );
+    let (state, queries) = (engine.ctx.state(), plans.len());
+    engine.warper.prepare(&state, &plans).await?;
+    spinner.set_message(format!(
+        "counting the parts of {queries} queries, and learning"
+    ));
+    engine.warper.learn(&state, &plans).await?;
+    spinner.set_message("saving");
     engine.warper.save().await?;
-    eprintln!("learned from {} queries, and saved the state", plans.len());
+    drop(spinner);
+    eprintln!("learned from {queries} queries, and saved the state");
     Ok(())
 }
 
-async fn open(args: &Workload, learning: bool) -> Result<(Engine, Script, Vec<LogicalPlan>)> {
-    let script = Script::read(&args.file)?;
-    let engine = Engine::open(&args.session, learning).await?;
+async fn open(args: &Workload, learning: bool) -> Result<(Engine, Script)> {
+    let script = Script::read(&args.file, engine::syntax(&args.session)?)?;
+    Ok((Engine::open(&args.session, learning).await?, script))
+}
+
+async fn plans(engine: &Engine, script: &Script) -> Result<Vec<LogicalPlan>> {
     let plans = engine.plans(&script.statements).await?.into_iter();
-    let plans = plans.map(|plan| counted(&plan).cloned().unwrap_or(plan));
-    Ok((engine, script, plans.collect()))
+    Ok(Vec::from_iter(
+        plans.map(|plan| counted(&plan).cloned().unwrap_or(plan)),
+    ))
 }
 
 /// What `SELECT COUNT(*)` counts, if the plan is nothing more than that.

@@ -2,9 +2,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use datafusion::common::config::SqlParserOptions;
 use datafusion::sql::parser;
 use datafusion::sql::sqlparser::ast;
-use warper_sql::script;
+use warper_sql::{dialect, script};
 
 pub struct Statement {
     pub parsed: Arc<parser::Statement>,
@@ -29,21 +30,27 @@ impl Statement {
 }
 
 /// Statements, in the order in which they run.
-#[derive(Default)]
 pub struct Script {
     pub statements: Vec<Statement>,
+    syntax: SqlParserOptions,
+    /// How many statements came before the first.
+    earlier: usize,
 }
 
 impl Script {
-    pub fn parse(sql: &str) -> Result<Self> {
-        let mut script = Self::default();
+    pub fn parse(sql: &str, syntax: SqlParserOptions, earlier: usize) -> Result<Self> {
+        let mut script = Self {
+            statements: Vec::new(),
+            syntax,
+            earlier,
+        };
         script.add(sql, None)?;
         Ok(script)
     }
 
     /// A file, or a folder of them.
-    pub fn read(path: &Path) -> Result<Self> {
-        let mut script = Self::default();
+    pub fn read(path: &Path, syntax: SqlParserOptions) -> Result<Self> {
+        let mut script = Self::parse("", syntax, 0)?;
         let files =
             script::files(path).with_context(|| format!("cannot read {}", path.display()))?;
         for file in files {
@@ -62,8 +69,8 @@ impl Script {
     }
 
     fn add(&mut self, sql: &str, file: Option<&Path>) -> Result<()> {
-        for parsed in script::parse(sql)? {
-            let number = self.statements.len() + 1;
+        for parsed in dialect::parse(sql, &mut self.syntax)? {
+            let number = self.earlier + self.statements.len() + 1;
             let place = match file {
                 Some(file) => format!("query {number}, in {}", file.display()),
                 None => format!("query {number}"),

@@ -9,10 +9,14 @@ use datafusion::physical_plan::collect;
 use tokio::runtime::Runtime;
 
 use crate::engine;
+use crate::interrupt::Interrupt;
 use crate::script::Statement;
 
 /// A side that has run this long on one query is not run again: its noise no longer matters.
 const ENOUGH: Duration = Duration::from_secs(2);
+
+/// How long a run that has failed is given to stop.
+const GRACE: Duration = Duration::from_secs(10);
 
 pub struct Run {
     pub total: Duration,
@@ -57,12 +61,17 @@ type Outcome = Result<(Run, Vec<RecordBatch>)>;
 pub struct Timer {
     runtime: Runtime,
     timeout: Duration,
+    interrupt: Arc<Interrupt>,
 }
 
 impl Timer {
-    pub fn new(timeout: Duration) -> Result<Self> {
+    pub fn new(timeout: Duration, interrupt: Arc<Interrupt>) -> Result<Self> {
         let runtime = engine::runtime()?;
-        Ok(Self { runtime, timeout })
+        Ok(Self {
+            runtime,
+            timeout,
+            interrupt,
+        })
     }
 
     pub fn time(&mut self, state: &Arc<SessionState>, statement: &Statement) -> Result<Outcome> {
@@ -96,9 +105,20 @@ impl Timer {
             RecvTimeoutError::Disconnected => Err(anyhow!("panicked")),
         });
         if outcome.is_err() {
-            // Dropping the runtime waits for the query's tasks, so that they slow no later run.
-            self.runtime = engine::runtime()?;
+            self.stop_all()?;
         }
         Ok(outcome)
+    }
+
+    /// Waits for the query's tasks, so that they slow no later run.
+    fn stop_all(&mut self) -> Result<()> {
+        let started = Instant::now();
+        self.interrupt.stop();
+        std::mem::replace(&mut self.runtime, engine::runtime()?).shutdown_timeout(GRACE);
+        self.interrupt.resume();
+        if started.elapsed() >= GRACE {
+            eprintln!("warning: a query has not stopped, and may slow those after it");
+        }
+        Ok(())
     }
 }

@@ -1,11 +1,19 @@
 //! The commands, run as a user runs them.
 
+mod sql;
+#[cfg(unix)]
+mod terminal;
+
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
 const WARPER: &str = env!("CARGO_BIN_EXE_warper");
 const SIMULATE: &str = env!("CARGO_BIN_EXE_simulate");
+
+/// A nested loop that would take hours, and gives no row that it could be stopped at.
+const NO_PAIR: &str =
+    "SELECT count(*) FROM range(9000000) a JOIN range(9000000) b ON a.value + b.value < 0";
 
 /// Standard output, or else standard error. `last` is one argument, whatever its spaces.
 fn run(folder: &Path, program: &str, arguments: &str, last: &str) -> Result<String, String> {
@@ -35,6 +43,20 @@ fn bench_runs_set_up_in_its_place_and_times_only_queries() {
         .skip(1)
         .map(|row| (&row[..2], row.ends_with(",true")));
     assert_eq!(Vec::from_iter(rows), [("3,", true), ("7,", true)]);
+}
+
+#[test]
+fn bench_stops_a_join_that_finds_no_pair_at_the_time_out() {
+    let folder = tempfile::tempdir().unwrap();
+    let one_key = NO_PAIR.replace("ON", "ON a.value / 9000000 = b.value / 9000000 AND");
+    fs::write(folder.path().join("q.sql"), [NO_PAIR, &one_key].join(";")).unwrap();
+    let mut command = Command::new(WARPER);
+    command.args(["bench", "--timeout", "1", "-f", "q.sql"]);
+    let output = command.current_dir(folder.path()).output().unwrap();
+    let [table, messages] = [output.stdout, output.stderr].map(|b| String::from_utf8(b).unwrap());
+    assert!(table.ends_with("\n1,,,,\n2,,,,\n"), "{table}");
+    assert_eq!(messages.matches("timed out").count(), 4, "{messages}");
+    assert!(!messages.contains("has not stopped"), "{messages}");
 }
 
 #[test]
