@@ -1,5 +1,13 @@
-//! Compiles the Rust in the README.
+//! Runs the Rust in the README and the manual.
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/embedding.md")]
+struct Embedding;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/state.md")]
+struct State;
