@@ -17,6 +17,8 @@ mod graph;
 mod ids;
 mod rows;
 mod subtree;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use codes::{KeyCodes, column_codes, mix};
 pub(crate) use count::count_joins;
