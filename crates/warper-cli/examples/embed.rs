@@ -28,7 +28,7 @@ async fn main() -> Result<()> {
             let started = Instant::now();
             ctx.sql(query).await?.show().await?;
             println!(
-                "warper.enabled = {enabled}, {run} run: {:.0?}",
+                "warper.enabled = {enabled}, {run} run: {:.1?}",
                 started.elapsed()
             );
         }
