@@ -7,12 +7,14 @@ pub(crate) use version::*;
 mod version {
     use std::sync::Arc;
 
+    use datafusion::common::config::CsvOptions;
     use datafusion::common::{Result, Statistics};
     use datafusion::logical_expr::{
-        LogicalPlan, MaterializedCte, MaterializedCteId, MaterializedCtePlan, MaterializedCteScan,
-        TableScan,
+        AggregateUDF, DistinctHandling, LogicalPlan, MaterializedCte, MaterializedCteId,
+        MaterializedCtePlan, MaterializedCteScan, TableScan,
     };
     use datafusion::physical_optimizer::PhysicalOptimizerContext;
+    use datafusion::physical_plan::joins::SortMergeJoinExec;
     use datafusion::physical_plan::{ExecutionPlan, StatisticsArgs};
 
     pub type ScanColumns = [usize];
@@ -57,6 +59,18 @@ mod version {
         scan.skip
     }
 
+    pub fn ignores_duplicates(function: &AggregateUDF) -> bool {
+        function.distinct_handling() == DistinctHandling::Insensitive
+    }
+
+    pub fn matches_columns_by_header(csv: &CsvOptions) -> bool {
+        csv.match_columns_by_header.unwrap_or(false)
+    }
+
+    pub fn projection_of(join: &SortMergeJoinExec) -> Option<Vec<usize>> {
+        join.projection.clone()
+    }
+
     pub fn statistics_of(
         plan: &Arc<dyn ExecutionPlan>,
         context: &dyn PhysicalOptimizerContext,
@@ -75,12 +89,13 @@ mod version {
     use std::any::Any;
     use std::sync::Arc;
 
+    use datafusion::common::config::CsvOptions;
     use datafusion::common::{Result, Statistics, not_impl_err};
-    use datafusion::logical_expr::{LogicalPlan, TableScan};
+    use datafusion::logical_expr::{AggregateUDF, LogicalPlan, TableScan};
     use datafusion::physical_expr::expressions::{DynamicFilterPhysicalExpr, lit};
     use datafusion::physical_optimizer::PhysicalOptimizerContext;
     use datafusion::physical_plan::ExecutionPlan;
-    use datafusion::physical_plan::joins::HashJoinExec;
+    use datafusion::physical_plan::joins::{HashJoinExec, SortMergeJoinExec};
     use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
     use warper_exec::StandIn;
 
@@ -109,6 +124,18 @@ mod version {
     }
 
     pub fn skipped_rows(_: &TableScan) -> Option<usize> {
+        None
+    }
+
+    pub fn ignores_duplicates(_: &AggregateUDF) -> bool {
+        false
+    }
+
+    pub fn matches_columns_by_header(_: &CsvOptions) -> bool {
+        false
+    }
+
+    pub fn projection_of(_: &SortMergeJoinExec) -> Option<Vec<usize>> {
         None
     }
 

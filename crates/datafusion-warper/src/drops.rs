@@ -17,6 +17,7 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use futures::FutureExt;
 use parking_lot::Mutex;
 
+use crate::compat::since_56;
 use crate::warper::Warper;
 
 /// The session's catalogs, which now tell `warper` of the tables that are dropped.
@@ -88,21 +89,23 @@ impl CatalogProviderList for Reporting<dyn CatalogProviderList> {
         self.inner.register_catalog(name, catalog)
     }
 
-    fn deregister_catalog(
-        &self,
-        name: &str,
-        cascade: bool,
-    ) -> Result<Option<Arc<dyn CatalogProvider>>> {
-        // Deregistering empties the catalog, so its tables are listed first.
-        let mut tables = Vec::new();
-        if let Some(catalog) = self.inner.catalog(name) {
-            for schema in catalog.schema_names() {
-                tables.extend(tables_of(catalog.as_ref(), &schema));
+    since_56! {
+        fn deregister_catalog(
+            &self,
+            name: &str,
+            cascade: bool,
+        ) -> Result<Option<Arc<dyn CatalogProvider>>> {
+            // Deregistering empties the catalog, so its tables are listed first.
+            let mut tables = Vec::new();
+            if let Some(catalog) = self.inner.catalog(name) {
+                for schema in catalog.schema_names() {
+                    tables.extend(tables_of(catalog.as_ref(), &schema));
+                }
             }
+            let catalog = self.inner.deregister_catalog(name, cascade)?;
+            self.listener.dropped(tables);
+            Ok(catalog)
         }
-        let catalog = self.inner.deregister_catalog(name, cascade)?;
-        self.listener.dropped(tables);
-        Ok(catalog)
     }
 
     fn catalog_names(&self) -> Vec<String> {
@@ -155,8 +158,10 @@ impl CatalogProvider for Reporting<dyn CatalogProvider> {
         Ok(schema)
     }
 
-    fn prepare_deregister_catalog(&self, cascade: bool) -> Result<()> {
-        self.inner.prepare_deregister_catalog(cascade)
+    since_56! {
+        fn prepare_deregister_catalog(&self, cascade: bool) -> Result<()> {
+            self.inner.prepare_deregister_catalog(cascade)
+        }
     }
 }
 

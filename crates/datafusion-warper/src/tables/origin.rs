@@ -9,6 +9,8 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use object_store::ObjectStore;
 use warper_core::{TableId, fingerprint};
 
+use crate::compat::matches_columns_by_header;
+
 /// Where a table's rows are.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Storage {
@@ -112,7 +114,7 @@ fn dialect(options: &CsvOptions) -> Option<String> {
             csv.has_header.unwrap_or(true),
             csv.double_quote.unwrap_or(true),
             csv.truncated_rows.unwrap_or(false),
-            csv.match_columns_by_header.unwrap_or(false),
+            matches_columns_by_header(csv),
         ];
         let marks = [Some(csv.quote), csv.escape, csv.terminator, csv.comment];
         format!("{flags:?} {marks:?} {:?}", csv.null_regex)

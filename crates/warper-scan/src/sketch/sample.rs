@@ -259,7 +259,8 @@ impl SampleColumns {
                 if let DataType::Dictionary(keys, _) = field.data_type()
                     && field.data_type() != column.data_type()
                 {
-                    sampled = sampled.with_metadata([(DECLARED_KEYS.to_owned(), keys.to_string())]);
+                    let declared = [(DECLARED_KEYS.to_owned(), keys.to_string())];
+                    sampled = sampled.with_metadata(std::collections::HashMap::from(declared));
                 }
                 (sampled, column)
             });

@@ -7,6 +7,7 @@ use datafusion::common::Result;
 use datafusion::physical_plan::joins::{HashJoinExecBuilder, PartitionMode, SortMergeJoinExec};
 
 use super::nan::has_floats;
+use crate::compat::projection_of;
 use crate::operator::Plan;
 
 /// Makes such a join a hash join. It must run before sorts and repartitions are added.
@@ -21,7 +22,7 @@ pub(super) fn guard_zeros(node: Plan) -> Result<Plan> {
     let [left, right] = [join.left(), join.right()].map(Arc::clone);
     HashJoinExecBuilder::new(left, right, join.on().to_vec(), join.join_type())
         .with_filter(join.filter().clone())
-        .with_projection(join.projection.clone())
+        .with_projection(projection_of(join))
         .with_null_equality(join.null_equality())
         .with_partition_mode(PartitionMode::Partitioned)
         .build_exec()

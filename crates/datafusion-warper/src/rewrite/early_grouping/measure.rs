@@ -8,9 +8,9 @@ use datafusion::functions_aggregate::min_max::{Max, Min};
 use datafusion::functions_aggregate::sum::{Sum, sum_udaf};
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{
-    AggregateUDF, DistinctHandling, Expr, ExprSchemable, cast, lit, when,
-};
+use datafusion::logical_expr::{AggregateUDF, Expr, ExprSchemable, cast, lit, when};
+
+use crate::compat::ignores_duplicates;
 
 use super::grouping::is_exact_type;
 
@@ -82,9 +82,7 @@ impl Output {
             _ if (function.is::<Min>() || function.is::<Max>()) && is_exact_type(&argument) => {
                 Self::Same(add(Kind::Extreme, same))
             }
-            _ if call.params.distinct && is_additive
-                || call.func.distinct_handling() == DistinctHandling::Insensitive =>
-            {
+            _ if call.params.distinct && is_additive || ignores_duplicates(&call.func) => {
                 Self::Same(add(Kind::OfDistinct, same))
             }
             _ if function.is::<Count>() => Self::Count(add(Kind::Count, same)),
