@@ -2,6 +2,7 @@
 
 #[path = "../support/beliefs.rs"]
 mod beliefs;
+mod codec;
 mod copies;
 mod datasets;
 mod decisions;
