@@ -1,0 +1,22 @@
+//! Warper on a [datafusion-distributed](datafusion_distributed) cluster.
+//!
+//! The coordinator calls [`with_distributed_warper`](CoordinatorExt::with_distributed_warper) last
+//! on its session builder, and each worker calls [`with_warper`](WorkerExt::with_warper) first.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `options` | what the coordinator cannot see of its cluster |
+//! | `liveness` | ends a query whose worker has died or hangs |
+//! | `one_task` | finds the nodes that are right only in a single task |
+//! | `cluster` | tells Warper the cluster's size, and its workers' metrics |
+//! | `session` | installs all of it |
+
+mod cluster;
+mod liveness;
+mod one_task;
+mod options;
+mod session;
+
+pub use cluster::distributed_part;
+pub use options::ClusterOptions;
+pub use session::{CoordinatorExt, WorkerExt};

@@ -1,0 +1,69 @@
+//! Serves one worker, or starts several as processes.
+
+use std::io::{BufRead, BufReader};
+use std::net::SocketAddr;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use datafusion::common::{Result, exec_datafusion_err};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion_distributed::{Worker, WorkerQueryContext};
+use tonic::transport::Server;
+use tonic::transport::server::TcpIncoming;
+use url::Url;
+use warper_distributed::WorkerExt;
+
+/// Prints its URL, and serves for ever. Anyone who can reach `address` can make it read any file
+/// that the process can.
+pub async fn serve(address: SocketAddr, memory: Option<usize>) -> Result<()> {
+    let mut runtime = RuntimeEnvBuilder::new();
+    if let Some(bytes) = memory {
+        runtime = runtime.with_memory_limit(bytes, 1.0);
+    }
+    let session = |query: WorkerQueryContext| async { Ok(query.with_warper()?.build()) };
+    let worker = Worker::from_session_builder(session).with_runtime_env(runtime.build_arc()?);
+
+    let incoming = TcpIncoming::bind(address);
+    let incoming = incoming.map_err(|e| exec_datafusion_err!("cannot listen on {address}: {e}"))?;
+    println!("http://{}", incoming.local_addr()?);
+    let server = Server::builder().add_service(worker.into_worker_server());
+    let served = server
+        .serve_with_incoming(incoming.with_nodelay(Some(true)))
+        .await;
+    served.map_err(|error| exec_datafusion_err!("the worker has stopped: {error}"))
+}
+
+/// A worker on loopback. It ends when this is dropped, or when this process ends.
+#[derive(Debug)]
+pub struct WorkerProcess {
+    /// Its process.
+    pub child: Child,
+    /// Where it listens.
+    pub url: Url,
+}
+
+impl WorkerProcess {
+    /// `program` is the `cluster` example.
+    pub fn start(program: &Path, memory: Option<usize>) -> Result<Self> {
+        let mut command = Command::new(program);
+        command.args(["worker", "--until-input-ends"]);
+        command.args(memory.map(|bytes| format!("--memory={bytes}")));
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        let mut line = String::new();
+        if let Some(output) = child.stdout.as_mut() {
+            BufReader::new(output).read_line(&mut line)?;
+        }
+        let url = Url::parse(&line).map_err(|_| exec_datafusion_err!("a worker did not start"))?;
+        Ok(Self { child, url })
+    }
+}
+
+impl Drop for WorkerProcess {
+    fn drop(&mut self) {
+        // Both fail only if it has ended already.
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}
