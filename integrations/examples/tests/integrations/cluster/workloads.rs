@@ -122,12 +122,10 @@ async fn tpch_gives_stock_results_and_sends_no_more_bytes() {
     assert!(ours <= stock, "{ours} bytes against {stock}");
 }
 
-/// An unoptimised DataFusion would take hours for the joins that give more rows.
+/// Larger joins are too slow for an unoptimised build.
 const MOST_JOINED_ROWS: u64 = 5_000_000;
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-#[ignore = "needs the reference data"]
-async fn reference_travel_queries_give_stock_results_and_send_a_fifth_of_the_bytes() {
+async fn travel() -> Workload {
     let root = std::env::var_os("WARPER_TEST_REFERENCE").expect("set WARPER_TEST_REFERENCE");
     let folder = PathBuf::from(root).join("data/travel");
     let script = std::fs::read_to_string(folder.join("queries.sql")).unwrap();
@@ -138,7 +136,20 @@ async fn reference_travel_queries_give_stock_results_and_send_a_fifth_of_the_byt
         .filter(|(_, rows)| rows.parse::<u64>().unwrap() <= MOST_JOINED_ROWS)
         .map(|(sql, rows)| (sql.to_owned(), vec![rows.to_owned()]));
     let (local, queries) = (on_files(&folder).await, queries.collect());
-    let (travel, workers) = (Workload { local, queries }, Workers::start(None));
+    Workload { local, queries }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs the reference data"]
+async fn reference_travel_queries_give_stock_results() {
+    let (travel, workers) = (travel().await, Workers::start(None));
+    travel.run("Warper", &workers, Some(eager())).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs the reference data, and --release for the plans without Warper"]
+async fn reference_travel_queries_send_a_fifth_of_the_bytes() {
+    let (travel, workers) = (travel().await, Workers::start(None));
     let ours = travel.run("Warper", &workers, Some(eager())).await;
     let stock = travel.run("stock", &workers, None).await;
     assert!(5 * ours <= stock, "{ours} bytes against {stock}");
