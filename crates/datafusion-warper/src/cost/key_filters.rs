@@ -1,5 +1,6 @@
 use super::joins::{COPY, SHUFFLE};
 use super::{CostModel, Size};
+use crate::plan::Filtering;
 
 /// To collect a key and put it in its set.
 const SEND: f64 = 3.0;
@@ -15,6 +16,11 @@ const SKIP: f64 = 2.0;
 const SELECT: f64 = 96.0;
 /// To keep a row's tested columns for the pass that decodes the others.
 const SECOND_PASS: f64 = 1.0;
+/// DataFusion tries the rest of a conjunction on just the rows that have passed, if at most this
+/// share of a batch has.
+const MOST_PRESELECTED: f64 = 0.2;
+/// To copy such a row out, and its outcome back.
+const PRESELECT: f64 = 30.0;
 
 /// Work that is done for a row on its way up a plan.
 #[derive(Clone, Copy)]
@@ -42,6 +48,15 @@ impl CostModel {
         let saved = (1.0 - share) * work.sum::<f64>() - TEST - share * (TEST + COPY * rows.width);
         let sending = if keys > 0.0 { SETUP + keys * SEND } else { 0.0 };
         rows.rows * saved / self.partitions - sending
+    }
+
+    /// What is saved if a key filter that passes `share` goes before a table's own filters.
+    pub fn going_first_gain(self, Filtering { rows, nanos }: Filtering, share: f64) -> f64 {
+        let saved = (1.0 - share) * nanos - TEST - share * PRESELECT;
+        match share <= MOST_PRESELECTED {
+            true => rows * saved.max(0.0) / self.partitions,
+            false => 0.0,
+        }
     }
 
     /// What is saved if a Parquet scan of `rows` decodes `columns` only for the `share` that passes.

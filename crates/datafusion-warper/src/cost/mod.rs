@@ -21,7 +21,7 @@ mod sorted;
 
 pub(crate) use expression::nanos_per_row;
 pub(crate) use key_filters::Step;
-pub(crate) use similarity::{Distance, MIN_PRUNED_PAIRS};
+pub(crate) use similarity::{Distance, MIN_PRUNED_PAIRS, nanos_per_search};
 use warper_core::Estimate;
 
 /// The costs are too crude to tell plans apart by less than this factor.

@@ -8,6 +8,9 @@ use super::{CostModel, Size};
 const SETUP: f64 = 10_000.0;
 const DECODE: f64 = 0.15;
 
+/// To read a byte of a vector where it lies.
+const READ: f64 = 0.08;
+
 /// Scanning one centre against many queries costs this many times a pair in a full tile.
 const CENTRE_FACTOR: f64 = 4.0;
 
@@ -52,12 +55,7 @@ impl Parts {
     fn new(distance: Distance, [build, probe]: [Size; 2]) -> Self {
         // Each side has the measured column, so it is at most as wide as the narrower.
         let width = build.width.min(probe.width);
-        let (by_expression, by_kernel) = match distance.metric {
-            Metric::Edit => (50.0 + 4.0 * width, 2.0 * width),
-            Metric::Jaccard => (60.0 + width, 1.5 + 0.1 * width),
-            Metric::Hamming => (30.0 + width, 0.6 + 0.02 * width),
-            _ => (60.0 + width, 0.05 + 0.0025 * width),
-        };
+        let [by_expression, by_kernel] = nanos_per_pair(distance.metric, width);
         let (build, probe) = (build.rows, probe.rows);
         let fixed = SETUP + (build + probe) * width * DECODE;
         let segments = Index::segments(build);
@@ -72,6 +70,21 @@ impl Parts {
             pruned: fixed + (centres + SEGMENT_FACTOR * unpruned) * by_kernel,
         }
     }
+}
+
+/// To measure two values of `width` bytes: by the query's expression, and by a kernel.
+fn nanos_per_pair(metric: Metric, width: f64) -> [f64; 2] {
+    match metric {
+        Metric::Edit => [50.0 + 4.0 * width, 2.0 * width],
+        Metric::Jaccard => [60.0 + width, 1.5 + 0.1 * width],
+        Metric::Hamming => [30.0 + width, 0.6 + 0.02 * width],
+        _ => [60.0 + width, 0.05 + 0.0025 * width],
+    }
+}
+
+/// What a search of one table costs for a value of `width` bytes.
+pub(crate) fn nanos_per_search(metric: Metric, width: f64) -> f64 {
+    READ * width + nanos_per_pair(metric, width)[1]
 }
 
 impl CostModel {

@@ -30,6 +30,15 @@ impl Side {
 }
 
 impl RegionEstimates<'_> {
+    /// For each class of keys, its leaves and how many values it has, if that is known.
+    pub fn key_domains(&self) -> impl Iterator<Item = (RelationSet, Option<f64>)> {
+        self.members.iter().map(|class| {
+            let distinct = class.iter().filter_map(|member| member.column.distinct);
+            let leaves = class.iter().map(|member| member.leaf).collect();
+            (leaves, distinct.reduce(f64::max))
+        })
+    }
+
     /// How the keys of `side` meet those of `other`, when the two are joined.
     pub fn key_match(&self, side: RelationSet, other: RelationSet) -> KeyMatch {
         let rows = |leaves| self.rows(leaves).map(|estimate| estimate.rows);

@@ -13,9 +13,11 @@
 //! | `keys` | the identity of those rows |
 //! | `groups` | the groups of any set of leaves, by any keys |
 //! | `key_match` | how the keys of a join's sides meet |
+//! | `filtering` | what a table's own filters cost |
 //! | `pruning` | the rows of a scan that a dynamic filter may skip |
 
 mod attachment;
+mod filtering;
 mod groups;
 mod key_match;
 mod keys;

@@ -75,7 +75,7 @@ impl ColumnProfile {
     }
 }
 
-fn typical_width(data_type: &DataType) -> f64 {
+pub(super) fn typical_width(data_type: &DataType) -> f64 {
     /// A view or an offset, and a short string. Arbitrary.
     const VARIABLE_WIDTH: f64 = 32.0;
     match data_type {

@@ -270,12 +270,12 @@ impl Knowledge<'_> {
                 of: Whole::Estimated(Query::single(table.id.clone(), relation.filters.clone())),
             }))
         };
-        let mut profile = Profile::unknown(plan);
+        let (mut profile, filtering) = (Profile::unknown(plan), self.filtering(relation));
         profile.rows = RowEstimate {
             key: RowKey::combine("relation", private.chain([public])),
             share: (!relation.private_filters.is_empty()).then(share).flatten(),
             blind: sketch.is_none(),
-            scans: Scans::of_table(weight * self.table_size(relation).unwrap_or(0.0)),
+            scans: Scans::of_table(weight * filtering.rows, filtering),
             doubt: self.explain.and_then(|why| match sketch {
                 None => Some(format!("{} has no sketch: {}", table.name(), why(table))),
                 Some(_) => (!relation.private_filters.is_empty()).then(|| {

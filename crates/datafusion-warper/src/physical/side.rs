@@ -5,6 +5,7 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{JoinType, Result};
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
 
+use super::KeyTests;
 use super::choose::{Chooser, Sizes};
 use crate::cost::{MIN_GAIN, required_gain};
 use crate::operator::{JoinView, Plan};
@@ -62,6 +63,8 @@ impl Chooser<'_> {
         wanted: f64,
     ) -> Result<bool> {
         let costs = self.statement.costs;
+        let sends_keys =
+            self.statement.choices.key_tests == KeyTests::Always && !annotation.output.blind;
         let [(join_now, scans_now), (join_swapped, scans_swapped)] = [false, true].map(|swap| {
             let join_type = if swap {
                 join.join_type.swap()
@@ -73,21 +76,28 @@ impl Chooser<'_> {
                 JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark
             );
             let wanted = if emits_last { 1.0 } else { wanted };
-            let [build, probe] =
-                [swap, !swap].map(|right| annotation.inputs[usize::from(right)].scans);
-            let probe = match join_type.on_lr_is_preserved() {
-                (_, true) => probe,
-                (_, false) => Scans {
-                    skippable: 0.0,
-                    ..probe
+            let [build, probe] = [swap, !swap].map(|right| &annotation.inputs[usize::from(right)]);
+            let (_, is_filtered) = join_type.on_lr_is_preserved();
+            let scans = Scans {
+                skippable: if is_filtered {
+                    probe.scans.skippable
+                } else {
+                    0.0
                 },
+                ..probe.scans
             };
+            let saved = (probe.keys.matched)
+                .filter(|_| is_filtered && sends_keys)
+                .map_or(0.0, |share| costs.going_first_gain(scans.filtering, share));
             let sizes = sizes.swapped(swap).cut_to(wanted);
             let joining = match self.may_broadcast(join.join_type, swap) {
                 true => costs.hash_join(sizes.build, sizes.probe, sizes.output),
                 false => costs.partitioned(sizes.build, sizes.probe, sizes.output),
             };
-            (joining, costs.scans(build, probe, wanted))
+            (
+                joining,
+                costs.scans(build.scans, scans, wanted) - wanted * saved,
+            )
         });
         if annotation.output.blind {
             return Ok(join_swapped * required_gain(true) + scans_swapped < join_now + scans_now);

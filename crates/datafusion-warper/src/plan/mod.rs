@@ -26,5 +26,5 @@ pub(crate) use marker::{marked, marker_of, unmarked};
 pub(crate) use needs::StatisticsNeeded;
 pub(crate) use report::{NodeRows, PlanEvent, Report};
 pub(crate) use retry::Retry;
-pub(crate) use rows::{KeyMatch, RowEstimate, Scans, Subplan};
+pub(crate) use rows::{Filtering, KeyMatch, RowEstimate, Scans, Subplan};
 pub(crate) use share::{Share, Whole};

@@ -62,14 +62,26 @@ pub(crate) struct Scans {
     pub streamed: f64,
     /// Those of them that a dynamic filter is expected to skip, if the join above probes the node.
     pub skippable: f64,
+    /// Set if the node is one table under its filters.
+    pub filtering: Filtering,
+}
+
+/// The work of a table's own filters, most of which a selective key filter saves by going first.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Filtering {
+    /// The table's rows.
+    pub rows: f64,
+    /// The time for each.
+    pub nanos: f64,
 }
 
 impl Scans {
-    pub fn of_table(rows: f64) -> Self {
+    pub fn of_table(rows: f64, filtering: Filtering) -> Self {
         Self {
             rows,
             streamed: rows,
             skippable: 0.0,
+            filtering,
         }
     }
 
@@ -78,7 +90,7 @@ impl Scans {
         Self {
             rows: self.rows + other.rows,
             streamed: self.streamed.max(other.streamed),
-            skippable: 0.0,
+            ..Self::default()
         }
     }
 }

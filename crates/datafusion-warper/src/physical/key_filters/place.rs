@@ -23,7 +23,7 @@ use crate::cost::{Size, Step};
 use crate::operator::Plan;
 use crate::physical::positions::rewrite_by_position;
 use crate::physical::{KeyTests, Statement};
-use crate::plan::{AnnotatedNode, Retry, RowEstimate};
+use crate::plan::{AnnotatedNode, Filtering, Retry, RowEstimate};
 
 /// No filter of fewer rows repays its set-up.
 const MIN_ROWS: f64 = 4_096.0;
@@ -74,11 +74,16 @@ struct Placer<'a> {
 }
 
 impl Placer<'_> {
-    /// `size` is that of the node's output, as far as the nearest join or grouping above knows it.
+    /// `rows` are the node's output, as far as the nearest join or grouping above knows it.
     #[recursive::recursive]
-    fn node(&mut self, node: &Plan, arrivals: Vec<Arrival>, size: Option<Size>) -> Result<Plan> {
+    fn node(
+        &mut self,
+        node: &Plan,
+        arrivals: Vec<Arrival>,
+        rows: Option<&RowEstimate>,
+    ) -> Result<Plan> {
         if let Some(scan) = scan_below(node) {
-            return self.table(node, scan, arrivals, size);
+            return self.table(node, scan, arrivals, rows);
         }
         let position = self.positions.get(&Arc::as_ptr(node).addr()).copied();
         let annotation = position.and_then(|at| self.annotations[at].clone());
@@ -107,11 +112,11 @@ impl Placer<'_> {
         // The probe side goes first, as it tends to hold the scan that makes an offer worth sending.
         let mut inputs: Vec<_> = node.children().into_iter().cloned().collect();
         for (at, arrivals) in below.into_iter().enumerate().rev() {
-            let size = match &annotation {
-                Some(annotation) => size_of(&annotation.inputs[at]),
-                None => size.filter(|_| inputs.len() == 1 && !node.is::<AggregateExec>()),
+            let rows = match &annotation {
+                Some(annotation) => Some(&annotation.inputs[at]),
+                None => rows.filter(|_| inputs.len() == 1 && !node.is::<AggregateExec>()),
             };
-            inputs[at] = self.node(&inputs[at], arrivals, size)?;
+            inputs[at] = self.node(&inputs[at], arrivals, rows)?;
         }
         offers.retain(|each| each.offer.taken.get());
         if let Some(annotation) = position.and_then(|at| self.annotations[at].as_mut())
@@ -125,7 +130,7 @@ impl Placer<'_> {
             (annotation.reasons).extend(self.statement.explain.is_some().then(reason));
         }
         let node = replace_children_if_necessary(Arc::clone(node), inputs)?;
-        let taken = self.take(here, size);
+        let taken = self.take(here, rows.and_then(size_of), Filtering::default());
         awaiting(filtered(node, &taken)?, &taken)
     }
 
@@ -188,8 +193,14 @@ impl Placer<'_> {
         Ok(offers)
     }
 
-    /// The arrivals that are worth testing on rows of `size`, the most selective first.
-    fn take(&self, mut arrivals: Vec<Arrival>, size: Option<Size>) -> Vec<Arrival> {
+    /// The arrivals that are worth testing on rows of `size`, the most selective first. They go
+    /// before any `filtering`.
+    fn take(
+        &self,
+        mut arrivals: Vec<Arrival>,
+        size: Option<Size>,
+        mut filtering: Filtering,
+    ) -> Vec<Arrival> {
         let Some(mut size) = size else {
             return Vec::new();
         };
@@ -200,11 +211,14 @@ impl Placer<'_> {
             } else {
                 offer.build_rows
             };
-            let pays =
-                (self.statement.costs).key_filter_gain(unsent, size, offer.share, steps) > 0.0;
+            let costs = self.statement.costs;
+            let pays = costs.key_filter_gain(unsent, size, offer.share, steps)
+                + costs.going_first_gain(filtering, offer.share)
+                > 0.0;
             if pays {
                 offer.taken.set(true);
                 size = size.times(offer.share);
+                filtering.rows *= offer.share;
             }
             pays
         });
@@ -217,9 +231,9 @@ impl Placer<'_> {
         node: &Plan,
         scan: &Plan,
         mut arrivals: Vec<Arrival>,
-        size: Option<Size>,
+        rows: Option<&RowEstimate>,
     ) -> Result<Plan> {
-        let filter = node.downcast_ref::<FilterExec>();
+        let (filter, size) = (node.downcast_ref::<FilterExec>(), rows.and_then(size_of));
         let kept = filter.and_then(|filter| filter.projection().as_ref());
         for arrival in &mut arrivals {
             arrival.column = kept.map_or(arrival.column, |kept| kept[arrival.column]);
@@ -235,7 +249,8 @@ impl Placer<'_> {
                 .steps
                 .extend(parquet.is_some().then_some(Step::Decode(columns)));
         }
-        let mut taken = self.take(arrivals, size);
+        let filtering = filter.and(rows).map(|rows| rows.scans.filtering);
+        let mut taken = self.take(arrivals, size, filtering.unwrap_or_default());
         let awaited = taken.clone();
 
         // Where counts are all that can be learned, a table's own filter must not hide them.

@@ -53,6 +53,8 @@ pub(in crate::rewrite) struct JoinGraph {
     /// For each leaf that is attached, what it needs.
     attachments: Vec<Option<Needs>>,
     tests: Vec<Test>,
+    /// The leaves of each class of keys, and its number of values.
+    domains: Vec<(RelationSet, Option<f64>)>,
     /// The attached leaves that stay where they are written.
     fixed: RelationSet,
 }
@@ -66,6 +68,7 @@ impl JoinGraph {
             unkeyed: none,
             attachments: vec![None; region.leaves.len()],
             tests: Vec::new(),
+            domains: estimates.key_domains().collect(),
             fixed: (order
                 .leaves()
                 .filter(|&leaf| !outer_joins_move && region.is_padded(leaf)))
@@ -179,21 +182,32 @@ impl JoinGraph {
         let (nanos, metric) = tests.fold((0.0, None), |(nanos, metric), test| {
             (nanos + test.nanos, metric.or(test.metric))
         });
-        let sides @ [left, right] = sides.map(|(_, size)| size);
-        match (link, metric) {
-            (Link::Keyed, _) => {
+        let distance = metric.map(|metric| Distance {
+            metric,
+            unpruned_share: None,
+        });
+        let sizes @ [left, right] = sides.map(|(_, size)| size);
+        match (link, distance) {
+            (Link::Keyed, None) => {
                 let testing = costs.filter(PAIRS_PER_OUTPUT * output.rows, nanos);
                 costs.best_hash_join(left, right, output) + testing
             }
-            (Link::Unkeyed, None) => costs.nested_loop(left, right, output, nanos),
-            (Link::Unkeyed, Some(metric)) => {
-                let distance = Distance {
-                    metric,
-                    unpruned_share: None,
-                };
-                costs.distance_joins(distance, sides, output)[0].1
+            (Link::Keyed, Some(distance)) => {
+                let pairs = self.pairs_with_equal_keys(sides);
+                let cost = |sides| costs.keyed_distance_joins(distance, sides, pairs, output)[0].1;
+                cost([left, right]).min(cost([right, left]))
             }
+            (Link::Unkeyed, None) => costs.nested_loop(left, right, output, nanos),
+            (Link::Unkeyed, Some(distance)) => costs.distance_joins(distance, sizes, output)[0].1,
         }
+    }
+
+    /// At most about this many, by the key of most values. `None` if no key's are known.
+    fn pairs_with_equal_keys(&self, [left, right]: [(RelationSet, Size); 2]) -> Option<f64> {
+        let joining = (self.domains.iter())
+            .filter(|(leaves, _)| leaves.overlaps(left.0) && leaves.overlaps(right.0));
+        let values = joining.filter_map(|(_, values)| *values).reduce(f64::max)?;
+        Some(left.1.rows * right.1.rows / values.max(1.0))
     }
 
     /// The tests that a join of `left` and `right` is the first to be able to make.
