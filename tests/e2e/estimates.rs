@@ -1,12 +1,14 @@
 //! Estimates and exact counts of real SQL.
 
+use std::sync::Arc;
+
 use datafusion::logical_expr::JoinType;
 use datafusion::prelude::{col, lit};
-use datafusion_warper::Warper;
+use datafusion_warper::{Query, Warper};
 use warper_core::q_error;
 
-use crate::shop::{app, estimate, prepare, reference};
-use crate::workload::{counted, labelled, run, stock_on};
+use crate::shop::{Says, app, estimate, prepare, reference, shop};
+use crate::workload::{counted, labelled, run, stock_on, with_warper};
 
 #[tokio::test]
 async fn data_frames_are_estimated_like_sql() {
@@ -27,6 +29,21 @@ async fn data_frames_are_estimated_like_sql() {
     warper.prepare(&ctx.state(), &plans).await.unwrap();
     let estimate = warper.estimate(&ctx.state(), &plans[0]).unwrap().unwrap();
     assert!(q_error(estimate.rows, joined.count().await.unwrap() as f64, 1.0) < 1.3);
+}
+
+#[tokio::test]
+async fn an_apps_model_of_one_table_carries_into_its_joins() {
+    let only_items = |query: &Query| {
+        matches!(&query.relations[..], [only] if only.table.as_str() == "items").then_some(5.0)
+    };
+    let warper = Warper::builder().estimator(Arc::new(Says(only_items)));
+    let warper = warper.learning(false).build();
+    let ctx = with_warper(&shop().await, &warper);
+    let sql = "SELECT * FROM sales s JOIN items i ON s.item = i.id WHERE kind >= 0";
+    prepare(&warper, &ctx, sql).await;
+    let rows = estimate(&warper, &ctx, sql).await.unwrap().rows;
+    // Each of 40,000 sales has one of 500 items, of which the model says 5 pass.
+    assert!(q_error(rows, 400.0, 1.0) < 1.2, "{rows}");
 }
 
 #[tokio::test]

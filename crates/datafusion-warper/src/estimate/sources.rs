@@ -4,10 +4,15 @@ use std::sync::Once;
 use warper_core::{Estimate, Estimator, Query, RelationSet, Subplans};
 
 use super::Knowledge;
+use super::profile::times;
 use crate::bind::BoundRegion;
 
 /// The estimators of one query, most trusted first.
-pub(super) struct EstimateSources<'a>(Vec<Source<'a>>);
+pub(super) struct EstimateSources<'a> {
+    /// The app's.
+    own: Option<Source<'a>>,
+    ours: [Source<'a>; 2],
+}
 
 struct Source<'a> {
     estimator: &'a dyn Estimator,
@@ -22,37 +27,47 @@ impl<'a> EstimateSources<'a> {
     pub fn new(bound: &'a BoundRegion, knowledge: Knowledge<'a>) -> Self {
         let query = &*bound.query;
         let has_sketch = |&at: &usize| knowledge.sketch(&query.relations[at].table).is_some();
-        let own = (knowledge.estimator).map(|own| (own, bound.plain_query(), query.all()));
-        let ours = (
-            knowledge.snapshot as _,
+        let source = |estimator, query, relations| Source {
+            estimator,
             query,
-            query.all().filter(has_sketch).collect(),
-        );
-        let feedback = (
-            knowledge.snapshot.feedback.as_ref() as _,
-            query,
-            query.all(),
-        );
-        let sources = own.into_iter().chain([ours, feedback]);
-        Self(Vec::from_iter(sources.map(
-            |(estimator, query, relations)| Source {
-                estimator,
-                query,
-                relations,
-                subplans: None,
-            },
-        )))
+            relations,
+            subplans: None,
+        };
+        let sketched = query.all().filter(has_sketch).collect();
+        Self {
+            own: (knowledge.estimator).map(|own| source(own, bound.plain_query(), query.all())),
+            ours: [
+                source(knowledge.snapshot, query, sketched),
+                source(knowledge.snapshot.feedback.as_ref(), query, query.all()),
+            ],
+        }
     }
 
-    /// The first usable answer. A source that panics is not asked again in this query.
+    /// The first usable answer. If the app's model knows some tables of a join but not the join,
+    /// that answer is scaled to its rows of those tables.
     pub fn estimate(&mut self, relations: RelationSet) -> Option<Estimate> {
-        let mut able = self.0.iter_mut().filter(|s| s.relations.covers(relations));
-        able.find_map(|source| source.estimate(relations))
+        let mut own = |relations| self.own.as_mut()?.estimate(relations);
+        own(relations).or_else(|| {
+            self.ours.iter_mut().find_map(|source| {
+                let join = source.estimate(relations)?;
+                let tables = relations.filter(|_| relations.len() > 1);
+                let ratios = tables.map(RelationSet::of).filter_map(|table| {
+                    let (own, ours) = (own(table)?, source.estimate(table)?);
+                    let ratio = own.rows.max(1.0) / ours.rows.max(1.0);
+                    Some(Estimate::log_normal(ratio, own.sigma(), own.source))
+                });
+                Some(ratios.fold(join, times))
+            })
+        })
     }
 }
 
 impl Source<'_> {
+    /// A source that panics is not asked again in this query.
     fn estimate(&mut self, relations: RelationSet) -> Option<Estimate> {
+        if !self.relations.covers(relations) {
+            return None;
+        }
         let (estimator, query) = (self.estimator, self.query);
         let ask = || (self.subplans).get_or_insert_with(|| estimator.subplans(query))(relations);
         let Ok(answer) = catch_unwind(AssertUnwindSafe(ask)) else {
