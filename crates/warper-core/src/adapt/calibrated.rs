@@ -12,7 +12,8 @@ const COARSE_BANDS: usize = 4;
 /// The most that ranges are stretched, in logarithms, for real queries being harder. Arbitrary.
 const MAX_STRETCH: f64 = 2.0;
 
-/// A published model. Where it gives one number, its held-out errors supply the range.
+/// A published model. Where it gives one number, its held-out errors supply the range. Ranges of
+/// either kind are stretched if they hold too few arrivals.
 ///
 /// Models miss small counts by far more than large ones, so each band of size has its own errors.
 #[derive(Clone, Debug)]
@@ -90,11 +91,14 @@ impl<M: Estimator> Calibrated<M> {
         Self { scale, ..self }
     }
 
-    /// The scale at which the range would just hold `example`, if the bands supply that range.
+    /// The scale at which the range would just hold `example`, if there is a range.
     pub(super) fn scale_needed(&self, example: &Example) -> Option<f64> {
         let estimate = self.model.estimate(&example.query)?.checked()?;
-        let band = self.band(estimate)?;
-        let miss = (example.rows.max(THETA) / estimate.rows.max(THETA)).ln();
+        let (band, floor) = match own_band(estimate) {
+            Some(own) => (own, estimate.rows.min(1.0)),
+            None => (*self.band(estimate)?, THETA),
+        };
+        let miss = (example.rows.max(floor) / estimate.rows.max(floor)).ln();
         let bound = if miss < 0.0 { band.low } else { band.high };
         Some(match miss == 0.0 {
             true => 0.0,
@@ -109,16 +113,32 @@ impl<M: Estimator> Calibrated<M> {
     }
 
     fn widen(&self, estimate: Estimate) -> Estimate {
-        let Some(band) = self.band(estimate) else {
-            return estimate;
+        // A model's own range is never narrowed: it knows when a query is unlike the arrivals.
+        let (band, scale, floor, reach) = match (own_band(estimate), self.band(estimate)) {
+            (Some(own), _) => (own, self.scale.max(1.0), 1.0, estimate.rows),
+            (None, Some(band)) => (*band, self.scale, THETA, estimate.rows.max(THETA)),
+            (None, None) => return estimate,
         };
-        let low = estimate.rows * band.low.powf(self.scale);
+        let low = estimate.rows * band.low.powf(scale);
         Estimate {
-            low: if low > THETA { low } else { 0.0 },
-            high: estimate.rows.max(THETA) * band.high.powf(self.scale),
+            low: if low > floor { low } else { 0.0 },
+            high: reach * band.high.powf(scale),
             ..estimate
         }
     }
+}
+
+/// The range that a model gives itself, if it does.
+fn own_band(
+    Estimate {
+        rows, low, high, ..
+    }: Estimate,
+) -> Option<Band> {
+    (low < high && rows > 0.0).then(|| Band {
+        up_to: rows,
+        low: low / rows,
+        high: high / rows,
+    })
 }
 
 impl<M: Estimator> Estimator for Calibrated<M> {
@@ -147,6 +167,32 @@ mod tests {
                 Source::Model,
             ))
         }
+    }
+
+    #[test]
+    fn a_models_own_range_is_stretched_but_never_narrowed() {
+        struct Unsure;
+        impl Estimator for Unsure {
+            fn estimate(&self, _: &Query) -> Option<Estimate> {
+                let sigma = 2_f64.ln() / Estimate::Z_95;
+                Some(Estimate::log_normal(1000.0, sigma, Source::Sketch))
+            }
+        }
+        let query = Query::single("t".into(), Vec::new());
+        let model = |scale| Calibrated::new(Unsure, &[], &[]).with_scale(scale);
+        let range = |scale| {
+            let estimate = model(scale).estimate(&query).unwrap();
+            [estimate.low.round(), estimate.high.round()]
+        };
+        let missed = Example {
+            query: query.clone(),
+            rows: 4000.0,
+        };
+        let needed = model(1.0).scale_needed(&missed).unwrap();
+        assert_eq!(
+            (range(needed), range(0.5)),
+            ([250.0, 4000.0], [500.0, 2000.0])
+        );
     }
 
     #[test]
