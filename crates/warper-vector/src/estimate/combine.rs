@@ -24,6 +24,15 @@ struct Factor {
     share: Estimate,
 }
 
+self_cell::self_cell!(
+    /// The sub-plans of a query that nobody else holds. They share most of their work.
+    struct OwnedSubplans<'a> {
+        owner: (&'a dyn Estimator, Query),
+        #[not_covariant]
+        dependent: Subplans,
+    }
+);
+
 impl VectorModels {
     /// Adds or replaces the model of its column.
     pub fn insert(&mut self, model: VectorModel) {
@@ -99,8 +108,9 @@ impl VectorModels {
             Residual::Distance(join) => !taken(residual.relations(), self.join_share(query, join)),
             Residual::Opaque(_) => true,
         });
+        let mut rest = OwnedSubplans::new((base, rest), |(base, rest)| base.subplans(rest));
         Box::new(move |relations| {
-            let mut estimate = base.estimate(&rest.restrict(relations))?;
+            let mut estimate = rest.with_dependent_mut(|_, subplans| subplans(relations))?;
             for Factor { share, .. } in factors.iter().filter(|f| relations.covers(f.relations)) {
                 estimate.rows *= share.rows;
                 estimate.low *= share.low;
