@@ -24,8 +24,9 @@ use crate::{Result, SimError, files};
 /// Rows of `part` at scale 1.
 const PARTS: f64 = 200_000.0;
 
-/// The positions in `part` of `p_percent`, which says how far through the table a row is, and of
-/// `p_vector`. The key and the name come before them.
+/// The positions in `part`, after its key, of `p_size`, of `p_percent`, which says how far through
+/// the table a row is, and of `p_vector`.
+pub const SIZE: usize = 1;
 const PERCENT: usize = 2;
 const VECTOR: usize = 3;
 
@@ -93,13 +94,13 @@ pub async fn open(scenario: &Scenario) -> Result<Vectors> {
             batches,
         ))
     };
-    let names = columns(warper_tpch::Table::Part, &[0, 1])?;
-    let names = concat_batches(names.schema(), names.batches())?.slice(0, rows);
+    let parts = columns(warper_tpch::Table::Part, &[0, 5])?;
+    let parts = concat_batches(parts.schema(), parts.batches())?.slice(0, rows);
     let percent = Int32Array::from_iter_values((0..rows).map(|row| (1 + 100 * row / rows) as i32));
     let features = SearchFeatures::new(column(), &points(&vectors)?.points);
     let part = RecordBatch::try_from_iter([
-        ("p_partkey", Arc::clone(names.column(0))),
-        ("p_name", Arc::clone(names.column(1))),
+        ("p_partkey", Arc::clone(parts.column(0))),
+        ("p_size", Arc::clone(parts.column(1))),
         ("p_percent", Arc::new(percent)),
         ("p_vector", vectors),
     ])?;
@@ -109,7 +110,7 @@ pub async fn open(scenario: &Scenario) -> Result<Vectors> {
     let part = Table::new(column().table, part.schema(), batches.collect());
     Ok(Vectors {
         provenance: format!("{rows} generated TPC-H parts, with vectors {origin}"),
-        tables: Tables::from_iter([part, columns(warper_tpch::Table::PartSupp, &[0, 3])?]),
+        tables: Tables::from_iter([part, columns(warper_tpch::Table::PartSupp, &[0, 1, 2])?]),
         scopes: [Scope {
             table: Some(column().table),
             featurizer: Arc::new(features),

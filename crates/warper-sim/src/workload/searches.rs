@@ -1,11 +1,12 @@
-//! Distance searches of `part`, joined with `partsupp`.
+//! Distance searches of `part`, joined with what the suppliers of those parts also supply.
 
 use itertools::Itertools;
 use rand::RngExt;
-use warper_core::{ColumnRef, Featurizer, Point, Query, Random};
+use warper_core::{ColumnRef, Featurizer, Filter, Point, Query, Random, Value};
 use warper_vector::{Points, Sample, VectorColumn};
 
 use super::{Case, Workload};
+use crate::data::vectors::SIZE;
 use crate::scenario::SearchKind;
 
 /// Rows whose distances set a threshold. Arbitrary.
@@ -13,6 +14,9 @@ const SAMPLE_ROWS: f64 = 5000.0;
 
 /// Items of a vector that become features. They only tell workloads apart, so a few will do.
 const MAX_ITEMS: usize = 64;
+
+/// TPC-H's sizes of parts run from 1 to this.
+const MAX_SIZE: i128 = 50;
 
 pub struct Searches {
     kind: SearchKind,
@@ -62,19 +66,29 @@ impl Workload for Searches {
             .select_nth_unstable_by(rank as usize, f64::total_cmp)
             .1;
 
+        // The search decides whether the chain is best joined from its end, or from both.
+        let largest = random.random_range(1..=MAX_SIZE / 2);
+        let small = Filter::between(SIZE, Value::Int(1), Value::Int(largest));
         let mut query = self.column.search(point, threshold);
-        query
-            .relations
-            .extend(Query::single("partsupp".into(), Vec::new()).relations);
-        let [part, supply] = [0, 1].map(|relation| ColumnRef {
-            relation,
-            column: 0,
-        });
-        query.equate(part, supply);
+        for (table, filters) in [
+            ("partsupp".into(), Vec::new()),
+            ("partsupp".into(), Vec::new()),
+            (self.column.table.clone(), vec![small]),
+        ] {
+            (query.relations).extend(Query::single(table, filters).relations);
+        }
+        // The part's key is the first column of both tables, and the supplier's the second.
+        for (left, column) in [(0, 0), (1, 1), (2, 0)] {
+            let [left, right] = [left, left + 1].map(|relation| ColumnRef { relation, column });
+            query.equate(left, right);
+        }
         let sql = format!(
-            "SELECT count(*), sum(ps_supplycost), max(p_name) \
-             FROM part JOIN partsupp ON p_partkey = ps_partkey \
-             WHERE array_distance(p_vector, [{:e}]) <= {threshold:e}",
+            "SELECT count(*), sum(a.ps_availqty * q.p_size - b.ps_availqty * p.p_size) \
+             FROM part p JOIN partsupp a ON p.p_partkey = a.ps_partkey \
+             JOIN partsupp b ON a.ps_suppkey = b.ps_suppkey \
+             JOIN part q ON b.ps_partkey = q.p_partkey \
+             WHERE array_distance(p.p_vector, [{:e}]) <= {threshold:e} \
+             AND q.p_size BETWEEN 1 AND {largest}",
             vector.iter().format(", ")
         );
         Case {
