@@ -128,7 +128,7 @@ def warper_seconds(warper: str, folder: Path, queries: list[str], on_disk: bool)
     """By the session's own clock, since `warper bench` would wait minutes for stock DataFusion."""
     clock = "SELECT concat('clock=', CAST(now() AS BIGINT)) AS time;\n"
     script = "".join(f"{clock}{sql};\n" for sql in queries for _ in range(RUNS)) + clock
-    command = [warper, "sql", f"--data={folder}", "--format=csv"]
+    command = [warper, "sql", f"--data={folder}", "--format=csv", "--quiet"]
     command += [] if on_disk else ["--in-memory"]
     done = subprocess.run(command, input=script, stdout=subprocess.PIPE, text=True, check=True)
     nanoseconds = np.diff([int(time) for time in re.findall(r"clock=(\d+)", done.stdout)])
