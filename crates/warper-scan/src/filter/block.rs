@@ -129,6 +129,18 @@ pub enum Passed {
     Some,
 }
 
+impl Passed {
+    /// How many of a block's `rows` these are, given the `words` that were left.
+    #[inline]
+    pub fn count(self, rows: usize, words: &[u64]) -> u64 {
+        match self {
+            Self::None => 0,
+            Self::All => rows as u64,
+            Self::Some => bits::count(words),
+        }
+    }
+}
+
 impl Block {
     /// Evaluates a conjunction, scanning only the columns whose extremes do not settle it.
     #[inline]
@@ -157,16 +169,6 @@ impl Block {
             }
         }
         passed
-    }
-
-    /// How many rows pass a conjunction. `words` is scratch space.
-    #[inline]
-    pub fn count(&self, clauses: &[Clause], words: &mut Vec<u64>) -> u64 {
-        match self.select(clauses, words) {
-            Passed::None => 0,
-            Passed::All => self.rows as u64,
-            Passed::Some => bits::count(words),
-        }
     }
 }
 

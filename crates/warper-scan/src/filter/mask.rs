@@ -89,7 +89,7 @@ fn retain_values(filter: &Filter, array: &dyn Array, words: &mut [u64]) -> Resul
 }
 
 /// Up to about this many strings, a pass of equality for each beats ranking the rows.
-const MAX_TEXT_PASSES: usize = 16;
+pub const MAX_TEXT_PASSES: usize = 16;
 
 fn retain_text(filter: &Filter, array: &dyn Array, words: &mut [u64]) -> Result<()> {
     let data_type = array.data_type();

@@ -7,14 +7,18 @@
 //! | `mask` | The rows of a batch that pass some filters |
 //! | `coding` | Ranks strings and floats, so that they too compare as small integers |
 //! | `block` | Packs a run of rows once, to count many predicates on it |
+//! | `conjunctions` | Chooses the columns to pack, and tests the rest as they are |
+//! | `masks` | Marks the passing rows of a whole table, for many predicates |
 //! | `stream` | Counts in one pass over a table of any size |
 //! | `prepared` | Clusters a table in memory, so that most blocks need no scan |
 
 mod bits;
 mod block;
 mod coding;
+mod conjunctions;
 mod keys;
 mod mask;
+mod masks;
 mod prepared;
 mod stream;
 #[cfg(test)]
@@ -23,6 +27,7 @@ mod value;
 
 pub use bits::vectorized;
 pub use mask::mask;
+pub use masks::Masks;
 pub use prepared::PreparedTable;
-pub use stream::count_filters;
+pub use stream::{blocks, count_filters};
 pub use value::{supports, value_at};

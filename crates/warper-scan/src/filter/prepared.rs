@@ -7,8 +7,9 @@ use warper_core::Filter;
 
 use super::block::{self, Block, Packed};
 use super::coding::Coding;
+use super::conjunctions::clause;
 use super::keys::{Keyed, Numbers, with_values};
-use super::stream::{check_columns, clause, count_filters};
+use super::stream::{check_columns, count_filters};
 use crate::{BatchSource, Result, ScanError, concat_widening};
 
 /// Smaller blocks are settled by their extremes more often, but each costs a look.
@@ -89,7 +90,7 @@ impl PreparedTable {
         let count = |mut counts: Vec<u64>, block: &Block| {
             let mut words = Vec::new();
             for (position, clauses) in &compiled {
-                counts[*position] += block.count(clauses, &mut words);
+                counts[*position] += block.select(clauses, &mut words).count(block.rows, &words);
             }
             counts
         };

@@ -6,6 +6,7 @@ use arrow::datatypes::Int64Type;
 use warper_core::{Filter, Opaque, Value};
 
 use super::*;
+use crate::source::Projected;
 use crate::{MemorySource, Result, RowFilter, evaluator};
 
 const ROWS: i64 = 20_000;
@@ -18,14 +19,22 @@ fn table() -> RecordBatch {
     RecordBatch::try_from_iter(["id", "half", "name"].into_iter().zip(columns)).unwrap()
 }
 
-/// The count by each of the three routes, which must agree.
+/// The count by each route, which must agree.
 fn count(filters: &[Filter]) -> Result<u64> {
     let batch = table();
     let source = Arc::new(MemorySource::from(batch.clone()));
     let streamed = count_filters(source.as_ref(), &[filters])?[0];
+    // So many tests of each column have it packed.
+    let many = [filters; 20];
+    let packed = count_filters(source.as_ref(), &many)?[0];
+    let mut masks = Masks::new(&batch.schema(), &many);
+    let parts = [batch.slice(0, 77), batch.slice(77, ROWS as usize - 77)];
+    masks.extend(&parts, &Projected::new(&[0, 1, 2]))?;
     let prepared = PreparedTable::new(source, &[2, 1, 0])?.count(&[filters])?[0];
     let masked = mask(filters, &|c| Arc::clone(batch.column(c)), batch.num_rows())?;
-    assert_eq!([prepared, masked.count_set_bits() as u64], [streamed; 2]);
+    assert!(masks.finish().all(|own| own.as_ref() == Some(&masked)));
+    let masked = masked.count_set_bits() as u64;
+    assert_eq!([packed, prepared, masked], [streamed; 3]);
     Ok(streamed)
 }
 

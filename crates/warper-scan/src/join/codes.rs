@@ -1,5 +1,5 @@
 use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, PrimitiveArray};
-use arrow::buffer::NullBuffer;
+use arrow::buffer::{NullBuffer, ScalarBuffer};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int32Type, Int64Type, UInt64Type};
 use twox_hash::XxHash3_64;
@@ -11,7 +11,7 @@ use crate::{Result, ScanError};
 /// A 64-bit key is its own code. Strings and composite keys are hashed, so two of `n` distinct
 /// keys share a code with probability `n^2 / 2^65`.
 pub(crate) struct KeyCodes {
-    codes: Vec<u64>,
+    codes: ScalarBuffer<u64>,
     nulls: Option<NullBuffer>,
 }
 
@@ -21,9 +21,9 @@ impl KeyCodes {
         let first = columns.next().expect("a key has a column");
         let (mut codes, mut nulls) = (column_codes(first)?, first.logical_nulls());
         for column in columns {
-            for (code, next) in codes.iter_mut().zip(column_codes(column)?) {
-                *code = mix(*code).wrapping_add(next);
-            }
+            let more = column_codes(column)?;
+            let pairs = codes.iter().zip(&more);
+            codes = pairs.map(|(&a, &b)| mix(a).wrapping_add(b)).collect();
             nulls = NullBuffer::union(nulls.as_ref(), column.logical_nulls().as_ref());
         }
         Ok(Self { codes, nulls })
@@ -50,13 +50,18 @@ pub(crate) fn mix(code: u64) -> u64 {
 }
 
 /// The codes of one column. Those of NULL rows are arbitrary.
-pub(crate) fn column_codes(array: &dyn Array) -> Result<Vec<u64>> {
+pub(crate) fn column_codes(array: &dyn Array) -> Result<ScalarBuffer<u64>> {
     use DataType::*;
     let via = |wider: DataType| column_codes(&cast(array, &wider)?);
     Ok(match array.data_type() {
         Int32 => numbers::<Int32Type>(array.as_primitive(), |v| v as u64),
-        Int64 => numbers::<Int64Type>(array.as_primitive(), |v| v as u64),
-        UInt64 => array.as_primitive::<UInt64Type>().values().to_vec(),
+        Int64 => array
+            .as_primitive::<Int64Type>()
+            .values()
+            .inner()
+            .clone()
+            .into(),
+        UInt64 => array.as_primitive::<UInt64Type>().values().clone(),
         // Adding zero turns -0.0 into 0.0.
         Float64 => numbers::<Float64Type>(array.as_primitive(), |v| (v + 0.0).to_bits()),
         Decimal128(..) => numbers::<Decimal128Type>(array.as_primitive(), |v| {
@@ -82,11 +87,11 @@ pub(crate) fn column_codes(array: &dyn Array) -> Result<Vec<u64>> {
 fn numbers<T: ArrowPrimitiveType>(
     array: &PrimitiveArray<T>,
     code: impl Fn(T::Native) -> u64,
-) -> Vec<u64> {
+) -> ScalarBuffer<u64> {
     array.values().iter().copied().map(code).collect()
 }
 
-fn strings(values: impl IntoIterator<Item = Option<impl AsRef<[u8]>>>) -> Vec<u64> {
+fn strings(values: impl IntoIterator<Item = Option<impl AsRef<[u8]>>>) -> ScalarBuffer<u64> {
     let hashes = values.into_iter();
     hashes
         .map(|value| value.map_or(0, |bytes| XxHash3_64::oneshot(bytes.as_ref())))

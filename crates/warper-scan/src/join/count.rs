@@ -3,11 +3,10 @@
 //! with the tables, not with the join.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use arrow::array::BooleanBufferBuilder;
 use arrow::buffer::BooleanBuffer;
 use foldhash::{HashMap, HashMapExt};
+use itertools::Itertools;
 use rayon::prelude::*;
 use warper_core::{Filter, Query, TableId, fingerprint};
 
@@ -15,8 +14,14 @@ use super::graph::JoinTree;
 use super::rows::{KeyIds, number_keys};
 use super::subtree::Subtree;
 use super::{JoinGraph, JoinKey, KeyCodes, KeyDomains};
+use crate::Result;
+use crate::filter::{Masks, blocks};
 use crate::source::{Projected, Sources};
-use crate::{Result, filter};
+
+/// Runs of rows that are read before the cores share out their filters. Arbitrary.
+const RUNS_AT_ONCE: usize = 16;
+/// Joins that go through their largest tables in step, so that memory is read once for them all.
+const JOINS_IN_STEP: usize = 8;
 
 /// Counts each acyclic equi-join in `queries`, reading each table once.
 pub(crate) fn count_joins(sources: &Sources, queries: &[&Query]) -> Vec<Option<f64>> {
@@ -56,8 +61,17 @@ pub(crate) fn count_joins(sources: &Sources, queries: &[&Query]) -> Vec<Option<f
         ids: ids.collect(),
         masks,
     };
-    let plans = plans.par_iter();
-    plans.map(|plan| plan.as_ref()?.count(&tables)).collect()
+    let size = (plans.len() / (2 * rayon::current_num_threads())).clamp(1, JOINS_IN_STEP);
+    let groups = plans.par_chunks(size);
+    (groups.flat_map_iter(|plans| count_in_step(plans, &tables))).collect()
+}
+
+fn count_in_step(plans: &[Option<CountPlan>], tables: &Tables) -> Vec<Option<f64>> {
+    let roots = plans.iter().map(|plan| plan.as_ref()?.roots(tables));
+    let roots = roots.collect_vec();
+    let mut totals = Subtree::totals(&roots.iter().flatten().flatten().collect_vec()).into_iter();
+    let count = |own: &Option<Vec<_>>| Some(totals.by_ref().take(own.as_ref()?.len()).product());
+    roots.iter().map(count).collect()
 }
 
 struct CountPlan<'a> {
@@ -85,14 +99,14 @@ impl<'a> CountPlan<'a> {
         })
     }
 
-    fn count(&self, tables: &Tables) -> Option<f64> {
-        let counts = self.trees.iter().map(|tree| {
+    fn roots<'t>(&self, tables: &'t Tables) -> Option<Vec<Subtree<'t>>> {
+        let roots = self.trees.iter().map(|tree| {
             // To look keys up costs less than to sum by them, and the root only looks them up.
             let rows = |&relation: &usize| self.passing(tables, relation).map(BooleanBuffer::len);
             let root = tree.relations.max_by_key(rows)?;
-            Some(self.subtree(tables, tree, root, None)?.total())
+            self.subtree(tables, tree, root, None)
         });
-        counts.product()
+        roots.collect()
     }
 
     fn passing<'t>(&self, tables: &'t Tables, relation: usize) -> Option<&'t BooleanBuffer> {
@@ -145,26 +159,25 @@ fn scan_table(
     let keyed = codes.iter().flat_map(|(key, _)| &key.columns);
     let columns = Projected::new(filtered.flat_map(Filter::columns).chain(keyed));
 
-    let masks = filter_sets.iter();
-    let mut masks: Vec<_> = masks
-        .map(|set| (set, BooleanBufferBuilder::new(0)))
-        .collect();
-    for batch in sources.get(table)?.scan(columns.as_slice())? {
-        let batch = batch?;
-        let column = |at| Arc::clone(columns.get(&batch, at));
-        // A filter that fails costs only the queries that use it.
-        masks.retain_mut(|((_, filters), mask)| {
-            let part = filter::mask(filters, &column, batch.num_rows());
-            part.map(|part| mask.append_buffer(&part)).is_ok()
-        });
+    let source = sources.get(table)?;
+    let mut masks = Masks::new(
+        &source.schema(),
+        &filter_sets.values().copied().collect_vec(),
+    );
+    let runs = source.scan(columns.as_slice())?.flat_map(blocks);
+    for batches in &runs.chunks(RUNS_AT_ONCE) {
+        let batches = batches.collect::<Result<Vec<_>>>()?;
+        masks.extend(&batches, &columns)?;
         for (key, codes) in &mut codes {
-            let key = key.columns.iter().map(|&at| columns.get(&batch, at));
-            codes.push(KeyCodes::new(key)?);
+            for batch in &batches {
+                let key = key.columns.iter().map(|&at| columns.get(batch, at));
+                codes.push(KeyCodes::new(key)?);
+            }
         }
     }
-    let masks = masks.into_iter();
+    let masks = filter_sets.keys().zip(masks.finish());
     Ok(TableScan {
-        masks: masks.map(|((&id, _), mut m)| (id, m.finish())).collect(),
+        masks: masks.filter_map(|(&id, mask)| Some((id, mask?))).collect(),
         codes,
     })
 }

@@ -5,64 +5,82 @@ use crate::filter::vectorized;
 
 /// Rows that are looked up together, so that their cache misses overlap. Arbitrary.
 const BLOCK: usize = 1024;
+/// The ids of this many rows stay in the L3 cache while several joins use them.
+const STRETCH: usize = 1 << 18;
 const WORD_BITS: usize = u64::BITS as usize;
 
 /// A relation, joined with some others. Each row's weight is how many rows of that join it is in.
 pub struct Subtree<'a> {
     /// A bit for each row. The others weigh nothing.
-    passing: Vec<u64>,
+    passing: &'a BooleanBuffer,
+    /// Keys on which a row has one partner or none, each with a bit for the ids that have one.
+    partners: Vec<(&'a KeyIds, Vec<u64>)>,
     /// What multiplies the weights, each with the key by which it is looked up.
     factors: Vec<(&'a KeyIds, Sums)>,
 }
 
 impl<'a> Subtree<'a> {
-    pub fn new(passing: &BooleanBuffer) -> Self {
+    pub fn new(passing: &'a BooleanBuffer) -> Self {
         Self {
-            passing: passing.bit_chunks().iter_padded().collect(),
+            passing,
+            partners: Vec::new(),
             factors: Vec::new(),
         }
     }
 
     pub fn join(&mut self, key: &'a KeyIds, child: Subtree<'_>, child_key: &KeyIds) {
-        // A row then has one partner or none. A bit for each key stays in the cache.
+        // A bit for each key stays in the cache.
         if child_key.is_unique && child.factors.is_empty() {
-            self.retain(key, &child.keys(child_key));
+            self.partners.push((key, child.keys(child_key)));
         } else {
             self.factors.push((key, child.sums(child_key)));
         }
     }
 
-    pub fn total(&self) -> f64 {
-        if self.factors.is_empty() {
-            let rows = self.passing.iter().map(|word| u64::from(word.count_ones()));
-            return rows.sum::<u64>() as f64;
-        }
-        let mut total = 0.0;
-        self.for_each_block(|_, weights| total += weights.iter().sum::<f64>());
-        total
-    }
-
-    fn retain(&mut self, key: &KeyIds, keys: &[u64]) {
-        vectorized(
-            #[inline(always)]
-            || {
-                for (word, ids) in self.passing.iter_mut().zip(key.rows.chunks(WORD_BITS)) {
-                    for row in ones(*word) {
-                        let id = ids[row] as usize;
-                        let has_no_partner = !keys[id / WORD_BITS] >> (id % WORD_BITS) & 1;
-                        *word ^= has_no_partner << row;
-                    }
+    /// The summed weights of each subtree.
+    pub fn totals(subtrees: &[&Self]) -> Vec<f64> {
+        let mut totals = vec![0.0; subtrees.len()];
+        let longest = subtrees.iter().max_by_key(|own| own.passing.len());
+        for start in longest.into_iter().flat_map(|own| own.stretches()) {
+            for (own, total) in subtrees.iter().zip(&mut totals) {
+                if own.factors.is_empty() {
+                    let rows = own.weighing(start).into_iter().map(u64::count_ones);
+                    *total += f64::from(rows.sum::<u32>());
+                } else {
+                    own.for_each_block(start, |_, weights| *total += weights.iter().sum::<f64>());
                 }
-            },
-        );
+            }
+        }
+        totals
     }
 
-    /// A bit for each key of a passing row.
+    /// The first row of each stretch.
+    fn stretches(&self) -> impl Iterator<Item = usize> {
+        (0..self.passing.len()).step_by(STRETCH)
+    }
+
+    /// A bit for each row of a stretch that passes and has its partners.
+    fn weighing(&self, start: usize) -> Vec<u64> {
+        let Some(left) = self.passing.len().checked_sub(start) else {
+            return Vec::new();
+        };
+        let passing = self.passing.slice(start, left.min(STRETCH));
+        let mut words: Vec<_> = passing.bit_chunks().iter_padded().collect();
+        for (key, keys) in &self.partners {
+            retain(&mut words, &key.rows[start..], keys);
+        }
+        words
+    }
+
+    /// A bit for each key of a row that weighs anything.
     fn keys(&self, key: &KeyIds) -> Vec<u64> {
         let mut keys = vec![0u64; key.count.div_ceil(WORD_BITS)];
-        for (&word, ids) in self.passing.iter().zip(key.rows.chunks(WORD_BITS)) {
-            for id in ones(word).map(|row| ids[row] as usize) {
-                keys[id / WORD_BITS] |= 1 << (id % WORD_BITS);
+        for start in self.stretches() {
+            let ids = key.rows[start..].chunks(WORD_BITS);
+            for (word, ids) in self.weighing(start).into_iter().zip(ids) {
+                for id in ones(word).map(|row| ids[row] as usize) {
+                    keys[id / WORD_BITS] |= 1 << (id % WORD_BITS);
+                }
             }
         }
         keys[0] &= !(1 << NULL_ID);
@@ -71,10 +89,12 @@ impl<'a> Subtree<'a> {
 
     fn sums(&self, key: &KeyIds) -> Sums {
         let mut sums = vec![0.0; key.count];
-        self.for_each_block(|rows, weights| {
-            let weighted = rows.iter().zip(weights);
-            weighted.for_each(|(&row, weight)| sums[key.rows[row] as usize] += weight);
-        });
+        for start in self.stretches() {
+            self.for_each_block(start, |rows, weights| {
+                let weighted = rows.iter().zip(weights);
+                weighted.for_each(|(&row, weight)| sums[key.rows[row] as usize] += weight);
+            });
+        }
         sums[NULL_ID as usize] = 0.0;
         match sums.iter().all(|&sum| sum <= u8::MAX.into()) {
             true => Sums::Small(sums.iter().map(|&sum| sum as u8).collect()),
@@ -82,11 +102,11 @@ impl<'a> Subtree<'a> {
         }
     }
 
-    fn for_each_block(&self, mut visit: impl FnMut(&[usize], &[f64])) {
-        let (mut rows, mut weights) = (Vec::new(), Vec::new());
-        for (at, &word) in self.passing.iter().enumerate() {
-            ones(word).for_each(|row| rows.push(at * WORD_BITS + row));
-            if rows.len() < BLOCK && at + 1 < self.passing.len() {
+    fn for_each_block(&self, start: usize, mut visit: impl FnMut(&[usize], &[f64])) {
+        let (words, mut rows, mut weights) = (self.weighing(start), Vec::new(), Vec::new());
+        for (at, &word) in words.iter().enumerate() {
+            ones(word).for_each(|row| rows.push(start + at * WORD_BITS + row));
+            if rows.len() < BLOCK && at + 1 < words.len() {
                 continue;
             }
             weights.resize(rows.len(), 1.0);
@@ -98,6 +118,23 @@ impl<'a> Subtree<'a> {
             weights.clear();
         }
     }
+}
+
+/// Clears the bit of each row whose id has no bit in `keys`.
+fn retain(words: &mut [u64], ids: &[u32], keys: &[u64]) {
+    vectorized(
+        #[inline(always)]
+        || {
+            for (word, ids) in words.iter_mut().zip(ids.chunks(WORD_BITS)) {
+                let mut kept = 0;
+                for row in ones(*word) {
+                    let id = ids[row] as usize;
+                    kept |= (keys[id / WORD_BITS] >> (id % WORD_BITS) & 1) << row;
+                }
+                *word = kept;
+            }
+        },
+    );
 }
 
 /// The places of a word's set bits.

@@ -62,3 +62,39 @@ fn a_chain_is_counted_as_a_nested_loop_would_whichever_table_is_largest() {
         assert_eq!(counted, [Some(each.sum::<usize>() as f64)]);
     }
 }
+
+#[test]
+fn joins_of_long_and_short_tables_are_counted_together() {
+    const SIZES: [i64; 3] = [600_000, 300_001, 50];
+    let names = ["t0", "t1", "t2"];
+    let keys: [Key; 2] = [Some, |row| Some(row / 3)];
+    let tables = names.into_iter().zip(SIZES);
+    let tables = tables.map(|(name, rows)| (name.into(), table(rows, keys)));
+    let cases = iproduct!([(0, 1), (1, 2), (2, 0)], [1, 2], [0, 37, 270_000]);
+    let (mut queries, mut expected) = (Vec::new(), Vec::new());
+    for ((left, right), key, first) in cases {
+        let from_first = Filter::between(0, Value::Int(first.into()), Value::Int(1 << 40));
+        let relations = [(left, vec![from_first]), (right, Vec::new())];
+        let relations = relations.map(|(at, filters)| Relation {
+            table: names[at].into(),
+            filters,
+        });
+        let mut query = Query {
+            relations: relations.into(),
+            ..Query::default()
+        };
+        let column = |relation, column| ColumnRef { relation, column };
+        query.equate(column(0, 2), column(1, key));
+        let width = if key == 1 { 1 } else { 3 };
+        let partners = |row: i64| (SIZES[right] - row / 3 * width).clamp(0, width);
+        expected.push(Some((first..SIZES[left]).map(partners).sum::<i64>() as f64));
+        queries.push(query);
+    }
+    // A literal of another type costs only its own query.
+    let text = Value::Text("a".into());
+    queries.push(queries[0].clone());
+    queries.last_mut().unwrap().relations[0].filters = vec![Filter::between(0, text.clone(), text)];
+    expected.push(None);
+    let queries = Vec::from_iter(&queries);
+    assert_eq!(count_joins(&Sources::from_iter(tables), &queries), expected);
+}

@@ -129,7 +129,7 @@ impl ColumnSummariser {
             let distinct = self.distinct.get_or_insert_default();
             match &nulls {
                 Some(nulls) => (nulls.valid_indices()).for_each(|row| distinct.insert(codes[row])),
-                None => codes.into_iter().for_each(|code| distinct.insert(code)),
+                None => codes.iter().for_each(|&code| distinct.insert(code)),
             }
         }
         if !array.data_type().is_string() {

@@ -1,0 +1,109 @@
+use arrow::array::ArrayRef;
+use arrow::datatypes::Schema;
+use itertools::Itertools;
+use warper_core::Filter;
+
+use super::block::{Block, Clause, Packed, Passed};
+use super::coding::Coding;
+use super::mask::MAX_TEXT_PASSES;
+use super::{bits, keys, mask, supports};
+use crate::Result;
+
+/// To pack a column of numbers costs about as much as this many tests of it.
+const MAX_NUMBER_PASSES: usize = 2;
+
+/// The column of a range or set filter.
+fn keyed_column(filter: &Filter) -> Option<usize> {
+    match filter {
+        Filter::Range { column, .. } | Filter::In { column, .. } => Some(*column),
+        Filter::Distance(_) | Filter::Opaque(_) => None,
+    }
+}
+
+/// A range or set filter in the keys of `codings`, or `None` if it is of another kind or column.
+pub fn clause(
+    filter: &Filter,
+    schema: &Schema,
+    codings: &[(usize, Coding)],
+) -> Option<Result<Clause>> {
+    let column = keyed_column(filter)?;
+    let slot = codings.iter().position(|(coded, _)| *coded == column)?;
+    let data_type = schema.field(column).data_type();
+    let spans = keys::spans(filter, |value| codings[slot].1.literal(value, data_type));
+    Some(spans.map(|spans| Clause { slot, spans }))
+}
+
+/// The columns that so many filters test, that each run of their rows is best packed first.
+pub struct Packing(Vec<(usize, Coding)>);
+
+impl Packing {
+    pub fn new<'a>(schema: &Schema, filters: impl Iterator<Item = &'a Filter>) -> Self {
+        let by_column = filters.filter_map(|filter| Some((keyed_column(filter)?, filter)));
+        let codings = by_column.into_group_map().into_iter();
+        let codings = codings.filter_map(|(column, filters)| {
+            let data_type = schema.fields().get(column)?.data_type();
+            let most = match keys::value_type(data_type).is_string() {
+                true => MAX_TEXT_PASSES,
+                false => MAX_NUMBER_PASSES,
+            };
+            (supports(data_type) && filters.len() > most)
+                .then(|| (column, Coding::for_filters(data_type, filters)))
+        });
+        Self(codings.collect())
+    }
+
+    pub fn conjunction<'a>(
+        &self,
+        schema: &Schema,
+        filters: &'a [Filter],
+    ) -> Result<Conjunction<'a>> {
+        let (mut clauses, mut others) = (Vec::new(), Vec::new());
+        for filter in filters {
+            match clause(filter, schema, &self.0) {
+                Some(clause) => clauses.push(clause?),
+                None => others.push(filter),
+            }
+        }
+        others.sort_by_key(|filter| keyed_column(filter).is_none());
+        Ok(Conjunction { clauses, others })
+    }
+
+    pub fn pack(&self, column: &dyn Fn(usize) -> ArrayRef, rows: usize) -> Result<Block> {
+        let pack = |(index, coding): &(usize, Coding)| {
+            let array = column(*index);
+            Ok(Packed::new(coding.encode(&array)?, array.logical_nulls()))
+        };
+        let columns = self.0.iter().map(pack).collect::<Result<_>>()?;
+        Ok(Block { rows, columns })
+    }
+}
+
+/// Some filters that a row must all pass.
+pub struct Conjunction<'a> {
+    /// Those on packed columns.
+    clauses: Vec<Clause>,
+    /// The rest, with the opaque ones last, so that they meet few rows.
+    others: Vec<&'a Filter>,
+}
+
+impl Conjunction<'_> {
+    /// The rows of `block` that pass. `column` gives the same rows unpacked.
+    #[inline]
+    pub fn select(
+        &self,
+        block: &Block,
+        column: &dyn Fn(usize) -> ArrayRef,
+        words: &mut Vec<u64>,
+    ) -> Result<Passed> {
+        match block.select(&self.clauses, words) {
+            passed if self.others.is_empty() => return Ok(passed),
+            Passed::None => return Ok(Passed::None),
+            Passed::All => bits::fill(words, block.rows),
+            Passed::Some => {}
+        }
+        for filter in &self.others {
+            mask::retain(filter, column, block.rows, words)?;
+        }
+        Ok(Passed::Some)
+    }
+}
