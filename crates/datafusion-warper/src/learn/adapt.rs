@@ -140,6 +140,7 @@ impl Worker {
         self.learning.waiting = 0;
         if let (arrivals, due) = self.learning.unfocused
             && arrivals >= due
+            && !self.learning.adapter.is_accurate()
         {
             self.learning.unfocused = (0, (due * 2).min(MAX_ARRIVALS_PER_FOCUS));
             self.refocus();

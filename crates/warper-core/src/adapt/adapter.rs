@@ -181,17 +181,20 @@ impl<M: Learner> Adapter<M> {
         );
         let error = gmq(&model, &real);
         let calibrated = Calibrated::new(model, &real, &generated);
-        self.published = Arc::new(calibrated.with_scale(self.coverage.scale()));
+        self.published = Arc::new(calibrated.with_scales(self.coverage.scales()));
         error
     }
 
     /// Scales the published ranges by how they did on `arrivals`, which are new and newest first.
     pub(super) fn check_ranges(&mut self, arrivals: &[Example]) {
-        let needed = arrivals.iter().rev();
-        (self.coverage).extend(needed.filter_map(|e| self.published.scale_needed(e)));
-        let scale = self.coverage.scale();
-        if scale != self.published.scale() {
-            self.published = Arc::new(Calibrated::clone(&self.published).with_scale(scale));
+        for arrival in arrivals.iter().rev() {
+            if let Some(needed) = self.published.scale_needed(arrival) {
+                self.coverage.push(arrival.query.relations.len(), needed);
+            }
+        }
+        let scales = self.coverage.scales();
+        if scales != self.published.scales() {
+            self.published = Arc::new(Calibrated::clone(&self.published).with_scales(scales));
         }
     }
 

@@ -13,6 +13,9 @@ use super::{Adapter, DriftMode};
 use crate::learner::log_error;
 use crate::{Annotator, Example, LearnError, Learner, Lesson, Query, gmq};
 
+/// A lone estimate that is off by less than this factor seldom changes a plan. Arbitrary.
+const HARMLESS_MISS: f64 = 1.5;
+
 /// What one [`Adapter::step`] did.
 #[derive(Clone, Debug, Default)]
 pub struct StepReport {
@@ -38,7 +41,7 @@ impl<M: Learner> Adapter<M> {
             mode,
             ..StepReport::default()
         };
-        let skips = mode.any() && self.backoff.skips();
+        let skips = mode.any() && (self.backoff.skips() || self.is_accurate());
         if mode.any() && !skips {
             if (mode.data || mode.few_queries || mode.few_labels) && counter.left() > 0 {
                 let (synthesis, input) = self.synthesis();
@@ -59,6 +62,19 @@ impl<M: Learner> Adapter<M> {
         self.pool.trim(self.options.window, self.options.pool_size);
         tracing::debug!(%mode, report.labels, report.published, report.held_out_gmq, "adapted");
         Ok(report)
+    }
+
+    /// Whether the published model misses its held-out queries by too little to change a plan.
+    /// Steps then count and train nothing, unless they are `periodic`.
+    pub fn is_accurate(&self) -> bool {
+        let held_out = self.held_out(Record::is_real);
+        let errors = held_out.iter().map(|example| {
+            log_error(&*self.published, example).filter(|error| *error < HARMLESS_MISS.ln())
+        });
+        !self.options.periodic
+            && held_out.len() >= MIN_EVIDENCE
+            && (errors.sum::<Option<f64>>())
+                .is_some_and(|sum| !self.matters((sum / held_out.len() as f64).exp()))
     }
 
     /// An error too small to count as a drift is too small to change a plan.

@@ -1,3 +1,4 @@
+use super::coverage::Scales;
 use crate::{Estimate, Estimator, Example, Query, Subplans, THETA};
 
 /// The share of counts that may lie beyond each bound.
@@ -12,8 +13,13 @@ const COARSE_BANDS: usize = 4;
 /// The most that ranges are stretched, in logarithms, for real queries being harder. Arbitrary.
 const MAX_STRETCH: f64 = 2.0;
 
+/// A model whose own range reaches past this factor may know that the query is unlike the arrivals.
+/// Such a range keeps this much of its width, in logarithms. Both are arbitrary.
+const DOUBTFUL: f64 = 1.5;
+const MIN_DOUBTFUL_SCALE: f64 = 0.6;
+
 /// A published model. Where it gives one number, its held-out errors supply the range. Ranges of
-/// either kind are stretched if they hold too few arrivals.
+/// either kind are scaled to hold nine in ten of the latest arrivals.
 ///
 /// Models miss small counts by far more than large ones, so each band of size has its own errors.
 #[derive(Clone, Debug)]
@@ -21,8 +27,7 @@ pub struct Calibrated<M> {
     model: M,
     /// In ascending order of size.
     bands: Vec<Band>,
-    /// Multiplies the logarithms of every band's bounds.
-    scale: f64,
+    scales: Scales,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -73,7 +78,7 @@ impl<M: Estimator> Calibrated<M> {
             .max(1);
         Self {
             bands: misses.chunks_mut(size).map(band).collect(),
-            scale: 1.0,
+            scales: Scales::default(),
             model,
         }
     }
@@ -83,12 +88,12 @@ impl<M: Estimator> Calibrated<M> {
         &self.model
     }
 
-    pub(super) fn scale(&self) -> f64 {
-        self.scale
+    pub(super) fn scales(&self) -> Scales {
+        self.scales
     }
 
-    pub(super) fn with_scale(self, scale: f64) -> Self {
-        Self { scale, ..self }
+    pub(super) fn with_scales(self, scales: Scales) -> Self {
+        Self { scales, ..self }
     }
 
     /// The scale at which the range would just hold `example`, if there is a range.
@@ -112,11 +117,14 @@ impl<M: Estimator> Calibrated<M> {
             .filter(|_| estimate.low >= estimate.high)
     }
 
-    fn widen(&self, estimate: Estimate) -> Estimate {
-        // A model's own range is never narrowed: it knows when a query is unlike the arrivals.
+    fn widen(&self, estimate: Estimate, relations: usize) -> Estimate {
         let (band, scale, floor, reach) = match (own_band(estimate), self.band(estimate)) {
-            (Some(own), _) => (own, self.scale.max(1.0), 1.0, estimate.rows),
-            (None, Some(band)) => (*band, self.scale, THETA, estimate.rows.max(THETA)),
+            (Some(own), _) => {
+                let least = MIN_DOUBTFUL_SCALE * f64::from(own.high > DOUBTFUL);
+                let scale = self.scales.own(relations).max(least);
+                (own, scale, 1.0, estimate.rows)
+            }
+            (None, Some(band)) => (*band, self.scales.measured, THETA, estimate.rows.max(THETA)),
             (None, None) => return estimate,
         };
         let low = estimate.rows * band.low.powf(scale);
@@ -143,17 +151,18 @@ fn own_band(
 
 impl<M: Estimator> Estimator for Calibrated<M> {
     fn estimate(&self, query: &Query) -> Option<Estimate> {
-        Some(self.widen(self.model.estimate(query)?))
+        Some(self.widen(self.model.estimate(query)?, query.relations.len()))
     }
 
     fn subplans<'a>(&'a self, query: &'a Query) -> Subplans<'a> {
         let mut subplans = self.model.subplans(query);
-        Box::new(move |relations| Some(self.widen(subplans(relations)?)))
+        Box::new(move |relations| Some(self.widen(subplans(relations)?, relations.len())))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::coverage::CoverageWindow;
     use super::*;
     use crate::{Source, TableId};
 
@@ -170,7 +179,7 @@ mod tests {
     }
 
     #[test]
-    fn a_models_own_range_is_stretched_but_never_narrowed() {
+    fn a_models_own_range_is_stretched_to_hold_the_arrivals_and_keeps_its_doubt() {
         struct Unsure;
         impl Estimator for Unsure {
             fn estimate(&self, _: &Query) -> Option<Estimate> {
@@ -179,7 +188,11 @@ mod tests {
             }
         }
         let query = Query::single("t".into(), Vec::new());
-        let model = |scale| Calibrated::new(Unsure, &[], &[]).with_scale(scale);
+        let model = |scale| {
+            let mut window = CoverageWindow::default();
+            (0..100).for_each(|_| window.push(1, scale));
+            Calibrated::new(Unsure, &[], &[]).with_scales(window.scales())
+        };
         let range = |scale| {
             let estimate = model(scale).estimate(&query).unwrap();
             [estimate.low.round(), estimate.high.round()]
@@ -190,8 +203,8 @@ mod tests {
         };
         let needed = model(1.0).scale_needed(&missed).unwrap();
         assert_eq!(
-            (range(needed), range(0.5)),
-            ([250.0, 4000.0], [500.0, 2000.0])
+            (range(needed), range(0.25)),
+            ([250.0, 4000.0], [660.0, 1516.0])
         );
     }
 

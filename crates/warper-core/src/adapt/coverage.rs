@@ -12,31 +12,79 @@ const MIN_ARRIVALS: usize = 40;
 /// The least and most that ranges are scaled by, in logarithms. Arbitrary.
 const SCALES: (f64, f64) = (0.25, 3.0);
 
+/// Scans, joins of two tables, and larger joins. A sample errs differently on each.
+const SIZES: usize = 3;
+
+fn size_class(relations: usize) -> usize {
+    relations.clamp(1, SIZES) - 1
+}
+
+/// The factors on the logarithms of ranges' bounds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Scales {
+    /// For ranges that come from held-out errors.
+    pub measured: f64,
+    own: [f64; SIZES],
+}
+
+impl Default for Scales {
+    fn default() -> Self {
+        CoverageWindow::default().scales()
+    }
+}
+
+impl Scales {
+    /// For the range that a model itself gives to a join of so many `relations`.
+    pub fn own(&self, relations: usize) -> f64 {
+        self.own[size_class(relations)]
+    }
+}
+
 /// Checks ranges against arrivals, which no model has seen when they arrive.
 ///
 /// Held-out queries are few or generated, and training stops on them, so their errors can mislead.
 #[derive(Clone, Debug, Default)]
 pub struct CoverageWindow {
-    /// For each of the latest arrivals, the scale at which its range would just have held it.
-    needed: VecDeque<f64>,
+    all: Needed,
+    by_size: [Needed; SIZES],
 }
 
 impl CoverageWindow {
-    pub fn extend(&mut self, needed: impl IntoIterator<Item = f64>) {
-        self.needed.extend(needed);
-        self.needed
-            .drain(..self.needed.len().saturating_sub(WINDOW));
+    /// Notes the scale at which a range would just have held an arrival of so many `relations`.
+    pub fn push(&mut self, relations: usize, needed: f64) {
+        self.all.push(needed);
+        self.by_size[size_class(relations)].push(needed);
     }
 
-    /// The scale at which ranges would have held their share of those arrivals.
-    pub fn scale(&self) -> f64 {
-        if self.needed.len() < MIN_ARRIVALS {
-            return 1.0;
+    /// The scales at which ranges would have held their share of the latest arrivals.
+    pub fn scales(&self) -> Scales {
+        let measured = self.all.scale().unwrap_or(1.0);
+        let own = |needed: &Needed| needed.scale().unwrap_or(measured.max(1.0));
+        Scales {
+            measured,
+            own: self.by_size.each_ref().map(own),
         }
-        let mut needed = Vec::from(self.needed.clone());
-        needed.sort_by(f64::total_cmp);
-        let rank = (TARGET * (needed.len() + 1) as f64).ceil() as usize;
-        needed[rank - 1].clamp(SCALES.0, SCALES.1)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+struct Needed(VecDeque<f64>);
+
+impl Needed {
+    fn push(&mut self, scale: f64) {
+        if self.0.len() == WINDOW {
+            self.0.pop_front();
+        }
+        self.0.push_back(scale);
+    }
+
+    fn scale(&self) -> Option<f64> {
+        (self.0.len() >= MIN_ARRIVALS).then(|| {
+            let mut needed = Vec::from(self.0.clone());
+            needed.sort_by(f64::total_cmp);
+            let rank = (TARGET * (needed.len() + 1) as f64).ceil() as usize;
+            needed[rank - 1].clamp(SCALES.0, SCALES.1)
+        })
     }
 }
 
@@ -47,11 +95,20 @@ mod tests {
     #[test]
     fn the_scale_holds_nine_in_ten_of_the_latest_arrivals() {
         let mut window = CoverageWindow::default();
-        window.extend([2.5; MIN_ARRIVALS - 1]);
-        assert_eq!(window.scale(), 1.0);
-        window.extend([2.5; WINDOW]);
-        assert_eq!(window.scale(), 2.5);
-        window.extend((1..=WINDOW).map(|i| i as f64 / WINDOW as f64));
-        assert!((0.9..0.91).contains(&window.scale()));
+        (1..MIN_ARRIVALS).for_each(|_| window.push(1, 2.5));
+        assert_eq!(window.scales().measured, 1.0);
+        (0..WINDOW).for_each(|_| window.push(1, 2.5));
+        assert_eq!(window.scales().measured, 2.5);
+        (1..=WINDOW).for_each(|i| window.push(1, i as f64 / WINDOW as f64));
+        assert!((0.9..0.91).contains(&window.scales().measured));
+    }
+
+    #[test]
+    fn a_models_own_range_is_narrowed_only_for_a_size_that_has_arrived() {
+        let mut window = CoverageWindow::default();
+        (0..MIN_ARRIVALS).for_each(|_| window.push(5, 2.0));
+        (0..WINDOW).for_each(|_| window.push(1, 0.1));
+        let own = [1, 2, 9].map(|relations| window.scales().own(relations));
+        assert_eq!(own, [SCALES.0, 1.0, 2.0]);
     }
 }

@@ -130,6 +130,18 @@ fn no_labels_are_spent_on_an_error_that_does_not_fall() {
 }
 
 #[test]
+fn a_change_that_leaves_the_model_accurate_is_not_worth_labels() {
+    let labels = |truth| {
+        let mut adapter = trained(scaled(1.0), no_canaries());
+        (0..4).for_each(|step| drop(run(&mut adapter, step, 1.0, true)));
+        adapter.data_changed(&"t".into(), 1.0);
+        run(&mut adapter, 4, truth, true).labels
+    };
+    // The first are the held-out queries, which show that nothing is to be gained.
+    assert!(labels(1.02) * 3 < labels(2.0));
+}
+
+#[test]
 fn enough_queries_need_no_generator() {
     let mut adapter = trained(
         scaled(1.0),

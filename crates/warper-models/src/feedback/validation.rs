@@ -24,6 +24,8 @@ const JUDGING_AGE: f64 = 32.0;
 const TAIL: Range<f64> = 0.86..0.97;
 /// The spread before any count is held out: about what 150 travel queries need.
 const USUAL_SPREAD: f64 = 0.5;
+/// Errors of nothing say little of the next one. Arbitrary.
+const MIN_SPREAD: f64 = 0.05;
 /// An expected spread weighs as much as this many errors. At 20, coverage swung more among folds.
 const EXPECTATION_COUNTS: f64 = 60.0;
 /// A count judges in full while its tables have changed by less than this. Arbitrary.
@@ -72,7 +74,9 @@ fn spread(mut errors: Vec<f64>, expected: f64) -> f64 {
     let count = errors.len() as f64;
     let tail = &errors[(count * TAIL.start) as usize..(count * TAIL.end).ceil() as usize];
     let measured = tail.iter().sum::<f64>() / tail.len().max(1) as f64 / Estimate::Z_95;
-    (count * measured + EXPECTATION_COUNTS * expected) / (count + EXPECTATION_COUNTS)
+    // In logarithms, or the expected spread would swamp a far smaller one.
+    let trust = count / (count + EXPECTATION_COUNTS);
+    expected * (measured.max(MIN_SPREAD) / expected).powf(trust)
 }
 
 /// Whether `candidate` errs no more than `published` on the held-out counts.
