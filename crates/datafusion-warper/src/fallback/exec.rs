@@ -3,6 +3,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning};
@@ -20,7 +21,7 @@ use super::start::{conformed, fresh_copy, held_back, memory_released, streams};
 use super::{History, Verdict, joins_end_first};
 use crate::cluster::Cluster;
 use crate::observe::Run;
-use crate::operator::{Batches, Plan, Rounds, Wrapper, WrapperExec};
+use crate::operator::{Batches, Plan, Rounds, Wrapper, WrapperExec, watched};
 use crate::plan::{PlanEvent, TimingKey};
 
 /// What DataFusion's plan is wanted for.
@@ -262,21 +263,20 @@ impl Execution {
 
 /// Calls `ended` with the bytes of all `streams`, if each reaches its end without an error.
 fn at_end(streams: Vec<Batches>, ended: impl Fn(usize) + Send + Sync + 'static) -> Vec<Batches> {
-    let shared = Arc::new((AtomicUsize::new(streams.len()), AtomicUsize::new(0), ended));
-    let watched = streams.into_iter().map(|mut batches| {
-        let mut shared = Some(Arc::clone(&shared));
-        stream::poll_fn(move |cx| {
-            let next = std::task::ready!(batches.poll_next_unpin(cx));
-            if let Some((running, bytes, ended)) = shared.as_deref() {
-                match &next {
-                    Some(Ok(batch)) => drop(bytes.fetch_add(batch.get_array_memory_size(), SeqCst)),
-                    None if running.fetch_sub(1, SeqCst) == 1 => ended(bytes.load(SeqCst)),
-                    _ => {}
-                }
+    let bytes = Arc::new(AtomicUsize::new(0));
+    let shared = Arc::new((AtomicUsize::new(streams.len()), Arc::clone(&bytes), ended));
+    let watch = |batches| {
+        let (bytes, shared) = (Arc::clone(&bytes), Arc::clone(&shared));
+        let end = move || {
+            let (running, bytes, ended) = &*shared;
+            if running.fetch_sub(1, SeqCst) == 1 {
+                ended(bytes.load(SeqCst));
             }
-            shared.take_if(|_| !matches!(next, Some(Ok(_))));
-            next.into()
-        })
-    });
-    watched.map(StreamExt::boxed).collect()
+        };
+        let seen = move |batch: &RecordBatch| {
+            bytes.fetch_add(batch.get_array_memory_size(), SeqCst);
+        };
+        watched(batches, seen, end)
+    };
+    streams.into_iter().map(watch).collect()
 }

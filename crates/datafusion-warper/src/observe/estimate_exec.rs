@@ -4,10 +4,9 @@ use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::metrics::MetricBuilder;
-use futures::StreamExt;
 
 use super::run::RowCounter;
-use crate::operator::{Batches, Wrapper, WrapperExec};
+use crate::operator::{Batches, Wrapper, WrapperExec, watched};
 use crate::plan::RowEstimate;
 
 /// Passes its input through, counts its rows, and says how many it expects.
@@ -61,7 +60,7 @@ impl Wrapper for Estimated {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<Batches> {
-        let mut input = node.input.execute(partition, context)?;
+        let input = node.input.execute(partition, context)?;
         let rows = MetricBuilder::new(&node.metrics).output_rows(partition);
         let partitions = node.input.output_partitioning().partition_count();
         let Self {
@@ -70,21 +69,14 @@ impl Wrapper for Estimated {
             ..
         } = &node.wrapper;
         let counter = counter.as_ref().filter(|_| !counts_in_metrics);
-        let mut tally = counter.map(|counter| counter.start(partition, partitions));
-        let mut ended =
+        let tally = counter.map(|counter| counter.start(partition, partitions));
+        let ended =
             counts_in_metrics.then(|| MetricBuilder::new(&node.metrics).counter(ENDED, partition));
-        let counted = futures::stream::poll_fn(move |cx| {
-            let next = std::task::ready!(input.poll_next_unpin(cx));
-            match &next {
-                Some(Ok(batch)) => rows.add(batch.num_rows()),
-                Some(Err(_)) => (tally, ended) = (None, None),
-                None => {
-                    ended.take().iter().for_each(|ended| ended.add(1));
-                    (tally.take().into_iter()).for_each(|tally| tally.end(rows.value()));
-                }
-            }
-            next.into()
-        });
-        Ok(counted.boxed())
+        let seen = rows.clone();
+        let end = move || {
+            ended.iter().for_each(|ended| ended.add(1));
+            tally.into_iter().for_each(|tally| tally.end(rows.value()));
+        };
+        Ok(watched(input, move |batch| seen.add(batch.num_rows()), end))
     }
 }

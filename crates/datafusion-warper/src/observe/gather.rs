@@ -5,12 +5,11 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlanProperties;
-use futures::StreamExt;
 
 use super::estimate_exec::ENDED;
 use super::{Estimated, Run};
 use crate::cluster::Cluster;
-use crate::operator::{Batches, Plan, Wrapper, WrapperExec};
+use crate::operator::{Batches, Plan, Wrapper, WrapperExec, watched};
 
 /// Once its input has ended without an error, fetches the workers' counts and reports the run.
 #[derive(Clone, Debug)]
@@ -94,17 +93,12 @@ impl Wrapper for Gather {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<Batches> {
-        let (mut gather, input) = (Some(node.wrapper.clone()), Arc::clone(&node.input));
-        let mut batches = input.execute(partition, context)?;
-        let watched = futures::stream::poll_fn(move |cx| {
-            let next = std::task::ready!(batches.poll_next_unpin(cx));
-            match &next {
-                Some(Ok(_)) => {}
-                Some(Err(_)) => gather = None,
-                None => (gather.take().into_iter()).for_each(|own| own.end_partition(&input)),
-            }
-            next.into()
-        });
-        Ok(watched.boxed())
+        let (gather, input) = (node.wrapper.clone(), Arc::clone(&node.input));
+        let batches = input.execute(partition, context)?;
+        Ok(watched(
+            batches,
+            |_| {},
+            move || gather.end_partition(&input),
+        ))
     }
 }

@@ -1,10 +1,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use parking_lot::Mutex;
 
-use crate::operator::Plan;
+use crate::operator::{Plan, declared_rows};
 use crate::plan::{NodeRows, PlanEvent, Report, RowEstimate};
 use crate::tables::Table;
 
@@ -58,11 +57,7 @@ impl Node {
 /// Whether a scan has given all the rows that its files have.
 fn has_skipped_nothing(scan: &Plan) -> bool {
     // A node that shows a worker's metrics has no statistics of its own.
-    let planned = scan.downcast_delegate().unwrap_or(scan.as_ref());
-    let statistics = StatisticsContext::new().compute(planned, &StatisticsArgs::new());
-    let stored = statistics
-        .ok()
-        .and_then(|s| s.num_rows.get_value().copied());
+    let stored = declared_rows(scan.downcast_delegate().unwrap_or(scan.as_ref()));
     let given = scan.metrics().and_then(|metrics| metrics.output_rows());
     scan.children().is_empty() && stored.is_some() && stored == given
 }

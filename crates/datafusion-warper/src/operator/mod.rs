@@ -4,10 +4,12 @@
 //! | --- | --- |
 //! | `wrapper` | a node that passes its one input on |
 //! | `rounds` | starts all of a node's partitions when the first is asked for |
+//! | `watch` | tells of a stream's batches and of its end |
 //! | `joins` | what all joins have in common, and the choices made for each |
 
 mod joins;
 mod rounds;
+mod watch;
 mod wrapper;
 
 use std::sync::Arc;
@@ -15,11 +17,19 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use futures::stream::BoxStream;
 pub(crate) use joins::JoinView;
 pub use joins::{JoinAlgorithm, JoinChoice, plan_choices};
 pub(crate) use rounds::Rounds;
+pub(crate) use watch::watched;
 pub(crate) use wrapper::{Wrapper, WrapperExec};
 
 pub(crate) type Plan = Arc<dyn ExecutionPlan>;
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+/// The rows that DataFusion's statistics give a node.
+pub(crate) fn declared_rows(node: &dyn ExecutionPlan) -> Option<usize> {
+    let statistics = StatisticsContext::new().compute(node, &StatisticsArgs::new());
+    statistics.ok()?.num_rows.get_value().copied()
+}

@@ -5,11 +5,11 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
-use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use foldhash::HashMap;
 use warper_core::TableId;
 
 use crate::compat::ScanColumns;
+use crate::operator::declared_rows;
 use crate::snapshot::Snapshot;
 use crate::tables::{Storage, TableUse};
 use crate::warper::Warper;
@@ -151,8 +151,5 @@ async fn scanned_rows(scan: &TableScan, session: &dyn Session) -> Option<f64> {
         )
         .await
         .ok()?;
-    let statistics = StatisticsContext::new()
-        .compute(plan.as_ref(), &StatisticsArgs::new())
-        .ok()?;
-    Some(*statistics.num_rows.get_value()? as f64)
+    Some(declared_rows(plan.as_ref())? as f64)
 }

@@ -10,7 +10,6 @@ use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::joins::HashJoinExec;
-use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use foldhash::HashMap;
 use warper_core::Source;
 
@@ -20,7 +19,7 @@ use super::offer::{Arrival, Offer, awaiting, filtered, is_read_whole, sending, t
 use super::parquet::ParquetScan;
 use super::route::{column_of, is_transparent, origins};
 use crate::cost::{Size, Step};
-use crate::operator::Plan;
+use crate::operator::{Plan, declared_rows};
 use crate::physical::positions::rewrite_by_position;
 use crate::physical::{KeyTests, Statement};
 use crate::plan::{AnnotatedNode, Filtering, Retry, RowEstimate};
@@ -238,8 +237,7 @@ impl Placer<'_> {
         for arrival in &mut arrivals {
             arrival.column = kept.map_or(arrival.column, |kept| kept[arrival.column]);
         }
-        let statistics = StatisticsContext::new().compute(scan.as_ref(), &StatisticsArgs::new())?;
-        let stored = statistics.num_rows.get_value().map(|&rows| rows as f64);
+        let stored = declared_rows(scan.as_ref()).map(|rows| rows as f64);
         let passing =
             (size.zip(stored)).map_or(1.0, |(size, stored)| size.likely().rows / stored.max(1.0));
         let parquet = ParquetScan::of(scan, self.config);
