@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::{DataType, Field, Schema};
 use csv::{ByteRecord, ReaderBuilder};
 use flate2::read::MultiGzDecoder;
 use rayon::prelude::*;
@@ -117,6 +117,9 @@ fn convert(table: Table, input: impl Read, folder: &OutputFolder) -> Result<()> 
                 return rows.finish();
             }
             let is_header = line == 1 && record[0].eq_ignore_ascii_case(b"id");
+            if is_header {
+                check_header(&record, &schema).map_err(fail)?;
+            }
             if is_header || record.as_slice().trim_ascii().is_empty() {
                 continue;
             }
@@ -133,6 +136,18 @@ fn convert(table: Table, input: impl Read, folder: &OutputFolder) -> Result<()> 
             rows.push(&cells.collect::<Result<Vec<_>, _>>().map_err(fail)?)?;
         }
     })
+}
+
+/// Columns go by position, so a header that names one in another place would swap values unseen.
+fn check_header(header: &ByteRecord, schema: &Schema) -> Result<(), String> {
+    let names = Vec::from_iter(schema.fields().iter().map(|field| field.name().as_str()));
+    let place = |text: &[u8]| (names.iter()).position(|n| text.eq_ignore_ascii_case(n.as_bytes()));
+    let is_misplaced =
+        |(at, text): (usize, &[u8])| place(text.trim_ascii()).is_some() && place(text) != Some(at);
+    match header.iter().enumerate().any(is_misplaced) {
+        true => Err(format!("expected the columns {}", names.join(","))),
+        false => Ok(()),
+    }
 }
 
 fn cell<'a>(text: &'a [u8], field: &Field) -> Result<Cell<'a>, String> {
@@ -235,6 +250,12 @@ mod tests {
             error(dump("1;a;\n").path()),
             "keyword.csv, line 1: expected 3 fields between commas, found 1"
         );
+        for header in ["id,phonetic_code,keyword", "id, keyword, phonetic_code"] {
+            assert_eq!(
+                error(dump(header).path()),
+                "keyword.csv, line 1: expected the columns id,keyword,phonetic_code"
+            );
+        }
         assert_eq!(Origin::of(out.path()), None);
         let partial = dump(KEYWORDS);
         fs::remove_file(partial.path().join("title.csv")).unwrap();
