@@ -11,3 +11,7 @@ pub mod coordinator;
 pub mod lake;
 pub mod script;
 pub mod workers;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/cluster.md")]
+struct Manual;
