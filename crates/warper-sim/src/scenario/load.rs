@@ -87,11 +87,13 @@ impl Experiment {
             let Some(line) = error.location().map(|at| at.line()) else {
                 return malformed(source.file.clone(), error.to_string());
             };
-            let text = source.text.lines().nth(line - 1).unwrap_or_default();
-            let hint = match text.contains(['\t', '\u{a0}']) {
-                true => "; YAML needs plain spaces, and this line has a tab or a no-break space",
-                false => "",
-            };
+            // The parser may notice such a space only some lines later.
+            let before = source.text.lines().take(line).enumerate();
+            let odd = before.filter(|(_, text)| text.contains(['\t', '\u{a0}']));
+            let hint = odd.last().map_or(String::new(), |(at, _)| {
+                let line = at + 1;
+                format!("; YAML needs plain spaces, and line {line} has a tab or a no-break space")
+            });
             malformed(format!("{}:{line}", source.file), format!("{error}{hint}"))
         })?;
         if !tree.is_mapping() {

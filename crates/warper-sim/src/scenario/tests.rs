@@ -52,6 +52,9 @@ fn a_mistake_gets_its_file_line_key_and_choices() {
     }
     assert!(error("seeds: 1", &["seeds=many"]).starts_with("--set seeds: invalid type"));
     assert!(error("data:\n\tscale: 1", &[]).ends_with("has a tab or a no-break space"));
+    assert!(
+        error("about:\u{a0}x\nseeds: 1", &[]).ends_with("line 1 has a tab or a no-break space")
+    );
     assert!(error("seeds: 1", &["seeds"]).ends_with("expected KEY=VALUE"));
 }
 
