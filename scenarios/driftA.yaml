@@ -21,6 +21,7 @@ expect:
   max_regret_ratio: 0.5
   max_regret_to_static: 0.5
   min_static_regret: 0.15
+  max_worse_settings: 0
   min_coverage: 0.85
   max_coverage: 0.97
   max_failures: 0

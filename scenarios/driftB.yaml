@@ -8,4 +8,7 @@ timeline:
   - {workload: w4, shape: short-lived}
   - {workload: w4, shape: short-lived}
 expect:
+  max_worse_settings: 0
+  min_coverage: 0.85
+  max_coverage: 0.97
   max_failures: 0

@@ -9,4 +9,7 @@ timeline:
     changes:
       - {kind: sort-and-truncate, table: lineitem, column: l_shipdate}
 expect:
+  max_worse_settings: 0
+  min_coverage: 0.85
+  max_coverage: 0.97
   max_failures: 0

@@ -1,7 +1,7 @@
 about: Join queries on IMDb drift in their filters and spread from five tables to twelve, while titles arrive by year.
 data: {kind: imdb, scale: 0.02, until: 2007}
 model: mscn
-arms: [stock, static, fine-tune, warper, sketch, hybrid, feedback, tiny, huge, oracle]
+arms: [stock, static, fine-tune, warper, sketch, hybrid, feedback, feedback-fine-tune, tiny, huge, oracle]
 settings: [joins]
 workload:
   train: w1
@@ -18,4 +18,6 @@ expect:
   min_speedup: 4
   max_regret_ratio: 0.5
   max_latency_to_stock: 0.8
+  min_coverage: 0.85
+  max_coverage: 0.97
   max_failures: 0

@@ -70,6 +70,25 @@ fn imdb_titles_arrive_and_every_arm_runs_its_joins() {
 }
 
 #[test]
+fn the_feedback_model_learns_more_from_subplans_than_from_arrivals_alone() {
+    let text = "
+        data: {kind: imdb, scale: 0.001}
+        arms: [feedback, feedback-fine-tune, feedback-refit]
+        settings: []
+        workload: {train: w1, train_tables: [title, movie_companies], drift: w4}
+        timeline: [{minutes: 6}]";
+    let report = simulate(Path::new(""), text).unwrap();
+    let [feedback, tuned, refitted] = &report.runs[0].settings[0].arms[..] else {
+        panic!("{report}");
+    };
+    assert_eq!(tuned.curve[0].gmq, refitted.curve[0].gmq);
+    assert_eq!(tuned.speedups[2], Some(1.0));
+    for arm in [feedback, refitted] {
+        assert!(arm.speedups[2] > Some(1.0), "{report}");
+    }
+}
+
+#[test]
 fn the_plan_setting_joins_many_tables_of_its_own_data() {
     let text = "
         data: {scale: 0.002}

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use itertools::Itertools;
 use tokio::runtime::{Builder, Runtime};
-use warper_core::{Generator, Learner};
+use warper_core::{AdaptOptions, Generator, Learner};
 
 use crate::models::{ModelSetup, Models};
 use crate::replay::{Score, replay};
@@ -126,7 +126,12 @@ impl Simulator {
                     let kind = (*scans, learning.as_deref());
                     runtime
                         .handle()
-                        .block_on(app::replay(shared, kind, progress))
+                        .block_on(app::replay(shared, kind, None, progress))
+                }
+                Method::Refit(labels) => {
+                    let kind = (false, Some(&AdaptOptions::light()));
+                    let replayed = app::replay(shared, kind, Some(*labels), progress);
+                    runtime.handle().block_on(replayed)
                 }
                 _ => replay(shared, arm, self.generators.get(&arm.name), progress),
             }

@@ -1,6 +1,7 @@
 //! The arms that are a whole Warper, taken through the timeline as an app would take it.
 
 mod observe;
+mod refit;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,13 +12,14 @@ use datafusion::common::TableReference;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_warper::{Spent, Warper, WarperSessionExt};
-use warper_core::{AdaptOptions, Query, TableId, fingerprint};
+use warper_core::{AdaptOptions, Example, Query, TableId, fingerprint};
 
 use observe::{CountWith, Observer};
+use refit::Refit;
 
 use crate::data::Scope;
 use crate::replay::{Published, Replay, Score, Snapshot, TestQueryGuard};
-use crate::scenario::Scenario;
+use crate::scenario::{Labels, Scenario};
 use crate::trial::{Trial, draw};
 use crate::workload::Case;
 use crate::world::{World, random};
@@ -27,9 +29,12 @@ use crate::{Progress, Result, SimError, logical};
 const EARLIER_PERIODS: usize = 20;
 
 /// Replays an app that may let Warper scan its tables, and may let it learn.
+///
+/// With `refit_on`, the result is that of a baseline which learns beside the app.
 pub async fn replay(
     (scenario, world, trial): (&Scenario, &World, &Trial),
     (scans, learning): (bool, Option<&AdaptOptions>),
+    refit_on: Option<Labels>,
     progress: &dyn Progress,
 ) -> Result<Replay> {
     let options = learning.cloned().unwrap_or_default();
@@ -41,14 +46,19 @@ pub async fn replay(
         .seed(fingerprint(&(options.seed, trial.seed)));
     let mut app = App::new(scenario, world, warper.build(), learning.is_some())?;
 
-    let mut earlier = Spent::default();
+    let (mut earlier, mut refit) = (Spent::default(), refit_on.map(|_| Refit::default()));
     let per_period = world.steps[1].arrivals.max(1);
     for &stream in &world.training_streams {
         let random = random(("earlier", trial.seed, stream));
         for cases in
             draw(world, |_| stream, EARLIER_PERIODS * per_period, random).chunks(per_period)
         {
-            earlier = app.serve(cases).await?;
+            let shown;
+            (earlier, shown) = app.serve(cases).await?;
+            if let Some(refit) = &mut refit {
+                refit.learn(&world.versions[0].tables, shown.iter());
+                earlier.cpu = refit.cpu;
+            }
         }
     }
     let mut replay = Replay::default();
@@ -56,9 +66,24 @@ pub async fn replay(
         let mut spent = earlier;
         if index > 0 {
             app.move_to(step.version).await;
-            spent = app.serve(&trial.cases[index]).await?;
+            let shown;
+            (spent, shown) = app.serve(&trial.cases[index]).await?;
+            if let Some(refit) = &mut refit {
+                let counts = match refit_on {
+                    Some(Labels::Arrivals) if scenario.arrivals.counted => {
+                        &trial.arrivals[index][..]
+                    }
+                    _ => &[shown],
+                };
+                refit.learn(
+                    &world.versions[step.version].tables,
+                    counts.iter().flatten(),
+                );
+                spent.cpu = refit.cpu;
+            }
         }
-        let (estimator, scopes) = (app.warper.estimator(), world.data.scopes());
+        let estimator = (refit.as_ref()).map_or_else(|| app.warper.estimator(), Refit::model);
+        let scopes = world.data.scopes();
         let scores = Score::of(scopes.iter().map(|_| &*estimator), step);
         let whole_queries = Scope {
             table: None,
@@ -130,8 +155,8 @@ impl<'a> App<'a> {
         }
     }
 
-    /// One period, in which `cases` run. Says what all periods have spent.
-    async fn serve(&self, cases: &[Case]) -> Result<Spent> {
+    /// One period, in which `cases` run. Gives what all periods have spent, and the counts of this one.
+    async fn serve(&self, cases: &[Case]) -> Result<(Spent, Vec<Example>)> {
         let (state, mut plans) = (self.context.state(), Vec::new());
         for case in cases {
             let select_list = self.world.data.select_list(&case.query);
@@ -146,12 +171,14 @@ impl<'a> App<'a> {
                 true => &guard,
                 false => &uncounted,
             },
+            shown: Default::default(),
         };
         match self.learns {
             true => observer.observe(&plans)?,
             false => (self.warper.prepare(&state, &plans).await).map_err(SimError::other)?,
         }
         let period = Duration::from_secs_f64(self.scenario.arrivals.period_seconds);
-        self.warper.advance(period).await.map_err(SimError::other)
+        let spent = self.warper.advance(period).await.map_err(SimError::other)?;
+        Ok((spent, observer.shown.into_inner()))
     }
 }

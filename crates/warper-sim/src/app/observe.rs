@@ -4,7 +4,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion_warper::Warper;
 use parking_lot::Mutex;
-use warper_core::{Annotator, Query};
+use warper_core::{Annotator, Example, Query};
 
 use crate::{Result, SimError};
 
@@ -26,6 +26,8 @@ pub struct Observer<'a> {
     pub warper: &'a Warper,
     pub state: &'a SessionState,
     pub annotator: &'a dyn Annotator,
+    /// The counts that have been reported.
+    pub shown: Mutex<Vec<Example>>,
 }
 
 impl Observer<'_> {
@@ -47,6 +49,11 @@ impl Observer<'_> {
             let mut all = self.nested(earlier, &[waiting, asked].concat());
             let own = all.as_mut().map(|all| all.split_off(waiting.len()));
             let own = own.unwrap_or_default();
+            let shown = asked.iter().zip(&own).filter_map(|(query, rows)| {
+                let query = query.clone();
+                rows.map(|rows| Example { query, rows })
+            });
+            self.shown.lock().extend(shown);
             *outcome.lock() = Some(all);
             own
         });

@@ -6,6 +6,9 @@ use serde::Serialize;
 use super::{ArmSummary, SettingSummary};
 use crate::scenario::{BASELINE, Expectations, STALE, Setting, WARPER};
 
+/// The arms whose ranges are judged.
+const CALIBRATED: [&str; 3] = [WARPER, "hybrid", "feedback"];
+
 /// One line of a scenario's `expect:` block, and how the run did.
 #[derive(Clone, Debug, Serialize)]
 pub struct Check {
@@ -68,7 +71,10 @@ pub fn all(expect: &Expectations, settings: &[SettingSummary]) -> Vec<Check> {
         Some(usize::from(stale.is_loss() || tuned.is_loss()))
     };
     let worse_settings = judged().filter_map(is_worse).sum1::<usize>();
-    let coverages = || judged().flat_map(|arm| arm.phase_coverage.iter().copied());
+    let coverages = || {
+        let arms = (settings.iter()).flat_map(|s| CALIBRATED.iter().filter_map(|name| s.arm(name)));
+        arms.flat_map(|arm| arm.phase_coverage.iter().copied())
+    };
     let failures = judged().filter_map(|arm| arm.failures).sum1::<usize>();
     let checks = [
         (
@@ -115,13 +121,13 @@ pub fn all(expect: &Expectations, settings: &[SettingSummary]) -> Vec<Check> {
             "min_coverage",
             expect.min_coverage,
             coverages().reduce(f64::min),
-            "the arm `warper`",
+            "the arm `warper`, `hybrid` or `feedback`",
         ),
         (
             "max_coverage",
             expect.max_coverage,
             coverages().reduce(f64::max),
-            "the arm `warper`",
+            "the arm `warper`, `hybrid` or `feedback`",
         ),
         (
             "max_latency_to_stock",

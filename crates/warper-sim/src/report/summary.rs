@@ -91,13 +91,13 @@ impl SettingSummary {
         let mut arms: Vec<_> = arms
             .map(|arm| ArmSummary::new(setting, arm, rows, evidence))
             .collect();
-        let baseline = arms
-            .iter()
-            .find(|arm| arm.name == BASELINE)
-            .map(ArmSummary::first_phase);
-        for arm in arms.iter_mut().filter(|arm| arm.adapts) {
-            arm.speedups =
-                SHARES.map(|share| speedup(baseline.as_ref()?, &arm.first_phase(), share));
+        for (at, arm) in evidence.arms.iter().enumerate() {
+            if let Some(baseline) = arms.iter().find(|other| other.name == arm.baseline())
+                && arm.adapts()
+            {
+                let (baseline, own) = (baseline.first_phase(), arms[at].first_phase());
+                arms[at].speedups = SHARES.map(|share| speedup(&baseline, &own, share));
+            }
         }
         let modelled = arms
             .iter()

@@ -8,6 +8,9 @@ use crate::Result;
 /// The arm that speed-ups are measured against.
 pub const BASELINE: &str = "fine-tune";
 
+/// The same for the arms of the feedback model.
+const FEEDBACK_BASELINE: &str = "feedback-fine-tune";
+
 /// The arm that never adapts.
 pub const STALE: &str = "static";
 
@@ -22,7 +25,7 @@ const TINY: f64 = 1.0;
 const HUGE: f64 = 1e12;
 
 /// The built-in arms, as a report explains them.
-const BUILT_IN: [(&str, &str); 14] = [
+const BUILT_IN: [(&str, &str); 16] = [
     ("stock", "DataFusion without Warper"),
     (STALE, "the starting model, never updated"),
     (BASELINE, "the model, updated on the arrivals at every step"),
@@ -56,6 +59,14 @@ const BUILT_IN: [(&str, &str); 14] = [
         "what an app gets where Warper may not read the tables: a model of the counts that queries show",
     ),
     (
+        FEEDBACK_BASELINE,
+        "that model, refitted at every step with the one count of each arrival",
+    ),
+    (
+        "feedback-refit",
+        "that model, refitted at every step with all the counts that queries show, but blind to drifts",
+    ),
+    (
         "tiny",
         "a control that takes every filter and join to give one row",
     ),
@@ -80,6 +91,17 @@ pub enum Method {
         scans: bool,
         learning: Option<Box<AdaptOptions>>,
     },
+    /// The feedback model alone, refitted at every step.
+    Refit(Labels),
+}
+
+/// The counts that a baseline learns from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Labels {
+    /// Those that `fine-tune` gets.
+    Arrivals,
+    /// Those that `feedback` gets.
+    Subplans,
 }
 
 #[derive(Clone, Debug)]
@@ -93,13 +115,22 @@ pub struct Arm {
 impl Arm {
     /// Whether it goes through the timeline, and so has accuracy of its own.
     pub fn is_replayed(&self) -> bool {
-        self.has_model() || matches!(self.method, Method::App { .. })
+        self.has_model() || matches!(self.method, Method::App { .. } | Method::Refit(_))
+    }
+
+    /// The arm that its speed-ups are measured against.
+    pub fn baseline(&self) -> &'static str {
+        match self.method {
+            Method::App { scans: false, .. } | Method::Refit(_) => FEEDBACK_BASELINE,
+            _ => BASELINE,
+        }
     }
 
     pub fn adapts(&self) -> bool {
         matches!(
             self.method,
             Method::Adaptive(_)
+                | Method::Refit(_)
                 | Method::App {
                     learning: Some(_),
                     ..
@@ -133,6 +164,8 @@ fn built_in(name: &str) -> Option<Method> {
         "hybrid" => return app(true, true),
         "sketch" => return app(true, false),
         "feedback" => return app(false, true),
+        FEEDBACK_BASELINE => return Some(Method::Refit(Labels::Arrivals)),
+        "feedback-refit" => return Some(Method::Refit(Labels::Subplans)),
         _ => return None,
     })))
 }
@@ -181,10 +214,11 @@ impl Scenario {
             **options = self.overridden(options, shared, ALL)?;
             **options = self.overridden(options, own, name)?;
         } else if !own.is_empty() {
-            let message = format!("`{base}` does not adapt, so it takes only `like` and `model`");
+            let message =
+                format!("`{base}` has no adaptation options, so it takes only `like` and `model`");
             return Err(self.source.mistake(&format!("adapt.{name}"), message));
         }
-        if model.is_some() && matches!(method, Method::App { .. }) {
+        if model.is_some() && matches!(method, Method::App { .. } | Method::Refit(_)) {
             let message =
                 format!("`{base}` has the models that an app has; use `like: warper` for another");
             return Err(self.source.mistake(&format!("adapt.{name}.model"), message));

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_yaml::{Mapping, Value};
 
-pub use arms::{Arm, BASELINE, Method, STALE, WARPER};
+pub use arms::{Arm, BASELINE, Labels, Method, STALE, WARPER};
 pub use load::{Experiment, SHIPPED, text_of};
 pub use plan::PlanSetting;
 pub use source::Source;
