@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::ValueEnum;
+use futures::FutureExt;
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 use tokio::sync::Notify;
@@ -192,6 +193,8 @@ fn listen_for_ctrl_c(interrupt: Arc<Interrupt>) -> Result<Arc<Notify>> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_io()
         .build()?;
+    // The editor puts back the handler that it found, so ours must be there before it starts.
+    runtime.block_on(async { tokio::signal::ctrl_c().now_or_never() });
     let cancelled = Arc::new(Notify::new());
     let cancel = Arc::clone(&cancelled);
     let listen = async move {
