@@ -20,6 +20,7 @@ mod version {
     pub type ScanColumns = [usize];
     pub type CteId = MaterializedCteId;
     pub const HAS_MATERIALIZED_CTES: bool = true;
+    pub const MISJUDGES_GROUPING_SETS: bool = false;
 
     macro_rules! since_56 {
         ($($item:tt)*) => { $($item)* };
@@ -102,6 +103,7 @@ mod version {
     pub type ScanColumns = Vec<usize>;
     pub type CteId = u64;
     pub const HAS_MATERIALIZED_CTES: bool = false;
+    pub const MISJUDGES_GROUPING_SETS: bool = true;
 
     macro_rules! since_56 {
         ($($item:tt)*) => {};

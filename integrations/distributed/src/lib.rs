@@ -8,11 +8,13 @@
 //! | `options` | what the coordinator cannot see of its cluster |
 //! | `liveness` | ends a query whose worker has died or hangs |
 //! | `one_task` | finds the nodes that are right only in a single task |
+//! | `memory_scans` | keeps unused columns of tables in memory out of plans |
 //! | `cluster` | tells Warper the cluster's size, and its workers' metrics |
 //! | `session` | installs all of it |
 
 mod cluster;
 mod liveness;
+mod memory_scans;
 mod one_task;
 mod options;
 mod session;

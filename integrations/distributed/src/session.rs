@@ -9,6 +9,7 @@ use datafusion_warper::{Warper, WarperCodec, WarperSessionExt, distance_function
 
 use crate::cluster::Distributed;
 use crate::liveness::Watching;
+use crate::memory_scans::NarrowMemoryScans;
 use crate::one_task::cap_tasks;
 use crate::options::ClusterOptions;
 
@@ -25,6 +26,7 @@ impl CoordinatorExt for SessionStateBuilder {
         with_transport(self)
             .with_distributed_option_extension(options)
             .with_distributed_desired_task_count_handler(cap_tasks)
+            .with_physical_optimizer_rule(Arc::new(NarrowMemoryScans))
             .with_warper_on(warper, Arc::new(Distributed))
     }
 }

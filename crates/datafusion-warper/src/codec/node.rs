@@ -17,6 +17,7 @@ use crate::operator::{Plan, Wrapper};
 use crate::physical::guards::nan::{FloatKeys, WithdrawFilter};
 use crate::physical::guards::order::{KeyOrder, Unordered};
 use crate::physical::guards::reserve::MergeReserve;
+use crate::physical::guards::rollup::RolledUp;
 use crate::physical::guards::waiting::StartAll;
 use crate::physical::key_filters::exchange::{AwaitKeys, SendKeys};
 
@@ -29,6 +30,7 @@ pub(super) enum Node {
     Estimate(Option<Estimate>),
     Unordered,
     KeyOrder,
+    RolledUp,
     StartAll,
     MergeReserve(usize),
     /// Its dynamic filter is in a filter.
@@ -72,6 +74,8 @@ impl Node {
             Self::Unordered
         } else if own::<KeyOrder>(node).is_some() {
             Self::KeyOrder
+        } else if own::<RolledUp>(node).is_some() {
+            Self::RolledUp
         } else if own::<StartAll>(node).is_some() {
             Self::StartAll
         } else if let Some(MergeReserve(bytes)) = own(node) {
@@ -113,6 +117,7 @@ impl Node {
             Self::Estimate(estimate) => Estimated::remote(estimate).around(input()?),
             Self::Unordered => Unordered.around(input()?),
             Self::KeyOrder => KeyOrder.around(input()?),
+            Self::RolledUp => RolledUp.around(input()?),
             Self::StartAll => StartAll::default().around(input()?),
             Self::MergeReserve(bytes) => MergeReserve(bytes).around(input()?),
             Self::WithdrawFilter(filter) => {

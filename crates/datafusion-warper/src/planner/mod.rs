@@ -6,7 +6,7 @@
 //! | `cold` | tables that have no sketch: how long to wait, and what stands in |
 //! | `stock` | DataFusion's own plan, made when it is needed |
 //! | `explain` | finds the query in an `EXPLAIN`, and puts it back |
-//! | `scans` | the rule that keeps Parquet scans from losing NaN |
+//! | `scans` | the first rule, which guards Parquet scans and grouping sets |
 //! | `searches` | the rule for searches of one table, which need none of the stages |
 
 mod cold;

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -5,10 +7,11 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 
 use crate::operator::Plan;
 use crate::options::WarperOptions;
+use crate::physical::guards::rollup::guard_rollup;
 use crate::tables::without_float_constants;
 
-/// Keeps a Parquet scan from reading NaN as a number. It serves every statement, and comes before
-/// the rules that answer from statistics.
+/// Keeps a Parquet scan from reading NaN as a number, and guards grouping sets. It serves every
+/// statement, and comes before the rules that rely on statistics or on constants.
 #[derive(Debug)]
 pub(crate) struct ScanRule;
 
@@ -18,8 +21,12 @@ impl PhysicalOptimizerRule for ScanRule {
             return Ok(plan);
         }
         let guarded = plan.transform_up(|node| {
-            let scan = without_float_constants(node.as_ref());
-            Ok(scan.map_or(Transformed::no(node), Transformed::yes))
+            let new = match without_float_constants(node.as_ref()) {
+                Some(scan) => scan,
+                None => guard_rollup(Arc::clone(&node))?,
+            };
+            let is_new = !Arc::ptr_eq(&new, &node);
+            Ok(Transformed::new_transformed(new, is_new))
         });
         Ok(guarded?.data)
     }

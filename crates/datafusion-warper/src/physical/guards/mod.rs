@@ -6,12 +6,14 @@
 //! | `order` | a join claims an order that its output lacks |
 //! | `nan` | a dynamic filter prunes the rows whose key is NaN |
 //! | `reserve` | a sort sets aside more than the pool has |
+//! | `rollup` | on DataFusion 55, a key that grouping sets make NULL is taken to be constant |
 //! | `zeros` | a sort-merge join loses pairs among zeros of both signs |
 //! | `waiting` | a join waits for a partition that is never polled |
 
 pub mod nan;
 pub mod order;
 pub mod reserve;
+pub mod rollup;
 pub mod waiting;
 mod zeros;
 

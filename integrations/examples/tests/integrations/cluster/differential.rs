@@ -14,9 +14,11 @@ mod tables;
 use std::time::Duration;
 
 use datafusion::common::{Result, exec_err};
+use datafusion::execution::SessionStateBuilder;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::displayable;
 use datafusion::prelude::{DataFrame, SessionContext};
-use datafusion_warper::Warper;
+use datafusion_warper::{Warper, WarperSessionExt};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -44,6 +46,21 @@ async fn outcome(ctx: &SessionContext, sql: &str, is_ordered: bool) -> Result<(V
         sorted_rows
     };
     Ok((rows(&batches), plan))
+}
+
+/// Stock on one partition, but for the guard without which DataFusion 55 splits a group of a rollup.
+fn one_process() -> SessionContext {
+    let builder = SessionStateBuilder::new_with_default_features()
+        .with_config(materializing().with_target_partitions(1));
+    let guarded = SessionStateBuilder::new()
+        .with_warper(Warper::new())
+        .build();
+    let guard = (guarded.physical_optimizers().iter()).filter(|rule| rule.name() == "warper_scans");
+    let rules = guard.cloned().chain(PhysicalOptimizer::new().rules);
+    (builder
+        .with_physical_optimizer_rules(rules.collect())
+        .build())
+    .into()
 }
 
 #[derive(Debug, Default)]
@@ -79,7 +96,7 @@ async fn compare_generated(
     let mut tally = Tally::default();
     for seed in first..first + cases / QUERIES_PER_SCHEMA {
         let (mut rng, large) = (StdRng::seed_from_u64(seed), seed % 25 == 6);
-        let plain = SessionContext::new_with_config(materializing().with_target_partitions(1));
+        let plain = one_process();
         let config = config(large, &mut rng);
         let partitions = config.target_partitions().min(MOST_PARTITIONS);
         let local = SessionContext::new_with_config(config.with_target_partitions(partitions));
@@ -112,7 +129,9 @@ async fn compare_generated(
                 }
                 Ok((rows, plan)) => {
                     let plan = displayable(plan.as_ref()).indent(false);
-                    format!("{} rows for {}\n{plan}", rows.len(), expected.len())
+                    let [own, stock] = [&rows, &expected].map(|all| &all[..all.len().min(5)]);
+                    let sizes = format!("{} rows for {}", rows.len(), expected.len());
+                    format!("{sizes}, which start {own:?} and {stock:?}\n{plan}")
                 }
                 Err(error)
                     if !error.to_string().contains("it hangs")

@@ -114,3 +114,19 @@ async fn a_join_can_be_written_to_a_file() {
         "4000"
     );
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_rollup_of_a_constant_key_keeps_its_groups_and_their_order() {
+    let ((local, _folder), workers) = (shop().await, Workers::start(None));
+    let ctx = workers.session(&local, Some(&blind()));
+    run(&ctx, "SET datafusion.execution.batch_size = 64").await;
+    let sql = "SELECT kind IS NULL, n FROM \
+        (SELECT kind, count(*) n FROM items WHERE kind = 3 GROUP BY ROLLUP (kind) ORDER BY kind";
+    for (nulls, expected) in [
+        ("FIRST", "true|50\nfalse|50"),
+        ("LAST", "false|50\ntrue|50"),
+    ] {
+        let sql = format!("{sql} NULLS {nulls} LIMIT 9)");
+        assert_eq!(text(&ctx, &sql).await, expected, "{sql}");
+    }
+}

@@ -125,6 +125,9 @@ async fn tpch_gives_stock_results_and_sends_no_more_bytes() {
 /// Larger joins are too slow for an unoptimised build.
 const MOST_JOINED_ROWS: u64 = 5_000_000;
 
+/// The places, among the queries that are left, of those whose written order is too slow as well.
+const SLOW_AS_WRITTEN: [usize; 7] = [5, 19, 21, 24, 25, 38, 41];
+
 async fn travel() -> Workload {
     let root = std::env::var_os("WARPER_TEST_REFERENCE").expect("set WARPER_TEST_REFERENCE");
     let folder = PathBuf::from(root).join("data/travel");
@@ -142,8 +145,28 @@ async fn travel() -> Workload {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs the reference data"]
 async fn reference_travel_queries_give_stock_results() {
-    let (travel, workers) = (travel().await, Workers::start(None));
+    let (mut travel, workers) = (travel().await, Workers::start(None));
     travel.run("Warper", &workers, Some(eager())).await;
+    let limited = Workers::start(Some(32 << 20));
+    travel
+        .run("Warper in 32 MiB", &limited, Some(eager()))
+        .await;
+
+    let mut places = 1..;
+    (travel.queries).retain(|_| !SLOW_AS_WRITTEN.contains(&places.next().unwrap()));
+    let stock = travel.run("stock, subset", &workers, None).await;
+    let ours = travel.run("Warper, subset", &workers, Some(eager())).await;
+    assert!(2 * ours <= stock, "{ours} bytes against {stock}");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs the reference data"]
+async fn reference_travel_queries_survive_hostile_estimates() {
+    let (mut travel, limited) = (travel().await, Workers::start(Some(32 << 20)));
+    // A bad order of a longer join can take minutes in an unoptimised build.
+    (travel.queries).retain(|(sql, _)| sql.matches(',').count() < 3);
+    let name = format!("{} with hostile estimates in 32 MiB", travel.queries.len());
+    travel.run(&name, &limited, Some(hostile())).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
