@@ -9,7 +9,7 @@ extensions_options! {
         /// The limit of a worker's memory pool. With 0, the coordinator's pool stands for it.
         pub worker_memory_bytes: usize, default = 0
         /// A worker that leaves a ping unanswered for this long fails the query. With 0, none does.
-        pub worker_timeout_ms: u64, default = 20_000
+        pub worker_timeout_ms: u64, default = 60_000
     }
 }
 

@@ -4,6 +4,7 @@ use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::metrics::MetricBuilder;
+use futures::{FutureExt, StreamExt};
 
 use super::run::RowCounter;
 use crate::operator::{Batches, Wrapper, WrapperExec, watched};
@@ -60,7 +61,12 @@ impl Wrapper for Estimated {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<Batches> {
-        let input = node.input.execute(partition, context)?;
+        let mut input = node.input.execute(partition, context)?.boxed();
+        if node.wrapper.counts_in_metrics {
+            // A join can keep its thread for minutes, and a worker that answers no ping seems lost.
+            let give_way = |batch| tokio::task::yield_now().map(|()| batch);
+            input = input.then(give_way).boxed();
+        }
         let rows = MetricBuilder::new(&node.metrics).output_rows(partition);
         let partitions = node.input.output_partitioning().partition_count();
         let Self {
