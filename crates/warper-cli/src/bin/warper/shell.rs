@@ -194,7 +194,9 @@ fn listen_for_ctrl_c(interrupt: Arc<Interrupt>) -> Result<Arc<Notify>> {
         .enable_io()
         .build()?;
     // The editor puts back the handler that it found, so ours must be there before it starts.
-    runtime.block_on(async { tokio::signal::ctrl_c().now_or_never() });
+    let entered = runtime.enter();
+    tokio::signal::ctrl_c().now_or_never();
+    drop(entered);
     let cancelled = Arc::new(Notify::new());
     let cancel = Arc::clone(&cancelled);
     let listen = async move {
