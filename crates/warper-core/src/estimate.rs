@@ -92,3 +92,11 @@ pub fn q_error(estimate: f64, actual: f64, floor: f64) -> f64 {
     let ratio = estimate.max(floor) / actual.max(floor);
     ratio.max(ratio.recip())
 }
+
+/// Ranges are calibrated apart for scans, joins of two tables, and larger joins.
+pub const SIZE_CLASSES: usize = 3;
+
+/// Which of the [`SIZE_CLASSES`] a sub-plan of so many `relations` is in.
+pub fn size_class(relations: usize) -> usize {
+    relations.clamp(1, SIZE_CLASSES) - 1
+}

@@ -13,7 +13,7 @@ pub use adapt::{
     AdaptOptions, Adapter, Calibrated, DriftMode, GanOptions, Generator, GeneratorKind, Label,
     Origin, Picker, Pool, Record, StepReport,
 };
-pub use estimate::{Estimate, Source, q_error};
+pub use estimate::{Estimate, SIZE_CLASSES, Source, q_error, size_class};
 pub use estimator::{Annotator, Estimator, Example, Subplans};
 pub use features::{
     Domain, FeatureColumn, Featurizer, Projection, RangeFeaturizer, workload_distance,

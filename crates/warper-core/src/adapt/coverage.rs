@@ -1,5 +1,7 @@
 use std::collections::VecDeque;
 
+use crate::{SIZE_CLASSES, size_class};
+
 /// The share of counts that a range should hold.
 const TARGET: f64 = 0.9;
 
@@ -12,19 +14,12 @@ const MIN_ARRIVALS: usize = 40;
 /// The least and most that ranges are scaled by, in logarithms. Arbitrary.
 const SCALES: (f64, f64) = (0.25, 3.0);
 
-/// Scans, joins of two tables, and larger joins. A sample errs differently on each.
-const SIZES: usize = 3;
-
-fn size_class(relations: usize) -> usize {
-    relations.clamp(1, SIZES) - 1
-}
-
 /// The factors on the logarithms of ranges' bounds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Scales {
     /// For ranges that come from held-out errors.
     pub measured: f64,
-    own: [f64; SIZES],
+    own: [f64; SIZE_CLASSES],
 }
 
 impl Default for Scales {
@@ -46,7 +41,7 @@ impl Scales {
 #[derive(Clone, Debug, Default)]
 pub struct CoverageWindow {
     all: Needed,
-    by_size: [Needed; SIZES],
+    by_size: [Needed; SIZE_CLASSES],
 }
 
 impl CoverageWindow {

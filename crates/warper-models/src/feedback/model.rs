@@ -2,22 +2,17 @@
 
 use std::fmt;
 
-use warper_core::{Estimate, Estimator, Query, RelationSet, Source, Subplans, TableId};
+use warper_core::{
+    Estimate, Estimator, Query, SIZE_CLASSES, Source, Subplans, TableId, size_class,
+};
 
 use super::fit::Weights;
 use super::formula::Formula;
 use super::predictor::{Prediction, Predictor};
 use super::vocabulary::Vocabulary;
 
-/// Ranges are calibrated apart for scans, joins of two tables, and larger joins.
-pub(super) const SIZES: usize = 3;
-
 /// What turns a prediction's doubt into a standard deviation, by [`size_class`].
-pub(super) type Spreads = [f64; SIZES];
-
-pub(super) fn size_class(relations: RelationSet) -> usize {
-    relations.len().clamp(1, SIZES) - 1
-}
+pub(super) type Spreads = [f64; SIZE_CLASSES];
 
 /// Estimates from the counts of earlier queries alone. It answers `None` for a table, a filtered
 /// column or a join that too few counts have shown.
@@ -52,7 +47,7 @@ impl Estimator for FeedbackModel {
             let Prediction { log_rows, doubt } = predictor.predict(relations)?;
             let mut estimate = Estimate::log_normal(
                 log_rows.exp(),
-                doubt * self.spreads[size_class(relations)],
+                doubt * self.spreads[size_class(relations.len())],
                 Source::Model,
             );
             // Counts are whole, and the fit cannot tell none from almost none.

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use warper_core::{Estimate, Estimator, q_error};
+use warper_core::{Estimate, Estimator, SIZE_CLASSES, q_error, size_class};
 
 use super::formula::Formula;
 use super::history::{History, Observation};
-use super::model::{FeedbackModel, SIZES, Spreads, size_class};
+use super::model::{FeedbackModel, Spreads};
 use super::predictor::{Prediction, Predictor};
 
 /// Counts are held out in runs of this many, as the sub-plans of one query share their literals.
@@ -56,12 +56,12 @@ pub(super) fn split(history: &History) -> (Vec<&Observation>, Vec<&Observation>)
 
 /// The factors on `model`'s doubts with which its 90% ranges hold the held-out counts.
 pub(super) fn spreads(model: &FeedbackModel, held_out: &[&Observation]) -> Spreads {
-    let mut errors: [Vec<f64>; SIZES] = Default::default();
+    let mut errors: [Vec<f64>; SIZE_CLASSES] = Default::default();
     for observation in held_out.iter().filter(|o| o.count.is_exact()) {
         let Observation { query, count, .. } = observation;
         if let Some(prediction) = as_it_was(model, observation) {
             let error = q_error(prediction.log_rows.exp(), count.rows(), 1.0).ln();
-            errors[size_class(query.all())].push(error / prediction.doubt);
+            errors[size_class(query.relations.len())].push(error / prediction.doubt);
         }
     }
     let overall = spread(errors.concat(), USUAL_SPREAD);
