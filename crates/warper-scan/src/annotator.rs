@@ -6,7 +6,7 @@ use warper_core::{Annotator, Filter, Query, TableId};
 use crate::join::count_joins;
 use crate::{BatchSource, Sources, count_filters};
 
-/// Joins that share a scan. Each holds up to a bit for every row of its tables.
+/// Joins that share a scan. Each may hold a bit for every row of its tables.
 const JOINS_PER_SCAN: usize = 1024;
 
 /// Counts filters and acyclic equi-joins exactly. It has no count for other queries.

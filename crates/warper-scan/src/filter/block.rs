@@ -142,6 +142,12 @@ impl Passed {
 }
 
 impl Block {
+    /// The size of the packed columns.
+    pub fn bits(&self) -> usize {
+        let bytes = |column: &Packed| with_values!(&column.offsets, |keys| keys.inner().len());
+        8 * self.columns.iter().map(bytes).sum::<usize>()
+    }
+
     /// Evaluates a conjunction, scanning only the columns whose extremes do not settle it.
     #[inline]
     pub fn select(&self, clauses: &[Clause], words: &mut Vec<u64>) -> Passed {

@@ -87,6 +87,17 @@ pub struct Conjunction<'a> {
 }
 
 impl Conjunction<'_> {
+    /// Whether the packed columns are all that it reads.
+    pub fn is_packed(&self) -> bool {
+        self.others.is_empty()
+    }
+
+    /// The rows of `block` that pass the filters on packed columns.
+    #[inline]
+    pub fn select_packed(&self, block: &Block, words: &mut Vec<u64>) -> Passed {
+        block.select(&self.clauses, words)
+    }
+
     /// The rows of `block` that pass. `column` gives the same rows unpacked.
     #[inline]
     pub fn select(
@@ -95,8 +106,8 @@ impl Conjunction<'_> {
         column: &dyn Fn(usize) -> ArrayRef,
         words: &mut Vec<u64>,
     ) -> Result<Passed> {
-        match block.select(&self.clauses, words) {
-            passed if self.others.is_empty() => return Ok(passed),
+        match self.select_packed(block, words) {
+            passed if self.is_packed() => return Ok(passed),
             Passed::None => return Ok(Passed::None),
             Passed::All => bits::fill(words, block.rows),
             Passed::Some => {}

@@ -6,58 +6,123 @@ use arrow::datatypes::{Schema, ToByteSlice};
 use rayon::prelude::*;
 use warper_core::Filter;
 
-use super::block::Passed;
+use super::block::{Block, Passed};
 use super::conjunctions::{Conjunction, Packing};
 use crate::Result;
 use crate::source::Projected;
 
-/// Marks the rows of a table that pass each of many conjunctions, as its batches come.
+/// Knows the rows of a table that pass each of many conjunctions.
 ///
 /// A conjunction that fails loses its mask, and the others go on.
 pub struct Masks<'a> {
     packing: Packing,
-    masks: Vec<Option<(Conjunction<'a>, BooleanBufferBuilder)>>,
+    conjunctions: Vec<Option<Conjunction<'a>>>,
+    stretches: Vec<Stretch>,
+    rows: usize,
+}
+
+/// The rows of one call of [`Masks::extend`].
+struct Stretch {
+    start: usize,
+    /// The packed columns, if they take less memory than the masks that they stand for.
+    blocks: Vec<Block>,
+    /// By conjunction. One that is missing is worked out from `blocks`.
+    masks: Vec<Option<BooleanBuffer>>,
 }
 
 impl<'a> Masks<'a> {
     pub fn new(schema: &Schema, predicates: &[&'a [Filter]]) -> Self {
         let packing = Packing::new(schema, predicates.iter().copied().flatten());
-        let masks = predicates.iter().map(|&filters| {
-            // A `Vec` grows in place, where Arrow's own alignment would have it copied.
-            let mask = BooleanBufferBuilder::new_from_buffer(Vec::<u64>::new().into(), 0);
-            Some((packing.conjunction(schema, filters).ok()?, mask))
-        });
+        let conjunctions = predicates
+            .iter()
+            .map(|p| packing.conjunction(schema, p).ok());
         Self {
-            masks: masks.collect(),
+            conjunctions: conjunctions.collect(),
             packing,
+            stretches: Vec::new(),
+            rows: 0,
         }
     }
 
     pub fn extend(&mut self, batches: &[RecordBatch], columns: &Projected) -> Result<()> {
-        let blocks = batches.par_iter().map(|batch| {
-            let column = |at| Arc::clone(columns.get(batch, at));
-            Ok((self.packing.pack(&column, batch.num_rows())?, column))
-        });
+        let column = |run: usize| move |at| Arc::clone(columns.get(&batches[run], at));
+        let runs = batches.par_iter().enumerate();
+        let blocks = runs.map(|(run, batch)| self.packing.pack(&column(run), batch.num_rows()));
         let blocks: Vec<_> = blocks.collect::<Result<_>>()?;
-        self.masks.par_iter_mut().for_each(|slot| {
-            let mut words = Vec::new();
-            *slot = slot.take().and_then(|(conjunction, mut mask)| {
-                for (block, column) in &blocks {
-                    match conjunction.select(block, column, &mut words).ok()? {
-                        Passed::None => mask.append_n(block.rows, false),
-                        Passed::All => mask.append_n(block.rows, true),
-                        Passed::Some => {
-                            mask.append_packed_range(0..block.rows, words.to_byte_slice())
-                        }
-                    }
-                }
-                Some((conjunction, mask))
+        let rows: usize = blocks.iter().map(|block| block.rows).sum();
+        let packed = self.conjunctions.iter().flatten().filter(|c| c.is_packed());
+        let keeps_blocks = blocks.iter().map(Block::bits).sum::<usize>() < packed.count() * rows;
+        let masks = self.conjunctions.par_iter_mut().map(|slot| {
+            let own = slot.as_ref().filter(|c| !(keeps_blocks && c.is_packed()))?;
+            let mask = join_blocks(&blocks, |run, words| {
+                own.select(&blocks[run], &column(run), words).ok()
             });
+            slot.take_if(|_| mask.is_none());
+            mask
         });
+        let masks = masks.collect();
+        self.stretches.push(Stretch {
+            start: self.rows,
+            blocks: if keeps_blocks { blocks } else { Vec::new() },
+            masks,
+        });
+        self.rows += rows;
         Ok(())
     }
 
-    pub fn finish(self) -> impl Iterator<Item = Option<BooleanBuffer>> {
-        self.masks.into_iter().map(|slot| Some(slot?.1.finish()))
+    /// The mask of the predicate at `position`, unless that has failed.
+    pub fn get(&self, position: usize) -> Option<Mask<'_>> {
+        Some(Mask {
+            conjunction: self.conjunctions[position].as_ref()?,
+            table: self,
+            position,
+        })
     }
+}
+
+/// The rows of a table that pass one conjunction, a stretch at a time.
+#[derive(Clone, Copy)]
+pub struct Mask<'a> {
+    table: &'a Masks<'a>,
+    conjunction: &'a Conjunction<'a>,
+    position: usize,
+}
+
+impl Mask<'_> {
+    pub fn table_rows(&self) -> usize {
+        self.table.rows
+    }
+
+    pub fn stretches(&self) -> usize {
+        self.table.stretches.len()
+    }
+
+    /// The first row of a stretch, and a bit for each of its rows.
+    pub fn stretch(&self, at: usize) -> (usize, BooleanBuffer) {
+        let Stretch {
+            start,
+            blocks,
+            masks,
+        } = &self.table.stretches[at];
+        let select = |run, words: &mut _| Some(self.conjunction.select_packed(&blocks[run], words));
+        let mask = (masks[self.position].clone()).or_else(|| join_blocks(blocks, select));
+        (*start, mask.expect("a test of packed columns cannot fail"))
+    }
+}
+
+/// One mask of what `select` passes in each of `blocks`, unless it fails on one.
+fn join_blocks(
+    blocks: &[Block],
+    select: impl Fn(usize, &mut Vec<u64>) -> Option<Passed>,
+) -> Option<BooleanBuffer> {
+    let mut mask = BooleanBufferBuilder::new(blocks.iter().map(|block| block.rows).sum());
+    let mut words = Vec::new();
+    for (run, block) in blocks.iter().enumerate() {
+        match select(run, &mut words)? {
+            Passed::None => mask.append_n(block.rows, false),
+            Passed::All => mask.append_n(block.rows, true),
+            Passed::Some => mask.append_packed_range(0..block.rows, words.to_byte_slice()),
+        }
+    }
+    Some(mask.finish())
 }

@@ -27,7 +27,7 @@ mod value;
 
 pub use bits::vectorized;
 pub use mask::mask;
-pub use masks::Masks;
+pub use masks::{Mask, Masks};
 pub use prepared::PreparedTable;
 pub use stream::{blocks, count_filters};
 pub use value::{supports, value_at};

@@ -27,12 +27,18 @@ fn count(filters: &[Filter]) -> Result<u64> {
     // So many tests of each column have it packed.
     let many = [filters; 20];
     let packed = count_filters(source.as_ref(), &many)?[0];
-    let mut masks = Masks::new(&batch.schema(), &many);
-    let parts = [batch.slice(0, 77), batch.slice(77, ROWS as usize - 77)];
-    masks.extend(&parts, &Projected::new(&[0, 1, 2]))?;
     let prepared = PreparedTable::new(source, &[2, 1, 0])?.count(&[filters])?[0];
     let masked = mask(filters, &|c| Arc::clone(batch.column(c)), batch.num_rows())?;
-    assert!(masks.finish().all(|own| own.as_ref() == Some(&masked)));
+    // The masks of a few are stored, and those of many are worked out from the packed columns.
+    for copies in [1, 20, 200] {
+        let mut masks = Masks::new(&batch.schema(), &vec![filters; copies]);
+        let parts = [batch.slice(0, 77), batch.slice(77, ROWS as usize - 77)];
+        for _ in 0..2 {
+            masks.extend(&parts, &Projected::new(&[0, 1, 2]))?;
+        }
+        let second = masks.get(copies - 1).map(|mask| mask.stretch(1));
+        assert_eq!(second, Some((ROWS as usize, masked.clone())));
+    }
     let masked = masked.count_set_bits() as u64;
     assert_eq!([packed, prepared, masked], [streamed; 3]);
     Ok(streamed)

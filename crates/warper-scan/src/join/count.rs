@@ -4,7 +4,6 @@
 
 use std::collections::BTreeMap;
 
-use arrow::buffer::BooleanBuffer;
 use foldhash::{HashMap, HashMapExt};
 use itertools::Itertools;
 use rayon::prelude::*;
@@ -15,11 +14,11 @@ use super::rows::{KeyIds, number_keys};
 use super::subtree::Subtree;
 use super::{JoinGraph, JoinKey, KeyCodes, KeyDomains};
 use crate::Result;
-use crate::filter::{Masks, blocks};
+use crate::filter::{Mask, Masks, blocks};
 use crate::source::{Projected, Sources};
 
-/// Runs of rows that are read before the cores share out their filters. Arbitrary.
-const RUNS_AT_ONCE: usize = 16;
+/// The ids of this many runs of rows stay in the L3 cache while several joins use them.
+const RUNS_PER_STRETCH: usize = 32;
 /// Joins that go through their largest tables in step, so that memory is read once for them all.
 const JOINS_IN_STEP: usize = 8;
 
@@ -102,19 +101,17 @@ impl<'a> CountPlan<'a> {
     fn roots<'t>(&self, tables: &'t Tables) -> Option<Vec<Subtree<'t>>> {
         let roots = self.trees.iter().map(|tree| {
             // To look keys up costs less than to sum by them, and the root only looks them up.
-            let rows = |&relation: &usize| self.passing(tables, relation).map(BooleanBuffer::len);
+            let rows = |&relation: &usize| Some(self.passing(tables, relation)?.table_rows());
             let root = tree.relations.max_by_key(rows)?;
             self.subtree(tables, tree, root, None)
         });
         roots.collect()
     }
 
-    fn passing<'t>(&self, tables: &'t Tables, relation: usize) -> Option<&'t BooleanBuffer> {
+    fn passing<'t>(&self, tables: &'t Tables, relation: usize) -> Option<Mask<'t>> {
         let own = &self.query.relations[relation];
-        tables
-            .masks
-            .get(&own.table)?
-            .get(&fingerprint(&own.filters))
+        let TableMasks { ids, masks } = tables.masks.get(&own.table)?;
+        masks.get(ids.binary_search(&fingerprint(&own.filters)).ok()?)
     }
 
     fn subtree<'t>(
@@ -136,23 +133,29 @@ impl<'a> CountPlan<'a> {
     }
 }
 
-/// What the counts need of the tables: 4 bytes a row for each key, and a bit for each filter set.
+/// What the counts need of the tables: 4 bytes a row for each key, and at most a bit for each filter set.
 struct Tables<'a> {
     ids: HashMap<JoinKey, KeyIds>,
-    masks: HashMap<&'a TableId, HashMap<u64, BooleanBuffer>>,
+    masks: HashMap<&'a TableId, TableMasks<'a>>,
 }
 
-struct TableScan {
-    masks: HashMap<u64, BooleanBuffer>,
+struct TableMasks<'a> {
+    /// The fingerprint of each mask's filters, in ascending order.
+    ids: Vec<u64>,
+    masks: Masks<'a>,
+}
+
+struct TableScan<'a> {
+    masks: TableMasks<'a>,
     codes: Vec<(JoinKey, Vec<KeyCodes>)>,
 }
 
-fn scan_table(
+fn scan_table<'a>(
     sources: &Sources,
     table: &TableId,
-    filter_sets: &BTreeMap<u64, &[Filter]>,
+    filter_sets: &BTreeMap<u64, &'a [Filter]>,
     domains: &KeyDomains,
-) -> Result<TableScan> {
+) -> Result<TableScan<'a>> {
     let keys = domains.keys_of(table);
     let mut codes: Vec<_> = keys.map(|key| (key.clone(), Vec::new())).collect();
     let filtered = filter_sets.values().copied().flatten();
@@ -165,7 +168,7 @@ fn scan_table(
         &filter_sets.values().copied().collect_vec(),
     );
     let runs = source.scan(columns.as_slice())?.flat_map(blocks);
-    for batches in &runs.chunks(RUNS_AT_ONCE) {
+    for batches in &runs.chunks(RUNS_PER_STRETCH) {
         let batches = batches.collect::<Result<Vec<_>>>()?;
         masks.extend(&batches, &columns)?;
         for (key, codes) in &mut codes {
@@ -175,9 +178,9 @@ fn scan_table(
             }
         }
     }
-    let masks = filter_sets.keys().zip(masks.finish());
+    let ids = filter_sets.keys().copied().collect();
     Ok(TableScan {
-        masks: masks.filter_map(|(&id, mask)| Some((id, mask?))).collect(),
+        masks: TableMasks { ids, masks },
         codes,
     })
 }

@@ -1,18 +1,14 @@
-use arrow::buffer::BooleanBuffer;
-
 use super::rows::{KeyIds, NULL_ID};
-use crate::filter::vectorized;
+use crate::filter::{Mask, vectorized};
 
 /// Rows that are looked up together, so that their cache misses overlap. Arbitrary.
 const BLOCK: usize = 1024;
-/// The ids of this many rows stay in the L3 cache while several joins use them.
-const STRETCH: usize = 1 << 18;
 const WORD_BITS: usize = u64::BITS as usize;
 
 /// A relation, joined with some others. Each row's weight is how many rows of that join it is in.
 pub struct Subtree<'a> {
     /// A bit for each row. The others weigh nothing.
-    passing: &'a BooleanBuffer,
+    passing: Mask<'a>,
     /// Keys on which a row has one partner or none, each with a bit for the ids that have one.
     partners: Vec<(&'a KeyIds, Vec<u64>)>,
     /// What multiplies the weights, each with the key by which it is looked up.
@@ -20,7 +16,7 @@ pub struct Subtree<'a> {
 }
 
 impl<'a> Subtree<'a> {
-    pub fn new(passing: &'a BooleanBuffer) -> Self {
+    pub fn new(passing: Mask<'a>) -> Self {
         Self {
             passing,
             partners: Vec::new(),
@@ -40,44 +36,37 @@ impl<'a> Subtree<'a> {
     /// The summed weights of each subtree.
     pub fn totals(subtrees: &[&Self]) -> Vec<f64> {
         let mut totals = vec![0.0; subtrees.len()];
-        let longest = subtrees.iter().max_by_key(|own| own.passing.len());
-        for start in longest.into_iter().flat_map(|own| own.stretches()) {
-            for (own, total) in subtrees.iter().zip(&mut totals) {
+        let longest = subtrees.iter().map(|own| own.passing.stretches()).max();
+        for at in 0..longest.unwrap_or(0) {
+            let pairs = subtrees.iter().zip(&mut totals);
+            for (own, total) in pairs.filter(|(own, _)| at < own.passing.stretches()) {
                 if own.factors.is_empty() {
-                    let rows = own.weighing(start).into_iter().map(u64::count_ones);
+                    let rows = own.weighing(at).1.into_iter().map(u64::count_ones);
                     *total += f64::from(rows.sum::<u32>());
                 } else {
-                    own.for_each_block(start, |_, weights| *total += weights.iter().sum::<f64>());
+                    own.for_each_block(at, |_, weights| *total += weights.iter().sum::<f64>());
                 }
             }
         }
         totals
     }
 
-    /// The first row of each stretch.
-    fn stretches(&self) -> impl Iterator<Item = usize> {
-        (0..self.passing.len()).step_by(STRETCH)
-    }
-
-    /// A bit for each row of a stretch that passes and has its partners.
-    fn weighing(&self, start: usize) -> Vec<u64> {
-        let Some(left) = self.passing.len().checked_sub(start) else {
-            return Vec::new();
-        };
-        let passing = self.passing.slice(start, left.min(STRETCH));
+    /// The first row of a stretch, and a bit for each of its rows that passes and has its partners.
+    fn weighing(&self, stretch: usize) -> (usize, Vec<u64>) {
+        let (start, passing) = self.passing.stretch(stretch);
         let mut words: Vec<_> = passing.bit_chunks().iter_padded().collect();
         for (key, keys) in &self.partners {
             retain(&mut words, &key.rows[start..], keys);
         }
-        words
+        (start, words)
     }
 
     /// A bit for each key of a row that weighs anything.
     fn keys(&self, key: &KeyIds) -> Vec<u64> {
         let mut keys = vec![0u64; key.count.div_ceil(WORD_BITS)];
-        for start in self.stretches() {
-            let ids = key.rows[start..].chunks(WORD_BITS);
-            for (word, ids) in self.weighing(start).into_iter().zip(ids) {
+        for at in 0..self.passing.stretches() {
+            let (start, words) = self.weighing(at);
+            for (word, ids) in words.into_iter().zip(key.rows[start..].chunks(WORD_BITS)) {
                 for id in ones(word).map(|row| ids[row] as usize) {
                     keys[id / WORD_BITS] |= 1 << (id % WORD_BITS);
                 }
@@ -89,8 +78,8 @@ impl<'a> Subtree<'a> {
 
     fn sums(&self, key: &KeyIds) -> Sums {
         let mut sums = vec![0.0; key.count];
-        for start in self.stretches() {
-            self.for_each_block(start, |rows, weights| {
+        for at in 0..self.passing.stretches() {
+            self.for_each_block(at, |rows, weights| {
                 let weighted = rows.iter().zip(weights);
                 weighted.for_each(|(&row, weight)| sums[key.rows[row] as usize] += weight);
             });
@@ -102,8 +91,9 @@ impl<'a> Subtree<'a> {
         }
     }
 
-    fn for_each_block(&self, start: usize, mut visit: impl FnMut(&[usize], &[f64])) {
-        let (words, mut rows, mut weights) = (self.weighing(start), Vec::new(), Vec::new());
+    fn for_each_block(&self, stretch: usize, mut visit: impl FnMut(&[usize], &[f64])) {
+        let (start, words) = self.weighing(stretch);
+        let (mut rows, mut weights) = (Vec::new(), Vec::new());
         for (at, &word) in words.iter().enumerate() {
             ones(word).for_each(|row| rows.push(start + at * WORD_BITS + row));
             if rows.len() < BLOCK && at + 1 < words.len() {
