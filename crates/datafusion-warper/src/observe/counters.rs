@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateOutputMode};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
@@ -31,7 +32,7 @@ struct RowPruning {
     limited: bool,
     /// The dynamic filters that are used at or below the node, but produced above it, each with
     /// the node that uses it.
-    filters: Vec<(Option<u64>, Plan)>,
+    filters: Vec<(u64, Plan)>,
 }
 
 impl Observer {
@@ -109,7 +110,7 @@ impl Observer {
         if let Some(run) = self.run.clone().filter(|_| is_root || rows.key.is_some()) {
             let pruning = self.pruning(&node)?;
             let filters = pruning.filters.iter();
-            let open = filters.filter(|(id, _)| id.is_none_or(|id| !self.sent_keys.contains(&id)));
+            let open = filters.filter(|(id, _)| !self.sent_keys.contains(id));
             let users = open.map(|(_, user)| Arc::clone(user));
             let cut = match pruning.limited {
                 true => Cut::Limit,
@@ -146,22 +147,28 @@ impl Observer {
             pruning.limited |= below.limited;
             pruning.filters.extend_from_slice(&below.filters);
         }
-        node.apply_expressions(&mut |expr| {
-            expr.apply(|part| {
-                if part.expression_id().is_some() {
-                    (pruning.filters).push((part.expression_id(), Arc::clone(node)));
-                }
-                Ok(TreeNodeRecursion::Continue)
-            })
-        })?;
+        let own = dynamic_filters_in(node.as_ref())?.into_iter();
+        (pruning.filters).extend(own.map(|id| (id, Arc::clone(node))));
         for filter in node.dynamic_expressions_produced() {
-            (pruning.filters).retain(|(id, _)| *id != filter.expression_id());
+            (pruning.filters).retain(|(id, _)| Some(*id) != filter.expression_id());
         }
         let pruning = Arc::new(pruning);
         self.pruning
             .insert(address, (Arc::clone(node), Arc::clone(&pruning)));
         Ok(pruning)
     }
+}
+
+/// The ids of the dynamic filters in a node's own expressions.
+pub(super) fn dynamic_filters_in(node: &dyn ExecutionPlan) -> Result<Vec<u64>> {
+    let mut ids = Vec::new();
+    node.apply_expressions(&mut |expr| {
+        expr.apply(|part| {
+            ids.extend(part.expression_id());
+            Ok(TreeNodeRecursion::Continue)
+        })
+    })?;
+    Ok(ids)
 }
 
 /// Whether the same rows are already counted further down.

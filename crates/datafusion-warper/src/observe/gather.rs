@@ -2,10 +2,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlanProperties;
 
+use super::counters::dynamic_filters_in;
 use super::estimate_exec::ENDED;
 use super::{Estimated, Run};
 use crate::cluster::Cluster;
@@ -71,18 +71,8 @@ impl Gather {
 fn reads_dynamic_filter(node: &Plan) -> Result<bool> {
     let own = node.downcast_delegate().unwrap_or(node.as_ref());
     let produced = own.dynamic_expressions_produced();
-    let found = own.apply_expressions(&mut |expr| {
-        expr.apply(|part| {
-            let id = part.expression_id();
-            Ok(
-                match id.is_some() && produced.iter().all(|own| own.expression_id() != id) {
-                    true => TreeNodeRecursion::Stop,
-                    false => TreeNodeRecursion::Continue,
-                },
-            )
-        })
-    });
-    Ok(found? == TreeNodeRecursion::Stop)
+    let is_foreign = |id| produced.iter().all(|own| own.expression_id() != Some(id));
+    Ok(dynamic_filters_in(own)?.into_iter().any(is_foreign))
 }
 
 impl Wrapper for Gather {
