@@ -7,6 +7,7 @@
 //! | --- | --- |
 //! | `options` | what the coordinator cannot see of its cluster |
 //! | `liveness` | ends a query whose worker has died or hangs |
+//! | `query_threads` | keeps a busy worker from seeming to hang |
 //! | `one_task` | finds the nodes that are right only in a single task |
 //! | `memory_scans` | keeps unused columns of tables in memory out of plans |
 //! | `cluster` | tells Warper the cluster's size, and its workers' metrics |
@@ -17,6 +18,7 @@ mod liveness;
 mod memory_scans;
 mod one_task;
 mod options;
+mod query_threads;
 mod session;
 
 pub use cluster::distributed_part;

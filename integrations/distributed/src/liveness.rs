@@ -15,7 +15,7 @@ use datafusion_distributed::{
     GetWorkerInfoResponse, SetPlanRequest, WorkerChannel, WorkerToCoordinatorMsg,
 };
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tonic::codegen::http::HeaderMap;
 use tonic::{Code, Status};
 use url::Url;
@@ -29,6 +29,14 @@ const LOST: &str = "the query has lost the worker at";
 
 pub(crate) fn is_lost_worker(error: &DataFusionError) -> bool {
     error.to_string().contains(LOST)
+}
+
+/// A stall of this process's own threads uses up one step, however long it lasts.
+async fn wait_in_steps(time: Duration) {
+    const STEPS: u32 = 16;
+    for _ in 0..STEPS {
+        sleep(time / STEPS).await;
+    }
 }
 
 /// Watches the channels of another resolver.
@@ -77,10 +85,15 @@ impl Worker {
                 .get_worker_info(GetWorkerInfoRequest {})
                 .await
         };
-        match timeout(self.patience, ping).await {
-            Ok(Ok(_)) => true,
+        let answer = tokio::select! {
+            biased;
+            answer = ping => answer,
+            () = wait_in_steps(self.patience) => return false,
+        };
+        match answer {
+            Ok(_) => true,
             // A ping has none of the query's credentials, and a refusal is an answer.
-            Ok(Err(DataFusionError::External(error))) => {
+            Err(DataFusionError::External(error)) => {
                 error.downcast_ref().is_some_and(|status: &Status| {
                     matches!(
                         status.code(),

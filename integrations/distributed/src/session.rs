@@ -12,6 +12,7 @@ use crate::liveness::Watching;
 use crate::memory_scans::NarrowMemoryScans;
 use crate::one_task::cap_tasks;
 use crate::options::ClusterOptions;
+use crate::query_threads::on_query_threads;
 
 /// Turns Warper on for a coordinator.
 pub trait CoordinatorExt {
@@ -34,6 +35,7 @@ impl CoordinatorExt for SessionStateBuilder {
 /// Turns Warper on for a worker.
 pub trait WorkerExt {
     /// The builder of a session that can run Warper's plans. A worker keeps no state of Warper's.
+    /// Its plans run on a second Tokio runtime, with as many threads as the server's.
     ///
     /// Codecs go by position, so add the app's own to `builder` before this call, as on the
     /// coordinator. The same holds for its channel resolver.
@@ -43,6 +45,7 @@ pub trait WorkerExt {
 impl WorkerExt for WorkerQueryContext {
     fn with_warper(self) -> Result<SessionStateBuilder> {
         let mut builder = with_transport(self.builder)
+            .with_distributed_worker_plan_rewrite_handler(on_query_threads)
             .with_distributed_option_extension_from_headers::<ClusterOptions>(&self.headers)?;
         // The app's own function of the same name comes later, and stays.
         let functions = builder.scalar_functions().get_or_insert_default();

@@ -95,3 +95,16 @@ async fn a_worker_that_is_killed_in_mid_query_gives_an_error() {
 async fn a_worker_that_hangs_gives_an_error() {
     lose_a_worker("STOP", false).await;
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_worker_whose_joins_never_yield_is_not_lost() {
+    let ((local, _folder), workers, warper) = (shop().await, Workers::start(None), blind());
+    let ctx = workers.session(&local, Some(&warper));
+    run(&ctx, "SET warper_cluster.worker_timeout_ms = 4000").await;
+    // Then DataFusion's own joins make 64 billion rows, and nothing lies between them and the sum.
+    run(&ctx, "SET warper.enabled = false").await;
+    let triples = "sales a JOIN sales b ON a.item = b.item JOIN sales c ON b.id % 2 = c.id % 2";
+    let sql = format!("SELECT sum(a.price + b.price + c.price) FROM {triples}");
+    let ended = tokio::time::timeout(Duration::from_secs(12), try_run(&ctx, &sql)).await;
+    assert!(ended.is_err(), "{:?}", ended.unwrap().map(|(rows, _)| rows));
+}
