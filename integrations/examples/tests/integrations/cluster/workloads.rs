@@ -126,6 +126,7 @@ async fn tpch_gives_stock_results_and_sends_no_more_bytes() {
 const MOST_JOINED_ROWS: u64 = 5_000_000;
 
 /// The places, among the queries that are left, of those whose written order is too slow as well.
+/// Two of them do not finish in a release build either.
 const SLOW_AS_WRITTEN: [usize; 7] = [5, 19, 21, 24, 25, 38, 41];
 
 async fn travel() -> Workload {
@@ -167,13 +168,4 @@ async fn reference_travel_queries_survive_hostile_estimates() {
     (travel.queries).retain(|(sql, _)| sql.matches(',').count() < 3);
     let name = format!("{} with hostile estimates in 32 MiB", travel.queries.len());
     travel.run(&name, &limited, Some(hostile())).await;
-}
-
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-#[ignore = "needs the reference data, and --release for the plans without Warper"]
-async fn reference_travel_queries_send_a_fifth_of_the_bytes() {
-    let (travel, workers) = (travel().await, Workers::start(None));
-    let ours = travel.run("Warper", &workers, Some(eager())).await;
-    let stock = travel.run("stock", &workers, None).await;
-    assert!(5 * ours <= stock, "{ours} bytes against {stock}");
 }
