@@ -8,7 +8,7 @@ use datafusion::prelude::SessionContext;
 use datafusion_warper::{Warper, WarperSessionExt};
 
 /// Statements that generate three tables, and then the query.
-const SCRIPT: &str = include_str!("embed.sql");
+const SCRIPT: &str = include_str!("../crates/warper-cli/examples/embed.sql");
 
 #[tokio::main]
 async fn main() -> Result<()> {
