@@ -12,6 +12,7 @@ mod range;
 mod similarity;
 mod spill;
 mod stand_in;
+mod stop;
 mod top_k;
 mod wrapper;
 
@@ -23,5 +24,6 @@ pub use similarity::{
 };
 pub use spill::{SpillOptions, SpillingJoinExec, build_bytes, tracks_build_rows};
 pub use stand_in::StandIn;
+pub use stop::{Stop, Watcher, give_way, watch_pairs, watch_rows};
 pub use top_k::BatchTopKExec;
 pub use warper_vector::Strategy;
