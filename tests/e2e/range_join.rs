@@ -1,5 +1,10 @@
 //! The range join gives the nested loop's rows.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use datafusion::arrow::datatypes::DataType::Int64;
+use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
 use datafusion::prelude::SessionContext;
 use datafusion_warper::JoinAlgorithm;
 
@@ -105,4 +110,58 @@ async fn the_two_bounds_of_a_range_are_estimated_together() {
     let rows = estimate(&warper, &ctx, sql).await.unwrap().rows;
     assert!((1e5..4e5).contains(&rows), "{rows}");
     assert_eq!(choices(&ctx, sql).await[0].algorithm, JoinAlgorithm::Range);
+}
+
+/// Registers `tried`, which gives its first argument, and counts the pairs that it is given.
+fn count_pairs(sessions: &[SessionContext; 2]) -> Arc<AtomicUsize> {
+    let pairs = [(); 2].map(|()| Arc::new(AtomicUsize::new(0)));
+    for (ctx, pairs) in sessions.iter().zip(pairs.clone()) {
+        let tried = Arc::new(move |arguments: &[ColumnarValue]| {
+            pairs.fetch_add(ColumnarValue::values_to_arrays(arguments)?[0].len(), SeqCst);
+            Ok(arguments[0].clone())
+        });
+        let types = vec![Int64, Int64];
+        ctx.register_udf(create_udf(
+            "tried",
+            types,
+            Int64,
+            Volatility::Immutable,
+            tried,
+        ));
+    }
+    Arc::clone(&pairs[0])
+}
+
+#[tokio::test]
+async fn a_row_that_needs_one_match_looks_for_no_more() {
+    let sessions = sessions(|number| number.to_owned()).await;
+    let pairs = count_pairs(&sessions);
+    // Nearly all of the 27,000 pairs match.
+    let on = "x BETWEEN low - 99 AND high + 99 AND tried(points.id, bands.id) >= 0";
+    run(
+        &sessions[0],
+        "SET datafusion.optimizer.join_reordering = false",
+    )
+    .await;
+    for kind in ["LEFT SEMI", "RIGHT SEMI", "LEFT ANTI", "RIGHT ANTI"] {
+        let sql = format!("SELECT * FROM points {kind} JOIN bands ON {on}");
+        assert_is_range_join_with_stocks_rows(&sessions, &sql).await;
+        assert!((1..1000).contains(&pairs.swap(0, SeqCst)), "{sql}");
+    }
+}
+
+#[tokio::test]
+async fn the_narrowest_bounds_are_looked_up_wherever_they_are_written() {
+    let sessions = sessions(|number| number.to_owned()).await;
+    let pairs = count_pairs(&sessions);
+    let wide = "points.id BETWEEN bands.id - 999 AND bands.id + 999";
+    let tried = "tried(points.id, bands.id) >= 0";
+    for on in [
+        format!("{tried} AND {wide} AND x BETWEEN low AND high"),
+        format!("{tried} AND x <= high AND {wide} AND x >= low"),
+    ] {
+        let sql = format!("SELECT * FROM points JOIN bands ON {on}");
+        assert_is_range_join_with_stocks_rows(&sessions, &sql).await;
+        assert!((1..2000).contains(&pairs.swap(0, SeqCst)), "{sql}");
+    }
 }

@@ -14,6 +14,7 @@ mod spill;
 mod stand_in;
 mod stop;
 mod top_k;
+mod turn;
 mod wrapper;
 
 pub use range::RangeJoinExec;

@@ -16,9 +16,15 @@ use super::ranks::Ranks;
 #[derive(Debug)]
 pub struct Condition {
     pub filter: JoinFilter,
-    /// `build <= probe`, and `probe <= build`.
-    inequalities: [Inequality; 2],
+    /// Those that say `build <= probe`, and those that say `probe <= build`.
+    inequalities: [Vec<Inequality>; 2],
 }
+
+/// One inequality of each kind, by position.
+pub type Bounds = [usize; 2];
+
+/// Of each kind, the first so many inequalities may be looked up. Arbitrary.
+const MAX_INEQUALITIES: usize = 4;
 
 /// A conjunct `lesser <= greater` or `lesser < greater`. Each operand is on its own input's columns.
 #[derive(Debug)]
@@ -38,23 +44,49 @@ pub struct Spans {
     pub are_exact: bool,
 }
 
+impl Spans {
+    /// How many pairs of these and `others` meet.
+    pub fn pairs_with(&self, others: &Self) -> usize {
+        let meeting = |[start, end]: &[i64; 2]| {
+            let others = others.rows.iter().flatten();
+            others
+                .filter(|other| other[0] <= *end && *start <= other[1])
+                .count()
+        };
+        self.rows.iter().flatten().map(meeting).sum()
+    }
+}
+
 impl Condition {
     pub fn of(filter: &JoinFilter) -> Option<Self> {
         let conjuncts = split_conjunction(filter.expression());
         let find = |side| {
             let all = conjuncts.iter().enumerate();
             all.filter_map(|(at, conjunct)| Inequality::of(at, conjunct, filter))
-                .find(|inequality| inequality.lesser_side == side)
+                .filter(|inequality| inequality.lesser_side == side)
+                .take(MAX_INEQUALITIES)
+                .collect::<Vec<_>>()
         };
-        let inequalities = [find(JoinSide::Left)?, find(JoinSide::Right)?];
-        (!is_volatile(filter.expression())).then(|| Self {
+        let inequalities = [JoinSide::Left, JoinSide::Right].map(find);
+        let is_bounded = inequalities.iter().all(|kind| !kind.is_empty());
+        (is_bounded && !is_volatile(filter.expression())).then(|| Self {
             filter: filter.clone(),
             inequalities,
         })
     }
 
-    pub fn spans(&self, side: JoinSide, batch: &RecordBatch) -> Spans {
-        let rows = batch.num_rows();
+    /// Every way to bound the build side.
+    pub fn bounds(&self) -> impl Iterator<Item = Bounds> + use<> {
+        let [uppers, lowers] = self.inequalities.each_ref().map(Vec::len);
+        (0..uppers).flat_map(move |upper| (0..lowers).map(move |lower| [upper, lower]))
+    }
+
+    fn inequalities(&self, bounds: Bounds) -> [&Inequality; 2] {
+        [0, 1].map(|kind| &self.inequalities[kind][bounds[kind]])
+    }
+
+    pub fn spans(&self, bounds: Bounds, side: JoinSide, batch: &RecordBatch) -> Spans {
+        let (rows, inequalities) = (batch.num_rows(), self.inequalities(bounds));
         // The nested loop may never evaluate an operand on the row where it fails. So nothing is
         // ruled out here, and the filter decides.
         let ranks = |operand: &PhysicalExprRef, unknown| {
@@ -62,9 +94,9 @@ impl Condition {
             ranks().unwrap_or_else(|_| Ranks::all(unknown, rows))
         };
         let own = usize::from(side == JoinSide::Right);
-        let starts = ranks(&self.inequalities[own].lesser, i64::MIN);
-        let ends = ranks(&self.inequalities[1 - own].greater, i64::MAX);
-        let gap = i64::from(self.inequalities[own].is_strict && starts.are_exact);
+        let starts = ranks(&inequalities[own].lesser, i64::MIN);
+        let ends = ranks(&inequalities[1 - own].greater, i64::MAX);
+        let gap = i64::from(inequalities[own].is_strict && starts.are_exact);
         let spans = starts.values.into_iter().zip(ends.values);
         Spans {
             rows: spans
@@ -75,8 +107,11 @@ impl Condition {
     }
 
     /// The conjuncts that rows whose spans meet must still pass, in their written order.
-    pub fn tests(&self, spans_are_exact: bool) -> Vec<PhysicalExprRef> {
-        let is_settled = |at| spans_are_exact && self.inequalities.iter().any(|i| i.position == at);
+    pub fn tests(&self, bounds: Bounds, spans_are_exact: bool) -> Vec<PhysicalExprRef> {
+        let looked_up = self
+            .inequalities(bounds)
+            .map(|inequality| inequality.position);
+        let is_settled = |at| spans_are_exact && looked_up.contains(&at);
         let conjuncts = split_conjunction(self.filter.expression()).into_iter();
         let open = conjuncts.enumerate().filter(|&(at, _)| !is_settled(at));
         open.map(|(_, conjunct)| Arc::clone(conjunct)).collect()

@@ -1,3 +1,4 @@
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -12,13 +13,14 @@ use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::joins::utils::ColumnIndex;
 use datafusion::physical_plan::metrics::BaselineMetrics;
 use futures::stream::{self, StreamExt, TryStreamExt};
-use tokio::task::coop::consume_budget;
 
 use super::condition::Condition;
 use super::index::{Search, SpanIndex};
+use super::indexes::{Indexed, Indexes};
 use super::rows::{Rows, outputs_alone};
 use crate::batches::{Batches, replay};
 use crate::memory::Size;
+use crate::turn::Turn;
 
 /// What a range join matches and outputs.
 #[derive(Debug)]
@@ -29,15 +31,29 @@ pub struct Shape {
     pub outputs: Vec<ColumnIndex>,
 }
 
+impl Shape {
+    fn gives_pairs(&self) -> bool {
+        self.join_type == JoinType::Inner || self.join_type.is_outer()
+    }
+
+    /// Whether the join asks whether a row of `side` has a match.
+    fn tracks(&self, side: JoinSide) -> bool {
+        outputs_alone(self.join_type, side).contains(&true)
+    }
+
+    /// Whether that is all that it asks.
+    fn needs_one_match(&self, side: JoinSide) -> bool {
+        self.tracks(side) && !self.gives_pairs()
+    }
+}
+
 /// The build side, which all partitions share.
 pub struct Built {
     batch: RecordBatch,
-    index: SpanIndex,
-    is_exact: bool,
+    indexes: Indexes,
     matched: Vec<AtomicBool>,
     /// The partitions that may yet match a row.
     probing: AtomicUsize,
-    _reservation: MemoryReservation,
 }
 
 impl Built {
@@ -58,14 +74,11 @@ impl Built {
             return resources_err!("a range join cannot build on {} rows", size.rows);
         }
         let batch = concat_batches(&input.schema(), &batches)?;
-        let spans = shape.condition.spans(JoinSide::Left, &batch);
         Ok(Self {
-            index: SpanIndex::new(spans.rows),
-            is_exact: spans.are_exact,
+            indexes: Indexes::new(&shape.condition, batch.clone(), reservation)?,
             matched: (0..size.rows).map(|_| false.into()).collect(),
             probing: partitions.into(),
             batch,
-            _reservation: reservation,
         })
     }
 }
@@ -81,12 +94,18 @@ pub struct Prober {
 /// How far one probe batch has come.
 struct Progress {
     batch: RecordBatch,
-    spans: Vec<Option<[i64; 2]>>,
+    indexed: Arc<Indexed>,
     tests: Vec<PhysicalExprRef>,
     matched: Vec<bool>,
-    /// The rows whose searches have started. `search` is the last one's.
-    started: usize,
+    open: VecDeque<RowSearch>,
+}
+
+/// A probe row that may have more pairs.
+struct RowSearch {
+    row: u32,
     search: Search,
+    /// How many it may find before they are tested.
+    at_once: usize,
 }
 
 impl Prober {
@@ -102,36 +121,51 @@ impl Prober {
         }
         let prober = Arc::new(self);
         let last = Arc::clone(&prober);
-        let probed = input.map_ok(move |batch| Arc::clone(&prober).join_batch(batch));
+        let probed = input.map(move |batch| Arc::clone(&prober).join_batch(batch?));
         let build_rows = stream::once(async move { last.build_rows() }).flatten();
         let output = probed.try_flatten().chain(build_rows);
         (output.try_filter(|batch| std::future::ready(batch.num_rows() > 0))).boxed()
     }
 
-    fn join_batch(self: Arc<Self>, batch: RecordBatch) -> Batches {
-        let spans = self.shape.condition.spans(JoinSide::Right, &batch);
-        let progress = Progress {
-            tests: (self.shape.condition).tests(spans.are_exact && self.built.is_exact),
-            spans: spans.rows,
+    fn join_batch(self: Arc<Self>, batch: RecordBatch) -> Result<Batches> {
+        let progress = self.start(batch)?;
+        let step = |state: Option<(Arc<Self>, Progress, Turn)>| async move {
+            let (prober, mut progress, mut turn) = state?;
+            turn.give_way_if_over().await;
+            if progress.open.is_empty() {
+                let alone = prober.alone(JoinSide::Right, &progress.batch, 0, &progress.matched);
+                return Some((alone, None));
+            }
+            let pairs = prober.next_pairs(&mut progress);
+            Some((pairs, Some((prober, progress, turn))))
+        };
+        Ok(stream::unfold(Some((self, progress, Turn::start())), step).boxed())
+    }
+
+    fn start(&self, batch: RecordBatch) -> Result<Progress> {
+        let _timer = self.metrics.elapsed_compute().timer();
+        let condition = &self.shape.condition;
+        let indexed = self.built.indexes.narrowest(condition, &batch)?;
+        let spans = condition.spans(indexed.bounds, JoinSide::Right, &batch);
+        let at_once = match self.shape.needs_one_match(JoinSide::Right) {
+            true => 1,
+            false => self.batch_size,
+        };
+        let searches = spans.rows.iter().zip(0..).filter_map(|(span, row)| {
+            let search = indexed.index.search((*span)?);
+            (!search.is_done()).then_some(RowSearch {
+                row,
+                search,
+                at_once,
+            })
+        });
+        Ok(Progress {
+            tests: condition.tests(indexed.bounds, spans.are_exact && indexed.is_exact),
+            open: searches.collect(),
             matched: vec![false; batch.num_rows()],
-            started: 0,
-            search: Search::default(),
+            indexed,
             batch,
-        };
-        let step = |state: Option<(Arc<Self>, Progress)>| async move {
-            let (prober, mut progress) = state?;
-            consume_budget().await;
-            Some(
-                match progress.started == progress.spans.len() && progress.search.is_done() {
-                    false => (prober.next_pairs(&mut progress), Some((prober, progress))),
-                    true => (
-                        prober.alone(JoinSide::Right, &progress.batch, 0, &progress.matched),
-                        None,
-                    ),
-                },
-            )
-        };
-        stream::unfold(Some((self, progress)), step).boxed()
+        })
     }
 
     fn next_pairs(&self, progress: &mut Progress) -> Result<RecordBatch> {
@@ -142,8 +176,7 @@ impl Prober {
         pairs.retain(&progress.tests, &shape.condition.filter)?;
         let rows = |side: JoinSide| {
             let picked = pairs.sides[usize::from(side == JoinSide::Right)].iter();
-            let tracked =
-                picked.filter(move |_| outputs_alone(shape.join_type, side).contains(&true));
+            let tracked = picked.filter(move |_| shape.tracks(side));
             tracked
                 .flat_map(|picked| picked.rows.values())
                 .map(|&row| row as usize)
@@ -152,7 +185,10 @@ impl Prober {
         let newly_matched = rows(JoinSide::Left).filter(|&row| !built.matched[row].load(Relaxed));
         newly_matched.for_each(|row| built.matched[row].store(true, Relaxed));
         rows(JoinSide::Right).for_each(|row| progress.matched[row] = true);
-        match shape.join_type == JoinType::Inner || shape.join_type.is_outer() {
+        if shape.needs_one_match(JoinSide::Left) {
+            rows(JoinSide::Left).for_each(|row| progress.indexed.index.remove(row as u32));
+        }
+        match shape.gives_pairs() {
             true => self.output(&pairs),
             false => Ok(RecordBatch::new_empty(Arc::clone(&shape.schema))),
         }
@@ -161,18 +197,26 @@ impl Prober {
     /// Up to a batch of the build and probe rows whose spans meet.
     fn next_found(&self, progress: &mut Progress) -> [Vec<u32>; 2] {
         let [mut left, mut right] = [(); 2].map(|()| Vec::with_capacity(self.batch_size));
-        while left.len() < self.batch_size {
-            if progress.search.is_done() {
-                let Some(span) = progress.spans.get(progress.started) else {
-                    break;
-                };
-                progress.search = span
-                    .map(|span| self.built.index.search(span))
-                    .unwrap_or_default();
-                progress.started += 1;
+        let needs_one_match = self.shape.needs_one_match(JoinSide::Right);
+        // Each row has one go, so that its pairs are tested before it looks for more.
+        let mut goes = progress.open.len();
+        while goes > 0
+            && left.len() < self.batch_size
+            && let Some(mut next) = progress.open.pop_front()
+        {
+            goes -= 1;
+            if needs_one_match && progress.matched[next.row as usize] {
+                continue;
             }
-            (self.built.index).advance(&mut progress.search, &mut left, self.batch_size);
-            right.resize(left.len(), progress.started as u32 - 1);
+            let most = self.batch_size.min(left.len() + next.at_once);
+            (progress.indexed.index).advance(&mut next.search, &mut left, most);
+            right.resize(left.len(), next.row);
+            next.at_once = self.batch_size.min(2 * next.at_once);
+            match (next.search.is_done(), needs_one_match) {
+                (true, _) => {}
+                (false, true) => progress.open.push_back(next),
+                (false, false) => progress.open.push_front(next),
+            }
         }
         [left, right]
     }
@@ -180,7 +224,7 @@ impl Prober {
     /// The last partition to end knows which build rows have a match.
     fn build_rows(self: Arc<Self>) -> Batches {
         let is_last = self.built.probing.fetch_sub(1, AcqRel) == 1;
-        let has_any = outputs_alone(self.shape.join_type, JoinSide::Left).contains(&true);
+        let has_any = self.shape.tracks(JoinSide::Left);
         let rows = if is_last && has_any {
             self.built.matched.len()
         } else {

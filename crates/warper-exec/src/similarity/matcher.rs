@@ -1,10 +1,8 @@
 use std::collections::VecDeque;
 use std::mem::take;
 use std::sync::Arc;
-use std::time::Duration;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::common::instant::Instant;
 use datafusion::common::{JoinSide, Result};
 use datafusion::physical_plan::metrics::Time;
 use futures::stream::{self, StreamExt, TryStreamExt};
@@ -16,9 +14,7 @@ use super::marks::Marks;
 use super::pairs::{PairTest, Sides};
 use crate::batches::Batches;
 use crate::memory::{Allowance, Size};
-
-/// The longest that a search keeps its thread, and so delays its cancellation.
-const TURN: Duration = Duration::from_millis(5);
+use crate::turn::Turn;
 
 /// The first slice's rows, if the indexed rows have limits. They have none yet, so all become pairs.
 const FIRST_SLICE_ROWS: usize = 24;
@@ -113,13 +109,10 @@ impl Matcher {
     }
 
     async fn next(&mut self, input: &mut Option<Batches>) -> Result<Option<RecordBatch>> {
-        let (time, mut turn) = (self.setting.time.clone(), Instant::now());
+        let (time, mut turn) = (self.setting.time.clone(), Turn::start());
         tokio::task::coop::consume_budget().await;
         loop {
-            if turn.elapsed() > TURN {
-                tokio::task::yield_now().await;
-                turn = Instant::now();
-            }
+            turn.give_way_if_over().await;
             let timer = time.timer();
             if let Some(output) = self.ready.pop_front() {
                 match self.give(output)? {

@@ -1,0 +1,22 @@
+use std::time::{Duration, Instant};
+
+use crate::give_way;
+
+/// The longest that an operator keeps its thread, and so delays its cancellation.
+const LONGEST: Duration = Duration::from_millis(5);
+
+/// An operator's time on its thread. To give way after every small step would cost too much.
+pub struct Turn(Instant);
+
+impl Turn {
+    pub fn start() -> Self {
+        Self(Instant::now())
+    }
+
+    pub async fn give_way_if_over(&mut self) {
+        if self.0.elapsed() > LONGEST {
+            give_way().await;
+            *self = Self::start();
+        }
+    }
+}
