@@ -16,6 +16,8 @@ use warper_core::q_error;
 use warper_sim::{Experiment, Simulator};
 
 use crate::operators::{rows_of, sorted_rows, spilled_bytes};
+use crate::shop::{believing, text};
+use crate::workload::{run, stock, with_warper};
 
 const ITEMS: i64 = 20_000;
 const SALES: i64 = 100_000;
@@ -292,4 +294,50 @@ async fn a_predicted_distance_lets_a_nearest_neighbour_join_prune() {
         JoinAlgorithm::PrunedSimilarity
     );
     assert_eq!(rows_of(&shop.context, sql).await, unpruned);
+}
+
+#[tokio::test]
+async fn a_lateral_search_computes_nothing_on_a_padded_row() {
+    let ctx = with_warper(&stock(), &believing(|_| None));
+    run(
+        &ctx,
+        "CREATE TABLE asked (id INT, v DOUBLE[]) AS VALUES (0, [0.0]), (9, [3.0])",
+    )
+    .await;
+    run(
+        &ctx,
+        "CREATE TABLE known (id INT, v DOUBLE[]) AS VALUES (4, [1.0]), (6, [2.5])",
+    )
+    .await;
+    let nearest = "array_distance(a.v, k.v)";
+    for (select, order, found) in [
+        ("12 / coalesce(k.id, 0)", nearest.to_owned(), 2),
+        ("18 / a.id", nearest.to_owned(), 2),
+        ("k.id", format!("{nearest}, 1 / coalesce(k.id, 0)"), 6),
+    ] {
+        let search =
+            format!("SELECT {select} AS n FROM known k WHERE k.id < a.id ORDER BY {order} LIMIT 1");
+        let sql = format!("SELECT a.id, n FROM asked a LEFT JOIN LATERAL ({search}) s ON true");
+        assert_eq!(
+            text(&ctx, &sql).await,
+            format!("0|NULL\n9|{found}"),
+            "{sql}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn no_column_of_the_querys_clashes_with_one_that_a_rewrite_adds() {
+    let ctx = with_warper(&stock(), &believing(|_| None));
+    let taken = "7 AS __distance_1, 8 AS __distance_2, 9 AS __lateral_1_row, 5 AS __lateral_1_0";
+    run(
+        &ctx,
+        &format!("CREATE TABLE t AS SELECT [value * 1.0] AS v, {taken} FROM range(2)"),
+    )
+    .await;
+    let ranked = "SELECT __distance_1, rank() OVER (ORDER BY array_distance(v, [1.0])) FROM t";
+    assert_eq!(text(&ctx, ranked).await, "7|1\n7|2");
+    let search = "SELECT __lateral_1_row FROM t b ORDER BY array_distance(a.v, b.v) LIMIT 1";
+    let joined = format!("SELECT a.__lateral_1_0, s.* FROM t a, LATERAL ({search}) s");
+    assert_eq!(text(&ctx, &joined).await, "5|9\n5|9");
 }

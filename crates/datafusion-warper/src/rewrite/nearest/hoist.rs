@@ -9,7 +9,7 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection, Window};
 use datafusion::optimizer::OptimizerConfig;
 
-use super::measures_distance;
+use super::{measures_distance, unused_prefix};
 
 /// The distance that a window is first ordered by.
 pub(super) fn ordering_distance(window: &Window) -> Option<&Expr> {
@@ -47,7 +47,7 @@ pub(super) fn distance_below_window(
         return Ok(Transformed::no(plan));
     };
 
-    let name = config.alias_generator().next("__distance");
+    let name = unused_prefix("__distance", &[&plan], config)?;
     let replaced = |expr: &Expr| {
         let replace = |part: Expr| match part == *distance {
             true => Ok(Transformed::yes(Expr::Column(Column::new_unqualified(

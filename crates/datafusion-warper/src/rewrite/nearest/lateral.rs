@@ -13,7 +13,7 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
-use super::measures_distance;
+use super::{measures_distance, unused_prefix};
 
 /// Rewrites each such join. One of another shape stays, for DataFusion to deal with.
 pub(super) fn rank_instead(
@@ -29,7 +29,7 @@ pub(super) fn rank_instead(
         _ => PushDownFilter::new().rewrite(node, config),
     })?;
     let ranked = pushed.data.transform_up(|node| {
-        let ranked = as_lateral_search(&node).map(|join| Lateral::new(join, config).rewrite());
+        let ranked = as_lateral_search(&node).map(|join| Lateral::new(join, config)?.rewrite());
         Ok(match ranked.transpose()?.flatten() {
             Some(ranked) => Transformed::yes(ranked),
             None => Transformed::no(node),
@@ -96,9 +96,9 @@ struct Joined<'a> {
 }
 
 impl<'a> Lateral<'a> {
-    fn new(join: &'a Join, config: &dyn OptimizerConfig) -> Self {
-        let prefix = config.alias_generator().next("__lateral");
-        Self { join, prefix }
+    fn new(join: &'a Join, config: &dyn OptimizerConfig) -> Result<Self> {
+        let prefix = unused_prefix("__lateral", &[&join.left, &join.right], config)?;
+        Ok(Self { join, prefix })
     }
 
     fn name(&self, of: impl std::fmt::Display) -> String {
@@ -169,7 +169,7 @@ impl<'a> Lateral<'a> {
         };
         below.plan = match node {
             LogicalPlan::Projection(projection) => {
-                let own = projection.expr.iter().map(|expr| self.uncorrelated(expr));
+                let own = projection.expr.iter().map(|expr| self.of_pairs(expr));
                 project(below.plan, &below.carried, own.collect::<Result<_>>()?)?
             }
             LogicalPlan::SubqueryAlias(_) => project(
@@ -220,11 +220,7 @@ impl<'a> Lateral<'a> {
         let mut all = Vec::from_iter(columns(below.plan.schema()));
         for (at, key) in sort.expr.iter().enumerate() {
             let name = format!("key_{at}");
-            all.push(
-                self.uncorrelated(&key.expr)?
-                    .unalias()
-                    .alias(self.name(&name)),
-            );
+            all.push(self.of_pairs(&key.expr)?.alias(self.name(&name)));
             below.carried.push(self.column(name));
         }
         (below.plan, below.order) = (below.plan.project(all)?, Some(sort));
@@ -273,6 +269,34 @@ impl<'a> Lateral<'a> {
             .order_by(order)
             .window_frame(so_far);
         Ok(function.build()?.alias(self.name(name)))
+    }
+
+    /// `expr` for the rows of the join, of which a padded one is no row of the subquery.
+    fn of_pairs(&self, expr: &Expr) -> Result<Expr> {
+        let expr = self.uncorrelated(expr)?.unalias();
+        if self.is_outer() && !self.takes_padding(&expr)? {
+            return when(self.column("matched"), expr).end();
+        }
+        Ok(expr)
+    }
+
+    /// Whether `expr` is a column, or a distance to one of the subquery's, which is then NULL.
+    /// Under a `CASE`, the similarity join would not know it for a distance.
+    fn takes_padding(&self, expr: &Expr) -> Result<bool> {
+        let is_other = |part: &Expr| {
+            Ok(match part {
+                Expr::Column(_) | Expr::Literal(..) => false,
+                Expr::Cast(cast) => {
+                    let to = cast.field.data_type();
+                    !to.is_nested() && !to.is_string()
+                }
+                Expr::ScalarFunction(call) => warper_exec::metric_of(&call.func).is_none(),
+                _ => true,
+            })
+        };
+        let is_inner = |column: &&Column| !column.name.starts_with(&self.prefix);
+        let reads_inner = expr.column_refs().iter().any(is_inner);
+        Ok(matches!(expr, Expr::Column(_)) || reads_inner && !expr.exists(is_other)?)
     }
 
     fn uncorrelated(&self, expr: &Expr) -> Result<Expr> {

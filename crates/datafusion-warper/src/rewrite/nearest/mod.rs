@@ -9,7 +9,7 @@ mod hoist;
 mod lateral;
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
@@ -46,6 +46,28 @@ fn may_apply(node: &LogicalPlan) -> bool {
     match node {
         LogicalPlan::Window(window) => hoist::ordering_distance(window).is_some(),
         other => matches!(other, LogicalPlan::Subquery(_)),
+    }
+}
+
+/// A name that starts none of the columns in `plans`.
+fn unused_prefix(
+    hint: &str,
+    plans: &[&LogicalPlan],
+    config: &dyn OptimizerConfig,
+) -> Result<String> {
+    let mut taken = Vec::new();
+    for plan in plans {
+        plan.apply_with_subqueries(|node| {
+            let names = node.schema().fields().iter().map(|field| field.name());
+            taken.extend(names.filter(|name| name.starts_with(hint)).cloned());
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+    }
+    loop {
+        let prefix = config.alias_generator().next(hint);
+        if !taken.iter().any(|name| name.starts_with(&prefix)) {
+            return Ok(prefix);
+        }
     }
 }
 
