@@ -1,4 +1,4 @@
-//! Faults of DataFusion's joins do not show, whichever side and mode a join gets.
+//! Faults of DataFusion do not show, whichever side and mode a join gets.
 
 use std::time::Duration;
 
@@ -6,6 +6,7 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_warper::{Query, Warper};
 use tempfile::TempDir;
 
+use crate::own_plan::rows_given;
 use crate::shop::{believing, limited, text};
 use crate::workload::{optimized, run, with_warper};
 
@@ -167,5 +168,90 @@ async fn zeros_of_both_signs_match_before_another_key() {
         )
         .await;
         assert_eq!(pairs, text(&stock, "SELECT count(*) FROM l").await);
+    }
+}
+
+/// The numbers up to 1,000, with a NaN of each sign in the fourth and the sixth row group.
+const FLOATS_WITH_NAN: &str = "SELECT value AS id, CASE value WHEN 350 THEN CAST('NaN' AS DOUBLE) \
+    WHEN 550 THEN -CAST('NaN' AS DOUBLE) ELSE value END AS f FROM range(1000)";
+
+#[tokio::test]
+async fn nan_in_parquet_is_found_as_it_is_in_memory() {
+    for (pushdown, float) in [(false, "Float64"), (true, "Float64"), (true, "Float32")] {
+        let mut config = SessionConfig::new().with_target_partitions(2);
+        config.options_mut().execution.parquet.pushdown_filters = pushdown;
+        let select = format!("SELECT id, arrow_cast(f, '{float}') AS f FROM ({FLOATS_WITH_NAN})");
+        let (stock, _folder) = files(config, &[("stored", &select)]).await;
+        run(&stock, &format!("CREATE TABLE held AS {select}")).await;
+        let ctx = with_warper(&stock, &believing(|_| None));
+        for sql in [
+            "SELECT min(f), max(f) FROM #",
+            "SELECT max(f) FROM # WHERE id > 5",
+            "SELECT id FROM # WHERE f > 5000",
+            "SELECT id FROM # WHERE f < -1 OR id = 7",
+            "SELECT id FROM # WHERE f = CAST('NaN' AS DOUBLE)",
+            "SELECT count(*) FROM # WHERE f BETWEEN 290 AND 620",
+            "SELECT count(DISTINCT f), count(DISTINCT id) FROM # WHERE f > 5000",
+            "SELECT id FROM # ORDER BY f DESC LIMIT 2",
+            "SELECT id FROM # ORDER BY f LIMIT 2",
+            "SELECT f, count(*) FROM # WHERE f >= 999 GROUP BY f",
+            "SELECT a.id FROM # a JOIN held b ON a.id = b.id WHERE a.f > 998",
+        ] {
+            let expected = text(&stock, &sql.replace('#', "held")).await;
+            let stored = text(&ctx, &sql.replace('#', "stored")).await;
+            assert_eq!(stored, expected, "{sql}, {float}, pushdown: {pushdown}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn floats_are_still_pruned_where_a_file_counts_no_nan() {
+    let clean = "SELECT CAST(value AS DOUBLE) AS f FROM range(1000)";
+    let tables = [("clean", clean), ("some", FLOATS_WITH_NAN)];
+    let (stock, _folder) = files(SessionConfig::new().with_target_partitions(1), &tables).await;
+    let ctx = with_warper(&stock, &believing(|_| None));
+    for (table, rows) in [("clean", 100), ("some", 300)] {
+        let sql = format!("SELECT f FROM {table} WHERE f > 950");
+        assert_eq!(
+            rows_given(&ctx, &sql, "DataSourceExec").await,
+            rows,
+            "{table}"
+        );
+    }
+    let plan = text(&ctx, "EXPLAIN SELECT max(f) FROM clean").await;
+    assert!(!plan.contains("DataSourceExec"), "{plan}");
+}
+
+#[tokio::test]
+async fn a_grouping_keeps_only_its_first_groups_if_nothing_reads_the_others() {
+    let keys = "SELECT value % 40 AS k, value AS v FROM range(400)";
+    let (stock, _folder) = files(SessionConfig::new(), &[("t", keys)]).await;
+    let ctx = with_warper(&stock, &believing(|_| None));
+    for (sql, expected) in [
+        (
+            "SELECT k, sum(k) OVER () FROM t GROUP BY k ORDER BY k LIMIT 1",
+            "0|780",
+        ),
+        (
+            "SELECT max(v) AS m, count(*) OVER () FROM t GROUP BY k ORDER BY m DESC LIMIT 1",
+            "399|40",
+        ),
+        (
+            "SELECT a.k, count(*) OVER () FROM t a JOIN t b USING (v) GROUP BY 1 ORDER BY 1 LIMIT 1",
+            "0|40",
+        ),
+        (
+            "SELECT (k - 7) * (k - 7) AS k FROM (SELECT DISTINCT k FROM t) ORDER BY 1 LIMIT 1",
+            "0",
+        ),
+    ] {
+        assert_eq!(text(&ctx, sql).await, expected, "{sql}");
+    }
+    for select in ["k AS first", "min(v) AS first"] {
+        let sql =
+            format!("EXPLAIN SELECT {select} FROM t GROUP BY k ORDER BY first NULLS LAST LIMIT 3");
+        let limits = |plan: String| plan.matches("lim=[3]").count();
+        assert_eq!(limits(text(&stock, &sql).await), 2, "{sql}");
+        assert_eq!(limits(text(&ctx, &sql).await), 2, "{sql}");
     }
 }

@@ -24,6 +24,7 @@ mod latency_regression;
 mod layers;
 mod learning;
 mod operators;
+mod own_plan;
 mod planning;
 mod plans;
 mod range_join;

@@ -13,6 +13,7 @@ mod version {
         AggregateUDF, DistinctHandling, LogicalPlan, MaterializedCte, MaterializedCteId,
         MaterializedCtePlan, MaterializedCteScan, TableScan,
     };
+    use datafusion::parquet::file::statistics::Statistics as ParquetStatistics;
     use datafusion::physical_optimizer::PhysicalOptimizerContext;
     use datafusion::physical_plan::joins::SortMergeJoinExec;
     use datafusion::physical_plan::{ExecutionPlan, StatisticsArgs};
@@ -68,6 +69,10 @@ mod version {
         csv.match_columns_by_header.unwrap_or(false)
     }
 
+    pub fn nan_count(statistics: &ParquetStatistics) -> Option<u64> {
+        statistics.nan_count_opt()
+    }
+
     pub fn projection_of(join: &SortMergeJoinExec) -> Option<Vec<usize>> {
         join.projection.clone()
     }
@@ -93,6 +98,7 @@ mod version {
     use datafusion::common::config::CsvOptions;
     use datafusion::common::{Result, Statistics, not_impl_err};
     use datafusion::logical_expr::{AggregateUDF, LogicalPlan, TableScan};
+    use datafusion::parquet::file::statistics::Statistics as ParquetStatistics;
     use datafusion::physical_expr::expressions::{DynamicFilterPhysicalExpr, lit};
     use datafusion::physical_optimizer::PhysicalOptimizerContext;
     use datafusion::physical_plan::ExecutionPlan;
@@ -135,6 +141,10 @@ mod version {
 
     pub fn matches_columns_by_header(_: &CsvOptions) -> bool {
         false
+    }
+
+    pub fn nan_count(_: &ParquetStatistics) -> Option<u64> {
+        None
     }
 
     pub fn projection_of(_: &SortMergeJoinExec) -> Option<Vec<usize>> {

@@ -10,7 +10,7 @@ use crate::drops::reporting_drops;
 use crate::observe::EstimateProvider;
 use crate::options::WarperOptions;
 use crate::physical::with_our_rules;
-use crate::planner::{ScanRule, SearchRule, WarperPlanner};
+use crate::planner::{GuardRule, ScanRule, SearchRule, WarperPlanner};
 use crate::rewrite::NearestRule;
 use crate::status;
 use crate::warper::Warper;
@@ -43,8 +43,15 @@ impl WarperSessionExt for SessionStateBuilder {
         let mut rules = with_our_rules(state.physical_optimizers());
         let on_cluster = cluster_of(&state).is_some();
         let searches = SearchRule { on_cluster };
-        rules.retain(|rule| ![ScanRule.name(), searches.name()].contains(&rule.name()));
-        rules.insert(0, Arc::new(ScanRule));
+        let footers = state.runtime_env().cache_manager.get_file_metadata_cache();
+        let scans = ScanRule {
+            footers: Arc::downgrade(&footers),
+        };
+        let guards = GuardRule { on_cluster };
+        rules.retain(|rule| ![scans.name(), searches.name(), guards.name()].contains(&rule.name()));
+        rules.insert(0, Arc::new(scans));
+        // After all of DataFusion's rules, and before our last.
+        rules.insert(rules.len() - 1, Arc::new(guards));
         // Before DataFusion moves filters and projections into the scans.
         let joins = rules.iter().position(|rule| rule.name() == "warper_joins");
         rules.insert(joins.map_or(0, |at| at + 1), Arc::new(searches));

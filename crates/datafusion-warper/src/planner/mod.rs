@@ -7,10 +7,12 @@
 //! | `stock` | DataFusion's own plan, made when it is needed |
 //! | `explain` | finds the query in an `EXPLAIN`, and puts it back |
 //! | `scans` | the first rule, which guards Parquet scans and grouping sets |
+//! | `guards` | the rule that guards what DataFusion's rules have pushed down |
 //! | `searches` | the rule for searches of one table, which need none of the stages |
 
 mod cold;
 mod explain;
+mod guards;
 mod request;
 mod scans;
 mod searches;
@@ -25,6 +27,7 @@ use datafusion::common::Result;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
 
+pub(crate) use self::guards::GuardRule;
 use self::request::{Prepared, Request};
 pub(crate) use self::scans::ScanRule;
 pub(crate) use self::searches::SearchRule;

@@ -1,19 +1,22 @@
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::execution::cache::cache_manager::FileMetadataCache;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 
 use crate::operator::Plan;
 use crate::options::WarperOptions;
 use crate::physical::guards::rollup::guard_rollup;
-use crate::tables::without_float_constants;
+use crate::tables::without_float_bounds;
 
-/// Keeps a Parquet scan from reading NaN as a number, and guards grouping sets. It serves every
+/// Doubts the bounds of Parquet files that may hold NaN, and guards grouping sets. It serves every
 /// statement, and comes before the rules that rely on statistics or on constants.
 #[derive(Debug)]
-pub(crate) struct ScanRule;
+pub(crate) struct ScanRule {
+    pub footers: Weak<FileMetadataCache>,
+}
 
 impl PhysicalOptimizerRule for ScanRule {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
@@ -21,7 +24,7 @@ impl PhysicalOptimizerRule for ScanRule {
             return Ok(plan);
         }
         let guarded = plan.transform_up(|node| {
-            let new = match without_float_constants(node.as_ref()) {
+            let new = match without_float_bounds(node.as_ref(), self.footers.upgrade().as_deref()) {
                 Some(scan) => scan,
                 None => guard_rollup(Arc::clone(&node))?,
             };

@@ -11,15 +11,15 @@
 //! | `batch_size` | keeps those reads within the app's memory limit |
 //! | `budget` | limits on bytes read and CPU time |
 //! | `failure` | says why a read failed, without quoting the data |
-//! | `constants` | keeps a Parquet scan from reading NaN as a number |
+//! | `float_bounds` | doubts the bounds of Parquet files that may hold NaN |
 //! | `version` | notices changes, by a table's list of files or batches |
 //! | `content` | hashes a table's bytes, which are the same in any copy |
 
 mod batch_size;
 mod budget;
-mod constants;
 mod content;
 mod failure;
+mod float_bounds;
 mod forgotten;
 mod info;
 mod origin;
@@ -29,9 +29,9 @@ mod source;
 mod version;
 
 pub(crate) use budget::Budget;
-pub(crate) use constants::without_float_constants;
 pub(crate) use content::Content;
 pub(crate) use failure::ReadFailure;
+pub(crate) use float_bounds::{has_floats, may_hide_nan, without_float_bounds};
 pub(crate) use forgotten::Forgotten;
 pub(crate) use info::TableHook;
 pub use info::TableInfo;

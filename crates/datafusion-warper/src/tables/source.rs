@@ -19,7 +19,7 @@ use warper_scan::{BatchSource, Batches, ScanError, TablePart};
 
 use super::batch_size::BatchBytes;
 use super::part::{runs_within, thin_parquet_scan};
-use super::{Budget, ReadFailure, Storage, without_float_constants};
+use super::{Budget, ReadFailure, Storage, without_float_bounds};
 
 /// The runs of a part for a sketch, and of a glimpse.
 const PART_RUNS: usize = 128;
@@ -85,7 +85,7 @@ impl TableSource {
         if plan.properties().boundedness.is_unbounded() {
             return Err(ReadFailure::Unbounded.into());
         }
-        Ok(without_float_constants(plan.as_ref()).unwrap_or(plan))
+        Ok(without_float_bounds(plan.as_ref(), None).unwrap_or(plan))
     }
 
     fn run(

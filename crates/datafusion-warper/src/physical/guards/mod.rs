@@ -5,15 +5,19 @@
 //! | --- | --- |
 //! | `order` | a join claims an order that its output lacks |
 //! | `nan` | a dynamic filter prunes the rows whose key is NaN |
+//! | `pruning` | any filter prunes Parquet by bounds that leave NaN out |
 //! | `reserve` | a sort sets aside more than the pool has |
 //! | `rollup` | on DataFusion 55, a key that grouping sets make NULL is taken to be constant |
+//! | `top_groups` | a grouping keeps only its first groups, though the others are needed |
 //! | `zeros` | a sort-merge join loses pairs among zeros of both signs |
 //! | `waiting` | a join waits for a partition that is never polled |
 
 pub mod nan;
 pub mod order;
+pub mod pruning;
 pub mod reserve;
 pub mod rollup;
+pub mod top_groups;
 pub mod waiting;
 mod zeros;
 

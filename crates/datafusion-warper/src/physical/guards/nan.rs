@@ -17,6 +17,7 @@ use futures::future::lazy;
 use futures::{StreamExt, TryFutureExt};
 
 use crate::operator::{Batches, Plan, Wrapper, WrapperExec};
+use crate::tables::has_floats;
 
 pub(super) fn guard_nan(node: Plan, is_split: bool) -> Result<Plan> {
     let filter = node.dynamic_expressions_produced().pop();
@@ -39,13 +40,6 @@ pub(super) fn guard_nan(node: Plan, is_split: bool) -> Result<Plan> {
     };
     let inputs = vec![build, withdraw.around(Arc::clone(&join.right))?];
     replace_children_if_necessary(node, inputs)
-}
-
-pub(super) fn has_floats(key: &DataType) -> bool {
-    match key {
-        DataType::Dictionary(_, values) => has_floats(values),
-        other => other.is_floating(),
-    }
 }
 
 /// Looks through a build side for NaN keys.

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::physical_plan::joins::{HashJoinExecBuilder, PartitionMode, SortMergeJoinExec};
 
-use super::nan::has_floats;
 use crate::compat::projection_of;
 use crate::operator::Plan;
+use crate::tables::has_floats;
 
 /// Makes such a join a hash join. It must run before sorts and repartitions are added.
 pub(super) fn guard_zeros(node: Plan) -> Result<Plan> {

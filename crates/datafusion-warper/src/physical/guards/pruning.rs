@@ -1,0 +1,155 @@
+//! A filter on floats prunes row groups and pages by bounds that leave NaN out. So its scan sees
+//! only the bounds of the row groups that count their NaNs, and have none.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{Result, ScalarValue};
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::{
+    FileScanConfigBuilder, FileSource, ParquetFileReaderFactory, ParquetSource,
+};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::logical_expr::Operator;
+use datafusion::parquet::arrow::arrow_reader::ArrowReaderOptions;
+use datafusion::parquet::arrow::async_reader::AsyncFileReader;
+use datafusion::parquet::errors::Result as ParquetResult;
+use datafusion::parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
+use datafusion::parquet::file::statistics::Statistics;
+use datafusion::physical_expr::expressions::{BinaryExpr, CaseExpr, Column, Literal, lit};
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr::{PhysicalExprRef, conjunction, split_conjunction};
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
+use futures::future::{BoxFuture, FutureExt};
+
+use crate::operator::Plan;
+use crate::tables::{has_floats, may_hide_nan};
+
+pub(crate) fn guard_pruning(node: Plan, on_cluster: bool) -> Result<Transformed<Plan>> {
+    let scan = node.downcast_ref::<DataSourceExec>();
+    let parquet = scan.and_then(DataSourceExec::downcast_to_file_source::<ParquetSource>);
+    let (Some(scan), Some((config, source))) = (scan, parquet) else {
+        return Ok(Transformed::no(node));
+    };
+    let reads_floats = |test: &PhysicalExprRef| {
+        collect_columns(test).iter().any(|column| {
+            let stored = config.file_schema().field_with_name(column.name());
+            stored.is_ok_and(|field| has_floats(field.data_type()))
+        })
+    };
+    let Some(predicate) = source.filter().filter(reads_floats) else {
+        return Ok(Transformed::no(node));
+    };
+    let source = match source.parquet_file_reader_factory() {
+        Some(readers) if !on_cluster => {
+            let doubting = Arc::new(DoubtingReaders(Arc::clone(readers)));
+            source.clone().with_parquet_file_reader_factory(doubting)
+        }
+        // The readers are made where the scan runs, so a test that NaN may pass must not prune.
+        _ => {
+            let mut tests = Vec::new();
+            for test in split_conjunction(&predicate) {
+                if !reads_floats(test) || equals_number(test) {
+                    tests.push(Arc::clone(test));
+                }
+                // The bounds must not show that every row passes an equality, either.
+                if reads_floats(test) {
+                    tests.push(without_pruning(Arc::clone(test))?);
+                }
+            }
+            source.with_predicate(conjunction(tests))
+        }
+    };
+    let config = FileScanConfigBuilder::from(config.clone()).with_source(Arc::new(source));
+    let scan = scan.clone().with_data_source(Arc::new(config.build()));
+    Ok(Transformed::yes(Arc::new(scan)))
+}
+
+fn equals_number(test: &PhysicalExprRef) -> bool {
+    let number = (test.downcast_ref::<BinaryExpr>())
+        .filter(|test| *test.op() == Operator::Eq && test.left().is::<Column>())
+        .and_then(|test| test.right().downcast_ref::<Literal>());
+    match number.map(Literal::value) {
+        Some(ScalarValue::Float32(Some(number))) => !number.is_nan(),
+        Some(ScalarValue::Float64(Some(number))) => !number.is_nan(),
+        _ => false,
+    }
+}
+
+/// The same test, in a form that DataFusion does not compare with bounds.
+fn without_pruning(test: PhysicalExprRef) -> Result<PhysicalExprRef> {
+    let passes = vec![(test, lit(true))];
+    Ok(Arc::new(CaseExpr::try_new(None, passes, None)?))
+}
+
+#[derive(Debug)]
+struct DoubtingReaders(Arc<dyn ParquetFileReaderFactory>);
+
+impl ParquetFileReaderFactory for DoubtingReaders {
+    fn create_reader(
+        &self,
+        partition: usize,
+        file: PartitionedFile,
+        footer_bytes: Option<usize>,
+        metrics: &ExecutionPlanMetricsSet,
+    ) -> Result<Box<dyn AsyncFileReader + Send>> {
+        let reader = (self.0).create_reader(partition, file, footer_bytes, metrics)?;
+        Ok(Box::new(DoubtingReader(reader)))
+    }
+}
+
+struct DoubtingReader(Box<dyn AsyncFileReader + Send>);
+
+impl AsyncFileReader for DoubtingReader {
+    fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, ParquetResult<Bytes>> {
+        self.0.get_bytes(range)
+    }
+
+    fn get_byte_ranges(
+        &mut self,
+        ranges: Vec<Range<u64>>,
+    ) -> BoxFuture<'_, ParquetResult<Vec<Bytes>>> {
+        self.0.get_byte_ranges(ranges)
+    }
+
+    fn get_metadata<'a>(
+        &'a mut self,
+        options: Option<&'a ArrowReaderOptions>,
+    ) -> BoxFuture<'a, ParquetResult<Arc<ParquetMetaData>>> {
+        let footer = self.0.get_metadata(options);
+        footer.map(|footer| with_safe_bounds(footer?)).boxed()
+    }
+}
+
+/// A changed footer has no page index. The scan loads that again if it needs it.
+fn with_safe_bounds(footer: Arc<ParquetMetaData>) -> ParquetResult<Arc<ParquetMetaData>> {
+    let mut chunks = footer.row_groups().iter().flat_map(|group| group.columns());
+    if !chunks.any(may_hide_nan) {
+        return Ok(footer);
+    }
+    let mut groups = footer.row_groups().to_vec();
+    let chunks = groups.iter_mut().flat_map(|group| group.columns_mut());
+    for chunk in chunks.filter(|chunk| may_hide_nan(chunk)) {
+        *chunk = without_bounds(chunk.clone())?;
+    }
+    let file = footer.file_metadata().clone();
+    Ok(Arc::new(ParquetMetaData::new(file, groups)))
+}
+
+fn without_bounds(chunk: ColumnChunkMetaData) -> ParquetResult<ColumnChunkMetaData> {
+    let nulls = chunk.statistics().and_then(Statistics::null_count_opt);
+    let only_nulls = match chunk.statistics() {
+        Some(Statistics::Float(_)) => Some(Statistics::float(None, None, None, nulls, false)),
+        Some(Statistics::Double(_)) => Some(Statistics::double(None, None, None, nulls, false)),
+        _ => None,
+    };
+    let chunk = (chunk.into_builder())
+        .set_column_index_offset(None)
+        .set_column_index_length(None);
+    match only_nulls {
+        Some(statistics) => chunk.set_statistics(statistics).build(),
+        None => chunk.clear_statistics().build(),
+    }
+}

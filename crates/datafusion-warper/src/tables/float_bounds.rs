@@ -1,0 +1,129 @@
+//! Parquet's bounds leave NaN out, and DataFusion sorts it beyond every number. By a file's bounds
+//! it would skip the file, answer `max`, or take a column with one number for a constant.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::Statistics;
+use datafusion::common::stats::Precision;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::parquet::metadata::CachedParquetMetaData;
+use datafusion::datasource::physical_plan::{
+    FileGroup, FileScanConfig, FileScanConfigBuilder, FileSource, ParquetSource,
+};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::execution::cache::cache_manager::FileMetadataCache;
+use datafusion::parquet::basic::{LogicalType, Type};
+use datafusion::parquet::file::metadata::ColumnChunkMetaData;
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_plan::ExecutionPlan;
+use itertools::Itertools;
+
+use crate::compat::nan_count;
+
+/// The same scan without the bounds of its float columns, but for those that the cached `footers`
+/// show to have no NaN. `None` if no bound is in doubt.
+pub(crate) fn without_float_bounds(
+    scan: &dyn ExecutionPlan,
+    footers: Option<&FileMetadataCache>,
+) -> Option<Arc<dyn ExecutionPlan>> {
+    let scan = scan.downcast_ref::<DataSourceExec>()?;
+    let (config, source) = scan.downcast_to_file_source::<ParquetSource>()?;
+    let floats = floats_read(config, source);
+    if floats.is_empty() {
+        return None;
+    }
+    let (mut groups, mut doubted) = (Vec::new(), Vec::new());
+    for group in &config.file_groups {
+        let files = group.iter().cloned().map(|mut file| {
+            let columns = doubted_columns(&file, &floats, footers);
+            if let Some(statistics) = file.statistics.as_mut().filter(|_| !columns.is_empty()) {
+                *statistics = Arc::new(without_bounds(statistics, &columns));
+            }
+            doubted.extend(columns);
+            file
+        });
+        groups.push(FileGroup::new(files.collect()));
+    }
+    let doubted = doubted.into_iter().unique().collect_vec();
+    if doubted.is_empty() {
+        return None;
+    }
+    let groups = groups.into_iter().zip(&config.file_groups);
+    let groups = groups.map(|(new, old)| match old.file_statistics(None) {
+        Some(statistics) => new.with_statistics(Arc::new(without_bounds(statistics, &doubted))),
+        None => new,
+    });
+    let config = FileScanConfigBuilder::from(config.clone())
+        .with_file_groups(groups.collect())
+        .with_statistics(without_bounds(&config.statistics(), &doubted));
+    Some(DataSourceExec::from_data_source(config.build()))
+}
+
+/// The positions and names of the stored columns that the scan reads, if they have floats.
+fn floats_read<'a>(config: &'a FileScanConfig, source: &ParquetSource) -> Vec<(usize, &'a str)> {
+    let fields = config.file_schema().fields().iter().enumerate();
+    let floats = fields.filter(|(_, field)| has_floats(field.data_type()));
+    let mut floats = floats
+        .map(|(at, field)| (at, field.name().as_str()))
+        .collect_vec();
+    if let Some(projection) = source.projection().filter(|_| !floats.is_empty()) {
+        let exprs = projection.iter().map(|output| Arc::clone(&output.expr));
+        let read = exprs
+            .chain(source.filter())
+            .flat_map(|expr| collect_columns(&expr));
+        let read = read.map(|column| column.index()).collect_vec();
+        floats.retain(|(at, _)| read.contains(at));
+    }
+    floats
+}
+
+fn doubted_columns(
+    file: &PartitionedFile,
+    floats: &[(usize, &str)],
+    footers: Option<&FileMetadataCache>,
+) -> Vec<usize> {
+    let cached = footers.and_then(|footers| footers.get(&file.object_meta.location));
+    let cached = cached.filter(|cached| cached.is_valid_for(&file.object_meta));
+    let footer = (cached.as_ref()).and_then(|cached| cached.file_metadata.as_any().downcast_ref());
+    let footer = footer.map(CachedParquetMetaData::parquet_metadata);
+    let is_free_of_nan = |name: &str| {
+        footer.is_some_and(|footer| {
+            let leaves = footer.file_metadata().schema_descr().columns().iter();
+            let leaves = leaves
+                .positions(|leaf| leaf.path().parts()[0] == name)
+                .collect_vec();
+            let mut chunks = footer.row_groups().iter().cartesian_product(&leaves);
+            !leaves.is_empty() && !chunks.any(|(group, &leaf)| may_hide_nan(group.column(leaf)))
+        })
+    };
+    let doubted = floats.iter().filter(|(_, name)| !is_free_of_nan(name));
+    doubted.map(|(at, _)| *at).collect()
+}
+
+/// It is not enough to call them inexact: DataFusion takes a filter's result from those for exact.
+fn without_bounds(statistics: &Statistics, columns: &[usize]) -> Statistics {
+    let mut statistics = statistics.clone();
+    for &at in columns {
+        if let Some(column) = statistics.column_statistics.get_mut(at) {
+            (column.min_value, column.max_value) = (Precision::Absent, Precision::Absent);
+        }
+    }
+    statistics
+}
+
+/// Whether `chunk` has floats, and does not say that none of them is NaN.
+pub(crate) fn may_hide_nan(chunk: &ColumnChunkMetaData) -> bool {
+    let is_float = matches!(chunk.column_type(), Type::FLOAT | Type::DOUBLE)
+        || chunk.column_descr().logical_type_ref() == Some(&LogicalType::Float16);
+    is_float && chunk.statistics().and_then(nan_count) != Some(0)
+}
+
+/// Whether values of this type are floats, or have fields that are.
+pub(crate) fn has_floats(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Dictionary(_, values) => has_floats(values),
+        DataType::Struct(fields) => fields.iter().any(|field| has_floats(field.data_type())),
+        other => other.is_floating(),
+    }
+}
