@@ -31,6 +31,7 @@ mod range_join;
 mod replay;
 #[path = "../support/rows.rs"]
 mod rows;
+mod shared_subplans;
 mod shop;
 mod similarity_join;
 mod similarity_plans;

@@ -8,24 +8,81 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::LogicalPlan;
 use itertools::Itertools;
-use warper_core::RelationSet;
+use warper_core::{RelationSet, Source};
 
+use super::join_order::wanted_of_input;
 use super::{RewriteContext, map_inputs};
 use crate::bind::{Kind, Node, relies_on_retry};
 use crate::compat::{declared_cte, materialized, scanned_cte, skipped_rows};
-use crate::cost::{MIN_GAIN, Size};
+use crate::cost::{CostModel, MIN_GAIN, Size};
 use crate::estimate::Estimates;
 use crate::plan::{Change, ChangeKind, Retry, RowEstimate};
 
 /// Sub-plans are compared pair by pair, so no more than this many are looked at.
 const MAX_CANDIDATES: usize = 512;
 
+/// The most bytes of a shared join or window, whose rows DataFusion's plan need never hold.
+const MAX_BYTES: f64 = (128 << 20) as f64;
+
 /// A sub-plan, and its uses.
 struct Repeat<'a> {
     plan: &'a LogicalPlan,
     rows: RowEstimate,
-    /// For each use, the share of the work that is left if a join sends its keys into it.
-    uses: Vec<f64>,
+    uses: Vec<Use>,
+}
+
+#[derive(Clone, Copy)]
+struct Use {
+    /// The share of the work that is left if a join sends its keys into it.
+    passing: f64,
+    /// How many rows a limit above it asks for.
+    wanted: f64,
+}
+
+impl Use {
+    const WHOLE: Self = Self {
+        passing: 1.0,
+        wanted: f64::INFINITY,
+    };
+
+    /// The use that `plan` makes of its inputs.
+    fn below(self, plan: &LogicalPlan) -> Self {
+        let stops_keys = matches!(plan, LogicalPlan::Window(_) | LogicalPlan::Limit(_));
+        Self {
+            passing: if stops_keys { 1.0 } else { self.passing },
+            wanted: match plan {
+                // These may need many more rows than they give, but also may not.
+                LogicalPlan::Filter(_) | LogicalPlan::Join(_) => self.wanted,
+                _ => wanted_of_input(plan, self.wanted),
+            },
+        }
+    }
+}
+
+impl Repeat<'_> {
+    /// How many times cheaper it is to compute the sub-plan once. `None` if it may be too large.
+    fn gain(&self, costs: CostModel) -> Option<f64> {
+        let estimate = self.rows.estimate?;
+        let size = Size::new(estimate, self.rows.width);
+        // DataFusion's plan holds all groups too.
+        let is_grouping = matches!(self.plan, LogicalPlan::Aggregate(_));
+        let is_measured = estimate.source != Source::Guess && !self.rows.blind;
+        if !(is_grouping || is_measured && size.high().bytes() <= MAX_BYTES) {
+            return None;
+        }
+        // A limit saves nothing of an aggregate, but `DISTINCT` stops once it has enough rows.
+        let stops_early =
+            !matches!(self.plan, LogicalPlan::Aggregate(own) if !own.aggr_expr.is_empty());
+        let computed = self.uses.iter().map(|each| match stops_early {
+            true => {
+                each.passing
+                    * costs.share_computed(each.wanted, size.rows.max(self.rows.scans.rows))
+            }
+            false => each.passing,
+        });
+        let once = costs.scan(self.rows.scans.rows);
+        Some(once * computed.sum::<f64>() / (once + costs.buffer(size)))
+    }
 }
 
 pub(super) fn share_subplans(
@@ -43,9 +100,10 @@ pub(super) fn share_subplans(
         return Ok(None);
     }
     let mut repeats = Vec::new();
-    find(root, 1.0, estimates, &mut repeats);
-    root.plan
-        .apply(|node| node.apply_subqueries(|subquery| find_in_subquery(subquery, &mut repeats)))?;
+    find(root, Use::WHOLE, estimates, &mut repeats);
+    root.plan.apply(|node| {
+        node.apply_subqueries(|subquery| find_in_subquery(subquery, Use::WHOLE, &mut repeats))
+    })?;
 
     // A query that streams may be cut short, which saves a part of a join but none of a grouping.
     repeats.retain(|repeat| !streams || matches!(repeat.plan, LogicalPlan::Aggregate(_)));
@@ -54,13 +112,10 @@ pub(super) fn share_subplans(
     repeats.sort_by_cached_key(|repeat| std::cmp::Reverse(nodes(repeat.plan)));
     let mut shared = None;
     for repeat in repeats {
-        let Some(estimate) = repeat.rows.estimate.filter(|_| may_share(repeat.plan)) else {
-            continue;
-        };
-        let (costs, size) = (context.costs, Size::new(estimate, repeat.rows.width));
-        let once = costs.scan(repeat.rows.scans.rows);
-        let gain = once * repeat.uses.iter().sum::<f64>() / (once + costs.buffer(size));
-        if gain >= MIN_GAIN {
+        if let Some(gain) = repeat.gain(context.costs)
+            && gain >= MIN_GAIN
+            && may_share(repeat.plan)
+        {
             shared = Some(share(shared.as_ref().unwrap_or(root.plan), repeat.plan)?);
             context.changes.push(Change {
                 kind: ChangeKind::Sharing,
@@ -77,9 +132,8 @@ pub(super) fn share_subplans(
     Ok(shared)
 }
 
-/// Looks into the first use of each sub-plan only. `passing` is the share of the node's rows that
-/// the joins above it keep.
-fn find<'a>(node: &Node<'a>, passing: f64, estimates: &Estimates, repeats: &mut Vec<Repeat<'a>>) {
+/// Looks into the first use of each sub-plan only.
+fn find<'a>(node: &Node<'a>, used: Use, estimates: &Estimates, repeats: &mut Vec<Repeat<'a>>) {
     let is_costly = match &node.kind {
         Kind::Region(bound) => bound.derived.len() > 1,
         _ => matches!(
@@ -92,9 +146,9 @@ fn find<'a>(node: &Node<'a>, passing: f64, estimates: &Estimates, repeats: &mut 
             .iter_mut()
             .find(|repeat| is_same(repeat.plan, node.plan))
         {
-            return repeat.uses.push(passing);
+            return repeat.uses.push(used);
         }
-        let (plan, rows, uses) = (node.plan, estimates.rows(node), vec![passing]);
+        let (plan, rows, uses) = (node.plan, estimates.rows(node), vec![used]);
         repeats.extend((repeats.len() < MAX_CANDIDATES).then_some(Repeat { plan, rows, uses }));
     }
     match (&node.kind, estimates.region(node.plan)) {
@@ -105,38 +159,47 @@ fn find<'a>(node: &Node<'a>, passing: f64, estimates: &Estimates, repeats: &mut 
             {
                 // Keys from another use of the same sub-plan come too late for that use.
                 let keys = region.key_match(at, bound.base - at);
-                find(leaf, keys.matched.unwrap_or(1.0), estimates, repeats);
+                let passing = keys.matched.unwrap_or(1.0);
+                find(leaf, Use { passing, ..used }, estimates, repeats);
             }
         }
         (Kind::Operator(inputs), _) => {
-            let stops_keys = matches!(node.plan, LogicalPlan::Window(_) | LogicalPlan::Limit(_));
-            let passing = if stops_keys { 1.0 } else { passing };
             inputs
                 .iter()
-                .for_each(|input| find(input, passing, estimates, repeats));
+                .for_each(|input| find(input, used.below(node.plan), estimates, repeats));
         }
         _ => {}
     }
 }
 
-fn find_in_subquery(subquery: &LogicalPlan, repeats: &mut [Repeat]) -> Result<TreeNodeRecursion> {
-    subquery.apply_with_subqueries(|node| {
-        Ok(
-            match repeats.iter_mut().find(|repeat| is_same(repeat.plan, node)) {
-                Some(repeat) => {
-                    repeat.uses.push(1.0);
-                    TreeNodeRecursion::Jump
-                }
-                None => TreeNodeRecursion::Continue,
-            },
-        )
-    })
+#[recursive::recursive]
+fn find_in_subquery(
+    node: &LogicalPlan,
+    used: Use,
+    repeats: &mut [Repeat],
+) -> Result<TreeNodeRecursion> {
+    if let Some(repeat) = repeats.iter_mut().find(|repeat| is_same(repeat.plan, node))
+        && may_serve_subqueries(node)?
+    {
+        repeat.uses.push(used);
+        return Ok(TreeNodeRecursion::Continue);
+    }
+    node.apply_subqueries(|subquery| find_in_subquery(subquery, Use::WHOLE, repeats))?;
+    node.apply_children(|input| find_in_subquery(input, used.below(node), repeats))
+}
+
+/// A query's subqueries all run at once. So one of them could start the shared `body` before
+/// another has given it the value that it needs.
+fn may_serve_subqueries(body: &LogicalPlan) -> Result<bool> {
+    Ok(!body.exists(has_subquery)?)
+}
+
+fn has_subquery(node: &LogicalPlan) -> Result<bool> {
+    Ok(node.apply_subqueries(|_| Ok(TreeNodeRecursion::Stop))? == TreeNodeRecursion::Stop)
 }
 
 /// `query`, reading each of its copies of `body` from one buffer.
 fn share(query: &LogicalPlan, body: &LogicalPlan) -> Result<LogicalPlan> {
-    let has_subquery =
-        query.apply_subqueries(|_| Ok(TreeNodeRecursion::Stop))? == TreeNodeRecursion::Stop;
     // These stay on top, where DataFusion looks for the sink and for the order of the result.
     if let (
         LogicalPlan::Dml(_)
@@ -145,13 +208,13 @@ fn share(query: &LogicalPlan, body: &LogicalPlan) -> Result<LogicalPlan> {
         | LogicalPlan::Limit(_)
         | LogicalPlan::Projection(_),
         false,
-    ) = (query, has_subquery)
+    ) = (query, has_subquery(query)?)
     {
         let shared = map_inputs(query, |input| share(input, body).map(Some))?;
         return Ok(shared.unwrap_or_else(|| query.clone()));
     }
     materialized(body, |scan| {
-        let uses = query.clone().transform_down_with_subqueries(|node| {
+        let replace = |node: LogicalPlan| {
             Ok(match is_same(&node, body) {
                 true => Transformed::yes(scan.clone()),
                 false if matches!(node, LogicalPlan::RecursiveQuery(_)) => {
@@ -159,7 +222,11 @@ fn share(query: &LogicalPlan, body: &LogicalPlan) -> Result<LogicalPlan> {
                 }
                 false => Transformed::no(node),
             })
-        });
+        };
+        let uses = match may_serve_subqueries(body)? {
+            true => query.clone().transform_down_with_subqueries(replace),
+            false => query.clone().transform_down(replace),
+        };
         Ok(uses?.data)
     })
 }

@@ -119,7 +119,7 @@ impl Reorderer<'_, '_, '_> {
     }
 }
 
-fn wanted_of_input(plan: &LogicalPlan, wanted: f64) -> f64 {
+pub(super) fn wanted_of_input(plan: &LogicalPlan, wanted: f64) -> f64 {
     match plan {
         LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => {
             wanted
