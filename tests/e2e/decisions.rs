@@ -332,3 +332,29 @@ async fn a_side_that_may_be_huge_is_not_built_on_for_being_likely_small() {
         assert_eq!(choices(&ctx, JOIN).await[0].build_keys, [key], "{sigma}");
     }
 }
+
+#[tokio::test]
+async fn a_costly_grouping_is_not_built_on_if_stocks_build_side_may_be_empty() {
+    let stock = shop().await;
+    run(
+        &stock,
+        "CREATE TABLE visits AS SELECT value % 50 AS shop FROM range(900000)",
+    )
+    .await;
+    let warper = Warper::builder().learning(false).build();
+    let ctx = with_warper(&stock, &warper);
+    // No sample shows how many pass the `HAVING`, and none does.
+    for (having, builds_as_stock) in [("HAVING sum(qty) > 99", true), ("", false)] {
+        let sql = format!(
+            "SELECT max(n + m) FROM (SELECT id, sum(qty) AS m FROM sales GROUP BY id {having}) s \
+            JOIN (SELECT shop, count(*) AS n FROM visits GROUP BY shop) v ON s.id = v.shop"
+        );
+        prepare(&warper, &ctx, &sql).await;
+        let plan = text(&ctx, &format!("EXPLAIN {sql}")).await;
+        assert_eq!(
+            plan.contains("on=[(id@0, shop@0)]"),
+            builds_as_stock,
+            "{plan}"
+        );
+    }
+}

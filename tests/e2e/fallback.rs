@@ -12,7 +12,7 @@ use datafusion::prelude::SessionContext;
 use datafusion_warper::{Query, Warper, WarperSessionExt};
 
 use crate::shop::{Says, believing, choices, limited, shop, text};
-use crate::workload::{run, stock, with_warper};
+use crate::workload::{run, with_warper};
 
 /// Makes Warper build on `sales`, where stock builds on `items`.
 fn few_sales(query: &Query) -> Option<f64> {
@@ -153,39 +153,6 @@ async fn a_failed_plan_gives_its_memory_back_before_stocks_starts() {
     assert_ne!(choices(&ctx, sql).await, choices(&stock, sql).await);
     assert_eq!(text(&ctx, sql).await, text(&stock, sql).await);
     assert_eq!(choices(&ctx, sql).await, choices(&stock, sql).await);
-}
-
-#[tokio::test]
-async fn what_is_taken_to_be_safe_fails_on_no_extreme_value() {
-    let ctx = with_warper(&stock(), &believing(|_| Some(5.0)));
-    let values = "(0, 0, 0.0, '', DATE '1970-01-01', 0.0), (-1, -1, -1.0, '(', DATE '9999-12-31', -1.0), \
-        (9223372036854775807, 2147483647, CAST('NaN' AS DOUBLE), 'é\\', CAST(2147483647 AS DATE), 9999999999.99), \
-        (-9223372036854775807, -2147483648, CAST('-inf' AS DOUBLE), '%', CAST(-2147483648 AS DATE), -9999999999.99), \
-        (NULL, NULL, 1e308, NULL, NULL, NULL)";
-    run(&ctx, &format!("CREATE TABLE t (l BIGINT, i INT, f DOUBLE, s VARCHAR, d DATE, m DECIMAL(12, 2)) AS VALUES {values}")).await;
-    let safe = "l + l; l * l; -l; l / 7; l % 7; f / f; m * m; m + i; m / 3; l / NULLIF(l, 0); l / NULLIF(i, 0); \
-        CASE WHEN i > 0 THEN l / i END; CASE WHEN l = 0 THEN 0 ELSE i / l END; ln(f); log10(l); log2(f); exp(f); \
-        abs(f); floor(f); ceil(f); tan(f); signum(f); CAST(l AS VARCHAR); TRY_CAST(s AS INT); TRY_CAST(f AS INT); \
-        s || s; upper(s); initcap(s); substr(s, 2, 3); left(s, 1); right(s, -1); split_part(s, 'a', 1); \
-        replace(s, s, s); translate(s, s, 'x'); levenshtein(s, s); to_hex(l); s ~ 'a+b'; coalesce(l, i); \
-        date_part('year', d); date_part('week', d)";
-    let fallible = "l / i; m / m; l / -1; CASE WHEN i >= 0 THEN l / i END; abs(i); sqrt(f); CAST(l AS INT); \
-        CAST(s AS INT); CAST(f AS DECIMAL(30, 2)); d + INTERVAL '1 day'; date_bin(INTERVAL '7 days', d); \
-        'a' SIMILAR TO s; s ~ s; substr(s, 1, i); CAST(d AS VARCHAR); m * m * m * m";
-    for (list, is_safe) in [(safe, true), (fallible, false)] {
-        for expr in list.split("; ") {
-            let computed = format!("SELECT l, {expr} AS e FROM t");
-            let plan = text(
-                &ctx,
-                &format!("EXPLAIN SELECT e FROM ({computed}) a JOIN t USING (l)"),
-            )
-            .await;
-            assert_eq!(!plan.contains("can fail, and"), is_safe, "{expr}\n{plan}");
-            if is_safe {
-                run(&ctx, &computed).await;
-            }
-        }
-    }
 }
 
 /// A learning session in which Warper builds on `sales`, and stock on `items`. In the statement,

@@ -11,6 +11,7 @@ use warper_exec::DistancePredicate;
 use super::Conditions;
 use super::filter::keeps_values;
 use super::opaque::{is_built_in, is_built_in_aggregate, is_built_in_window};
+use crate::plan::Product;
 
 /// Built-in functions that refuse no value.
 const TOTAL: &str = "ascii bit_length btrim cardinality character_length coalesce concat \
@@ -23,9 +24,10 @@ const TOTAL: &str = "ascii bit_length btrim cardinality character_length coalesc
 const TOTAL_ON_FLOATS: &str =
     "abs atan atan2 cbrt ceil cos degrees exp floor ln log10 log2 radians signum sin tan";
 
-/// The same, if all arguments after the first are literals.
-const TOTAL_WITH_LITERALS: &str =
-    "array_element left regexp_like right split_part substr substr_index";
+/// The same, if all arguments after the first are literals, and no number among them is 0 or huge.
+const TOTAL_WITH_LITERALS: &str = "array_element left right split_part substr substr_index";
+
+const MAX_POSITION: i64 = i32::MAX as i64;
 
 const TOTAL_AGGREGATES: &str = "bit_and bit_or bit_xor bool_and bool_or count max min sum";
 const TOTAL_WINDOWS: &str = "cume_dist dense_rank percent_rank rank row_number";
@@ -39,7 +41,7 @@ pub(super) fn culprit<'e>(
     let mut search = Search {
         schema,
         conditions,
-        nonzero: Vec::new(),
+        guarded: Vec::new(),
     };
     search.culprit(expr)
 }
@@ -47,8 +49,17 @@ pub(super) fn culprit<'e>(
 struct Search<'e, 's> {
     schema: &'s dyn ExprSchema,
     conditions: &'s Conditions<'s>,
-    /// What the enclosing branches of `CASE` have shown not to be zero.
-    nonzero: Vec<&'e Expr>,
+    /// What the enclosing branches of `CASE` have shown of some numbers.
+    guarded: Vec<(&'e Expr, Divisor)>,
+}
+
+/// What is known of a divisor. Each says more than the one before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Divisor {
+    Any,
+    NotZero,
+    /// The least integer cannot be divided by -1.
+    NotZeroOrMinusOne,
 }
 
 impl<'e> Search<'e, '_> {
@@ -69,20 +80,18 @@ impl<'e> Search<'e, '_> {
     }
 
     fn culprit_in_case(&mut self, case: &'e Case) -> Option<&'e Expr> {
-        let (outer, mut found) = (self.nonzero.len(), None);
+        let (outer, mut found) = (self.guarded.len(), None);
         for (when, then) in &case.when_then_expr {
             found = found.or_else(|| self.culprit(when));
-            let before = self.nonzero.len();
-            let excluding = [Operator::NotEq, Operator::Gt, Operator::Lt];
+            let before = self.guarded.len();
             let tests = split_conjunction(when).into_iter();
-            (self.nonzero).extend(tests.filter_map(|test| compared_with_zero(test, &excluding)));
+            (self.guarded).extend(tests.filter_map(|test| shown_by(test, true)));
             found = found.or_else(|| self.culprit(then));
-            self.nonzero.truncate(before);
-            let including = [Operator::Eq, Operator::LtEq, Operator::GtEq];
-            self.nonzero.extend(compared_with_zero(when, &including));
+            self.guarded.truncate(before);
+            self.guarded.extend(shown_by(when, false));
         }
         found = found.or_else(|| self.culprit(case.else_expr.as_ref()?));
-        self.nonzero.truncate(outer);
+        self.guarded.truncate(outer);
         found
     }
 
@@ -105,9 +114,12 @@ impl<'e> Search<'e, '_> {
                 .type_of(&cast.expr)
                 .is_some_and(|from| cast_is_total(&from, cast.field.data_type())),
             Expr::TryCast(cast) => is(&cast.expr, |from| from.is_numeric() || from.is_string()) && is(expr, DataType::is_numeric),
-            Expr::Negative(number) => is(number, |t| t.is_integer() || t.is_floating()),
+            // An integer wraps in an array, but fails as a scalar, which a file's constant becomes.
+            Expr::Negative(number) => is(number, DataType::is_floating) || self.is_above_least(number),
             Expr::Like(like) => like.pattern.as_literal().is_some(),
             Expr::ScalarFunction(call) if is_built_in(&call.func) => self.call_is_total(call),
+            // A count that overflows is never retried.
+            Expr::ScalarFunction(call) if call.func.inner().is::<Product>() => true,
             Expr::ScalarFunction(call) => self.conditions.allowed_functions.contains(call.name()),
             Expr::AggregateFunction(call) => {
                 let name = call.func.name();
@@ -157,7 +169,15 @@ impl<'e> Search<'e, '_> {
             Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom | And | Or
             | BitwiseAnd | BitwiseOr | BitwiseXor | StringConcat => true,
             Plus | Minus | Multiply => result.is_floating() || has_room(),
-            Divide | Modulo => result.is_floating() || has_room() && self.is_nonzero(&binary.right),
+            Divide | Modulo if result.is_floating() => true,
+            Divide if result.is_signed_integer() && !self.is_above_least(&binary.left) => {
+                self.divisor(&binary.right) == Divisor::NotZeroOrMinusOne
+            }
+            Divide => has_room() && self.divisor(&binary.right) != Divisor::Any,
+            Modulo => {
+                (result.is_integer() || self.fit_at_one_scale(binary))
+                    && self.divisor(&binary.right) != Divisor::Any
+            }
             RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch => {
                 binary.right.as_literal().is_some()
             }
@@ -165,32 +185,71 @@ impl<'e> Search<'e, '_> {
         }
     }
 
-    fn is_nonzero(&self, divisor: &Expr) -> bool {
-        self.nonzero.contains(&divisor)
-            || match divisor {
-                Expr::Literal(value, _) => {
-                    let minus_one = ScalarValue::new_negative_one(&value.data_type());
-                    !is_zero(divisor) && !minus_one.is_ok_and(|overflows| overflows == *value)
-                }
-                // Any cast that is not itself a culprit keeps a number's value.
-                Expr::Cast(cast) => self.is_nonzero(&cast.expr),
-                Expr::ScalarFunction(call) => {
-                    is_built_in(&call.func) && call.name() == "nullif" && is_zero(&call.args[1])
-                }
-                _ => false,
+    fn divisor(&self, divisor: &Expr) -> Divisor {
+        let own = match divisor {
+            Expr::Literal(..) if is_zero(divisor) => Divisor::Any,
+            Expr::Literal(value, _) => match ScalarValue::new_negative_one(&value.data_type()) {
+                Ok(minus_one) if minus_one == *value => Divisor::NotZero,
+                _ => Divisor::NotZeroOrMinusOne,
+            },
+            // Any cast that is not itself a culprit keeps a number's value.
+            Expr::Cast(cast) => self.divisor(&cast.expr),
+            Expr::ScalarFunction(call)
+                if is_built_in(&call.func) && call.name() == "nullif" && is_zero(&call.args[1]) =>
+            {
+                Divisor::NotZero
             }
+            _ => Divisor::Any,
+        };
+        let guards = self.guarded.iter().filter(|(number, _)| *number == divisor);
+        guards.map(|(_, shown)| *shown).fold(own, Divisor::max)
+    }
+
+    /// Whether `number` is an integer that cannot be the least of its type.
+    fn is_above_least(&self, number: &Expr) -> bool {
+        let Some(own) = self.type_of(number).filter(DataType::is_integer) else {
+            return false;
+        };
+        match number {
+            Expr::Literal(value, _) => value.arithmetic_negate().is_ok(),
+            Expr::Cast(cast) => self.type_of(&cast.expr).is_some_and(|from| from != own),
+            _ => false,
+        }
+    }
+
+    /// A remainder first brings both decimals to the greater of their scales.
+    fn fit_at_one_scale(&self, binary: &BinaryExpr) -> bool {
+        use DataType::Decimal128;
+        match (self.type_of(&binary.left), self.type_of(&binary.right)) {
+            (Some(Decimal128(a, a_scale @ 0..)), Some(Decimal128(b, b_scale @ 0..))) => {
+                let whole_digits = (a as i8 - a_scale).max(b as i8 - b_scale);
+                whole_digits + a_scale.max(b_scale) <= 38
+            }
+            _ => false,
+        }
     }
 
     fn call_is_total(&self, call: &ScalarFunction) -> bool {
         let is_float = |argument| self.type_of(argument).is_some_and(|t| t.is_floating());
         let is_literal = |argument: &Expr| argument.as_literal().is_some();
         let name = call.name();
+        // Only `substr` cannot count from the end.
+        let least = if name == "substr" { 1 } else { -MAX_POSITION };
+        let is_plain_literal = |argument: &Expr| match argument.as_literal() {
+            Some(ScalarValue::Int64(Some(at))) => *at != 0 && (least..=MAX_POSITION).contains(at),
+            other => other.is_some_and(|value| value.data_type().is_string()),
+        };
         is_among(name, TOTAL)
             || is_among(name, TOTAL_ON_FLOATS) && call.args.iter().all(is_float)
-            || is_among(name, TOTAL_WITH_LITERALS) && call.args.iter().skip(1).all(is_literal)
+            || is_among(name, TOTAL_WITH_LITERALS) && call.args.iter().skip(1).all(is_plain_literal)
             || name == "date_part"
                 && is_literal(&call.args[0])
-                && self.type_of(&call.args[1]).is_some_and(|t| t.is_temporal())
+                && self.type_of(&call.args[1]).is_some_and(|t| {
+                    matches!(
+                        t,
+                        DataType::Date32 | DataType::Date64 | DataType::Timestamp(..)
+                    )
+                })
                 && call.args[0]
                     .as_literal()
                     .and_then(|part| part.try_as_str()?)
@@ -213,14 +272,17 @@ fn is_zero(expr: &Expr) -> bool {
     })
 }
 
-/// What `test` compares with zero, if it does so by one of `operators`.
-fn compared_with_zero<'e>(test: &'e Expr, operators: &[Operator]) -> Option<&'e Expr> {
-    match test {
-        Expr::BinaryExpr(test) if operators.contains(&test.op) && is_zero(&test.right) => {
-            Some(&test.left)
-        }
-        _ => None,
-    }
+/// The number that `test` compares with zero, and what is known of it if the test `passes` or not.
+fn shown_by(test: &Expr, passes: bool) -> Option<(&Expr, Divisor)> {
+    let Expr::BinaryExpr(test) = test else {
+        return None;
+    };
+    let shown = match if passes { test.op } else { test.op.negate()? } {
+        Operator::Gt => Divisor::NotZeroOrMinusOne,
+        Operator::NotEq | Operator::Lt => Divisor::NotZero,
+        _ => return None,
+    };
+    is_zero(&test.right).then_some((&test.left, shown))
 }
 
 fn cast_is_total(from: &DataType, to: &DataType) -> bool {

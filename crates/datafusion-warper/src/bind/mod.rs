@@ -41,7 +41,7 @@ pub(crate) use opaque::{Conditions, ExprFilter};
 pub(crate) use query::{BoundRegion, named_plainly};
 pub(crate) use region::{Member, OriginalOrder, Region};
 pub(crate) use relation::BaseRelation;
-pub(crate) use retry::{KeptJoins, relies_on_retry, retry_of};
+pub(crate) use retry::{KeptJoins, can_fail, relies_on_retry, retry_of};
 pub(crate) use shape::as_imaginary_query;
 
 use self::region::Movability;

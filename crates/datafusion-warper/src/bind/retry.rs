@@ -101,6 +101,20 @@ pub(crate) fn relies_on_retry(plan: &LogicalPlan, conditions: &Conditions) -> bo
     )
 }
 
+/// Whether anything in `plan` can fail. Its subqueries count too.
+pub(crate) fn can_fail(plan: &LogicalPlan, conditions: &Conditions) -> bool {
+    let mut found = KeptJoins::default()
+        .culprit_below(plan, conditions, 0)
+        .is_some();
+    let searched = plan.apply(|node| {
+        node.apply_subqueries(|subquery| {
+            found = found || can_fail(subquery, conditions);
+            Ok(TreeNodeRecursion::Continue)
+        })
+    });
+    found || searched.is_err()
+}
+
 /// The joins that stay as they are written, because no retry would make up for a failure.
 #[derive(Default)]
 pub(crate) struct KeptJoins {

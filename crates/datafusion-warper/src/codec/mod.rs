@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use datafusion::common::{Result, not_impl_err, plan_datafusion_err, plan_err};
 use datafusion::execution::TaskContext;
+use datafusion::logical_expr::ScalarUDF;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_expr_common::physical_expr::proto_decode::PhysicalExprDecodeCtx;
@@ -25,6 +26,7 @@ use self::node::Node;
 use self::template::Templates;
 use crate::operator::Plan;
 use crate::physical::key_filters::expr::ScanTest;
+use crate::plan::Product;
 
 /// Encodes every node and expression that Warper puts into a plan.
 ///
@@ -41,6 +43,12 @@ impl WarperCodec {
     /// For plans whose partitions may each run in another process.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// The functions that Warper's rewrites call. A `ComposedPhysicalExtensionCodec` does not ask
+    /// this codec for them, so register them in the session that decodes with one.
+    pub fn functions() -> Vec<Arc<ScalarUDF>> {
+        Product::ALL.map(Product::function).into()
     }
 
     /// For a process that runs all partitions of what it decodes, so that they may share work.
@@ -79,6 +87,12 @@ impl PhysicalExtensionCodec for WarperCodec {
     ) -> Result<Plan> {
         let apart = !self.partitions_together;
         read::<Node>(buf)?.above(inputs, apart, Templates(self, converter), context)
+    }
+
+    fn try_decode_udf(&self, name: &str, _: &[u8]) -> Result<Arc<ScalarUDF>> {
+        let mut functions = Self::functions().into_iter();
+        let function = functions.find(|function| function.name() == name);
+        function.ok_or_else(|| plan_datafusion_err!("the session has no function {name}"))
     }
 
     fn try_encode_expr(

@@ -1,3 +1,5 @@
+use warper_core::{Estimate, Source};
+
 use super::{CostModel, Size};
 use crate::plan::Scans;
 
@@ -22,7 +24,7 @@ pub(super) const COPY: f64 = 0.15;
 /// To step over a row in a merge.
 const MERGE: f64 = 18.0;
 /// To sort a row, for each halving of the input.
-const SORT: f64 = 2.5;
+pub(super) const SORT: f64 = 2.5;
 /// To test a pair of rows in a nested loop.
 const PAIR: f64 = 1.0;
 /// To set up a repartition's tasks and channels.
@@ -30,9 +32,11 @@ pub(super) const SHUFFLE_SETUP: f64 = 150_000.0;
 /// A join that multiplies rows has heavy keys, which fill partitions unevenly. Arbitrary.
 const SKEW: f64 = 0.3;
 /// To read a row of a few columns from Parquet, and filter it.
-const SCAN: f64 = 10.0;
+pub(super) const SCAN: f64 = 10.0;
 /// To write a row to disk and read it back, and the same for each of its bytes.
 const SPILL: [f64; 2] = [20.0, 1.0];
+/// The chance that a guess at some rows stands for none. Arbitrary.
+const GUESS_IS_EMPTY: f64 = 0.1;
 
 impl CostModel {
     /// One partition builds the hash table, and all probe it.
@@ -141,6 +145,15 @@ fn table_costs(build: Size, tables: f64) -> [f64; 2] {
 fn chance_above(ratio: f64, sigma: f64) -> f64 {
     // The logistic curve is within 1% of the normal distribution, at this slope.
     (1.0 + (-1.7 * ratio.ln() / sigma.max(0.05)).exp()).recip()
+}
+
+/// The chance that there is no row at all.
+pub(crate) fn chance_of_none(estimate: Estimate) -> f64 {
+    let measured = chance_above(0.5 / estimate.rows.max(0.01), estimate.sigma());
+    match estimate.source {
+        Source::Guess => measured.max(GUESS_IS_EMPTY),
+        _ => measured,
+    }
 }
 
 pub(super) fn emit(output: Size) -> f64 {

@@ -20,6 +20,8 @@ mod similarity;
 mod sorted;
 
 pub(crate) use expression::nanos_per_row;
+pub(crate) use grouping::GroupShape;
+pub(crate) use joins::chance_of_none;
 pub(crate) use key_filters::Step;
 pub(crate) use similarity::{Distance, MIN_PRUNED_PAIRS, nanos_per_search};
 use warper_core::Estimate;

@@ -31,6 +31,11 @@ impl Knowledge<'_> {
             LogicalPlan::Aggregate(_) | LogicalPlan::Sort(_) | LogicalPlan::Window(_)
         ) {
             rows.scans.streamed = 0.0;
+            let taken_in = inputs[0].rows.estimate.map_or(0.0, |input| input.rows);
+            match plan {
+                LogicalPlan::Aggregate(_) => rows.scans.grouped += taken_in,
+                _ => rows.scans.sorted += taken_in,
+            }
         }
         let inherited = inputs.iter().find_map(|input| input.rows.doubt.clone());
         rows.doubt = match rows.estimate.map(|estimate| estimate.source) {

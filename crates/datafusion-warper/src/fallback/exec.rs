@@ -22,7 +22,7 @@ use super::{History, Verdict, joins_end_first};
 use crate::cluster::Cluster;
 use crate::observe::Run;
 use crate::operator::{Batches, Plan, Rounds, Wrapper, WrapperExec, watched};
-use crate::plan::{PlanEvent, TimingKey};
+use crate::plan::{CountOverflow, PlanEvent, TimingKey};
 
 /// What DataFusion's plan is wanted for.
 #[derive(Clone, Copy, PartialEq)]
@@ -50,9 +50,11 @@ impl fmt::Debug for Fallback {
 }
 
 impl Fallback {
-    /// Whether another plan would meet the same end: the query was cancelled, or a worker is gone.
+    /// Whether another plan would meet the same end: the query was cancelled, a worker is gone, or
+    /// the rows are too many to count.
     fn is_final(&self, error: &DataFusionError) -> bool {
         matches!(error.find_root(), DataFusionError::ExecutionJoin(_))
+            || CountOverflow::caused(error)
             || (self.cluster.as_ref()).is_some_and(|cluster| cluster.has_lost_worker(error))
     }
 

@@ -7,7 +7,7 @@ use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJo
 
 use super::KeyTests;
 use super::choose::{Chooser, Sizes};
-use crate::cost::{MIN_GAIN, required_gain};
+use crate::cost::{MIN_GAIN, chance_of_none, required_gain};
 use crate::operator::{JoinView, Plan};
 use crate::options::Decision;
 use crate::plan::{AnnotatedNode, Scans};
@@ -55,6 +55,18 @@ impl Chooser<'_> {
         probe * required_gain(annotation.output.blind) < build
     }
 
+    /// DataFusion never runs a probe side if the build side turns out empty. After a swap, the
+    /// groupings and windows in that side would run first.
+    fn spared_by_empty_build(&self, join: &HashJoinExec, annotation: &AnnotatedNode) -> f64 {
+        let (build, probe) = (&annotation.inputs[0], &annotation.inputs[1]);
+        match build.estimate_for(Decision::BuildSide) {
+            Some(rows) if join.join_type.empty_build_side_produces_empty_result() => {
+                chance_of_none(rows) * self.statement.costs.blocking(probe.scans)
+            }
+            _ => 0.0,
+        }
+    }
+
     fn hash_join_swaps(
         &self,
         join: &HashJoinExec,
@@ -99,6 +111,7 @@ impl Chooser<'_> {
                 costs.scans(build.scans, scans, wanted) - wanted * saved,
             )
         });
+        let scans_swapped = scans_swapped + self.spared_by_empty_build(join, annotation);
         if annotation.output.blind {
             return Ok(join_swapped * required_gain(true) + scans_swapped < join_now + scans_now);
         }

@@ -42,6 +42,8 @@ pub(crate) struct Choices {
     pub similarity_join: bool,
     pub range_join: bool,
     pub batch_top_k: bool,
+    /// Whether a top-k may read rows that the heap would prune, because none of them can fail.
+    pub may_prune_less: bool,
     /// Whether estimates share the pool out. If not, a join spills only when the pool runs out.
     pub memory: bool,
     pub key_tests: KeyTests,

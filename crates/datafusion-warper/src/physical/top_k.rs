@@ -4,6 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use datafusion::common::Result;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::physical_optimizer::PhysicalOptimizerContext;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use warper_exec::BatchTopKExec;
@@ -33,6 +34,10 @@ pub(super) fn batch_top_k(
     let Some(sort) = sort.ok().filter(|sort| BatchTopKExec::can_replace(sort)) else {
         return Ok(None);
     };
+    // Its cutoff lags behind the heap's, and no retry makes up for a row that fails.
+    if !statement.choices.may_prune_less && prunes_scans(node)? {
+        return Ok(None);
+    }
     let statistics = statistics_of(sort.input(), context)?;
     let rows = statistics.num_rows.get_value().copied().unwrap_or(wanted);
     let [heap, batches] = statement
@@ -44,4 +49,18 @@ pub(super) fn batch_top_k(
     }
     let reason = format!("top_k=[{wanted} rows: batches {batches:.2} ms < heap {heap:.2} ms]");
     Ok(Some((Arc::new(BatchTopKExec::try_new(sort)?), reason)))
+}
+
+/// Whether anything below `sort` reads its dynamic filter.
+fn prunes_scans(sort: &Plan) -> Result<bool> {
+    let filters = sort.dynamic_expressions_produced();
+    let ids = Vec::from_iter(filters.iter().map(|filter| filter.expression_id()));
+    sort.children()[0].exists(|node| {
+        let mut reads = false;
+        node.apply_expressions(&mut |expr| {
+            reads |= expr.exists(|part| Ok(ids.contains(&part.expression_id())))?;
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        Ok(reads)
+    })
 }

@@ -7,6 +7,7 @@
 //! | `share` | a filter whose share of rows only its runs show |
 //! | `annotation` | what the physical plan is told of a join or a grouping |
 //! | `marker` | carries that through DataFusion's physical planner |
+//! | `product` | the function by which early grouping multiplies |
 //! | `retry` | whether DataFusion's plan can take over from ours |
 //! | `needs` | the statistics that planning wished for |
 //! | `report` | what an execution showed |
@@ -15,6 +16,7 @@ mod annotation;
 mod keys;
 mod marker;
 mod needs;
+mod product;
 mod report;
 mod retry;
 mod rows;
@@ -24,6 +26,7 @@ pub(crate) use annotation::{AnnotatedInput, AnnotatedNode, Change, ChangeKind};
 pub(crate) use keys::{NodeId, RowKey, TimingKey};
 pub(crate) use marker::{marked, marker_of, unmarked};
 pub(crate) use needs::StatisticsNeeded;
+pub(crate) use product::{CountOverflow, Product, SUMMED_COUNT};
 pub(crate) use report::{NodeRows, PlanEvent, Report};
 pub(crate) use retry::Retry;
 pub(crate) use rows::{Filtering, KeyMatch, RowEstimate, Scans, Subplan};

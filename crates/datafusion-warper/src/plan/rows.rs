@@ -62,6 +62,9 @@ pub(crate) struct Scans {
     pub streamed: f64,
     /// Those of them that a dynamic filter is expected to skip, if the join above probes the node.
     pub skippable: f64,
+    /// The rows that groupings take in, and those that sorts and windows do.
+    pub grouped: f64,
+    pub sorted: f64,
     /// Set if the node is one table under its filters.
     pub filtering: Filtering,
 }
@@ -80,8 +83,8 @@ impl Scans {
         Self {
             rows,
             streamed: rows,
-            skippable: 0.0,
             filtering,
+            ..Self::default()
         }
     }
 
@@ -90,6 +93,8 @@ impl Scans {
         Self {
             rows: self.rows + other.rows,
             streamed: self.streamed.max(other.streamed),
+            grouped: self.grouped + other.grouped,
+            sorted: self.sorted + other.sorted,
             ..Self::default()
         }
     }

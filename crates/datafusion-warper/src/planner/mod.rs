@@ -66,7 +66,7 @@ impl QueryPlanner for WarperPlanner {
                 Err(_) if marked.is_some() => break,
                 other => other?,
             };
-            if statement.sends_rows_early.load(SeqCst) && request.relies_on_retry() {
+            if statement.sends_rows_early.load(SeqCst) && request.relies_on_retry(marked.as_ref()) {
                 request.retry = Retry::BeforeFirstRow;
                 continue;
             }

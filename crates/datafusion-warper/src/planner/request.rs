@@ -14,7 +14,7 @@ use warper_core::fingerprint;
 use super::cold::ColdTables;
 use super::stock::{is_sorted, marked_root, query_of, stock_planner, stock_statement};
 use super::{WarperPlanner, explain};
-use crate::bind::{relies_on_retry, retry_of};
+use crate::bind::{can_fail, relies_on_retry, retry_of};
 use crate::cluster::{Cluster, cluster_of};
 use crate::compat::HAS_MATERIALIZED_CTES;
 use crate::cost::Size;
@@ -23,7 +23,9 @@ use crate::observe::Run;
 use crate::operator::Plan;
 use crate::options::WarperOptions;
 use crate::physical::{Choices, KeyTests, MIN_TOP_K, Memory, Split, Statement};
-use crate::plan::{Change, PlanEvent, Report, Retry, RowEstimate, StatisticsNeeded, TimingKey};
+use crate::plan::{
+    Change, PlanEvent, Report, Retry, RowEstimate, StatisticsNeeded, TimingKey, unmarked,
+};
 use crate::snapshot::Snapshot;
 use crate::stages::{Analysis, Task};
 use crate::tables::{Storage, Table};
@@ -124,11 +126,14 @@ impl<'a> Request<'a> {
         })
     }
 
-    pub fn relies_on_retry(&self) -> bool {
-        relies_on_retry(
-            self.statement,
-            &self.planner.warper.conditions(self.session),
-        )
+    /// A rewrite may have moved what can fail below a join, so the `marked` plan counts too.
+    pub fn relies_on_retry(&self, marked: Option<&LogicalPlan>) -> bool {
+        let conditions = self.planner.warper.conditions(self.session);
+        let relies = |plan: &LogicalPlan| relies_on_retry(plan, &conditions);
+        let rewritten =
+            marked.map(|plan| unmarked(explain::explained(plan).unwrap_or(plan).clone()));
+        relies(self.statement)
+            || rewritten.is_some_and(|plan| plan.map_or(true, |plan| relies(&plan)))
     }
 
     /// DataFusion's plan, with our guards if it can be planned with them.
@@ -289,6 +294,11 @@ impl<'a> Request<'a> {
             similarity_join: !failed && self.options.join_type,
             range_join: ours && self.options.range_join,
             batch_top_k: !failed && self.options.batch_top_k,
+            may_prune_less: self.has_large_top_k
+                && !can_fail(
+                    self.statement,
+                    &self.planner.warper.conditions(self.session),
+                ),
             memory: ours,
             key_tests: match self.planner.warper.has_unread_table(&analysis.needs.tables) {
                 _ if !(ours && self.options.key_filters) => KeyTests::Never,

@@ -1,16 +1,25 @@
+use std::mem::take;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::{
-    LexicographicalComparator, SortColumn, concat, interleave_record_batch, lexsort_to_indices,
+    LexicographicalComparator, SortColumn, concat, interleave_record_batch,
 };
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
-use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
-use datafusion::physical_expr::{LexOrdering, PhysicalExprRef};
+use datafusion::physical_expr::LexOrdering;
+use datafusion::physical_plan::filter::batch_filter;
+use datafusion::physical_plan::metrics::BaselineMetrics;
+use datafusion::physical_plan::sorts::sort::sort_batch;
+use datafusion::physical_plan::sorts::streaming_merge::StreamingMergeBuilder;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::StreamExt;
 
-use super::cutoff::Cutoff;
+use super::cutoff::{Cutoff, ScanFilter};
+use super::select::select;
+use crate::batches::{Batches, replay};
 use crate::memory::{Size, compact};
+use crate::turn::Turn;
 
 /// A row's number while rows are selected, and its batch and place.
 const INDEX_BYTES: usize = 4 * size_of::<usize>();
@@ -23,9 +32,9 @@ pub struct Candidates {
     batches: Vec<RecordBatch>,
     size: Size,
     cutoff: Option<Cutoff>,
-    /// Through which scans learn what they can skip.
-    dynamic_filters: Vec<PhysicalExprRef>,
+    scan_filter: Arc<ScanFilter>,
     reservation: MemoryReservation,
+    turn: Turn,
 }
 
 impl Candidates {
@@ -33,7 +42,7 @@ impl Candidates {
         order: LexOrdering,
         wanted: usize,
         batch_size: usize,
-        dynamic_filters: Vec<PhysicalExprRef>,
+        scan_filter: Arc<ScanFilter>,
         reservation: MemoryReservation,
     ) -> Self {
         Self {
@@ -43,34 +52,57 @@ impl Candidates {
             batches: Vec::new(),
             size: Size::default(),
             cutoff: None,
-            dynamic_filters,
+            scan_filter,
             reservation,
+            turn: Turn::start(),
         }
     }
 
-    pub fn offer(&mut self, batch: RecordBatch) -> Result<()> {
+    pub async fn offer(&mut self, batch: RecordBatch) -> Result<()> {
         let (batch, enough) = match &self.cutoff {
             Some(cutoff) => (
-                cutoff.earlier(&self.order, batch)?,
+                batch_filter(&batch, &cutoff.earlier)?,
                 self.wanted.saturating_mul(2),
             ),
             None => (batch, self.wanted),
         };
         self.hold(batch)?;
         if self.size.rows >= enough {
-            self.trim()?;
+            self.trim().await?;
         }
         Ok(())
     }
 
-    /// The first rows, in order.
-    pub fn sorted(&mut self) -> Result<Vec<RecordBatch>> {
-        if self.batches.is_empty() {
-            return Ok(Vec::new());
+    /// The rows, in no order.
+    pub fn take_unsorted(&mut self) -> Vec<RecordBatch> {
+        take(&mut self.batches)
+    }
+
+    /// The first rows, in order. Batches are sorted and then merged, since one sort of all would
+    /// not stop for a cancellation.
+    pub async fn take_sorted(&mut self, metrics: BaselineMetrics) -> Result<Batches> {
+        if self.size.rows > self.wanted {
+            self.trim().await?;
         }
-        let rows = lexsort_to_indices(&self.keys()?, Some(self.wanted))?;
-        self.retain(rows.values().iter().map(|&row| row as usize))?;
-        Ok(std::mem::take(&mut self.batches))
+        let Some(schema) = self.batches.first().map(RecordBatch::schema) else {
+            return Ok(replay(Vec::new()));
+        };
+        let mut runs = Vec::new();
+        for batch in self.take_unsorted() {
+            let run = replay(vec![sort_batch(&batch, &self.order, None)?]);
+            runs.push(Box::pin(RecordBatchStreamAdapter::new(batch.schema(), run)) as _);
+            self.turn.give_way_if_over().await;
+        }
+        let merge = StreamingMergeBuilder::new()
+            .with_streams(runs)
+            .with_schema(schema)
+            .with_expressions(&self.order)
+            .with_metrics(metrics)
+            .with_batch_size(self.batch_size)
+            .with_reservation(self.reservation.new_empty());
+        // The merge reserves the rows for itself.
+        self.reservation.free();
+        Ok(merge.build()?.boxed())
     }
 
     fn hold(&mut self, batch: RecordBatch) -> Result<()> {
@@ -88,20 +120,16 @@ impl Candidates {
     }
 
     /// Keeps the first rows, in linear time, and makes the last of them the cutoff.
-    fn trim(&mut self) -> Result<()> {
+    async fn trim(&mut self) -> Result<()> {
         let keys = self.keys()?;
         let comparator = LexicographicalComparator::try_new(&keys)?;
-        let mut rows = Vec::from_iter(0..self.size.rows);
-        let (_, &mut last, _) =
-            rows.select_nth_unstable_by(self.wanted - 1, |&a, &b| comparator.compare(a, b));
-        let cutoff = self.cutoff.insert(Cutoff::new(&self.order, &keys, last)?);
-        for (filter, bound) in self.dynamic_filters.iter().zip(&cutoff.bound) {
-            if let Some(filter) = filter.downcast_ref::<DynamicFilterPhysicalExpr>() {
-                filter.update(Arc::clone(bound))?;
-            }
-        }
-        rows.truncate(self.wanted);
-        self.retain(rows)
+        let (mut rows, last) = (Vec::from_iter(0..self.size.rows), self.wanted - 1);
+        let compare = |a, b| comparator.compare(a, b);
+        select(&mut rows, last, compare, &mut self.turn).await;
+        let cutoff = Cutoff::new(&self.order, &keys, rows[last])?;
+        self.scan_filter.tighten(&self.order, &cutoff)?;
+        self.cutoff = Some(cutoff);
+        self.retain(&rows[..self.wanted]).await
     }
 
     fn keys(&self) -> Result<Vec<SortColumn>> {
@@ -119,16 +147,21 @@ impl Candidates {
         columns.collect()
     }
 
-    /// Keeps just `rows`, in that order.
-    fn retain(&mut self, rows: impl IntoIterator<Item = usize>) -> Result<()> {
-        let old = std::mem::take(&mut self.batches);
-        let places = old.iter().enumerate();
-        let places = places.flat_map(|(at, batch)| (0..batch.num_rows()).map(move |row| (at, row)));
-        let places = Vec::from_iter(places);
-        let kept = Vec::from_iter(rows.into_iter().map(|row| places[row]));
-        let sources = Vec::from_iter(&old);
-        self.size = Size::default();
-        (kept.chunks(self.batch_size))
-            .try_for_each(|rows| self.hold(interleave_record_batch(&sources, rows)?))
+    /// Keeps just `rows`. They are copied in the order that they have, which suits the cache.
+    async fn retain(&mut self, rows: &[usize]) -> Result<()> {
+        let mut is_kept = vec![false; take(&mut self.size).rows];
+        rows.iter().for_each(|&row| is_kept[row] = true);
+        let old = take(&mut self.batches);
+        let (sources, mut is_kept) = (Vec::from_iter(&old), is_kept.into_iter());
+        let mut places = Vec::new();
+        for (at, batch) in old.iter().enumerate() {
+            let kept = (0..batch.num_rows()).filter(|_| is_kept.next() == Some(true));
+            places.extend(kept.map(|row| (at, row)));
+        }
+        for places in places.chunks(self.batch_size) {
+            self.hold(interleave_record_batch(&sources, places)?)?;
+            self.turn.give_way_if_over().await;
+        }
+        Ok(())
     }
 }

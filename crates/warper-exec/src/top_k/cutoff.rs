@@ -1,62 +1,96 @@
-use std::cmp::Ordering;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt64Array, make_comparator};
-use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::arrow::compute::{SortColumn, filter_record_batch, take};
+use datafusion::arrow::compute::SortColumn;
+use datafusion::common::utils::compare_rows;
 use datafusion::common::{Result, ScalarValue};
-use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::{BinaryExpr, IsNullExpr, lit};
-use datafusion::physical_expr::{LexOrdering, PhysicalExprRef};
-use datafusion::physical_plan::filter::batch_filter;
+use datafusion::logical_expr::Operator::{self, And, Eq, Gt, Lt, Or};
+use datafusion::physical_expr::expressions::{
+    BinaryExpr, DynamicFilterPhysicalExpr, is_not_null, is_null, lit,
+};
+use datafusion::physical_expr::{LexOrdering, PhysicalExprRef, PhysicalSortExpr};
+use parking_lot::Mutex;
 
 /// The keys of a row that no later row needs to tie with.
 pub struct Cutoff {
-    keys: Vec<ArrayRef>,
-    /// A quick test of the first key, which every earlier row passes.
-    pub bound: Option<PhysicalExprRef>,
+    keys: Vec<ScalarValue>,
+    /// The test that only earlier rows pass. It is as strict as the heap's, so it prunes as much.
+    pub earlier: PhysicalExprRef,
 }
 
 impl Cutoff {
-    pub fn new(order: &LexOrdering, keys: &[SortColumn], row: usize) -> Result<Self> {
-        let row = UInt64Array::from_value(row as u64, 1);
-        let keys = keys.iter().map(|key| take(&key.values, &row, None));
-        let keys = keys.collect::<Result<Vec<_>, _>>()?;
-        let (first, value) = (order.first(), ScalarValue::try_from_array(&keys[0], 0)?);
-        let key = || Arc::clone(&first.expr);
-        let binary = |left, op, right| Arc::new(BinaryExpr::new(left, op, right)) as _;
-        let op = if first.options.descending {
-            Operator::GtEq
-        } else {
-            Operator::LtEq
-        };
-        let is_null = Arc::new(IsNullExpr::new(key())) as _;
-        let bound = match (value.is_null(), first.options.nulls_first) {
-            (false, false) => Some(binary(key(), op, lit(value))),
-            (false, true) => Some(binary(is_null, Operator::Or, binary(key(), op, lit(value)))),
-            (true, true) => Some(is_null),
-            (true, false) => None,
-        };
-        Ok(Self { keys, bound })
+    pub fn new(order: &LexOrdering, columns: &[SortColumn], row: usize) -> Result<Self> {
+        let keys = columns.iter();
+        let keys = keys.map(|column| ScalarValue::try_from_array(&column.values, row));
+        let keys = keys.collect::<Result<Vec<_>>>()?;
+        let mut earlier = None;
+        for (key, value) in order.iter().zip(&keys).rev() {
+            let [before, ties] = before_and_ties(key, value)?;
+            earlier = Some(match earlier {
+                Some(by_later_keys) => binary(before, Or, binary(ties, And, by_later_keys)),
+                None => before,
+            });
+        }
+        let earlier = earlier.unwrap_or_else(|| lit(false));
+        Ok(Self { keys, earlier })
+    }
+}
+
+/// The tests of whether `key` comes before `value`, and whether it ties with it.
+fn before_and_ties(key: &PhysicalSortExpr, value: &ScalarValue) -> Result<[PhysicalExprRef; 2]> {
+    let column = || Arc::clone(&key.expr);
+    let compared = |operator| binary(column(), operator, lit(value.clone()));
+    let before = compared(if key.options.descending { Gt } else { Lt });
+    Ok(match (value.is_null(), key.options.nulls_first) {
+        (false, false) => [before, compared(Eq)],
+        (false, true) => [binary(is_null(column())?, Or, before), compared(Eq)],
+        (true, false) => [is_not_null(column())?, is_null(column())?],
+        (true, true) => [lit(false), is_null(column())?],
+    })
+}
+
+fn binary(left: PhysicalExprRef, operator: Operator, right: PhysicalExprRef) -> PhysicalExprRef {
+    Arc::new(BinaryExpr::new(left, operator, right))
+}
+
+/// Tells the scans of the earliest cutoff that any partition has found.
+#[derive(Debug)]
+pub struct ScanFilter {
+    filters: Vec<PhysicalExprRef>,
+    told: Mutex<Option<Vec<ScalarValue>>>,
+    /// The partitions that may yet find an earlier one.
+    running: Mutex<usize>,
+}
+
+impl ScanFilter {
+    pub fn new(filters: Vec<PhysicalExprRef>, partitions: usize) -> Self {
+        Self {
+            filters,
+            told: Mutex::default(),
+            running: partitions.into(),
+        }
     }
 
-    /// The rows of `batch` that come before this one.
-    pub fn earlier(&self, order: &LexOrdering, mut batch: RecordBatch) -> Result<RecordBatch> {
-        if let Some(bound) = &self.bound {
-            batch = batch_filter(&batch, bound)?;
+    pub fn tighten(&self, order: &LexOrdering, cutoff: &Cutoff) -> Result<()> {
+        let options = Vec::from_iter(order.iter().map(|key| key.options));
+        let mut told = self.told.lock();
+        if let Some(told) = &*told
+            && compare_rows(told, &cutoff.keys, &options)?.is_le()
+        {
+            return Ok(());
         }
-        let comparators = order.iter().zip(&self.keys).map(|(key, own)| {
-            let values = key.evaluate_to_sort_column(&batch)?.values;
-            Ok(make_comparator(&values, own, key.options)?)
-        });
-        let comparators = comparators.collect::<Result<Vec<_>>>()?;
-        let is_earlier = BooleanBuffer::collect_bool(batch.num_rows(), |row| {
-            let mut orderings = comparators.iter().map(|compare| compare(row, 0));
-            orderings.find(|ordering| ordering.is_ne()) == Some(Ordering::Less)
-        });
-        Ok(filter_record_batch(
-            &batch,
-            &BooleanArray::new(is_earlier, None),
-        )?)
+        *told = Some(cutoff.keys.clone());
+        (self.filters()).try_for_each(|filter| filter.update(Arc::clone(&cutoff.earlier)))
+    }
+
+    pub fn end_partition(&self) {
+        let mut running = self.running.lock();
+        *running = running.saturating_sub(1);
+        if *running == 0 {
+            (self.filters()).for_each(DynamicFilterPhysicalExpr::mark_complete);
+        }
+    }
+
+    fn filters(&self) -> impl Iterator<Item = &DynamicFilterPhysicalExpr> {
+        self.filters.iter().flat_map(|filter| filter.downcast_ref())
     }
 }

@@ -1,12 +1,10 @@
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::AcqRel};
 
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics, plan_err};
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
 use datafusion::physical_expr::{PhysicalExpr, PhysicalSortExpr};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
@@ -17,9 +15,11 @@ use datafusion::physical_plan::{
     InputDistributionRequirements, PlanProperties, StatisticsArgs, displayable,
     replace_children_if_necessary,
 };
-use futures::{TryFutureExt, TryStreamExt};
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
 
 use super::candidates::Candidates;
+use super::cutoff::ScanFilter;
+use super::zeros::{by_heap, needs_heap};
 use crate::batches::replay;
 use crate::dictionaries::has_narrow;
 use crate::wrapper;
@@ -31,8 +31,7 @@ use crate::wrapper;
 pub struct BatchTopKExec {
     sort: Arc<SortExec>,
     metrics: ExecutionPlanMetricsSet,
-    /// The partitions that may yet tighten the dynamic filter.
-    running: Arc<AtomicUsize>,
+    scan_filter: Arc<ScanFilter>,
 }
 
 impl BatchTopKExec {
@@ -63,8 +62,10 @@ impl BatchTopKExec {
                 displayable(sort.as_ref()).one_line()
             );
         }
+        let partitions = sort.properties().partitioning.partition_count();
+        let scan_filter = ScanFilter::new(sort.dynamic_expressions_produced(), partitions);
         Ok(Self {
-            running: Arc::new(sort.properties().partitioning.partition_count().into()),
+            scan_filter: Arc::new(scan_filter),
             metrics: ExecutionPlanMetricsSet::new(),
             sort,
         })
@@ -166,36 +167,37 @@ impl ExecutionPlan for BatchTopKExec {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let filters = self.dynamic_expressions_produced();
+        let (sort, scan_filter) = (Arc::clone(&self.sort), Arc::clone(&self.scan_filter));
         let consumer = MemoryConsumer::new(format!("BatchTopK[{partition}]"));
         let mut candidates = Candidates::new(
             self.sort.expr().clone(),
             self.fetch().unwrap_or(usize::MAX),
             context.session_config().batch_size(),
-            filters.clone(),
+            Arc::clone(&scan_filter),
             consumer.register(context.memory_pool()),
         );
-        let mut input = self.sort.input().execute(partition, context)?;
+        let mut input = sort.input().execute(partition, Arc::clone(&context))?;
         let metrics = BaselineMetrics::new(&self.metrics, partition);
-        let running = Arc::clone(&self.running);
         let output = async move {
-            while let Some(batch) = input.try_next().await? {
+            let rows = loop {
+                let batch = input.try_next().await?;
                 let _timer = metrics.elapsed_compute().timer();
-                candidates.offer(batch)?;
-            }
-            drop(input);
-            if running.fetch_sub(1, AcqRel) == 1 {
-                let filters = filters.iter().flat_map(|filter| filter.downcast_ref());
-                filters.for_each(DynamicFilterPhysicalExpr::mark_complete);
-            }
-            let timer = metrics.elapsed_compute().timer();
-            let sorted = candidates.sorted()?;
-            timer.done();
-            Ok(replay(sorted).inspect_ok(move |batch| {
-                // The rows stay reserved until they have left.
-                let _ = &candidates;
-                metrics.record_output(batch.num_rows());
-            }))
+                match batch {
+                    Some(batch) if needs_heap(sort.expr(), &batch)? => {
+                        let read = replay([candidates.take_unsorted(), vec![batch]].concat());
+                        scan_filter.end_partition();
+                        break by_heap(&sort, read.chain(input).boxed(), context)?;
+                    }
+                    Some(batch) => candidates.offer(batch).await?,
+                    None => {
+                        drop(input);
+                        let sorted = candidates.take_sorted(metrics.intermediate()).await?;
+                        scan_filter.end_partition();
+                        break sorted;
+                    }
+                }
+            };
+            Ok(rows.inspect_ok(move |batch| metrics.record_output(batch.num_rows())))
         };
         let output = RecordBatchStreamAdapter::new(self.schema(), output.try_flatten_stream());
         Ok(Box::pin(output))

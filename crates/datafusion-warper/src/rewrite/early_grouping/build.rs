@@ -7,7 +7,7 @@ use datafusion::common::{
 };
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{
-    Aggregate, Expr, Filter, GroupingSet, Join, LogicalPlan, Projection,
+    Aggregate, Expr, ExprSchemable, Filter, GroupingSet, Join, LogicalPlan, Projection,
 };
 use foldhash::HashMap;
 use itertools::Itertools;
@@ -17,6 +17,7 @@ use super::grouping::Grouping;
 use super::measure::Measure;
 use super::search::{Shape, Way};
 use crate::bind::numbered;
+use crate::plan::{Product, SUMMED_COUNT};
 
 /// The plan of `way`, with the schema of the grouping that it replaces. `leaves` has the leaves
 /// that were rewritten.
@@ -50,14 +51,12 @@ struct Part {
     values: HashMap<Expr, Expr>,
     /// A member of each class.
     classes: HashMap<usize, Expr>,
-    /// How many rows each row stands for, if not one.
-    weight: Option<Expr>,
-    /// By measure: its value in a group, and how often that group has been paired since.
-    measured: HashMap<usize, (Expr, Option<Expr>)>,
-}
-
-fn product(a: Option<Expr>, b: Option<Expr>) -> Option<Expr> {
-    a.into_iter().chain(b).reduce(|a, b| a * b)
+    /// Counts whose product is the number of rows that each row stands for.
+    weight: Vec<Expr>,
+    /// By measure: its value in a group, and the counts that the group has been paired with since.
+    measured: HashMap<usize, (Expr, Vec<Expr>)>,
+    /// Whether a measure may have been multiplied by a capped count. `weight` is then capped too.
+    may_be_capped: bool,
 }
 
 fn named(expr: &Expr, values: &HashMap<Expr, Expr>) -> Result<Expr> {
@@ -81,14 +80,21 @@ impl Part {
         member.ok_or_else(|| internal_datafusion_err!("class {class} was grouped away"))
     }
 
-    fn measure(&self, at: Option<usize>, measure: &Measure) -> Result<Expr> {
-        let schema = self.plan.schema();
+    /// Whether the weight is more than one plain count of rows, which cannot overflow.
+    fn has_multiplied(&self) -> bool {
+        let is_summed =
+            |count: &Expr| count.get_type(self.plan.schema()).ok() == Some(SUMMED_COUNT);
+        self.weight.len() > 1 || self.weight.iter().any(is_summed)
+    }
+
+    fn measure(&self, at: Option<usize>, measure: &Measure, product: Product) -> Result<Expr> {
         match at.and_then(|at| self.measured.get(&at)).cloned() {
-            Some((part, weight)) => measure.of_parts(part, weight, schema),
+            Some((part, weight)) => measure.of_parts(part, &weight, product),
             None => measure.of_rows(
-                self.weight.clone(),
+                &self.weight,
+                product,
                 &|expr| named(expr, &self.values),
-                schema,
+                self.plan.schema(),
             ),
         }
     }
@@ -150,8 +156,9 @@ impl Builder<'_, '_> {
                 Arc::new(plan),
             )?)),
             values,
-            weight: None,
+            weight: Vec::new(),
             measured: HashMap::default(),
+            may_be_capped: false,
         })
     }
 
@@ -221,14 +228,15 @@ impl Builder<'_, '_> {
         let measured = [left.measured, right.measured].into_iter().zip(&weights);
         let measured = measured.flat_map(|(measured, other)| {
             let measured = measured.into_iter();
-            measured.map(|(at, (part, weight))| (at, (part, product(weight, other.clone()))))
+            measured.map(|(at, (part, weight))| (at, (part, [weight, other.clone()].concat())))
         });
         let part = Part {
             plan,
             values,
             classes: right.classes.into_iter().chain(left.classes).collect(),
             measured: measured.collect(),
-            weight: product(weights[0].clone(), weights[1].clone()),
+            weight: weights.concat(),
+            may_be_capped: left.may_be_capped || right.may_be_capped,
         };
         self.narrowed(part, lefts | rights)
     }
@@ -285,16 +293,17 @@ impl Builder<'_, '_> {
             };
             classes.insert(class, column);
         }
+        let mut may_be_capped = input.may_be_capped;
         for at in grouping.measured_in(leaves) {
-            let measure = input.measure(Some(at), &grouping.measures[at])?;
-            measured.insert(at, (self.add(&mut measures, measure, "part"), None));
+            let measure = input.measure(Some(at), &grouping.measures[at], Product::Capped)?;
+            measured.insert(at, (self.add(&mut measures, measure, "part"), Vec::new()));
+            may_be_capped |= input.has_multiplied() && grouping.measures[at].counts_repeats();
         }
-        let weight = grouping
-            .needs_count(leaves)
-            .then(|| input.measure(None, &Measure::rows()));
-        let weight = weight
-            .transpose()?
-            .map(|rows| self.add(&mut measures, rows, "rows"));
+        let mut weight = Vec::new();
+        if may_be_capped || grouping.needs_count(leaves) {
+            let rows = input.measure(None, &Measure::rows(), Product::Capped)?;
+            weight.push(self.add(&mut measures, rows, "rows"));
+        }
         let plan = Arc::new(LogicalPlan::Aggregate(Aggregate::try_new(
             input.plan, keys, measures,
         )?));
@@ -304,6 +313,7 @@ impl Builder<'_, '_> {
             classes,
             weight,
             measured,
+            may_be_capped,
         })
     }
 
@@ -340,9 +350,15 @@ impl Builder<'_, '_> {
         let mut calls = Vec::new();
         let measures = grouping.measures.iter().enumerate();
         let measures = measures.map(|(at, measure)| {
-            Ok(self.add(&mut calls, input.measure(Some(at), measure)?, "total"))
+            let total = input.measure(Some(at), measure, Product::Checked)?;
+            Ok(self.add(&mut calls, total, "total"))
         });
         let measures: Vec<_> = measures.collect::<Result<_>>()?;
+        if input.may_be_capped {
+            // Nothing reads this count. It fails if a capped group has come this far.
+            let rows = input.measure(None, &Measure::rows(), Product::Checked)?;
+            self.add(&mut calls, rows, "rows");
+        }
         let plan = LogicalPlan::Aggregate(Aggregate::try_new(input.plan, keys, calls)?);
 
         let (schema, key_count) = (plan.schema(), written.group_expr_len()?);

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{ExprSchema, Result, ScalarValue};
+use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType};
+use datafusion::common::{ExprSchema, Result};
 use datafusion::functions_aggregate::average::Avg;
 use datafusion::functions_aggregate::count::{Count, count_udaf};
 use datafusion::functions_aggregate::min_max::{Max, Min};
@@ -10,18 +10,19 @@ use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{AggregateUDF, Expr, ExprSchemable, cast, lit, when};
 
-use crate::compat::ignores_duplicates;
-
 use super::grouping::is_exact_type;
+use crate::compat::ignores_duplicates;
+use crate::plan::{Product, SUMMED_COUNT};
 
-/// Holds any count.
-const DECIMAL_COUNT: DataType = DataType::Decimal128(19, 0);
+/// The digits that DataFusion's `avg` keeps free in its sum.
+const MEAN_HEADROOM: u8 = 13;
 
 /// A call of an aggregate function, whose arguments are numbered by slot.
 #[derive(Clone, PartialEq)]
 pub(super) struct Measure {
     kind: Kind,
     call: AggregateFunction,
+    argument: DataType,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -60,12 +61,16 @@ impl Output {
             return None;
         };
         let (argument, function) = (argument.get_type(fields).ok()?, call.func.inner());
-        let mut add = |kind, func: Arc<AggregateUDF>| {
-            let call = AggregateFunction {
-                func,
-                ..call.clone()
+        let mut add_as = |kind, func: Arc<AggregateUDF>, taken_as: DataType| {
+            let mut params = call.params.clone();
+            if taken_as != argument {
+                params.args[0] = cast(params.args[0].clone(), taken_as.clone());
+            }
+            let measure = Measure {
+                kind,
+                call: AggregateFunction { func, params },
+                argument: taken_as,
             };
-            let measure = Measure { kind, call };
             measures
                 .iter()
                 .position(|known| *known == measure)
@@ -74,7 +79,8 @@ impl Output {
                     measures.len() - 1
                 })
         };
-        use DataType::{Decimal128, Float64, Int64, UInt64};
+        let mut add = |kind, func| add_as(kind, func, argument.clone());
+        use DataType::{Decimal128, Decimal256, Float64, Int64, UInt64};
         let is_additive = function.is::<Count>() || function.is::<Sum>() || function.is::<Avg>();
         let same = Arc::clone(&call.func);
         Some(match argument {
@@ -86,13 +92,17 @@ impl Output {
                 Self::Same(add(Kind::OfDistinct, same))
             }
             _ if function.is::<Count>() => Self::Count(add(Kind::Count, same)),
-            Int64 | UInt64 | Float64 | Decimal128(_, 0..) if function.is::<Sum>() => {
+            Int64 | UInt64 | Float64 | Decimal128(_, 0..) | Decimal256(_, 0..)
+                if function.is::<Sum>() =>
+            {
                 Self::Same(add(Kind::Sum, same))
             }
-            Float64 | Decimal128(_, 0..=30) if function.is::<Avg>() => Self::Mean {
-                sum: add(Kind::Sum, sum_udaf()),
-                count: add(Kind::Count, count_udaf()),
-            },
+            // With more places, `avg` may have no room for the four that it adds.
+            Float64 | Decimal128(_, 0..=34) | Decimal256(_, 0..=72) if function.is::<Avg>() => {
+                let count = add(Kind::Count, count_udaf());
+                let sum = add_as(Kind::Sum, sum_udaf(), summed_for_mean(&argument));
+                Self::Mean { sum, count }
+            }
             _ => return None,
         })
     }
@@ -105,26 +115,41 @@ impl Output {
         schema: &dyn ExprSchema,
     ) -> Result<Expr> {
         let column = |at: usize| measures[at].clone();
-        let value = match (self, wanted) {
-            (&Self::Same(at), _) => column(at),
+        let count_as = |at, number: &DataType| Product::Checked.of_counts(&[column(at)], number);
+        let value = match *self {
+            Self::Same(at) => column(at),
             // A sum of no counts is NULL.
-            (&Self::Count(at), _) => {
-                when(column(at).is_not_null(), column(at)).otherwise(lit(0_i64))?
+            Self::Count(at) => {
+                let count = count_as(at, wanted)?;
+                when(count.clone().is_not_null(), count).otherwise(lit(0_i64))?
             }
-            (&Self::Mean { sum, count }, &DataType::Decimal128(_, scale)) => {
-                // `avg` cuts the last digit off, and a cast would round it.
-                let sum = cast(column(sum), DataType::Decimal128(38, scale));
-                let count = cast(column(count), DECIMAL_COUNT);
-                let last_digit = lit(ScalarValue::Decimal128(Some(1), scale as u8, scale));
-                let step = cast(count.clone() * last_digit, DataType::Decimal128(38, scale));
-                (sum.clone() - sum % step) / count
+            // A division of decimals adds four places and cuts off the rest, as `avg` does. So it
+            // and the cast fail only where `avg` would.
+            Self::Mean { sum, count } => {
+                let whole_number = match column(sum).get_type(schema)? {
+                    DataType::Decimal128(..) => DataType::Decimal128(19, 0),
+                    DataType::Decimal256(..) => DataType::Decimal256(19, 0),
+                    float => float,
+                };
+                column(sum) / count_as(count, &whole_number)?
             }
-            (&Self::Mean { sum, count }, _) => column(sum) / cast(column(count), DataType::Float64),
         };
         Ok(match value.get_type(schema)? == *wanted {
             true => value,
             false => cast(value, wanted.clone()),
         })
+    }
+}
+
+/// A type whose sum has as many bits as the one in `avg`.
+fn summed_for_mean(argument: &DataType) -> DataType {
+    match *argument {
+        DataType::Decimal128(digits, scale)
+            if digits + MEAN_HEADROOM > DECIMAL128_MAX_PRECISION =>
+        {
+            DataType::Decimal256(DECIMAL256_MAX_PRECISION, scale)
+        }
+        _ => argument.clone(),
     }
 }
 
@@ -142,6 +167,7 @@ impl Measure {
         Self {
             kind: Kind::Count,
             call,
+            argument: DataType::Int64,
         }
     }
 
@@ -157,10 +183,16 @@ impl Measure {
         matches!(self.kind, Kind::Count | Kind::Sum)
     }
 
-    /// The measure of rows that each stand for `weight` rows. `named` states its arguments.
+    /// Whether each group keeps a copy of a text.
+    pub fn holds_text(&self) -> bool {
+        self.kind == Kind::Extreme && self.argument.is_string()
+    }
+
+    /// The measure of rows that each stand for the product of `counts`. `named` states its arguments.
     pub fn of_rows(
         &self,
-        weight: Option<Expr>,
+        counts: &[Expr],
+        product: Product,
         named: &dyn Fn(&Expr) -> Result<Expr>,
         schema: &dyn ExprSchema,
     ) -> Result<Expr> {
@@ -169,42 +201,34 @@ impl Measure {
         for expr in params.args.iter_mut().chain(params.filter.as_deref_mut()) {
             *expr = named(expr)?;
         }
-        match (self.kind, weight) {
-            (Kind::Sum, weight @ Some(_)) => {
-                params.args[0] = weighted(params.args[0].clone(), weight, schema)?
+        match self.kind {
+            _ if counts.is_empty() => {}
+            Kind::Sum => {
+                params.args[0] = product.of(params.args[0].clone(), counts, &self.argument)?
             }
-            (Kind::Count, Some(weight)) => {
+            Kind::Count => {
+                let weight = product.of_counts(counts, &SUMMED_COUNT)?;
                 let counted = std::mem::replace(&mut params.args[0], weight);
                 let is_counted = counted.nullable(schema)?.then(|| counted.is_not_null());
                 let filter = params.filter.take().map(|filter| *filter);
                 params.filter = conjunction(filter.into_iter().chain(is_counted)).map(Box::new);
                 call.func = sum_udaf();
             }
-            _ => {}
+            Kind::Extreme | Kind::OfDistinct => {}
         }
         Ok(Expr::AggregateFunction(call))
     }
 
-    /// The measure of groups that have each been measured as `part`, and occur `weight` times.
-    pub fn of_parts(
-        &self,
-        part: Expr,
-        weight: Option<Expr>,
-        schema: &dyn ExprSchema,
-    ) -> Result<Expr> {
-        Ok(match self.counts_repeats() {
-            true => sum_udaf().call(vec![weighted(part, weight, schema)?]),
-            false => self.call.func.call(vec![part]),
-        })
+    /// The measure of groups that have each been measured as `part`, and occur as often as the
+    /// product of `counts`.
+    pub fn of_parts(&self, part: Expr, counts: &[Expr], product: Product) -> Result<Expr> {
+        let summand = match self.kind {
+            Kind::Count => product.of_counts(&[&[part], counts].concat(), &SUMMED_COUNT)?,
+            Kind::Sum if counts.is_empty() && !self.argument.is_decimal() => part,
+            // A decimal's sum gains digits, and must gain them only once.
+            Kind::Sum => product.of(part, counts, &self.argument)?,
+            Kind::Extreme | Kind::OfDistinct => return Ok(self.call.func.call(vec![part])),
+        };
+        Ok(sum_udaf().call(vec![summand]))
     }
-}
-
-/// Integer products wrap as sums do, so this is exactly the sum of `weight` such values.
-fn weighted(value: Expr, weight: Option<Expr>, schema: &dyn ExprSchema) -> Result<Expr> {
-    Ok(match (value.get_type(schema)?, weight) {
-        (_, None) => value,
-        (DataType::Int64, Some(weight)) => value * weight,
-        (DataType::Decimal128(..), Some(weight)) => value * cast(weight, DECIMAL_COUNT),
-        (own, Some(weight)) => value * cast(weight, own),
-    })
 }

@@ -6,7 +6,7 @@ use warper_core::RelationSet;
 
 use super::grouping::{Grouping, Live, is_exact_key};
 use crate::bind::{BoundRegion, OriginalOrder, leaves_of};
-use crate::cost::{CostModel, Size};
+use crate::cost::{CostModel, GroupShape, Size};
 use crate::rewrite::join_order::{JoinGraph, splits};
 use crate::rewrite::{RewriteContext, leaf_name, size_of};
 
@@ -65,8 +65,7 @@ struct Set {
 
 struct Groups {
     count: f64,
-    key_width: f64,
-    measures: usize,
+    shape: GroupShape,
     /// For each key: the leaves that join on it, and its distinct values.
     keys: Vec<(RelationSet, f64)>,
 }
@@ -267,13 +266,13 @@ impl<'s, 'a> Search<'s, 'a> {
 
     fn grouping_cost(&self, input: &Way, groups: &Groups) -> f64 {
         let count = groups.count.min(input.size.rows);
-        (self.costs).grouping(input.size.rows, count, groups.key_width, groups.measures)
+        (self.costs).grouping(input.size.rows, count, groups.shape)
     }
 
     fn grouped(&self, input: Rc<Way>, groups: &Groups, passes: f64) -> Way {
         let kept = (groups.count / input.size.likely().rows).min(1.0);
         let mut size = input.size.times(kept);
-        size.width = groups.key_width + MEASURE_WIDTH * groups.measures as f64;
+        size.width = groups.shape.key_width + MEASURE_WIDTH * groups.shape.aggregates as f64;
         Way {
             leaves: input.leaves,
             cost: input.cost + passes * self.grouping_cost(&input, groups),
@@ -291,10 +290,14 @@ impl<'s, 'a> Search<'s, 'a> {
             [Expr::GroupingSet(GroupingSet::Cube(keys))] => 2f64.powi(keys.len() as i32),
             _ => 1.0,
         };
+        let measures = &self.grouping.measures;
         let unknown = Groups {
             count: top.rows.rows.sqrt(),
-            key_width: top.rows.width,
-            measures: self.grouping.measures.len(),
+            shape: GroupShape {
+                key_width: top.rows.width,
+                aggregates: measures.len(),
+                texts: measures.iter().filter(|each| each.holds_text()).count(),
+            },
             keys: Vec::new(),
         };
         self.grouped(way, top.groups.as_ref().unwrap_or(&unknown), passes)
@@ -338,11 +341,18 @@ impl<'s, 'a> Search<'s, 'a> {
             .map(|value| (RelationSet::EMPTY, vec![value]));
         let (users, keys): (Vec<_>, Vec<Vec<&Expr>>) = classes.chain(values).unzip();
         let groups = grouping.estimates.groups(leaves, &keys)?;
+        let measures = || {
+            grouping
+                .measured_in(leaves)
+                .map(|at| &grouping.measures[at])
+        };
         Some(Groups {
             count: groups.count,
-            key_width: groups.key_width,
-            measures: grouping.measured_in(leaves).count()
-                + usize::from(grouping.needs_count(leaves)),
+            shape: GroupShape {
+                key_width: groups.key_width,
+                aggregates: measures().count() + usize::from(grouping.needs_count(leaves)),
+                texts: measures().filter(|each| each.holds_text()).count(),
+            },
             keys: users.into_iter().zip(groups.distinct).collect(),
         })
     }

@@ -1,0 +1,40 @@
+//! The heap sorts -0.0 before 0.0, but its cutoff takes them to be equal and goes by the next key.
+//! So its rows depend on the exact cutoff at each batch, which only a heap knows.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Float64Type};
+use datafusion::common::Result;
+use datafusion::execution::TaskContext;
+use datafusion::physical_expr::LexOrdering;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use futures::StreamExt;
+
+use crate::batches::Batches;
+use crate::feed::Feed;
+
+/// Whether `batch` has -0.0 in a key that another follows.
+pub fn needs_heap(order: &LexOrdering, batch: &RecordBatch) -> Result<bool> {
+    for key in &order[..order.len() - 1] {
+        if key.expr.data_type(batch.schema_ref())?.is_floating() {
+            let floats = key.evaluate_to_sort_column(batch)?.values;
+            let floats = cast(&floats, &DataType::Float64)?;
+            let floats = floats.as_primitive::<Float64Type>().values();
+            if floats.iter().any(|f| f.to_bits() == (-0.0_f64).to_bits()) {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
+}
+
+/// What a heap of its own gives in place of `sort`, for one partition's `rows`.
+pub fn by_heap(sort: &SortExec, rows: Batches, context: Arc<TaskContext>) -> Result<Batches> {
+    let feed = Feed::empty(sort.schema(), None);
+    feed.put(0, rows);
+    let heap = SortExec::new(sort.expr().clone(), feed).with_fetch(sort.fetch());
+    Ok(heap.execute(0, context)?.boxed())
+}
