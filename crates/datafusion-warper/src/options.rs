@@ -1,10 +1,14 @@
+use std::any::Any;
+use std::fmt::Display;
 use std::sync::Arc;
 
-use datafusion::common::config::ConfigExtension;
-use datafusion::common::extensions_options;
+use datafusion::common::config::{
+    ConfigEntry, ConfigExtension, ConfigField, ExtensionOptions, Visit,
+};
+use datafusion::common::{Result, config_namespace};
 use warper_core::Estimator;
 
-extensions_options! {
+config_namespace! {
     /// The settings of one session, which `SET warper.name = value` changes.
     pub struct WarperOptions {
         /// If false, plans are DataFusion's own, and nothing is learned.
@@ -42,6 +46,47 @@ extensions_options! {
 
 impl ConfigExtension for WarperOptions {
     const PREFIX: &'static str = "warper";
+}
+
+/// DataFusion's `extensions_options!` lists keys without their prefix, so `SHOW` would find none.
+impl ExtensionOptions for WarperOptions {
+    fn as_any(&self) -> &dyn Any {
+        self
+    }
+
+    fn as_any_mut(&mut self) -> &mut dyn Any {
+        self
+    }
+
+    fn cloned(&self) -> Box<dyn ExtensionOptions> {
+        Box::new(self.clone())
+    }
+
+    fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        ConfigField::set(self, key, value)
+    }
+
+    fn entries(&self) -> Vec<ConfigEntry> {
+        let mut entries = Entries(Vec::new());
+        self.visit(&mut entries, Self::PREFIX, "");
+        entries.0
+    }
+}
+
+struct Entries(Vec<ConfigEntry>);
+
+impl Visit for Entries {
+    fn some<V: Display>(&mut self, key: &str, value: V, description: &'static str) {
+        let (key, value) = (key.to_owned(), Some(value.to_string()));
+        self.0.push(ConfigEntry {
+            key,
+            value,
+            description,
+        });
+    }
+
+    /// Every setting has a value.
+    fn none(&mut self, _: &str, _: &'static str) {}
 }
 
 /// A choice that estimates feed.
