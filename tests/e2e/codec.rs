@@ -358,6 +358,7 @@ async fn what_cannot_be_decoded_is_named() {
     let inputs = [plan];
     for (bytes, inputs, cause) in [
         (&later[..], &inputs[..], "encoded by Warper 9"),
+        (b"\x0cWarper 0.1.0\x03", &inputs, "encoded by Warper 0.1.0,"),
         (&bytes[..bytes.len() - 1], &inputs, "damaged"),
         (b"other", &inputs, "not encoded by Warper"),
         (&bytes, &[], "has 0 inputs"),

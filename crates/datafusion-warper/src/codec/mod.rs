@@ -8,7 +8,8 @@
 mod node;
 mod template;
 
-use std::sync::Arc;
+use std::fmt::Debug;
+use std::sync::{Arc, LazyLock};
 
 use datafusion::common::{Result, not_impl_err, plan_datafusion_err, plan_err};
 use datafusion::execution::TaskContext;
@@ -18,8 +19,10 @@ use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_expr_common::physical_expr::proto_decode::PhysicalExprDecodeCtx;
 use datafusion::physical_expr_common::physical_expr::proto_encode::PhysicalExprEncodeCtx;
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
+use itertools::iproduct;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use warper_core::fingerprint;
 use warper_exec::WithinExpr;
 
 use self::node::Node;
@@ -59,7 +62,7 @@ impl WarperCodec {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 enum Expression {
     ByKernel,
     /// It is its one input.
@@ -125,20 +128,38 @@ impl PhysicalExtensionCodec for WarperCodec {
     }
 }
 
-const WRITER: &str = concat!("Warper ", env!("CARGO_PKG_VERSION"));
+/// Names the encoding, which can change while the crate's version stays.
+static WRITER: LazyLock<String> = LazyLock::new(|| {
+    let sources = [include_str!("node.rs"), include_str!("template.rs")];
+    let sources = sources.map(|source| Vec::from_iter(source.lines()));
+    let encoding = fingerprint(&(shape::<Node>(), shape::<Expression>(), sources));
+    let version = env!("CARGO_PKG_VERSION");
+    format!("Warper {version} (encoding {encoding:016x})")
+});
+
+/// A hash of what some fixed bytes mean as a `T`. It changes with the variants and fields of `T`
+/// and of the types within it, in whichever crate they are.
+fn shape<T: DeserializeOwned + Debug>() -> u64 {
+    let meanings = iproduct!(0..32, 0..8, 0..8).map(|(variant, inner_variant, rest)| {
+        let mut bytes = [rest; 256];
+        (bytes[0], bytes[1]) = (variant, inner_variant);
+        Some(format!("{:?}", postcard::from_bytes::<T>(&bytes).ok()?))
+    });
+    fingerprint(&Vec::from_iter(meanings))
+}
 
 fn write(value: &impl Serialize, buf: &mut Vec<u8>) -> Result<()> {
-    let bytes = postcard::to_stdvec(&(WRITER, value));
+    let bytes = postcard::to_stdvec(&(WRITER.as_str(), value));
     buf.extend(bytes.map_err(|error| plan_datafusion_err!("cannot encode a node: {error}"))?);
     Ok(())
 }
 
 fn read<T: DeserializeOwned>(buf: &[u8]) -> Result<T> {
     match postcard::take_from_bytes::<&str>(buf) {
-        Ok((WRITER, rest)) => postcard::from_bytes(rest)
+        Ok((writer, rest)) if writer == *WRITER => postcard::from_bytes(rest)
             .map_err(|error| plan_datafusion_err!("a node of Warper's is damaged: {error}")),
         Ok((other, _)) if other.starts_with("Warper ") => {
-            plan_err!("the plan was encoded by {other}, and this is {WRITER}")
+            plan_err!("the plan was encoded by {other}, and this is {}", *WRITER)
         }
         _ => plan_err!("the node was not encoded by Warper"),
     }
@@ -151,5 +172,37 @@ fn only<T>(inputs: &[T]) -> Result<&T> {
             "a node of Warper's has {} inputs, and needs one",
             inputs.len()
         ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The shape of a node that holds options with these fields.
+    macro_rules! shape_with {
+        ($($fields:tt)*) => {{
+            #[derive(Debug, Serialize, Deserialize)]
+            struct Options { $($fields)* }
+            #[derive(Debug, Serialize, Deserialize)]
+            enum Node {
+                Plain,
+                With(Options),
+            }
+            shape::<Node>()
+        }};
+    }
+
+    #[test]
+    fn any_change_to_a_type_within_a_node_changes_the_writer() {
+        let shapes = [
+            shape_with!(budget: usize, on_disk: bool),
+            shape_with!(on_disk: bool, budget: usize),
+            shape_with!(budget: f64, on_disk: bool),
+            shape_with!(budget: Option<usize>, on_disk: bool),
+            shape_with!(budget: usize, on_disk: bool, in_order: bool),
+        ];
+        assert!(itertools::Itertools::all_unique(&mut shapes.iter()));
+        assert_eq!(shapes[0], shape_with!(budget: usize, on_disk: bool));
     }
 }

@@ -22,7 +22,7 @@ use crate::physical::guards::waiting::StartAll;
 use crate::physical::key_filters::exchange::{AwaitKeys, SendKeys};
 
 /// A node of ours without its inputs. Bytes are a template.
-#[derive(Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Node {
     StandIn(StandIn, Vec<u8>),
     /// Its order is in a sort.
