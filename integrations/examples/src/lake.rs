@@ -131,8 +131,13 @@ impl Lake {
     /// A Warper that follows these tables from one version to the next.
     pub fn warper(self: &Arc<Self>, allow_scans: bool) -> WarperBuilder {
         let lake = Arc::clone(self);
-        Warper::builder().table_info(move |name, _| {
-            let info = lake.tables().get(name.table())?.info()?;
+        Warper::builder().table_info(move |_, provider| {
+            // Another schema or session may have a table of the same name.
+            let tables = lake.tables();
+            let info = tables
+                .values()
+                .find(|own| Arc::ptr_eq(&own.provider, provider))?
+                .info()?;
             Some(if allow_scans {
                 info.allow_scans()
             } else {

@@ -3,6 +3,7 @@
 //! | Module | Job |
 //! | --- | --- |
 //! | `workers` | serves one worker, or starts several as processes |
+//! | `secret` | keeps others from using them |
 //! | `coordinator` | sessions that split plans over them |
 //! | `lake` | a catalog of Delta tables, which it describes to Warper |
 //! | `script` | the statements of a SQL file |
@@ -10,6 +11,7 @@
 pub mod coordinator;
 pub mod lake;
 pub mod script;
+pub mod secret;
 pub mod workers;
 
 #[cfg(doctest)]

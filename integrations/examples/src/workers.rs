@@ -2,31 +2,56 @@
 
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
-use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use datafusion::common::{Result, exec_datafusion_err};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion_distributed::{Worker, WorkerQueryContext};
+use tonic::Request;
+use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use url::Url;
 use warper_distributed::WorkerExt;
 
-/// Prints its URL, and serves for ever. Anyone who can reach `address` can make it read any file
-/// that the process can.
-pub async fn serve(address: SocketAddr, memory: Option<usize>) -> Result<()> {
+use crate::secret::{Secret, check_exposure};
+
+/// Prints its URL, and serves for ever. A plan can read and write any file that the process can,
+/// so beyond loopback this needs a `secret`.
+pub async fn serve(
+    address: SocketAddr,
+    memory: Option<usize>,
+    secret: Option<Secret>,
+) -> Result<()> {
+    check_exposure(address, secret.as_ref())?;
     let mut runtime = RuntimeEnvBuilder::new();
     if let Some(bytes) = memory {
         runtime = runtime.with_memory_limit(bytes, 1.0);
     }
-    let session = |query: WorkerQueryContext| async { Ok(query.with_warper()?.build()) };
+    let for_other_workers = secret.clone();
+    let session = move |query: WorkerQueryContext| {
+        let secret = for_other_workers.clone();
+        async move {
+            let builder = query.with_warper()?;
+            Ok(match secret {
+                Some(secret) => secret.sent_by(builder)?.build(),
+                None => builder.build(),
+            })
+        }
+    };
     let worker = Worker::from_session_builder(session).with_runtime_env(runtime.build_arc()?);
 
     let incoming = TcpIncoming::bind(address);
     let incoming = incoming.map_err(|e| exec_datafusion_err!("cannot listen on {address}: {e}"))?;
     println!("http://{}", incoming.local_addr()?);
-    let server = Server::builder().add_service(worker.into_worker_server());
+    let check = move |request: Request<()>| {
+        secret
+            .iter()
+            .try_for_each(|secret| secret.check(&request))?;
+        Ok(request)
+    };
+    let server =
+        Server::builder().add_service(InterceptedService::new(worker.into_worker_server(), check));
     let served = server
         .serve_with_incoming(incoming.with_nodelay(Some(true)))
         .await;
@@ -43,9 +68,8 @@ pub struct WorkerProcess {
 }
 
 impl WorkerProcess {
-    /// `program` is the `cluster` example.
-    pub fn start(program: &Path, memory: Option<usize>) -> Result<Self> {
-        let mut command = Command::new(program);
+    /// `command` runs the `cluster` example.
+    pub fn start(mut command: Command, memory: Option<usize>) -> Result<Self> {
         command.args(["worker", "--until-input-ends"]);
         command.args(memory.map(|bytes| format!("--memory={bytes}")));
         let mut child = command

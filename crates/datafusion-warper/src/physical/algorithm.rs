@@ -47,7 +47,9 @@ impl Chooser<'_> {
             costs.broadcast(build, probe, output),
         )];
         if self.may_partition(join) {
-            if !self.may_broadcast(join.join_type, swap) {
+            if !self.may_broadcast(join.join_type, swap)
+                || !build_is_exact && self.must_fit_broadcasts()
+            {
                 ways.clear();
             }
             ways.push((

@@ -239,8 +239,11 @@ impl<'a> Chooser<'a> {
     /// Whether a wrong estimate could end the join for lack of memory, with no retry.
     fn may_run_out(&self, node: &Plan, annotation: &mut AnnotatedNode) -> bool {
         let memory = self.statement.memory;
-        let spills =
-            memory.spills && (node.downcast_ref()).is_some_and(SpillingJoinExec::can_replace);
+        let spills = memory.spills
+            && (node.downcast_ref()).is_some_and(|join| {
+                SpillingJoinExec::can_replace(join)
+                    && (self.may_partition(join) || !self.must_fit_broadcasts())
+            });
         let may_run_out = memory.is_limited && !spills && self.statement.retry != Retry::Always;
         if may_run_out {
             self.explain(annotation, || {

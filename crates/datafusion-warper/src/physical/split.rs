@@ -83,6 +83,12 @@ impl Chooser<'_> {
         self.statement.split.is_none() || !tracks_build_rows(join_type)
     }
 
+    /// A cluster holds a broadcast in memory and cannot spill it. So where nothing is retried, no
+    /// estimate may choose one.
+    pub(super) fn must_fit_broadcasts(&self) -> bool {
+        self.statement.split.is_some() && !self.statement.retry.is_possible()
+    }
+
     /// `choice`, or the nearest to it that several tasks can run.
     pub(super) fn fit_to_cluster(
         &self,

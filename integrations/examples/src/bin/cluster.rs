@@ -16,6 +16,7 @@ use url::Url;
 use warper_distributed::ClusterOptions;
 use warper_examples::coordinator::{coordinator, network_bytes, register_parquet_files};
 use warper_examples::script::{exit_code, prepare, statements};
+use warper_examples::secret::Secret;
 use warper_examples::workers::{WorkerProcess, serve};
 
 /// Runs a SQL file on a cluster of worker processes.
@@ -23,9 +24,9 @@ use warper_examples::workers::{WorkerProcess, serve};
 enum Command {
     /// Runs the file, and prints each result with its time and its bytes over the network.
     Run(Run),
-    /// Serves as a worker, and prints its URL. It has no authentication.
+    /// Serves as a worker, and prints its URL.
     Worker {
-        /// Where to listen.
+        /// Where to listen. Beyond loopback, WARPER_CLUSTER_SECRET must be set, here and for `run`.
         #[arg(long, default_value = "127.0.0.1:0")]
         bind: SocketAddr,
         /// The limit of the memory pool, in bytes.
@@ -66,8 +67,13 @@ struct Run {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    exit_code(match Command::parse() {
-        Command::Run(options) => run(options).await,
+    exit_code(dispatch(Command::parse()).await)
+}
+
+async fn dispatch(command: Command) -> Result<()> {
+    let secret = Secret::from_env()?;
+    match command {
+        Command::Run(options) => run(options, secret).await,
         Command::Worker {
             bind,
             memory,
@@ -82,24 +88,27 @@ async fn main() -> ExitCode {
                     std::process::exit(0)
                 });
             }
-            serve(bind, memory).await
+            serve(bind, memory, secret).await
         }
-    })
+    }
 }
 
-async fn run(options: Run) -> Result<()> {
+async fn run(options: Run, secret: Option<Secret>) -> Result<()> {
     let statements = statements(&options.file)?;
     let mut cluster = ClusterOptions::default();
     cluster.worker_memory_bytes = options.memory.unwrap_or(0);
-    let local =
-        SessionContext::new_with_config(SessionConfig::new().with_option_extension(cluster));
+    let mut config = SessionConfig::new().with_option_extension(cluster);
+    if let Some(secret) = secret {
+        config = secret.sent_by(config)?;
+    }
+    let local = SessionContext::new_with_config(config);
     register_parquet_files(&local, &options.data).await?;
 
     let (mut urls, mut processes) = (options.connect, Vec::new());
     if urls.is_empty() {
         for _ in 0..options.workers.get() {
             processes.push(WorkerProcess::start(
-                &std::env::current_exe()?,
+                std::process::Command::new(std::env::current_exe()?),
                 options.memory,
             )?);
         }

@@ -4,7 +4,10 @@ mod differential;
 mod failures;
 mod learning;
 mod operators;
+mod secret;
 mod workloads;
+
+use std::process::Command;
 
 use datafusion::prelude::SessionContext;
 use datafusion_warper::Warper;
@@ -24,7 +27,8 @@ struct Workers {
 
 impl Workers {
     fn start(memory: Option<usize>) -> Self {
-        let processes = [(); 3].map(|()| WorkerProcess::start(PROGRAM.as_ref(), memory).unwrap());
+        let processes =
+            [(); 3].map(|()| WorkerProcess::start(Command::new(PROGRAM), memory).unwrap());
         Self { processes, memory }
     }
 

@@ -116,6 +116,29 @@ async fn a_join_can_be_written_to_a_file() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_write_broadcasts_nothing_on_the_word_of_an_estimate() {
+    let ((local, folder), workers) = (shop().await, Workers::start(Some(4 << 20)));
+    let ctx = workers.session(&local, Some(&believing(|_| Some(10.0))));
+    let wide = "(SELECT id, repeat('x', 200) || id AS note FROM sales WHERE price >= 1)";
+    let join = format!("SELECT a.note, b.note AS other FROM {wide} a JOIN {wide} b ON a.id = b.id");
+    let is_broadcast = |plan: &Plan| {
+        plan.exists(|node| Ok(node.name() == "BroadcastExec"))
+            .unwrap()
+    };
+    let query = ctx.sql(&join).await.unwrap().create_physical_plan().await;
+    assert!(is_broadcast(&query.unwrap()));
+
+    let path = folder.path().join("out.csv");
+    let (rows, plan) = run(&ctx, &format!("COPY ({join}) TO '{}'", path.display())).await;
+    assert_eq!(sorted_rows(&rows), ["39960"]);
+    assert!(
+        !is_broadcast(&plan),
+        "{}",
+        displayable(plan.as_ref()).indent(false)
+    );
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_rollup_of_a_constant_key_keeps_its_groups_and_their_order() {
     let ((local, _folder), workers) = (shop().await, Workers::start(None));
     let ctx = workers.session(&local, Some(&blind()));
