@@ -167,12 +167,14 @@ struct Folder(TempDir);
 impl Folder {
     fn of(files: &[(&str, &str)]) -> Self {
         let folder = Self(tempdir().unwrap());
-        for (name, text) in files {
-            let path = folder.0.path().join(name);
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            fs::write(path, text).unwrap();
-        }
+        files.iter().for_each(|(name, text)| folder.add(name, text));
         folder
+    }
+
+    fn add(&self, name: &str, text: &str) {
+        let path = self.0.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
     }
 
     async fn copy(&self, query: &str, name: &str, options: &str) {
@@ -279,6 +281,79 @@ async fn a_folder_gives_every_file_below_it_but_the_hidden_ones() {
             "{error}"
         );
     }
+}
+
+#[tokio::test]
+async fn folders_of_days_give_dates() {
+    let table = Folder::of(&[
+        ("dt=2024-06-28/a.csv", "id\n1\n"),
+        ("dt=2024-07-04/a.csv", "id\n2\n"),
+    ]);
+    for (sql, rows) in [
+        ("SELECT max(dt) - INTERVAL '7 days' FROM t", "2024-06-27"),
+        ("SELECT id FROM t WHERE dt = '2024-06-28'", "1"),
+        ("SELECT id FROM t WHERE dt > DATE '2024-06-30'", "2"),
+    ] {
+        assert_eq!(table.ask(sql).await.unwrap(), rows);
+    }
+    table.add("dt=NULL/a.csv", "id\n3\n");
+    let days = "SELECT count(dt), arrow_typeof(min(dt)), min(dt) FROM t";
+    assert_eq!(table.ask(days).await.unwrap(), "2|Date32|2024-06-28");
+    table.add("dt=2024-02-30/a.csv", "id\n4\n");
+    assert_eq!(table.ask(days).await.unwrap(), "3|Utf8|2024-02-30");
+}
+
+#[tokio::test]
+async fn a_folder_that_datafusion_cannot_list_follows_its_files() {
+    let table = Folder::of(&[("n=1/old/a.csv", "id\n1\n"), ("n=NULL/b.csv", "id\n10\n")]);
+    let context = table.open().await.unwrap();
+    rows_of(
+        &context,
+        "SET datafusion.runtime.list_files_cache_limit = '0K'",
+    )
+    .await;
+    let total = "SELECT sum(id), max(n) FROM t";
+    assert_eq!(rows_of(&context, total).await, ["11|1"]);
+    table.add("n=0/new/a.csv", "id\n100\n");
+    table.add("n=2/._a.csv", "junk");
+    assert_eq!(rows_of(&context, total).await, ["111|1"]);
+    fs::remove_file(table.0.path().join("n=1/old/a.csv")).unwrap();
+    assert_eq!(rows_of(&context, total).await, ["110|0"]);
+
+    table.add("n=007/a.csv", "id\n1000\n");
+    let rows = warper_sql::sql(&context, total)
+        .await
+        .unwrap()
+        .collect()
+        .await;
+    let error = rows.unwrap_err().to_string();
+    assert!(error.contains("n=007 is no Int64"), "{error}");
+}
+
+#[tokio::test]
+async fn the_folder_of_a_lakes_table_is_refused_with_its_format() {
+    for (format, log, data) in [
+        ("Delta", "_delta_log/00000000000000000000.json", "y=1"),
+        ("Iceberg", "metadata/v1.metadata.json", "data/y=1"),
+        ("Iceberg", "metadata/00001-a.gz.metadata.json", "data"),
+        ("Hudi", ".hoodie/hoodie.properties", "y=1"),
+    ] {
+        let lake = Folder::of(&[("t/metadata/notes.json", "{}")]);
+        let file = format!("t/{data}/a.parquet");
+        lake.copy("SELECT 1 AS id", &file, "").await;
+        let read = async |path: &str| files::read(lake.0.path().join(path).to_str().unwrap()).await;
+        read("t").await.unwrap();
+
+        lake.add(&format!("t/{log}"), "{}");
+        for folder in ["", "t", &format!("t/{data}")] {
+            let error = read(folder).await.unwrap_err().to_string();
+            assert!(error.contains(format) && error.contains(log), "{error}");
+        }
+        read(&file).await.unwrap();
+    }
+    let table = Folder::of(&[("_delta_log/0.json", "{}"), ("part-0.csv", "id\n1\n")]);
+    let error = files::tables_in(table.0.path()).unwrap_err().to_string();
+    assert!(error.contains("Delta"), "{error}");
 }
 
 #[test]

@@ -4,6 +4,9 @@ use std::fs;
 
 use datafusion::datasource::listing::ListingTable;
 use datafusion::prelude::{SessionConfig, SessionContext};
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
 use tempfile::{TempDir, tempdir};
 use warper_files::{self as files, Storage};
 
@@ -93,7 +96,8 @@ async fn a_small_file_whose_late_rows_widen_its_types_is_not_held_in_memory() {
 async fn quotes_keep_a_file_in_one_partition_only_if_a_value_would_be_cut() {
     // Each line of the long value looks like a row.
     let long = format!("\"{}7,end\"", "7,line\n".repeat(100));
-    for (middle, partitions) in [("\"a, \"\"b\"\"\"", 2), (&long, 1)] {
+    let longer = format!("\"{}7,end\"", "7,line\n".repeat(150_000));
+    for (middle, partitions) in [("\"a, \"\"b\"\"\"", 2), (&long, 1), (&longer, 1)] {
         let (folder, half) = (tempdir().unwrap(), "1,\"a, b\"\n".repeat(1000));
         let text = format!("id,note\n{half}1,{middle}\n{half}");
         fs::write(folder.path().join("t.csv"), text).unwrap();
@@ -106,5 +110,55 @@ async fn quotes_keep_a_file_in_one_partition_only_if_a_value_would_be_cut() {
         let scanned = scanned.unwrap();
         assert_eq!(scanned.len(), partitions);
         assert_eq!(sorted_rows(&scanned.concat()).len(), 2001);
+    }
+}
+
+#[tokio::test]
+async fn no_way_to_quote_lets_a_partition_cut_a_value() {
+    let cells = [
+        "x",
+        "5\" nail",
+        "\"\"",
+        "\"a,\n1,b\"",
+        "\"\"\"\n\"\"\"",
+        "\"a\"\",\n\"",
+        "a\"\"b",
+    ];
+    let (mut random, mut splits) = (StdRng::seed_from_u64(1), 0);
+    for _ in 0..150 {
+        let mut cell = || cells.choose(&mut random).unwrap();
+        let rows = String::from_iter((0..12).map(|id| format!("{id},{},{}\n", cell(), cell())));
+        let folder = tempdir().unwrap();
+        fs::write(folder.path().join("t.csv"), format!("id,a,b\n{rows}")).unwrap();
+        let mut scans = Vec::new();
+        for partitions in [1, 3] {
+            let config = SessionConfig::new().with_target_partitions(partitions);
+            let ctx = SessionContext::new_with_config(config.with_repartition_file_min_size(1));
+            let table = open(ctx, &folder, Storage::Disk).await.table("t").await;
+            scans.push(table.unwrap().collect_partitioned().await.unwrap());
+        }
+        assert_eq!(sorted_rows(&scans[0].concat()).len(), 12, "{rows}");
+        assert_eq!(
+            sorted_rows(&scans[1].concat()),
+            sorted_rows(&scans[0].concat()),
+            "{rows}"
+        );
+        splits += usize::from(scans[1].len() == 3);
+    }
+    assert!((20..130).contains(&splits), "{splits}");
+}
+
+#[tokio::test]
+async fn an_empty_row_within_a_large_file_is_null_whether_or_not_it_is_checked() {
+    let folder = large(USUAL, ROWS, "");
+    let (path, row) = (folder.path().join("t.csv"), format!("\n{MIDDLE},"));
+    let text = fs::read_to_string(&path).unwrap();
+    fs::write(&path, text.replace(&row, &format!("\n,,,,,,,{row}"))).unwrap();
+    for storage in [Storage::Disk, Storage::CheckedDisk] {
+        let ctx = open(stock(), &folder, storage).await;
+        assert_eq!(
+            rows_of(&ctx, "SELECT count(*) - count(id) FROM t").await,
+            ["1"]
+        );
     }
 }

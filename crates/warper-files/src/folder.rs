@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::kind::{Kind, NO_FILES};
-use crate::{FileError, at};
+use crate::{FileError, at, lakes};
 
 /// The tables in a local folder, by name in lower case: each Parquet or CSV file, and each
 /// folder that holds some.
@@ -10,6 +10,8 @@ pub fn tables_in(folder: &Path) -> Result<Vec<(String, PathBuf)>, FileError> {
         let mut tables = Vec::new();
         for entry in folder.read_dir()? {
             let path = entry?.path();
+            // The files of a lake's table would each pass for a table.
+            lakes::refuse_log(&[&path.file_name().unwrap_or_default().to_string_lossy()])?;
             if holds_rows(&path) {
                 tables.push((table_name(&path), path));
             }

@@ -32,4 +32,13 @@ impl Kind {
             csv,
         })
     }
+
+    /// Fails unless a file of the `other` kind may be in the same table.
+    pub fn expect(&self, other: &Self) -> Result<(), String> {
+        let (own, others) = (&self.extension, &other.extension);
+        match self == other {
+            true => Ok(()),
+            false => Err(format!("some files end in {own}, and others in {others}")),
+        }
+    }
 }

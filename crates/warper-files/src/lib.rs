@@ -7,6 +7,7 @@
 //! | --- | --- |
 //! | `folder` | finds the tables in a folder |
 //! | `listing` | finds the files of one table |
+//! | `lakes` | refuses the folders of Delta, Iceberg and Hudi tables |
 //! | `kind` | knows files by their extensions |
 //! | `csv` | checks CSV, and tidies it if need be |
 //! | `partitions` | makes columns of `key=value` folders |
@@ -16,6 +17,7 @@
 mod csv;
 mod folder;
 mod kind;
+mod lakes;
 mod layout;
 mod listing;
 mod partitions;
@@ -86,16 +88,21 @@ pub async fn register(
     register.await.map_err(at(location))
 }
 
+/// Whether `table` is CSV of which some rows had no say in the types.
+pub fn is_partly_checked(table: &dyn TableProvider) -> bool {
+    let format = (table.downcast_ref::<ListingTable>()).map(|files| &files.options().format);
+    let csv = format.and_then(|format| format.downcast_ref::<StrictCsv>());
+    csv.is_some_and(|csv| !csv.is_checked_whole)
+}
+
 /// Whether `error` may come from a row of `table` that had no say in its types. Registering the
 /// table with [`Storage::CheckedDisk`] then either reads that row or says what is wrong with it.
 pub fn may_lack_check(
     table: &dyn TableProvider,
     error: &(dyn std::error::Error + 'static),
 ) -> bool {
-    let format = (table.downcast_ref::<ListingTable>()).map(|files| &files.options().format);
-    let csv = format.and_then(|format| format.downcast_ref::<StrictCsv>());
     let mut causes = std::iter::successors(Some(error), |&error| error.source());
-    csv.is_some_and(|csv| !csv.is_checked_whole)
+    is_partly_checked(table)
         && causes.any(|cause| matches!(cause.downcast_ref(), Some(ArrowError::CsvError(_))))
 }
 

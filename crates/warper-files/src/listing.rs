@@ -8,10 +8,11 @@ use futures::TryStreamExt;
 use object_store::{ObjectMeta, ObjectStore};
 use url::Url;
 
-use crate::Cause;
 use crate::kind::{Kind, NO_FILES};
+use crate::{Cause, lakes};
 
 /// The files of one table.
+#[derive(Clone, Debug)]
 pub struct Listing {
     pub url: ListingTableUrl,
     pub store: Arc<dyn ObjectStore>,
@@ -29,20 +30,61 @@ impl Listing {
         let options = &mut state.config_mut().options_mut().execution;
         options.listing_table_ignore_subdirectory = false;
         let files = url.list_all_files(&state, &store, "").await?;
-        let mut files: Vec<_> = files.try_collect().await?;
-        files.sort_by(|a, b| a.location.cmp(&b.location));
+        let files: Vec<_> = files.try_collect().await?;
+        if files.iter().any(|file| file.location != *url.prefix()) {
+            lakes::refuse_folder(&url, store.as_ref()).await?;
+        }
+        Self::of(url, store, files, |file, why| {
+            tracing::warn!("{file} in {location} is skipped, because {why}")
+        })
+    }
 
+    /// The files that are in the table's folder now, if there are any.
+    pub async fn again(&self) -> Result<Option<Self>, Cause> {
+        let mut files: Vec<_> = self
+            .store
+            .list(Some(self.url.prefix()))
+            .try_collect()
+            .await?;
+        files.retain(|file| self.url.contains(&file.location, false));
+        let has_rows = |file: &ObjectMeta| {
+            let segments = segments(&self.url, file);
+            file.size > 0
+                && Kind::of(file.location.as_ref()).is_some()
+                && !is_hidden(&segments)
+                && !is_internal(&segments)
+        };
+        if !files.iter().any(has_rows) {
+            return Ok(None);
+        }
+        let listing = Self::of(self.url.clone(), Arc::clone(&self.store), files, |_, _| ())?;
+        self.kind.expect(&listing.kind)?;
+        Ok(Some(listing))
+    }
+
+    /// Picks the table's files among all at `url`, and tells `skip` of those that may hold rows.
+    fn of(
+        url: ListingTableUrl,
+        store: Arc<dyn ObjectStore>,
+        mut files: Vec<ObjectMeta>,
+        skip: impl Fn(String, &str),
+    ) -> Result<Self, Cause> {
+        files.sort_by(|a, b| a.location.cmp(&b.location));
+        (files.iter()).try_for_each(|file| lakes::refuse_log(&segments(&url, file)))?;
         let kind = |file: &ObjectMeta| Kind::of(file.location.as_ref());
         files.retain(|file| kind(file).is_some() && !is_hidden(&segments(&url, file)));
-        let first = files.first().and_then(kind).ok_or(NO_FILES)?;
-        if let Some(other) = files.iter().filter_map(kind).find(|other| *other != first) {
-            let (first, other) = (first.extension, other.extension);
-            return Err(format!("some files end in {first}, and others in {other}").into());
+        for file in files.extract_if(.., |file| is_internal(&segments(&url, file))) {
+            skip(
+                segments(&url, &file).join("/"),
+                "its folder's name starts with _",
+            );
         }
+        let first = files.first().and_then(kind).ok_or(NO_FILES)?;
+        (files.iter().filter_map(kind)).try_for_each(|other| first.expect(&other))?;
         for empty in files.extract_if(.., |file| file.size == 0) {
             match segments(&url, &empty).join("/") {
                 name if name.is_empty() => return Err("the file is empty".into()),
-                name => tracing::warn!("{name} in {location} is empty, and is skipped"),
+                name => skip(name, "it is empty"),
             }
         }
         if files.is_empty() {
@@ -76,19 +118,15 @@ fn segments<'a>(url: &'a ListingTableUrl, file: &'a ObjectMeta) -> Vec<&'a str> 
     segments.into_iter().flatten().collect()
 }
 
-/// macOS leaves a `._NAME` beside each file, and writers keep logs and unfinished parts in
-/// folders such as `_delta_log` and `_temporary`.
+/// macOS leaves a `._NAME` beside each file.
 fn is_hidden(segments: &[&str]) -> bool {
-    if segments.iter().any(|name| name.starts_with('.')) {
-        return true;
-    }
+    segments.iter().any(|name| name.starts_with('.'))
+}
+
+/// Writers keep unfinished parts in folders such as `_temporary`.
+fn is_internal(segments: &[&str]) -> bool {
     let mut folders = segments.iter().rev().skip(1);
-    let is_internal = folders.any(|name| name.starts_with('_') && !name.contains('='));
-    if is_internal {
-        let name = segments.join("/");
-        tracing::warn!("{name} is skipped, because its folder's name starts with _");
-    }
-    is_internal
+    folders.any(|name| name.starts_with('_') && !name.contains('='))
 }
 
 fn url_of(location: &str) -> Result<ListingTableUrl, Cause> {

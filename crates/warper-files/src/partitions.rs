@@ -8,11 +8,13 @@ use percent_encoding::percent_decode_str;
 
 use crate::Cause;
 use crate::csv::spelling::{plain_float, plain_integer};
+use crate::csv::values::day;
 use crate::listing::Listing;
 
 /// How Hive and Spark, and DuckDB, name the folder of NULL.
 const NULLS: [&str; 2] = ["__HIVE_DEFAULT_PARTITION__", "NULL"];
 
+#[derive(Clone, Debug)]
 pub struct PartitionColumn {
     pub name: String,
     pub data_type: DataType,
@@ -55,6 +57,35 @@ impl PartitionColumn {
         Ok(columns.collect())
     }
 
+    /// The `known` columns, for the files that their table has now.
+    pub fn again(known: &[Self], listing: &Listing) -> Result<Vec<Self>, Cause> {
+        let mut columns = Self::all(listing, &Schema::empty())?;
+        if !(columns.iter().map(|c| &c.name)).eq(known.iter().map(|c| &c.name)) {
+            return Err("the table's key=value folders have changed; open it again".into());
+        }
+        for (
+            column,
+            Self {
+                name, data_type, ..
+            },
+        ) in columns.iter_mut().zip(known)
+        {
+            if let Some(value) = column
+                .spellings
+                .iter()
+                .flatten()
+                .find(|v| !holds(data_type, v))
+            {
+                return Err(format!(
+                    "the new folder {name}={value} is no {data_type}; open the table again"
+                )
+                .into());
+            }
+            column.data_type = data_type.clone();
+        }
+        Ok(columns)
+    }
+
     pub fn value(&self, file: usize) -> Result<ScalarValue, Cause> {
         let Some(spelling) = &self.spellings[file] else {
             return Ok(ScalarValue::try_new_null(&self.data_type)?);
@@ -75,15 +106,26 @@ impl PartitionColumn {
     }
 }
 
+fn holds(data_type: &DataType, value: &str) -> bool {
+    match data_type {
+        DataType::Int64 => plain_integer(value).is_some(),
+        DataType::Float64 => plain_float(value).is_some() && !value.contains(char::is_alphabetic),
+        DataType::Date32 => day(value).is_some(),
+        _ => true,
+    }
+}
+
 fn data_type(spellings: &[Option<String>], is_text: bool) -> DataType {
     let values = || spellings.iter().flatten().map(String::as_str);
-    let decimal = |v: &str| plain_float(v).filter(|_| !v.contains(char::is_alphabetic));
-    let may_be_numbers = !is_text && values().next().is_some();
-    if may_be_numbers && values().all(|v| plain_integer(v).is_some()) {
+    let all_are =
+        |data_type| !is_text && values().next().is_some() && values().all(|v| holds(&data_type, v));
+    if all_are(DataType::Int64) {
         DataType::Int64
-    } else if may_be_numbers && values().all(|v| decimal(v).is_some()) {
+    } else if all_are(DataType::Date32) {
+        DataType::Date32
+    } else if all_are(DataType::Float64) {
         // As floats, the versions 1.1 and 1.10 would be one value.
-        let numbers = values().map(|v| decimal(v).map(f64::to_bits));
+        let numbers = values().map(|v| plain_float(v).map(f64::to_bits));
         match numbers.unique().count() == values().unique().count() {
             true => DataType::Float64,
             false => DataType::Utf8,

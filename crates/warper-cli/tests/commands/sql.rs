@@ -107,14 +107,35 @@ fn a_late_code_in_a_large_file_stays_text() {
         "query,rows\n1,1\n"
     );
 
-    // Rows that have been printed cannot be taken back.
-    let error = warper(&format!("{sql} --partitions 1 -c"), "SELECT zip FROM t").unwrap_err();
-    assert!(
-        error.contains("'02134'") && error.contains("--check-csv"),
-        "{error}"
+    // None of these could start again once it had met the code.
+    for statements in [
+        "SELECT zip FROM t",
+        "COPY t TO 'out/t.parquet'; CREATE EXTERNAL TABLE c STORED AS PARQUET LOCATION 'out/t.parquet'; SELECT min(zip) FROM c",
+        "CREATE VIEW v AS SELECT zip FROM t; SELECT min(zip) FROM v",
+        "PREPARE p AS SELECT min(zip) FROM t; EXECUTE p",
+    ] {
+        let options = "sql --table t=t.csv --format csv --partitions 1 -c";
+        let rows = warper(options, statements).unwrap();
+        assert_eq!(rows.matches("\n02134\n").count(), 1, "{statements}");
+        assert!(rows.matches("90210").count() <= 34_100, "{statements}");
+    }
+}
+
+#[test]
+fn a_setting_of_warpers_can_be_shown_and_reset() {
+    let warper = |sql| run(".".as_ref(), WARPER, "sql --format csv -c", sql);
+    let shown = warper(
+        "SET warper.enabled = false; SHOW warper.enabled; RESET warper.enabled; SHOW warper.enabled",
     );
-    let all = warper(&format!("{sql} --check-csv -c"), "SELECT zip FROM t").unwrap();
-    assert!(all.contains("\n02134\n"));
+    assert_eq!(
+        shown.unwrap(),
+        "name,value\nwarper.enabled,false\nname,value\nwarper.enabled,true\n"
+    );
+    assert!(
+        warper("RESET warper.enabld")
+            .unwrap_err()
+            .contains("\"enabld\" not found")
+    );
 }
 
 #[test]

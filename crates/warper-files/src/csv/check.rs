@@ -39,8 +39,8 @@ pub struct Clean {
 
 /// Fails if the table needs tidying, or cannot be read at all.
 pub fn check(texts: &[Text], extent: Extent) -> Result<Clean, Cause> {
-    let mut table = Table::new(&texts[0]).map_err(texts[0].blame())?;
     let (mut room, is_small) = (SMALL_BYTES, is_small(texts));
+    let mut table = Table::new(&texts[0], is_small).map_err(texts[0].blame())?;
     let mut is_whole = true;
     for text in texts {
         let most = match extent {
@@ -69,16 +69,18 @@ pub fn check(texts: &[Text], extent: Extent) -> Result<Clean, Cause> {
 struct Table {
     head: Sheet,
     columns: Vec<Column>,
+    may_be_tidied: bool,
 }
 
 impl Table {
-    fn new(first: &Text) -> Result<Self, Cause> {
+    fn new(first: &Text, may_be_tidied: bool) -> Result<Self, Cause> {
         let (bytes, is_cut) = head_of(first)?;
         let head = Sheet::parse(&bytes, is_cut)?;
         head.untidy().map(too_large_to_tidy).transpose()?;
         Ok(Self {
             columns: head.columns().map(Column::new).collect::<Result<_, _>>()?,
             head,
+            may_be_tidied,
         })
     }
 
@@ -90,10 +92,13 @@ impl Table {
         if !self.head.is_headed_by(&record) {
             too_large_to_tidy("its header differs from that of the folder's first file")?;
         }
+        let (mut empty_line, mut has_ended) = (None, true);
         while let Some(line) = sheet::read_record(&mut records, &mut record)? {
-            if sheet::is_empty(&record) {
-                too_large_to_tidy(&format!("line {line} is an empty row"))?;
-            }
+            // Among the rows of a table that is never tidied, an empty one is a row of NULLs.
+            empty_line = match sheet::is_empty(&record) {
+                true => empty_line.or(Some(line)),
+                false => empty_line.filter(|_| self.may_be_tidied),
+            };
             sheet::check_width(line, record.len(), self.columns.len())?;
             if self.columns[0].field.data_type().is_numeric() {
                 sheet::check_not_totals(line, &record[0])?;
@@ -103,11 +108,16 @@ impl Table {
                     *column = Column::new(column.sample.with_cell(line, cell))?;
                 }
             }
+            self.may_be_tidied &= records.position().byte() <= SMALL_BYTES;
             if records.position().byte() > most {
-                return Ok((records.position().byte(), false));
+                has_ended = false;
+                break;
             }
         }
-        Ok((records.position().byte(), true))
+        if let Some(line) = empty_line.filter(|_| has_ended) {
+            too_large_to_tidy(&format!("line {line} is an empty row"))?;
+        }
+        Ok((records.position().byte(), has_ended))
     }
 
     /// Totals, empty rows and the codes of a sorted file gather at its end.

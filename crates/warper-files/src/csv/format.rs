@@ -18,13 +18,14 @@ use datafusion::physical_expr::{LexRequirement, PhysicalExprRef, ScalarFunctionE
 use datafusion::physical_plan::ExecutionPlan;
 use object_store::{ObjectMeta, ObjectStore};
 
-use super::split::split;
+use super::split::Splitter;
 use super::values;
 
 /// DataFusion's CSV format, except that a scan fails at a value that its column would change.
 #[derive(Debug)]
 pub struct StrictCsv {
     inner: CsvFormat,
+    splitter: Splitter,
     /// Whether every row had a say in the types.
     pub is_checked_whole: bool,
 }
@@ -35,10 +36,11 @@ impl StrictCsv {
             .with_has_header(true)
             .with_delimiter(separator)
             .with_file_compression_type(compression)
-            // This keeps DataFusion from splitting a file where `split` would not.
+            // This keeps DataFusion from splitting a file where the splitter would not.
             .with_newlines_in_values(true);
         Self {
             inner,
+            splitter: Splitter::new(separator),
             is_checked_whole,
         }
     }
@@ -109,7 +111,7 @@ impl FileFormat for StrictCsv {
         mut scan: FileScanConfig,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         scan.file_source = self.parsing(scan.file_source.as_ref())?;
-        if let Some(groups) = split(state, &scan).await? {
+        if let Some(groups) = self.splitter.split(state, &scan).await? {
             scan.file_groups = groups;
         }
         self.inner.create_physical_plan(state, scan).await

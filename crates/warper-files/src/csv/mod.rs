@@ -18,7 +18,7 @@ mod sheet;
 pub mod spelling;
 mod split;
 mod text;
-mod values;
+pub mod values;
 
 use std::io::Read;
 use std::sync::Arc;

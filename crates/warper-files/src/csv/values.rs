@@ -78,7 +78,7 @@ fn boolean(cell: &str) -> Option<bool> {
     (is_true || cell.eq_ignore_ascii_case("false")).then_some(is_true)
 }
 
-fn day(cell: &str) -> Option<i32> {
+pub fn day(cell: &str) -> Option<i32> {
     Date32Type::parse(cell).filter(|_| cell.len() == "2024-01-31".len())
 }
 

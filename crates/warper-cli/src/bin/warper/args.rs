@@ -52,7 +52,7 @@ pub struct Session {
     /// Load the tables into memory first
     #[arg(long)]
     pub in_memory: bool,
-    /// Let every row of a CSV table of over 32 MiB have a say in its types
+    /// Check every row of a CSV table of over 32 MiB at the start, and not only when a statement needs it
     #[arg(long)]
     pub check_csv: bool,
     /// Let Warper read no table, so that it learns only from the queries that run

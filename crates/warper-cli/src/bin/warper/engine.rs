@@ -1,14 +1,15 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
-use datafusion::common::config::SqlParserOptions;
+use datafusion::common::config::{ExtensionOptions, SqlParserOptions};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{LogicalPlan, SetVariable};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_warper::{StateStore, Warper, WarperOptions, WarperSessionExt};
-use object_store::aws::AmazonS3Builder;
+use object_store::ObjectStore;
 use url::Url;
 use warper_files::Storage;
 
@@ -25,6 +26,9 @@ pub fn runtime() -> Result<tokio::runtime::Runtime> {
         .enable_all()
         .build()?)
 }
+
+/// A table's name and location on the command line, and its provider.
+type Opened<'a> = (&'a (String, String), Arc<dyn TableProvider>);
 
 /// Two sessions on the same tables.
 pub struct Engine {
@@ -44,6 +48,10 @@ impl Engine {
             builder = builder.sample_rows(rows as usize);
         }
         if let Some(location) = &args.state {
+            ensure!(
+                cfg!(feature = "s3") || !location.starts_with("s3://"),
+                NO_S3
+            );
             builder = builder.state(StateStore::open(location, s3_options())?);
         }
         let warper = builder.build();
@@ -89,42 +97,63 @@ impl Engine {
     }
 
     /// Gives `error` back, unless it came from a row of CSV that had no say in its table's types.
-    /// Such a table of `statements` is then opened again with every row checked, if they
-    /// `may_repeat`.
+    /// Such a table of `statements` is then opened again with every row checked.
     pub async fn recover<'a>(
         &self,
         error: anyhow::Error,
         statements: impl IntoIterator<Item = &'a Statement>,
-        may_repeat: bool,
     ) -> Result<()> {
-        let (state, mut used) = (self.stock.state(), Vec::new());
-        for statement in statements {
-            used.extend(state.resolve_table_references(&statement.parsed)?);
+        let mut suspects = self.partly_checked(statements).await?;
+        suspects.retain(|(_, provider)| {
+            warper_files::may_lack_check(provider.as_ref(), error.as_ref())
+        });
+        match suspects.is_empty() {
+            true => Err(error),
+            false => self.check_whole(suspects).await.map(drop),
         }
-        let (mut is_suspect, mut is_reopened) = (false, false);
-        for (name, location) in &self.tables {
+    }
+
+    /// The tables of `statements` whose types come from a part of their rows.
+    pub async fn partly_checked<'a>(
+        &self,
+        statements: impl IntoIterator<Item = &'a Statement>,
+    ) -> Result<Vec<Opened<'_>>> {
+        let mut tables = Vec::new();
+        for named in &self.tables {
+            let provider = self
+                .stock
+                .table_provider(TableReference::bare(&*named.0))
+                .await;
+            let provider = provider
+                .ok()
+                .filter(|own| warper_files::is_partly_checked(own.as_ref()));
+            tables.extend(provider.map(|provider| (named, provider)));
+        }
+        let mut used = Vec::new();
+        for statement in statements.into_iter().filter(|_| !tables.is_empty()) {
+            used.extend(
+                self.ctx
+                    .state()
+                    .resolve_table_references(&statement.parsed)?,
+            );
+        }
+        tables.retain(|((name, _), _)| used.iter().any(|used| used.table() == name));
+        Ok(tables)
+    }
+
+    /// Opens `tables` again with every row checked, and says whether that changed any type.
+    pub async fn check_whole(&self, tables: Vec<Opened<'_>>) -> Result<bool> {
+        let mut has_changed = false;
+        for ((name, location), provider) in tables {
             let table = TableReference::bare(name.as_str());
-            let Ok(provider) = self.stock.table_provider(table.clone()).await else {
-                continue;
-            };
-            if !warper_files::may_lack_check(provider.as_ref(), error.as_ref()) {
-                continue;
+            self.stock.deregister_table(table.clone())?;
+            if let Err(refusal) = self.register(name, location, Storage::CheckedDisk).await {
+                self.stock.register_table(table, provider)?;
+                return Err(refusal);
             }
-            is_suspect = true;
-            if may_repeat && used.iter().any(|used| used.resolved_eq(&table)) {
-                self.stock.deregister_table(table.clone())?;
-                if let Err(refusal) = self.register(name, location, Storage::CheckedDisk).await {
-                    self.stock.register_table(table, provider)?;
-                    return Err(refusal);
-                }
-                is_reopened = true;
-            }
+            has_changed |= self.stock.table_provider(table).await?.schema() != provider.schema();
         }
-        match (is_reopened, is_suspect) {
-            (true, _) => Ok(()),
-            (false, true) => bail!("{error}; with --check-csv, every row is checked first"),
-            (false, false) => Err(error),
-        }
+        Ok(has_changed)
     }
 
     async fn register(&self, name: &str, location: &str, storage: Storage) -> Result<()> {
@@ -140,8 +169,7 @@ impl Engine {
                 url.scheme() == "s3",
                 "table {name}: only s3:// URLs can be read"
             );
-            let store = AmazonS3Builder::from_env().with_url(location).build()?;
-            self.stock.register_object_store(&url, Arc::new(store));
+            self.stock.register_object_store(&url, s3_store(location)?);
         }
         warper_files::register(&self.stock, name, location, storage).await?;
         let table = self
@@ -156,6 +184,7 @@ impl Engine {
     /// Runs a statement for its effect on both sessions, which share tables but not settings.
     pub async fn set_up(&self, statement: &Statement) -> Result<()> {
         let plan = warper_sql::plan_statement(&self.ctx.state(), &statement.parsed).await?;
+        let plan = with_own_reset(plan);
         if let LogicalPlan::Statement(_) = plan {
             self.stock.execute_logical_plan(plan.clone()).await?;
         }
@@ -214,6 +243,37 @@ fn stock_session(args: &Session) -> Result<SessionContext> {
         config(args)?,
         runtime.build_arc()?,
     ))
+}
+
+/// DataFusion resets only its own settings, so `RESET` of one of Warper's becomes a `SET`.
+pub fn with_own_reset(plan: LogicalPlan) -> LogicalPlan {
+    use datafusion::logical_expr::Statement::{ResetVariable, SetVariable as Set};
+    let LogicalPlan::Statement(ResetVariable(reset)) = &plan else {
+        return plan;
+    };
+    if !reset.variable.starts_with("warper.") {
+        return plan;
+    }
+    let mut defaults = WarperOptions::default().entries().into_iter();
+    let default = defaults.find(|entry| entry.key == reset.variable);
+    // For an unknown setting, `SET` gives the error.
+    LogicalPlan::Statement(Set(SetVariable {
+        variable: reset.variable.clone(),
+        value: default.and_then(|entry| entry.value).unwrap_or_default(),
+    }))
+}
+
+const NO_S3: &str = "this build cannot use s3:// URLs; install it with the `s3` feature";
+
+#[cfg(feature = "s3")]
+fn s3_store(location: &str) -> Result<Arc<dyn ObjectStore>> {
+    let builder = object_store::aws::AmazonS3Builder::from_env();
+    Ok(Arc::new(builder.with_url(location).build()?))
+}
+
+#[cfg(not(feature = "s3"))]
+fn s3_store(location: &str) -> Result<Arc<dyn ObjectStore>> {
+    bail!("{location}: {NO_S3}")
 }
 
 /// The `AWS_` variables, under the names that object stores take them by.

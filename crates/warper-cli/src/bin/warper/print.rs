@@ -45,11 +45,6 @@ impl Printer {
         self.rows = 0;
     }
 
-    /// Whether the statement, if it failed, has left rows on the output.
-    pub fn has_printed(&self) -> bool {
-        self.rows > 0 && self.format != Format::Table
-    }
-
     pub async fn print(&mut self, batches: Batches) -> Result<()> {
         if batches.schema().fields().is_empty() {
             return Ok(batches.try_for_each(async |_| Ok(())).await?);

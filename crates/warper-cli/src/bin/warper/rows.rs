@@ -20,7 +20,7 @@ pub async fn count(args: Workload) -> Result<()> {
     let counts = loop {
         match count_all(&engine, &script).await {
             Ok(counts) => break counts,
-            Err(error) => engine.recover(error, &script.statements, true).await?,
+            Err(error) => engine.recover(error, &script.statements).await?,
         }
     };
     drop(spinner);

@@ -4,10 +4,13 @@ use anyhow::{Context, Result};
 use datafusion::common::TableReference;
 use datafusion::common::config::SqlParserOptions;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::logical_expr::{DdlStatement, LogicalPlan};
+use datafusion::execution::SendableRecordBatchStream as Batches;
+use datafusion::logical_expr::{self, DdlStatement, LogicalPlan};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::SessionContext;
+use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::args::Sql;
+use crate::args::{Format, Sql};
 use crate::engine::{self, Engine};
 use crate::print::Printer;
 use crate::script::{Script, Statement};
@@ -39,6 +42,12 @@ pub async fn run(args: Sql) -> Result<()> {
     outcome
 }
 
+enum Attempt {
+    Done,
+    /// A table was opened again, so the statement must be planned again.
+    Reopened,
+}
+
 /// Runs statements, and prints their rows.
 pub struct Runner {
     pub engine: Engine,
@@ -68,21 +77,43 @@ impl Runner {
         }
     }
 
-    /// A statement that has had no effect runs again if a late row of CSV changes a type.
+    /// A late row of a large CSV file can change a column's type. So a statement has no effect until
+    /// it has ended or all such rows have been checked, and until then it can start again.
     async fn execute(&mut self, statement: &Statement) -> Result<()> {
         loop {
-            let plan = warper_sql::plan_statement(&self.ctx().state(), &statement.parsed).await?;
-            let writes = matches!(plan, LogicalPlan::Dml(_) | LogicalPlan::Copy(_));
             self.printer.start();
-            let Err(error) = self.execute_once(plan).await else {
-                return Ok(());
-            };
-            let may_repeat = !writes && !self.printer.has_printed();
-            (self.engine.recover(error, [statement], may_repeat)).await?;
+            match self.attempt(statement).await {
+                Ok(Attempt::Done) => return Ok(()),
+                Ok(Attempt::Reopened) => {}
+                Err(error) => self.engine.recover(error, [statement]).await?,
+            }
         }
     }
 
-    async fn execute_once(&mut self, plan: LogicalPlan) -> Result<()> {
+    async fn attempt(&mut self, statement: &Statement) -> Result<Attempt> {
+        let plan = warper_sql::plan_statement(&self.ctx().state(), &statement.parsed).await?;
+        let unchecked = self.engine.partly_checked([statement]).await?;
+        if !unchecked.is_empty() && plan.exists(|node| Ok(cannot_be_repeated(node)))? {
+            self.engine.check_whole(unchecked).await?;
+            return Ok(Attempt::Reopened);
+        }
+        let Some(mut batches) = self.start(engine::with_own_reset(plan)).await? else {
+            return Ok(Attempt::Done);
+        };
+        // A table is printed only once it is complete.
+        if !unchecked.is_empty() && self.printer.format != Format::Table {
+            let has_ended;
+            (batches, has_ended) = read_ahead(batches).await?;
+            if !has_ended && self.engine.check_whole(unchecked).await? {
+                return Ok(Attempt::Reopened);
+            }
+        }
+        self.printer.print(batches).await?;
+        Ok(Attempt::Done)
+    }
+
+    /// `None` if the statement is not for DataFusion.
+    async fn start(&self, plan: LogicalPlan) -> Result<Option<Batches>> {
         // A table that an earlier run made may now be nowhere but in the state.
         if let LogicalPlan::Ddl(DdlStatement::DropTable(drop)) = &plan
             && let TableReference::Bare { table } = &drop.name
@@ -91,13 +122,13 @@ impl Runner {
             && self.engine.warper.forget(table).await?
         {
             eprintln!("{table} was only in the state, and has been removed from it");
-            return Ok(());
+            return Ok(None);
         }
         if !self.is_stock {
             self.wait_for_warper(&plan).await?;
         }
         let rows = self.ctx().execute_logical_plan(plan).await?;
-        self.printer.print(rows.execute_stream().await?).await
+        Ok(Some(rows.execute_stream().await?))
     }
 
     /// What Warper shows of itself, and what it saves, must not depend on how fast its thread is.
@@ -114,6 +145,33 @@ impl Runner {
         }
         Ok(())
     }
+}
+
+/// Whether the node writes, or keeps its tables for later statements.
+fn cannot_be_repeated(node: &LogicalPlan) -> bool {
+    matches!(
+        node,
+        LogicalPlan::Dml(_)
+            | LogicalPlan::Copy(_)
+            | LogicalPlan::Ddl(DdlStatement::CreateView(_))
+            | LogicalPlan::Statement(logical_expr::Statement::Prepare(_))
+    )
+}
+
+/// The same batches, of which the first have been computed, and whether those are all.
+async fn read_ahead(batches: Batches) -> Result<(Batches, bool)> {
+    /// Enough for any result that a person reads.
+    const ROWS: usize = 10_000;
+    let (schema, mut rest) = (batches.schema(), batches.fuse());
+    let (mut first, mut rows) = (Vec::new(), 0);
+    while rows <= ROWS
+        && let Some(batch) = rest.try_next().await?
+    {
+        rows += batch.num_rows();
+        first.push(Ok(batch));
+    }
+    let all = RecordBatchStreamAdapter::new(schema, stream::iter(first).chain(rest));
+    Ok((Box::pin(all), rows <= ROWS))
 }
 
 fn is_status_scan(node: &LogicalPlan) -> bool {
