@@ -21,12 +21,12 @@ pub fn case(large: bool, rng: &mut StdRng) -> Case {
     }
 }
 
-fn pick<'a>(choices: &[&'a str], rng: &mut StdRng) -> &'a str {
+pub fn pick<'a>(choices: &[&'a str], rng: &mut StdRng) -> &'a str {
     choices.choose(rng).unwrap()
 }
 
 /// One of `choices`, with an alias of `scope` for each `$`.
-fn over(scope: &[String], choices: &[&str], rng: &mut StdRng) -> String {
+pub fn over(scope: &[String], choices: &[&str], rng: &mut StdRng) -> String {
     let (own, mut parts) = (scope.choose(rng).unwrap(), pick(choices, rng).split('$'));
     let first = parts.next().unwrap().to_owned();
     parts.fold(first, |text, part| match rng.random_bool(0.8) {

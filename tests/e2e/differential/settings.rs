@@ -45,6 +45,17 @@ pub fn exaggerating(seed: u64, annotator: ScanAnnotator) -> Warper {
     }
 }
 
+/// Takes every join for 100,000 times its size, so that any rewrite which makes one smaller seems to pay.
+#[allow(dead_code, reason = "the cluster's tests share this file")]
+pub fn magnifying(annotator: ScanAnnotator) -> Warper {
+    let model = move |query: &Query| {
+        let factor = if query.relations.len() > 1 { 1e5 } else { 1.0 };
+        Some(factor * annotator.count(std::slice::from_ref(query))[0]?)
+    };
+    let builder = Warper::builder().cpu_share(1.0).learning(false);
+    builder.estimator(Arc::new(Says(model))).build()
+}
+
 /// Only this dialect has `AS MATERIALIZED`.
 pub fn materializing() -> SessionConfig {
     SessionConfig::new().set_str("datafusion.sql_parser.dialect", "PostgreSQL")

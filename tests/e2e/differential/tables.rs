@@ -70,7 +70,7 @@ pub async fn register(
     annotator
 }
 
-fn write_row_groups(batch: &RecordBatch, path: &Path) {
+pub fn write_row_groups(batch: &RecordBatch, path: &Path) {
     let rows = (batch.num_rows() / 24).max(4);
     let groups = WriterProperties::builder().set_max_row_group_row_count(Some(rows));
     let file = std::fs::File::create(path).unwrap();

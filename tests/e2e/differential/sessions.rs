@@ -1,0 +1,235 @@
+//! Compares Warper's run of one case with stock's.
+
+use std::collections::BTreeMap;
+
+use datafusion::prelude::SessionContext;
+use datafusion_warper::plan_choices;
+
+use super::cost::{Cost, Meter};
+use super::queries::Case;
+use super::statement::{Form, Outcome, Statement, outline};
+use crate::operators::spilled_bytes;
+
+/// How many cases had each property.
+pub type Tally = BTreeMap<&'static str, u64>;
+
+/// How a rewrite shows that it has fired.
+pub enum Sign {
+    Explained(&'static str),
+    Node(&'static str),
+    /// The joins were reordered, and the plan is another with this setting off.
+    Switch(&'static str),
+}
+
+pub const REWRITES: [(&str, Sign); 11] = [
+    ("join order", Sign::Explained(" order=[(")),
+    ("outer join order", Sign::Switch("outer_join_order")),
+    ("open views", Sign::Switch("open_views")),
+    ("early grouping", Sign::Explained("grouping=[")),
+    ("shared sub-plans", Sign::Explained("shared=[")),
+    ("key filters", Sign::Node("SendKeysExec")),
+    ("spilling join", Sign::Node("SpillingJoinExec")),
+    ("range join", Sign::Node("RangeJoinExec")),
+    ("similarity join", Sign::Node("SimilarityJoinExec")),
+    ("nearest rows", Sign::Node("NearestRowsExec")),
+    ("batch top-k", Sign::Node("BatchTopKExec")),
+];
+
+/// All that the generators write which fails on some value.
+const FAILING: [&str; 9] = [
+    " / ",
+    "% NULLIF(",
+    "sqrt(",
+    "substr(",
+    "abs(",
+    ".y < 9",
+    ".t + INTERVAL",
+    ".w AS INT)",
+    "AS DECIMAL(3, 1))",
+];
+
+/// The same tables, three ways.
+pub struct Sessions {
+    /// With nothing to misreport or prune: no declared order, no files and one partition.
+    pub plain: SessionContext,
+    pub stock: SessionContext,
+    pub warper: SessionContext,
+    /// It measures the last two.
+    pub meter: Meter,
+    pub has_finite_pool: bool,
+    /// Whether Warper is told no lies, and so answers for its cost.
+    pub is_honest: bool,
+}
+
+impl Sessions {
+    /// Fails with what is wrong with Warper's runs.
+    pub async fn compare(
+        &self,
+        case: &Case,
+        form: Form,
+        runs: usize,
+        tally: &mut Tally,
+    ) -> Result<(), String> {
+        let mut note = |what, holds: bool| *tally.entry(what).or_default() += u64::from(holds);
+        let statement = Statement {
+            sql: &case.sql,
+            form,
+            is_ordered: case.is_ordered,
+        };
+        let plainly = Statement {
+            sql: &case.plain_sql,
+            ..statement
+        };
+        let plain = plainly.run(&self.plain).await;
+        let is_lucky = plain.is_err();
+        let Ok(Outcome { rows: expected, .. }) = (match plain {
+            Err(_) => statement.run(&self.stock).await,
+            plain => plain,
+        }) else {
+            return Ok(());
+        };
+        note("compared", true);
+        note("with rows", !expected.is_empty());
+        note("passing only by stock's luck", is_lucky);
+        note("prepared", form == Form::Prepared);
+        note("inserted", form == Form::Inserted);
+
+        for run in 0..runs {
+            let (ours, cost) = self.meter.measure(statement.run(&self.warper)).await;
+            let ours = match ours {
+                Ok(ours) if ours.rows == expected => ours,
+                Ok(ours) => return Err(self.difference(statement, &ours.rows, &expected).await),
+                Err(error)
+                    if !error.to_string().contains("it hangs")
+                        && self.fails_at_times(statement, &expected).await =>
+                {
+                    note("failing on stock too", true);
+                    return Ok(());
+                }
+                Err(error) => return Err(format!("run {run}: {error}")),
+            };
+            // Later runs may be trials of DataFusion's plan.
+            if run == 0 {
+                note("falling back", ours.was_replaced);
+                let may_fail =
+                    self.has_finite_pool || FAILING.iter().any(|text| case.sql.contains(text));
+                if ours.was_replaced && !may_fail {
+                    return Err("it fell back, though nothing in it can fail".into());
+                }
+                self.check_cost(statement, cost).await?;
+                // Stock cannot plan every query that its plain session can.
+                let stock = statement.plan(&self.stock).await;
+                note(
+                    "with other joins",
+                    !stock.is_ok_and(|stock| plan_choices(&stock) == plan_choices(&ours.plan)),
+                );
+                note(
+                    "spilled",
+                    spilled_bytes(ours.plan.as_ref(), "SpillingJoinExec") > 0,
+                );
+                for (rewrite, has_fired) in self.rewrites(statement, &ours).await? {
+                    note(rewrite, has_fired);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn difference(
+        &self,
+        statement: Statement<'_>,
+        rows: &[String],
+        expected: &[String],
+    ) -> String {
+        let differing = rows.iter().zip(expected).find(|(a, b)| a != b);
+        let stock = statement.run(&self.stock).await;
+        let is_shared = stock.is_ok_and(|stock| stock.rows == rows);
+        let (rows, expected) = (rows.len(), expected.len());
+        let differing = format!("{differing:?}");
+        format!("{rows} rows for {expected}, {differing:.300}; stock gives the same: {is_shared}")
+    }
+
+    /// A scan can start before its dynamic filter is ready, and operators race for a finite pool. So
+    /// whether stock fails can be a matter of luck. Wrong rows are a failure too: stock can fit a pool
+    /// by leaving out a sort that the right answer needs.
+    async fn fails_at_times(&self, statement: Statement<'_>, expected: &[String]) -> bool {
+        for _ in 0..500 {
+            let answer = statement.run(&self.stock).await;
+            if !answer.is_ok_and(|answer| answer.rows == expected) {
+                return true;
+            }
+        }
+        false
+    }
+
+    async fn check_cost(&self, statement: Statement<'_>, ours: Cost) -> Result<(), String> {
+        // These charge the pool for a whole batch in each group that has a row of it.
+        let overcounts = statement.sql.contains("_agg(");
+        let ours = Cost {
+            bytes: if overcounts { 0 } else { ours.bytes },
+            ..ours
+        };
+        if !self.is_honest || !ours.is_far_above(Cost::default()) {
+            return Ok(());
+        }
+        let (answer, stock) = self.meter.measure(statement.run(&self.stock)).await;
+        // A worker's time is counted when it rests, which may be during the next statement.
+        let (_, again) = self.meter.measure(statement.run(&self.warper)).await;
+        match answer.is_ok() && ours.is_far_above(stock) && again.is_far_above(stock) {
+            true => Err(format!("it takes {ours:?}, and stock {stock:?}")),
+            false => Ok(()),
+        }
+    }
+
+    /// Each rewrite, and whether it has fired.
+    async fn rewrites(
+        &self,
+        statement: Statement<'_>,
+        ours: &Outcome,
+    ) -> Result<Vec<(&'static str, bool)>, String> {
+        // EXPLAIN prints a planning error, where a query would fall back on DataFusion's plan.
+        let explain = async |how| {
+            let explain = Statement {
+                sql: &format!("EXPLAIN {how} {}", statement.sql),
+                form: Form::Query,
+                is_ordered: true,
+            };
+            explain.run(&self.warper).await.unwrap().rows
+        };
+        let explained = explain("").await.concat();
+        if !explained.contains("EstimateExec") {
+            return Err(format!(
+                "Warper did not plan it: {:?}",
+                explain("VERBOSE").await.pop()
+            ));
+        }
+        let (nodes, mut fired) = (outline(&ours.plan), Vec::new());
+        for (rewrite, sign) in REWRITES {
+            fired.push(match sign {
+                Sign::Explained(text) => (rewrite, explained.contains(text)),
+                Sign::Node(name) => (rewrite, nodes.iter().any(|node| node.starts_with(name))),
+                Sign::Switch(name) => (
+                    rewrite,
+                    fired[0] == (REWRITES[0].0, true) && self.depends_on(statement, name).await,
+                ),
+            });
+        }
+        Ok(fired)
+    }
+
+    async fn depends_on(&self, statement: Statement<'_>, switch: &str) -> bool {
+        let mut outlines = Vec::new();
+        for is_on in [false, true] {
+            crate::workload::run(&self.warper, &format!("SET warper.{switch} = {is_on}")).await;
+            outlines.push(
+                statement
+                    .plan(&self.warper)
+                    .await
+                    .ok()
+                    .as_ref()
+                    .map(outline),
+            );
+        }
+        outlines[0] != outlines[1]
+    }
+}
