@@ -197,7 +197,7 @@ async fn a_commit_that_changes_no_row_keeps_the_counts_whatever_its_files() {
 #[tokio::test]
 async fn feedback_is_saved_and_leaves_with_its_table() {
     let (lake, dir) = (Lake::new().await, tempfile::tempdir().unwrap());
-    let start = || lake.app(Warper::builder().state(folder(dir.path())));
+    let start = || lake.app(lake.described(|info| info).state(folder(dir.path())));
     let is_stored = || {
         let files = snapshots(dir.path()).into_iter();
         let mut bytes = files.map(|file| std::fs::read(file).unwrap());
@@ -218,7 +218,7 @@ async fn feedback_is_saved_and_leaves_with_its_table() {
     assert_eq!(source().await, Some(Source::Model));
     assert!(warper.forget("items").await.unwrap());
     assert!(!is_stored());
-    assert_eq!(source().await, None);
+    assert_eq!(source().await, Some(Source::Guess));
 }
 
 /// The file must never be written again: it stands for what users stored with format 2.

@@ -149,6 +149,19 @@ async fn a_vector_model_is_saved_until_its_table_changes_or_is_forgotten() {
     );
 
     assert_eq!(restarted_estimate(dir.path(), 2000).await, saved);
+    // A process with no room for the model leaves it in the store.
+    let short = Warper::builder()
+        .max_sketch_bytes(1)
+        .state(folder(dir.path()))
+        .build();
+    run(
+        &with_points(&short, 2000).await,
+        "SELECT * FROM points WHERE id < 9",
+    )
+    .await;
+    short.settle().await.unwrap();
+    short.save().await.unwrap();
+    assert_eq!(restarted_estimate(dir.path(), 2000).await, saved);
     assert!(restarted_estimate(copy.path(), 6000).await.rows > 2.0 * saved.rows);
     assert!(warper.forget("points").await.unwrap());
     assert_eq!(restarted_estimate(dir.path(), 2000).await, anew);
@@ -205,6 +218,25 @@ async fn damaged_snapshots_are_passed_over_for_the_last_good_one() {
         std::fs::write(files.join("0000000003.warper#1"), &good[..100]).unwrap();
         std::fs::write(files.join("0000000001.warper"), &good).unwrap();
         assert!(is_warm(folder(copy.path())).await);
+    }
+}
+
+#[tokio::test]
+async fn a_stray_file_among_the_snapshots_is_left_alone() {
+    for name in [
+        "7.warper",
+        "+000000007.warper",
+        "18446744073709551615.warper",
+    ] {
+        let dir = tempfile::tempdir().unwrap();
+        let stray = dir.path().join("snapshots").join(name);
+        std::fs::create_dir(stray.parent().unwrap()).unwrap();
+        std::fs::write(&stray, "not a snapshot").unwrap();
+        learn_and_save(folder(dir.path())).await.unwrap();
+        assert!(
+            is_warm(folder(dir.path())).await && stray.exists(),
+            "{name}"
+        );
     }
 }
 

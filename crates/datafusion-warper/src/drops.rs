@@ -10,7 +10,7 @@ use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, DynamicFileCatalog, DynamicFileSchemaProvider,
     MemoryCatalogProvider, MemoryCatalogProviderList, MemorySchemaProvider, SchemaProvider,
 };
-use datafusion::common::Result;
+use datafusion::common::{Result, TableReference};
 use datafusion::datasource::{TableProvider, TableType};
 use datafusion::execution::SessionState;
 use datafusion::execution::runtime_env::RuntimeEnv;
@@ -37,10 +37,14 @@ pub(crate) fn reporting_drops(
         warper: warper.clone(),
         runtime: Arc::clone(state.runtime_env()),
     });
-    Arc::new(Reporting { inner, listener })
+    Arc::new(Reporting {
+        inner,
+        name: String::new(),
+        listener,
+    })
 }
 
-type NamedTable = (String, Arc<dyn TableProvider>);
+type NamedTable = (TableReference, Arc<dyn TableProvider>);
 
 #[derive(Debug)]
 struct Listener {
@@ -62,14 +66,15 @@ fn is_in_memory(schema: &dyn SchemaProvider) -> bool {
     schema.is::<MemorySchemaProvider>() || schema.is::<DynamicFileSchemaProvider>()
 }
 
-fn tables_of(catalog: &dyn CatalogProvider, schema: &str) -> Vec<NamedTable> {
+fn tables_of(catalog: &dyn CatalogProvider, catalog_name: &str, schema: &str) -> Vec<NamedTable> {
+    let full_name = |name: &str| TableReference::full(catalog_name, schema, name);
     let Some(schema) = catalog.schema(schema).filter(|s| is_in_memory(s.as_ref())) else {
         return Vec::new();
     };
     let table = |name: &str| schema.table(name).now_or_never()?.ok()?;
     let names = schema.table_names().into_iter();
     names
-        .filter_map(|name| table(&name).map(|table| (name, table)))
+        .filter_map(|name| table(&name).map(|table| (full_name(&name), table)))
         .collect()
 }
 
@@ -77,6 +82,8 @@ fn tables_of(catalog: &dyn CatalogProvider, schema: &str) -> Vec<NamedTable> {
 #[derive(Debug)]
 struct Reporting<T: ?Sized> {
     inner: Arc<T>,
+    /// Empty for a list.
+    name: String,
     listener: Arc<Listener>,
 }
 
@@ -99,7 +106,7 @@ impl CatalogProviderList for Reporting<dyn CatalogProviderList> {
             let mut tables = Vec::new();
             if let Some(catalog) = self.inner.catalog(name) {
                 for schema in catalog.schema_names() {
-                    tables.extend(tables_of(catalog.as_ref(), &schema));
+                    tables.extend(tables_of(catalog.as_ref(), name, &schema));
                 }
             }
             let catalog = self.inner.deregister_catalog(name, cascade)?;
@@ -118,7 +125,11 @@ impl CatalogProviderList for Reporting<dyn CatalogProviderList> {
             return Some(inner);
         }
         let listener = Arc::clone(&self.listener);
-        Some(Arc::new(Reporting { inner, listener }))
+        Some(Arc::new(Reporting {
+            inner,
+            name: name.to_owned(),
+            listener,
+        }))
     }
 }
 
@@ -135,6 +146,8 @@ impl CatalogProvider for Reporting<dyn CatalogProvider> {
         Some(Arc::new(ReportingSchema {
             inner,
             listener: Arc::clone(&self.listener),
+            catalog: self.name.clone(),
+            name: name.to_owned(),
             looked_up: Mutex::default(),
         }))
     }
@@ -152,7 +165,7 @@ impl CatalogProvider for Reporting<dyn CatalogProvider> {
         name: &str,
         cascade: bool,
     ) -> Result<Option<Arc<dyn SchemaProvider>>> {
-        let tables = tables_of(self.inner.as_ref(), name);
+        let tables = tables_of(self.inner.as_ref(), &self.name, name);
         let schema = self.inner.deregister_schema(name, cascade)?;
         self.listener.dropped(tables);
         Ok(schema)
@@ -169,6 +182,8 @@ impl CatalogProvider for Reporting<dyn CatalogProvider> {
 #[derive(Debug)]
 struct ReportingSchema {
     inner: Arc<dyn SchemaProvider>,
+    catalog: String,
+    name: String,
     listener: Arc<Listener>,
     /// `DROP TABLE` looks its table up, to check that it is no view, and then deregisters it.
     /// `SessionContext::deregister_table`, which only releases a provider, looks nothing up.
@@ -205,6 +220,7 @@ impl SchemaProvider for ReportingSchema {
     fn deregister_table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
         let table = self.inner.deregister_table(name)?;
         let dropped = self.looked_up.lock().take().filter(|found| found == name);
+        let dropped = dropped.map(|name| TableReference::full(&*self.catalog, &*self.name, name));
         self.listener.dropped(dropped.zip(table.clone()));
         Ok(table)
     }

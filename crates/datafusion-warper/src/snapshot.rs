@@ -35,6 +35,12 @@ impl Snapshot {
         seen.is_some_and(|seen| seen.incarnation == used.incarnation)
     }
 
+    /// Whether the feedback model's counts under the table's id are its own. If it is known by its
+    /// content, they may be another's until that has been compared.
+    pub fn owns_counts(&self, used: &TableUse) -> bool {
+        !used.table.is_known_by_content() || self.knows(used)
+    }
+
     /// A table's sketch, unless it may be that of an earlier table of the same name.
     pub fn sketch(&self, used: &TableUse) -> Option<&TableSketch> {
         self.knows(used)

@@ -72,7 +72,7 @@ impl Status {
             if let Some(schema) = catalog.and_then(|catalog| catalog.schema(&name.schema))
                 && let Ok(Some(provider)) = schema.table(&name.table).await
                 && match table.is_described() {
-                    true => tables.track(&provider, &reference, runtime),
+                    true => tables.track(&provider, &reference, session),
                     false => tables.find_in(&provider, runtime),
                 }
                 .is_some_and(|own| Arc::ptr_eq(&own, table))

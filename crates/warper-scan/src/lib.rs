@@ -10,6 +10,7 @@ mod concat;
 mod error;
 mod filter;
 mod join;
+mod memory;
 mod sketch;
 mod source;
 
@@ -18,6 +19,7 @@ pub use concat::concat_widening;
 pub use error::{Result, ScanError};
 pub use filter::{PreparedTable, count_filters, mask, supports, value_at};
 pub use join::{JoinKey, KeyDomains};
+pub use memory::held_bytes;
 pub use sketch::{KeyOverlap, SketchOptions, Sketches, TableSketch, ipc};
 pub use source::{
     BatchSource, Batches, MemorySource, RowFilter, Sources, TablePart, evaluator, row_filter,

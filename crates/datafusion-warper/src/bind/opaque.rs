@@ -52,8 +52,8 @@ pub(super) fn is_built_in_window(function: &WindowUDF) -> bool {
 pub(crate) struct Conditions<'a> {
     /// The app's own functions that may run outside its queries.
     pub allowed_functions: &'a HashSet<String>,
-    /// Holds the session's object stores.
-    pub runtime: &'a datafusion::execution::runtime_env::RuntimeEnv,
+    /// Its object stores and catalogs tell which table a provider is.
+    pub session: &'a dyn datafusion::catalog::Session,
     pub props: &'a ExecutionProps,
     pub time_zone: Option<&'a str>,
 }

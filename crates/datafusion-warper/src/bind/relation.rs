@@ -43,7 +43,7 @@ impl BaseRelation {
             return None;
         }
         let provider = source_as_provider(&scan.source).ok()?;
-        let table = tables.track(&provider, &scan.table_name, conditions.runtime)?;
+        let table = tables.track(&provider, &scan.table_name, conditions.session)?;
         let schema = Arc::clone(&table.schema);
         let by_statistics = || Some(*provider.statistics()?.num_rows.get_value()? as f64);
         let mut relation = Self {

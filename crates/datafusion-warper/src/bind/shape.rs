@@ -1,16 +1,16 @@
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{BinaryExpr, Expr, lit};
-use warper_core::{Filter, Query, TableId, Value, fingerprint};
+use warper_core::{Filter, Query, Value, fingerprint};
 
 use super::filter::{conjoin, range};
-use crate::tables::Forgotten;
+use crate::tables::{Table, imaginary_id};
 
 /// Predicates as filters on an imaginary table, which is the same whatever their literals are.
 /// It is forgotten with any of `tables`. `context` tells apart predicates that look alike.
 /// Text is kept only as a hash.
 pub(crate) fn as_imaginary_query<'a>(
-    tables: &[&TableId],
+    tables: &[&Table],
     context: u64,
     predicates: impl IntoIterator<Item = &'a Expr>,
 ) -> Option<Query> {
@@ -32,8 +32,8 @@ pub(crate) fn as_imaginary_query<'a>(
         });
         (range.into_iter().chain(others)).for_each(|filter| conjoin(&mut filters, filter));
     }
-    let hash = fingerprint(&(tables.first()?, context, shapes));
-    Some(Query::single(Forgotten::with_any(tables, hash)?, filters))
+    let hash = fingerprint(&(&tables.first()?.id, context, shapes));
+    Some(Query::single(imaginary_id(tables, hash)?, filters))
 }
 
 /// Where the shape of `expr` is among `shapes`, or would be added.

@@ -62,6 +62,11 @@ impl<'a> Knowledge<'a> {
         share: Option<&Share>,
         predicates: impl IntoIterator<Item = &'e Expr>,
     ) -> Estimate {
+        let share = share.filter(|_| {
+            self.tables
+                .iter()
+                .all(|used| self.snapshot.owns_counts(used))
+        });
         let learned = share.and_then(|share| share.estimate(self.snapshot.feedback.as_ref()));
         learned.unwrap_or_else(|| guessed(predicates.into_iter().map(guess_selectivity).product()))
     }

@@ -124,8 +124,9 @@ impl Knowledge<'_> {
         schema: &DFSchema,
         input: &Profile,
     ) -> Option<Arc<Share>> {
-        let tables = self.tables.iter().map(|used| &used.table.id).collect_vec();
-        let context = fingerprint(&(&tables, schema.field_names()));
+        let tables = self.tables.iter().map(|used| &*used.table).collect_vec();
+        let ids = tables.iter().map(|table| &table.id).collect_vec();
+        let context = fingerprint(&(ids, schema.field_names()));
         Some(Arc::new(Share {
             query: as_imaginary_query(&tables, context, predicates.iter().copied())?,
             of: Whole::Counted(input.rows.key?),

@@ -266,7 +266,7 @@ impl Knowledge<'_> {
         };
         let share = || {
             Some(Arc::new(Share {
-                query: as_imaginary_query(&[&table.id], 0, &relation.private_filters)?,
+                query: as_imaginary_query(&[table], 0, &relation.private_filters)?,
                 of: Whole::Estimated(Query::single(table.id.clone(), relation.filters.clone())),
             }))
         };

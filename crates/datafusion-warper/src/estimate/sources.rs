@@ -34,11 +34,16 @@ impl<'a> EstimateSources<'a> {
             subplans: None,
         };
         let sketched = query.all().filter(has_sketch).collect();
+        let owns_counts = |&at: &usize| {
+            let used = knowledge.table(&query.relations[at].table);
+            used.is_some_and(|used| knowledge.snapshot.owns_counts(used))
+        };
+        let counted = query.all().filter(owns_counts).collect();
         Self {
             own: (knowledge.estimator).map(|own| source(own, bound.plain_query(), query.all())),
             ours: [
                 source(knowledge.snapshot, query, sketched),
-                source(knowledge.snapshot.feedback.as_ref(), query, query.all()),
+                source(knowledge.snapshot.feedback.as_ref(), query, counted),
             ],
         }
     }

@@ -9,7 +9,7 @@ use super::adapt::ARRIVALS_PER_STEP;
 use super::surprise::Surprises;
 use crate::plan::{Report, Share, Whole};
 use crate::snapshot::Snapshot;
-use crate::tables::{Forgotten, TableUse, next_incarnation};
+use crate::tables::{Forgotten, Table, TableUse, next_incarnation, rests_on};
 
 /// Fewer counts than make a step wait this long for more.
 const MAX_WAIT: Duration = Duration::from_secs(5);
@@ -18,8 +18,7 @@ const MAX_DROPS: usize = 1024;
 
 /// The model that learns from executed queries alone.
 ///
-/// It goes by table ids, which follow a table's name and schema. So it outlives providers, and
-/// forgets a table only when told to.
+/// It goes by table ids, so it outlives providers, and forgets a table only when told to.
 #[derive(Default)]
 pub(super) struct Feedback {
     pub learner: FeedbackLearner,
@@ -53,7 +52,8 @@ impl Worker {
     /// Takes the counts that no sketch could give. Those of an earlier version of a table still
     /// tell much, so a table that never rests is learned too.
     pub(super) fn take_feedback(&mut self, report: &Report) {
-        if report.tables.iter().any(|t| self.feedback.was_dropped(t)) {
+        let is_gone = |used| self.feedback.was_dropped(used) || !self.draft.owns_counts(used);
+        if report.tables.iter().any(is_gone) {
             return;
         }
         if report.has_unread_table {
@@ -108,6 +108,27 @@ impl Worker {
 
     pub(super) fn discount_feedback(&mut self, table: &TableId, share: f64) {
         self.feedback.learner.data_changed(table, share);
+    }
+
+    /// Forgets the counts of a table whose id now stands for other rows.
+    pub(super) fn forget_counts(&mut self, table: &TableId) {
+        self.feedback.learner.retain(|id| !rests_on(id, table));
+        self.draft.feedback = self.feedback.learner.model();
+    }
+
+    /// Gives `table` the counts that are stored under its name and schema alone.
+    pub(super) fn claim_counts(&mut self, table: &Table) {
+        let is_free = |id: &TableId| {
+            self.watches
+                .get(id)
+                .is_none_or(|watch| watch.live.is_none())
+        };
+        if let Some(earlier) = table.id_by_name().filter(is_free)
+            && self.feedback.learner.rename(&earlier, &table.id)
+        {
+            self.persistence.changed = true;
+            self.draft.feedback = self.feedback.learner.model();
+        }
     }
 
     pub(super) fn forget_feedback(&mut self, tables: &Forgotten) {

@@ -1,9 +1,11 @@
 use std::sync::Arc;
 
+use itertools::Itertools;
 use warper_core::TableId;
+use warper_models::Hybrid;
 
 use super::Worker;
-use crate::tables::Forgotten;
+use crate::tables::{Forgotten, Version};
 
 impl Worker {
     /// Forgets the tables that the app has dropped. It must come before new tables are watched,
@@ -20,11 +22,18 @@ impl Worker {
     /// Whether memory or the newest stored snapshot has any of these tables.
     pub fn knows_any(&mut self, tables: &Forgotten) -> bool {
         self.load_now();
-        self.watches.keys().any(|id| tables.covers(id)) || self.feedback.knows_any(tables)
+        self.known().any(|id| tables.covers(id)) || self.feedback.knows_any(tables)
+    }
+
+    fn known(&self) -> impl Iterator<Item = &TableId> {
+        self.watches
+            .keys()
+            .chain(self.persistence.tables.keys())
+            .unique()
     }
 
     pub(super) fn forget(&mut self, forgotten: &Forgotten) {
-        let ids = self.watches.keys().filter(|id| forgotten.covers(id));
+        let ids = self.known().filter(|id| forgotten.covers(id));
         let ids: Vec<_> = ids.cloned().collect();
         ids.iter().for_each(|id| self.forget_table(id));
         self.forget_feedback(forgotten);
@@ -33,19 +42,58 @@ impl Worker {
 
     pub(super) fn forget_table(&mut self, id: &TableId) {
         self.forget_contents(id);
-        self.watches.remove(id);
-        self.draft.tables.remove(id);
-        Arc::make_mut(&mut self.draft.keys).retain(|key| key.table != *id);
+        self.unwatch(id);
+    }
+
+    /// Frees the samples of a table that the store has. Its queries and counts are bounded, and stay.
+    pub(super) fn set_aside(&mut self, id: &TableId) {
+        let changed = self.persistence.changed;
+        self.vectors.forget(id, &mut self.draft);
+        self.drop_sketch(id);
+        // The store may have an earlier version, of which these are not the counts.
+        if let Some(watch) = self.watches.get(id)
+            && watch.version.as_ref().map(Version::fingerprint).as_ref()
+                != self.persistence.tables.get(id)
+        {
+            if watch.is_known_by_content() {
+                self.forget_counts(id);
+            }
+            self.forget_contents(id);
+        }
+        self.unwatch(id);
+        self.persistence.changed = changed;
     }
 
     /// Forgets all that was learned from a table's rows.
     pub(super) fn forget_contents(&mut self, id: &TableId) {
         self.draft.observed.forget(id);
+        // The correction's weights cannot be told apart by table, so it is trained anew.
+        let adapter = &mut self.learning.adapter;
+        if (adapter
+            .pool()
+            .records()
+            .flat_map(|record| &record.query.relations))
+        .any(|r| r.table == *id)
+        {
+            let plain = || Hybrid::new(Arc::clone(&self.draft.sketches) as _);
+            adapter.rebase(plain(), plain());
+            self.draft.model = Some(adapter.model());
+        }
         self.forget_queries(id);
+        self.drop_sketch(id);
+    }
+
+    fn drop_sketch(&mut self, id: &TableId) {
         if self.draft.sketches.table(id).is_some() {
             let mut sketches = (*self.draft.sketches).clone();
             sketches.retain(|table| table != id);
             self.use_sketches(sketches);
         }
+    }
+
+    fn unwatch(&mut self, id: &TableId) {
+        self.watches.remove(id);
+        self.draft.tables.remove(id);
+        Arc::make_mut(&mut self.draft.keys).retain(|key| key.table != *id);
     }
 }

@@ -14,7 +14,8 @@
 //! | `surprise` | notices changes to those tables from their counts |
 //! | `vectors` | keeps a model for each column that a distance is measured on |
 //! | `annotator` | counts rows for labels |
-//! | `persist` | loads, merges and saves state |
+//! | `persist` | loads and saves state |
+//! | `merge` | takes a stored snapshot into memory |
 
 mod adapt;
 mod annotator;
@@ -22,6 +23,7 @@ mod copies;
 mod feedback;
 mod forget;
 mod inbox;
+mod merge;
 mod persist;
 mod rough;
 mod shared;

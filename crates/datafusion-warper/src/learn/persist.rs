@@ -1,14 +1,13 @@
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use warper_core::TableId;
-use warper_models::Hybrid;
+use warper_vector::VectorColumn;
 
 use super::Worker;
-use super::adapt::Learning;
-use super::watch::TableState;
 use crate::state::{Erasure, StateError, StateStore, Stored, StoredTable};
-use crate::tables::{Forgotten, plain_name};
+use crate::tables::{Forgotten, is_transient};
 
 /// How often the store is checked for other processes' snapshots, and changes are saved.
 const INTERVAL: Duration = Duration::from_secs(60);
@@ -16,6 +15,9 @@ const INTERVAL: Duration = Duration::from_secs(60);
 const SAVE_ATTEMPTS: usize = 8;
 /// A process that misses more erasures than this between two loads can bring tables back.
 const MAX_ERASURES: usize = 4096;
+/// A snapshot is read whole, so past either bound it takes no more of the tables that were set aside.
+const MAX_STORED_TABLES: usize = 4096;
+const MAX_STORED_SKETCH_BYTES: usize = 2 << 30;
 
 #[derive(Default)]
 pub(super) struct Persistence {
@@ -27,6 +29,10 @@ pub(super) struct Persistence {
     saved: Option<Instant>,
     /// The last failure of each [`Access`], so that one that lasts is logged once.
     failures: [Option<String>; 2],
+    /// The tables in it with the fingerprints of their versions, but for those that are to be erased.
+    pub tables: BTreeMap<TableId, u64>,
+    /// The columns that have a vector model in it.
+    columns: Vec<VectorColumn>,
     /// The erasures in the newest snapshot, oldest first.
     erasures: Vec<Erasure>,
     /// The tables that have left memory, and may still be in the store.
@@ -37,6 +43,7 @@ pub(super) struct Persistence {
 
 impl Persistence {
     pub fn erase_later(&mut self, tables: Forgotten) {
+        self.tables.retain(|id, _| !tables.covers(id));
         tables.add_to(&mut self.to_erase);
         self.changed = true;
     }
@@ -135,12 +142,46 @@ impl Worker {
             }
             self.persistence.erasures = std::mem::take(&mut stored.erasures);
             let own = &self.persistence.to_erase;
-            (stored.tables).retain(|table| !own.iter().any(|gone| gone.covers(&table.id)));
+            stored.retain_tables(|id| !own.iter().any(|gone| gone.covers(id)));
             (stored.feedback).retain(|id| !own.iter().any(|gone| gone.covers(id)));
+            let tables = stored.fingerprints();
+            self.persistence.columns = stored.columns();
             self.merge(stored);
+            self.persistence.tables = tables;
             self.persistence.changed = changed;
         }
         Ok(())
+    }
+
+    /// Whether a table has left memory to make room, and is now only in the store.
+    fn is_set_aside(&self, id: &TableId) -> bool {
+        self.persistence.tables.contains_key(id) && !self.watches.contains_key(id)
+    }
+
+    /// The newest sound snapshot, even if it has been merged before.
+    fn read_again(&self) -> Result<Option<Stored>, StateError> {
+        match &self.shared.config.store {
+            Some(store) => Ok(self.reader.runtime.block_on(store.read_newest(0))?.1),
+            None => Ok(None),
+        }
+    }
+
+    /// Brings the `wanted` tables that were set aside back into memory.
+    pub(super) fn take_back(&mut self, wanted: impl Fn(&TableId) -> bool) {
+        if !(self.persistence.tables.keys()).any(|id| self.is_set_aside(id) && wanted(id)) {
+            return;
+        }
+        match self.read_again() {
+            Ok(Some(mut stored)) => {
+                stored.retain_tables(|id| self.is_set_aside(id) && wanted(id));
+                let changed = self.persistence.changed;
+                let sketches = self.merge_tables(&mut stored);
+                self.use_sketches(sketches);
+                self.persistence.changed = changed;
+            }
+            Ok(None) => {}
+            Err(error) => self.log(Access::Load, Err(error)),
+        }
     }
 
     pub fn save(&mut self) -> Result<(), StateError> {
@@ -170,7 +211,7 @@ impl Worker {
     /// False if another writer got ahead.
     fn write_next(&mut self, store: &StateStore) -> Result<bool, StateError> {
         let (runtime, number) = (&self.reader.runtime, self.persistence.newest + 1);
-        let stored = self.stored(number);
+        let stored = self.stored(number)?;
         if !runtime.block_on(store.write(number, &stored))? {
             return Ok(false);
         }
@@ -179,6 +220,8 @@ impl Worker {
         if newer.is_some_and(|newer| newer.erasures != stored.erasures) {
             return Ok(false);
         }
+        (self.persistence.tables, self.persistence.columns) =
+            (stored.fingerprints(), stored.columns());
         (self.persistence.newest, self.persistence.erasures) = (number, stored.erasures);
         // Every writer does this, since the one that erased may have been killed before it could.
         if let Some(last) = self.persistence.erasures.last() {
@@ -187,7 +230,8 @@ impl Worker {
         Ok(true)
     }
 
-    fn stored(&self, number: u64) -> Stored {
+    /// The next snapshot: what is in memory, and what was set aside.
+    fn stored(&self, number: u64) -> Result<Stored, StateError> {
         let tables = self.watches.iter().filter_map(|(id, watch)| {
             Some(StoredTable {
                 id: id.clone(),
@@ -197,90 +241,68 @@ impl Worker {
                 content: watch.content.filter(|_| watch.stale_share == 0.0),
             })
         });
-        let has_version = |id: &TableId| self.watches.get(id).is_some_and(|w| w.version.is_some());
-        let observed = self.draft.observed.iter();
-        let observed = observed.filter(|(_, (_, tables))| tables.iter().all(has_version));
-        let adapter = &self.learning.adapter;
-        Stored {
+        let (adapter, observed) = (&self.learning.adapter, self.draft.observed.iter());
+        let mut stored = Stored {
             tables: tables.collect(),
             sketches: (*self.draft.sketches).clone(),
             model: adapter.model().inner().to_safetensors(),
             pool: adapter.pool().clone(),
             observed: observed.map(|(key, count)| (*key, count.clone())).collect(),
-            feedback: self.feedback.learner.clone(),
-            vectors: self.vectors.stored(has_version),
+            feedback: self.feedback.learner.counts_of(|id| !is_transient(id)),
+            vectors: self.vectors.stored(|_| true),
             erasures: self.persistence.erasures_with_own(number),
+        };
+        let Persistence {
+            tables, columns, ..
+        } = &self.persistence;
+        let held = stored.columns();
+        if (tables.keys().any(|id| self.is_set_aside(id))
+            || columns.iter().any(|of| !held.contains(of)))
+            && let Some(earlier) = self.read_again()?
+        {
+            self.carry_over(earlier, &mut stored);
         }
+        let versions = stored.fingerprints();
+        stored.retain_tables(|id| versions.contains_key(id) && !is_transient(id));
+        Ok(stored)
     }
 
-    /// Takes from `stored` all that is about tables we do not know, or know to be the same.
-    fn merge(&mut self, mut stored: Stored) {
-        self.feedback.merge(stored.feedback, self.now);
-        let mut taken = Vec::new();
-        for table in stored.tables {
-            let own = self
-                .watches
-                .get(&table.id)
-                .filter(|watch| !watch.is_dormant());
-            let is_same = |own: &TableState| {
-                own.version.as_ref().map(|v| v.fingerprint()) == Some(table.version.fingerprint())
-                    || own.content.is_some() && own.content == table.content
-            };
-            match own.map(is_same) {
-                Some(false) => {
-                    tracing::info!(
-                        table = plain_name(&table.id),
-                        "another process saved the state of other data, which is not used"
-                    );
-                    continue;
-                }
-                Some(true) => self
-                    .watches
-                    .get_mut(&table.id)
-                    .into_iter()
-                    .for_each(|w| w.stale_share = w.stale_share.max(table.stale_share)),
-                None => {
-                    if !self.watches.get(&table.id).is_some_and(is_same) {
-                        self.vectors.forget(&table.id, &mut self.draft);
-                    }
-                    self.draft.tables.remove(&table.id);
-                    self.draft.observed.forget(&table.id);
-                    self.watches
-                        .insert(table.id.clone(), TableState::stored(&table));
-                }
+    /// Adds the tables and vector models for which memory had no room. Their queries and counts
+    /// have stayed there.
+    fn carry_over(&self, mut earlier: Stored, next: &mut Stored) {
+        let bytes = |of: &Stored, table: &StoredTable| {
+            of.sketches
+                .table(&table.id)
+                .map_or(0, |sketch| sketch.bytes())
+        };
+        let mut held: usize = next.tables.iter().map(|table| bytes(next, table)).sum();
+        let mut carried = BTreeSet::new();
+        for table in earlier
+            .tables
+            .iter()
+            .filter(|table| self.is_set_aside(&table.id))
+        {
+            held += bytes(&earlier, table);
+            if held > MAX_STORED_SKETCH_BYTES
+                || next.tables.len() + carried.len() >= MAX_STORED_TABLES
+            {
+                tracing::warn!("the state is full, and loses tables that are not in use");
+                break;
             }
-            taken.push(table.id);
+            carried.insert(table.id.clone());
         }
-        for (key, count) in stored.observed {
-            if count.1.iter().all(|table| taken.contains(table)) {
-                self.draft.observed.insert(key, count);
-            }
-        }
-        (stored.vectors).retain(|column| taken.contains(&column.model.column().table));
-        (self.vectors).merge(stored.vectors, &self.shared.config, &mut self.draft);
-        stored.sketches.retain(|table| taken.contains(table));
-        Arc::make_mut(&mut self.draft.keys).merge(stored.sketches.domains());
-        let sketches = self.draft.sketches.overlaid_with(&stored.sketches);
+        let (before, mut vectors) = (earlier.fingerprints(), std::mem::take(&mut earlier.vectors));
+        earlier.retain_tables(|id| carried.contains(id));
+        next.tables.extend(earlier.tables);
+        next.sketches = next.sketches.overlaid_with(&earlier.sketches);
 
-        // Two models cannot be merged, so the one that has seen more queries is kept.
-        stored.pool.retain(|record| {
-            record
-                .query
-                .relations
-                .iter()
-                .all(|r| taken.contains(&r.table))
+        let (now, columns) = (next.fingerprints(), next.columns());
+        vectors.retain(|column| {
+            let of = column.model.column();
+            self.persistence.tables.contains_key(&of.table)
+                && now.get(&of.table) == before.get(&of.table)
+                && !columns.contains(of)
         });
-        let model = Hybrid::from_safetensors(Arc::new(sketches.clone()), &stored.model);
-        let own = self.learning.adapter.pool().records().len();
-        let only_reads = !self.shared.config.learning;
-        match model {
-            Ok(model) if only_reads || stored.pool.records().len() > own => {
-                self.draft.sketches = Arc::new(sketches);
-                let model = model.on(Arc::clone(&self.draft.sketches) as _);
-                self.learning = Learning::resume(model, stored.pool, &self.shared.config);
-                self.draft.model = Some(self.learning.adapter.model());
-            }
-            _ => self.use_sketches(sketches),
-        }
+        next.vectors.extend(vectors);
     }
 }

@@ -11,7 +11,7 @@ use crate::error::WarperError;
 use crate::state::StoredTable;
 use crate::tables::{
     BatchHashes, Content, ReadFailure, Reader, Storage, Table, TableSource, TableUse,
-    UNKNOWN_SHARE, Version, plain_name,
+    UNKNOWN_SHARE, Version, is_transient, plain_name,
 };
 
 /// How often a table is checked for changes. Listing a remote store may be metered.
@@ -77,6 +77,10 @@ impl TableState {
         })
     }
 
+    pub fn is_known_by_content(&self) -> bool {
+        (self.live.as_ref()).is_some_and(|(table, _)| table.is_known_by_content())
+    }
+
     fn fail(&mut self, table: &TableId, error: &(dyn std::error::Error + 'static), now: Instant) {
         let cause = ReadFailure::of(error);
         // A read that ends because the app does is no fault of the table's.
@@ -93,6 +97,12 @@ impl Worker {
         tables: BTreeMap<TableId, (Arc<Table>, Arc<SessionState>)>,
         keys: &KeyDomains,
     ) {
+        // By name, since a copy of a stored table has another id.
+        let is_wanted = |id: &TableId| {
+            let mut new = tables.values().filter(|(table, _)| !table.is_retired());
+            new.any(|(table, _)| table.name() == plain_name(id))
+        };
+        self.take_back(is_wanted);
         for (table, session) in tables.into_values() {
             if table.is_retired() {
                 continue;
@@ -210,6 +220,9 @@ impl Worker {
                     );
                 }
                 self.forget_contents(&id);
+                if now.table.is_known_by_content() {
+                    self.forget_counts(&id);
+                }
             }
             Some(share) => {
                 if !reported {
@@ -231,6 +244,9 @@ impl Worker {
         }
         if let Some(share) = measured.or(changed.filter(|_| !is_new).map(|_| UNKNOWN_SHARE)) {
             self.discount_feedback(&id, share);
+        }
+        if info.is_some_and(|info| info.claims_counts) {
+            self.claim_counts(&now.table);
         }
         self.draft.tables.insert(id, now);
     }
@@ -359,8 +375,8 @@ impl Worker {
         }
     }
 
-    /// Forgets tables that no session has. Files may be registered again, and stored state may be wanted by
-    /// another process, so those are kept while there is room.
+    /// Lets go of tables that no session has. Files may be registered again, and stored state may be wanted by
+    /// another process, so those stay in memory while there is room, and in the store after that.
     pub(super) fn forget_dropped(&mut self) {
         let config = &self.shared.config;
         let mut room = (MAX_DORMANT, config.max_sketch_bytes / 2);
@@ -373,8 +389,8 @@ impl Worker {
             if !watch.is_dormant() {
                 return false;
             }
-            let may_return =
-                watch.version.is_some() && (watch.has_identity() || config.store.is_some());
+            let is_savable = config.store.is_some() && !is_transient(id);
+            let may_return = watch.version.is_some() && (watch.has_identity() || is_savable);
             let left = room
                 .0
                 .checked_sub(1)
@@ -383,7 +399,10 @@ impl Worker {
             left.inspect(|left| room = *left).is_none()
         });
         for id in dropped.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
-            self.forget_table(&id);
+            match self.persistence.tables.contains_key(&id) {
+                true => self.set_aside(&id),
+                false => self.forget_table(&id),
+            }
         }
     }
 }

@@ -84,10 +84,7 @@ impl ColdTables {
             if let LogicalPlan::TableScan(scan) = node
                 && scan.fetch.is_none()
                 && let Ok(provider) = source_as_provider(&scan.source)
-                && let Some(table) =
-                    warper
-                        .tables()
-                        .track(&provider, &scan.table_name, session.runtime_env())
+                && let Some(table) = warper.tables().track(&provider, &scan.table_name, session)
             {
                 let used = TableUse::new(&table);
                 match snapshot.sketch(&used) {

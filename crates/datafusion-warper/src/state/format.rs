@@ -1,8 +1,10 @@
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use warper_core::{Pool, TableId};
 use warper_models::FeedbackLearner;
 use warper_scan::Sketches;
-use warper_vector::SavedModel;
+use warper_vector::{SavedModel, VectorColumn};
 
 use crate::plan::RowKey;
 use crate::snapshot::Count;
@@ -31,6 +33,30 @@ pub(crate) struct Stored {
     /// Then these and the tables' contents, which earlier writers of any format may have left out.
     #[serde(skip)]
     pub erasures: Vec<Erasure>,
+}
+
+impl Stored {
+    /// Each table, with the fingerprint of its version.
+    pub fn fingerprints(&self) -> BTreeMap<TableId, u64> {
+        let tables = self.tables.iter();
+        tables
+            .map(|table| (table.id.clone(), table.version.fingerprint()))
+            .collect()
+    }
+
+    /// The columns that have a vector model.
+    pub fn columns(&self) -> Vec<VectorColumn> {
+        Vec::from_iter(self.vectors.iter().map(|own| own.model.column().clone()))
+    }
+
+    /// Drops what is known of the tables that fail `keep`, but for the feedback model's counts.
+    pub fn retain_tables(&mut self, keep: impl Fn(&TableId) -> bool) {
+        self.tables.retain(|table| keep(&table.id));
+        self.sketches.retain(&keep);
+        (self.pool).retain(|record| record.query.relations.iter().all(|r| keep(&r.table)));
+        (self.observed).retain(|(_, (_, tables))| tables.iter().all(&keep));
+        (self.vectors).retain(|column| keep(&column.model.column().table));
+    }
 }
 
 /// Tells other processes to forget some tables too, so that their saves do not bring them back.

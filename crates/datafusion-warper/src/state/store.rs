@@ -261,9 +261,10 @@ fn file_name(number: u64) -> String {
     format!("{number:010}{EXTENSION}")
 }
 
-fn number_of(file_name: &str) -> Option<u64> {
-    let number: u32 = file_name.strip_suffix(EXTENSION)?.parse().ok()?;
-    Some(number.into())
+/// `None` unless a writer could have given the name, and could count on from it.
+fn number_of(name: &str) -> Option<u64> {
+    let number: u64 = name.strip_suffix(EXTENSION)?.parse().ok()?;
+    (name == file_name(number) && number < u64::MAX / 2).then_some(number)
 }
 
 /// Another writer may prune a snapshot at any moment.

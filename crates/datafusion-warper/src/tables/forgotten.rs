@@ -4,7 +4,8 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use warper_core::{TableId, fingerprint};
 
-use super::plain_name;
+use super::origin::TRANSIENT;
+use super::{Table, is_transient, plain_name};
 
 /// The tables of one name, less those that are known to be other tables.
 ///
@@ -26,22 +27,7 @@ impl Forgotten {
 
     pub fn covers(&self, id: &TableId) -> bool {
         let is_named = fingerprint(plain_name(id)) == self.name;
-        is_named && !self.spared.contains(&fingerprint(id)) || self.is_among_others(id)
-    }
-
-    /// The id of something that was learned from `tables`, and is forgotten with any of them.
-    pub fn with_any(tables: &[&TableId], hash: u64) -> Option<TableId> {
-        let first = plain_name(tables.first()?);
-        let names = tables.iter().map(|table| plain_name(table));
-        let others = names.filter(|name| *name != first).unique();
-        let others = others.format_with("", |name, f| f(&format_args!("+{:x}", fingerprint(name))));
-        Some(format!("{first}@{hash:016x}{others}").as_str().into())
-    }
-
-    fn is_among_others(&self, id: &TableId) -> bool {
-        let hashes = &id.as_str()[plain_name(id).len()..];
-        let mut others = hashes.split('+').skip(1);
-        others.any(|name| u64::from_str_radix(name, 16) == Ok(self.name))
+        is_named && !self.spared.contains(&fingerprint(id)) || lists(id, self.name)
     }
 
     /// Keeps one entry for each name, since an app may drop the same table at every request.
@@ -51,4 +37,37 @@ impl Forgotten {
             None => all.push(self),
         }
     }
+}
+
+/// The id of something that was learned from `tables`, and is forgotten with any of them. It lists
+/// hashes of the other tables' names, and of the ids that a table with other rows may take over.
+pub(crate) fn imaginary_id(tables: &[&Table], hash: u64) -> Option<TableId> {
+    let first = tables.first()?.name();
+    let names = tables.iter().map(|table| table.name());
+    let names = names
+        .filter(|name| *name != first)
+        .unique()
+        .map(fingerprint);
+    let by_content = tables.iter().filter(|table| table.is_known_by_content());
+    let listed = names.chain(by_content.map(|table| fingerprint(&table.id)));
+    let listed = listed.format_with("", |hash, f| f(&format_args!("+{hash:x}")));
+    let mut id = format!("{first}@{hash:016x}{listed}");
+    id.extend(
+        tables
+            .iter()
+            .any(|table| is_transient(&table.id))
+            .then_some(TRANSIENT),
+    );
+    Some(id.as_str().into())
+}
+
+/// Whether `id` is that of a `table` that is known by its content, or of something learned from it.
+pub(crate) fn rests_on(id: &TableId, table: &TableId) -> bool {
+    id == table || lists(id, fingerprint(table))
+}
+
+fn lists(id: &TableId, hash: u64) -> bool {
+    let hashes = id.as_str()[plain_name(id).len()..].trim_end_matches(TRANSIENT);
+    let mut listed = hashes.split('+').skip(1);
+    listed.any(|own| u64::from_str_radix(own, 16) == Ok(hash))
 }

@@ -19,6 +19,9 @@ pub struct TableInfo {
     pub(super) files: Option<Arc<ListFiles>>,
     pub(super) commits: Option<Arc<ListCommits>>,
     pub(super) allows_scans: bool,
+    pub(crate) claims_counts: bool,
+    /// The name that the hook was asked about.
+    pub(super) asked_as: Option<TableReference>,
 }
 
 impl TableInfo {
@@ -33,6 +36,8 @@ impl TableInfo {
             files: None,
             commits: None,
             allows_scans: false,
+            claims_counts: false,
+            asked_as: None,
         }
     }
 
@@ -71,6 +76,13 @@ impl TableInfo {
         self.allows_scans = true;
         self
     }
+
+    /// Takes over the counts that an earlier release stored for a table of this name and schema,
+    /// which no hook described. They go to the first table that claims them, and are saved as its own.
+    pub fn claim_stored_counts(mut self) -> Self {
+        self.claims_counts = true;
+        self
+    }
 }
 
 impl fmt::Debug for TableInfo {
@@ -95,14 +107,20 @@ impl TableHook {
         provider: &Arc<dyn TableProvider>,
     ) -> Option<TableInfo> {
         let describe = self.0.as_ref()?;
-        shielded(|| describe(name, provider))?
+        let mut info = shielded(|| describe(name, provider))??;
+        info.asked_as = Some(name.clone());
+        Some(info)
     }
 }
 
 /// Calls the app's code, whose panic must fail no query.
 pub(super) fn shielded<T>(call: impl FnOnce() -> T) -> Option<T> {
     static WARNED: Once = Once::new();
-    let warn = || tracing::warn!("the table_info hook panicked; Warper goes on without its answer");
+    let warn = || {
+        tracing::warn!(
+            "the table_info hook or a catalog panicked; Warper goes on without its answer"
+        )
+    };
     let answer = catch_unwind(AssertUnwindSafe(call));
     answer.inspect_err(|_| WARNED.call_once(warn)).ok()
 }

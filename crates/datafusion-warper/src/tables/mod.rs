@@ -4,6 +4,7 @@
 //! | --- | --- |
 //! | `registry` | tracks tables, and holds their providers weakly |
 //! | `origin` | says when two providers read the same rows |
+//! | `catalogs` | follows a name within one live catalog |
 //! | `info` | what the app says of a table |
 //! | `forgotten` | names the tables of which nothing may be kept |
 //! | `part` | evenly spaced runs of a table's rows |
@@ -17,6 +18,7 @@
 
 mod batch_size;
 mod budget;
+mod catalogs;
 mod content;
 mod failure;
 mod float_bounds;
@@ -32,10 +34,10 @@ pub(crate) use budget::Budget;
 pub(crate) use content::Content;
 pub(crate) use failure::ReadFailure;
 pub(crate) use float_bounds::{has_floats, may_hide_nan, without_float_bounds};
-pub(crate) use forgotten::Forgotten;
+pub(crate) use forgotten::{Forgotten, imaginary_id, rests_on};
 pub(crate) use info::TableHook;
 pub use info::TableInfo;
-pub(crate) use origin::Storage;
+pub(crate) use origin::{Storage, is_transient};
 pub(crate) use registry::{Table, TableUse, Tables, next_incarnation, plain_name};
 pub(crate) use source::{Reader, TableSource};
 pub(crate) use version::{BatchHashes, UNKNOWN_SHARE, Version};

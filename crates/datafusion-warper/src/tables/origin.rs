@@ -33,13 +33,23 @@ impl Storage {
     }
 }
 
+/// Ends an id that means nothing to another process.
+pub(super) const TRANSIENT: char = '~';
+
+/// Whether what is known under `id` must not be saved, since no later table could prove to be this one.
+pub(crate) fn is_transient(id: &TableId) -> bool {
+    id.as_str().ends_with(TRANSIENT)
+}
+
 /// What decides the rows of a table of files, or of one that the app describes. It is empty for
-/// any other table.
+/// a table that is known by its content.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Origin {
     urls: Vec<String>,
     /// The options that give other rows from the same files, unless all have their defaults.
     dialect: Option<String>,
+    /// Stands for the table's name in one live catalog, if nothing else tells which table it is.
+    pub entry: Option<u64>,
     /// These are left out of ids. Between processes, the files' fingerprints and the schema
     /// tell such tables apart.
     pub store: StoreId,
@@ -60,6 +70,7 @@ impl Origin {
         Self {
             urls: files.table_paths().iter().map(with_glob).collect(),
             dialect: csv.and_then(|csv| dialect(csv.options())),
+            entry: None,
             store: StoreId::of(provider, runtime),
             extension: files.options().file_extension.clone(),
             delimiter: csv.map(CsvFormat::delimiter),
@@ -86,14 +97,18 @@ impl Origin {
         self.urls == other.urls && self.store == other.store
     }
 
-    /// The ids that such a table may have, which are the same in every process. Tables that
-    /// exist at the same time and look alike take one each.
+    /// The ids that such a table may have, which are the same in every process unless they are
+    /// transient. Tables that exist at the same time and look alike take one each.
     pub fn ids(&self, label: &str, schema: &Schema) -> impl Iterator<Item = TableId> {
         let columns = columns(schema);
         let location: Vec<_> = self.urls.iter().chain(&self.dialect).collect();
         (0u64..).map(move |twin| {
             let hash = fingerprint(&(&columns, &location, twin));
-            TableId::from(format!("{label}@{hash:016x}").as_str())
+            let id = match self.entry {
+                Some(entry) => format!("{label}@{:016x}{TRANSIENT}", fingerprint(&(hash, entry))),
+                None => format!("{label}@{hash:016x}"),
+            };
+            TableId::from(id.as_str())
         })
     }
 

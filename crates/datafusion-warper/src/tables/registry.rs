@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Instant;
 
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::Session;
 use datafusion::common::TableReference;
 use datafusion::datasource::TableProvider;
 use datafusion::execution::runtime_env::RuntimeEnv;
@@ -12,6 +13,7 @@ use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 use warper_core::TableId;
 
+use super::catalogs::{Catalogs, full_name};
 use super::origin::{Origin, StoreId};
 use super::{Forgotten, Storage, TableHook, TableInfo};
 
@@ -24,7 +26,8 @@ type WeakProvider = Weak<dyn TableProvider>;
 #[derive(Debug)]
 pub(crate) struct Table {
     /// The name and a hash of the schema and location, so that every process gives the same.
-    /// A copy of a stored table has the id of that one.
+    /// A copy of a stored table has the id of that one. A table that has only its place in a
+    /// catalog to go by has a transient id.
     pub id: TableId,
     pub schema: SchemaRef,
     pub storage: Storage,
@@ -45,6 +48,16 @@ pub(crate) struct Table {
 impl Table {
     pub fn name(&self) -> &str {
         plain_name(&self.id)
+    }
+
+    /// Whether only its rows tell it from another table that has had its id.
+    pub fn is_known_by_content(&self) -> bool {
+        !self.origin.is_files() && self.origin.entry.is_none()
+    }
+
+    /// The id that earlier releases gave any such table, unless it was files or described.
+    pub fn id_by_name(&self) -> Option<TableId> {
+        Origin::default().ids(self.name(), &self.schema).next()
     }
 
     pub(super) fn layout(&self) -> u64 {
@@ -139,7 +152,13 @@ impl TableUse {
     }
 }
 
-pub(crate) struct Tables(RwLock<Registry>, TableHook);
+pub(crate) struct Tables {
+    registry: RwLock<Registry>,
+    hook: TableHook,
+    catalogs: Catalogs,
+    /// Whether tables in memory may be read, and so can be known by their content.
+    may_read: bool,
+}
 
 #[derive(Debug, Default)]
 struct Registry {
@@ -160,13 +179,18 @@ fn address(provider: &Arc<dyn TableProvider>) -> usize {
 }
 
 impl Tables {
-    pub fn new(hook: TableHook) -> Self {
-        Self(RwLock::default(), hook)
+    pub fn new(hook: TableHook, may_read: bool) -> Self {
+        Self {
+            registry: RwLock::default(),
+            hook,
+            catalogs: Catalogs::default(),
+            may_read,
+        }
     }
 
     /// The provider's table, in whichever store it was last seen.
     pub fn find(&self, provider: &Arc<dyn TableProvider>) -> Option<Arc<Table>> {
-        self.0.read().tables_of(provider).last().cloned()
+        self.registry.read().tables_of(provider).last().cloned()
     }
 
     /// The provider's table, for a session with this runtime.
@@ -176,23 +200,37 @@ impl Tables {
         runtime: &RuntimeEnv,
     ) -> Option<Arc<Table>> {
         let store = StoreId::of(provider.as_ref(), runtime);
-        self.0.read().find(provider, &store)
+        self.registry.read().find(provider, &store)
     }
 
     pub fn track(
         &self,
         provider: &Arc<dyn TableProvider>,
         name: &TableReference,
-        runtime: &RuntimeEnv,
+        session: &dyn Session,
     ) -> Option<Arc<Table>> {
-        self.find_in(provider, runtime).or_else(|| {
-            let info = self.1.ask(name, provider);
-            let identity = info.as_ref().map(|info| info.identity.as_str());
-            let origin = Origin::of(provider.as_ref(), runtime).with_identity(identity);
-            let table = self.0.write().add(provider, name, origin)?;
-            info.into_iter().for_each(|info| table.describe(info));
-            Some(table)
+        self.find_in(provider, session.runtime_env()).or_else(|| {
+            let full_name = full_name(name, session);
+            let entry = || self.catalogs.entry(&full_name, session);
+            self.add(provider, [name, &full_name], session.runtime_env(), entry)
         })
+    }
+
+    fn add(
+        &self,
+        provider: &Arc<dyn TableProvider>,
+        [name, full_name]: [&TableReference; 2],
+        runtime: &RuntimeEnv,
+        entry: impl FnOnce() -> u64,
+    ) -> Option<Arc<Table>> {
+        let info = self.hook.ask(full_name, provider);
+        let identity = info.as_ref().map(|info| info.identity.as_str());
+        let mut origin = Origin::of(provider.as_ref(), runtime).with_identity(identity);
+        let has_content = self.may_read && Storage::of(provider.as_ref()) == Storage::Memory;
+        origin.entry = (!origin.is_files() && !has_content).then(entry);
+        let table = self.registry.write().add(provider, name, origin)?;
+        info.into_iter().for_each(|info| table.describe(info));
+        Some(table)
     }
 
     /// Asks the app about a table that it has described, since a provider may follow commits.
@@ -201,7 +239,8 @@ impl Tables {
             return;
         };
         let newest = table.providers.lock().last().cloned();
-        let info = newest.and_then(|(weak, name)| self.1.ask(&name, &weak.upgrade()?));
+        let info = newest
+            .and_then(|(weak, _)| self.hook.ask(earlier.asked_as.as_ref()?, &weak.upgrade()?));
         (info.filter(|info| info.identity == earlier.identity))
             .into_iter()
             .for_each(|info| table.describe(info));
@@ -209,7 +248,7 @@ impl Tables {
 
     /// Retires `table`, and gives its providers and later ones of its files a table with `id`.
     pub fn rename(&self, table: &Table, id: &TableId) -> Option<Arc<Table>> {
-        let mut registry = self.0.write();
+        let mut registry = self.registry.write();
         let providers = table.providers.lock().clone().into_iter();
         let providers = providers.filter_map(|(weak, name)| Some((weak.upgrade()?, name)));
         let providers: Vec<_> = providers.collect();
@@ -228,23 +267,23 @@ impl Tables {
     }
 
     pub fn all(&self) -> Vec<Arc<Table>> {
-        self.0.read().by_id.values().cloned().collect()
+        self.registry.read().by_id.values().cloned().collect()
     }
 
     pub fn allow_scans(&self, provider: &Arc<dyn TableProvider>) {
-        let mut registry = self.0.write();
+        let mut registry = self.registry.write();
         registry.scannable.retain(|weak| weak.strong_count() > 0);
         registry.scannable.push(Arc::downgrade(provider));
     }
 
     /// The newest of the table's providers that is still there, and that Warper may read.
     pub fn readable_provider(&self, table: &Table) -> Option<Arc<dyn TableProvider>> {
-        self.0.read().readable_provider(table)
+        self.registry.read().readable_provider(table)
     }
 
     /// Forgets every table of this name, and says whether any was tracked.
     pub fn forget_named(&self, name: &str) -> bool {
-        let mut registry = self.0.write();
+        let mut registry = self.registry.write();
         let is_named = |table: &Table| {
             table.name() == name || table.references().iter().any(|r| r.table() == name)
         };
@@ -264,9 +303,11 @@ impl Tables {
         runtime: &RuntimeEnv,
     ) {
         // No query of this process need have used it.
-        self.track(provider, name, runtime);
+        if self.find_in(provider, runtime).is_none() {
+            self.add(provider, [name; 2], runtime, || 0);
+        }
         let origin = Origin::of(provider.as_ref(), runtime);
-        let mut registry = self.0.write();
+        let mut registry = self.registry.write();
         let own = registry.tables_of(provider).to_vec();
         let is_gone = |table: &Table| {
             own.iter().any(|own| own.id == table.id)
@@ -278,7 +319,7 @@ impl Tables {
     }
 
     pub fn take_forgotten(&self) -> Vec<Forgotten> {
-        std::mem::take(&mut self.0.write().forgotten)
+        std::mem::take(&mut self.registry.write().forgotten)
     }
 }
 

@@ -59,7 +59,7 @@ impl Warper {
         Conditions {
             allowed_functions: &self.config().allowed_functions,
             props: session.execution_props(),
-            runtime: session.runtime_env(),
+            session,
             time_zone: time_zone.as_ref().map(|zone| zone.as_str()),
         }
     }

@@ -103,6 +103,7 @@ impl WarperBuilder {
     ///
     /// `describe` must be quick. It is called when a query first uses a provider, and about once a
     /// second for a table's newest provider while that lives. It gives `None` for other tables.
+    /// The name has its catalog and schema, even if the query left them out.
     pub fn table_info(
         mut self,
         describe: impl Fn(&TableReference, &Arc<dyn TableProvider>) -> Option<TableInfo>

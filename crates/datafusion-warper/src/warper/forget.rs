@@ -28,12 +28,11 @@ impl Warper {
     /// Has the background thread forget a table that a statement has dropped.
     pub(crate) fn table_dropped(
         &self,
-        name: &str,
+        name: &TableReference,
         provider: &Arc<dyn TableProvider>,
         runtime: &RuntimeEnv,
     ) {
-        self.tables()
-            .forget_dropped(provider, &TableReference::bare(name), runtime);
+        self.tables().forget_dropped(provider, name, runtime);
         self.start();
         self.inbox().wake();
     }

@@ -42,7 +42,7 @@ impl Warper {
     pub(crate) fn with_config(config: Config) -> Self {
         let clock = Arc::new(Clock::new(config.manual_clock));
         let shared = Arc::new(Shared {
-            tables: Tables::new(config.table_hook.clone()),
+            tables: Tables::new(config.table_hook.clone(), config.sketches),
             config,
             snapshot: ArcSwap::default(),
             inbox: Arc::default(),

@@ -175,6 +175,21 @@ impl History {
         }
     }
 
+    /// A size that `to` has already is the later one, and stays.
+    pub fn rename(&mut self, from: &TableId, to: &TableId) {
+        let mut old = std::mem::take(self);
+        if let Some(rows) = old.declared.remove(from) {
+            old.declared.entry(to.clone()).or_insert(rows);
+        }
+        self.declared = old.declared;
+        for (arrival, mut observation) in old.observations {
+            let relations = observation.query.relations.iter_mut();
+            (relations.filter(|relation| relation.table == *from))
+                .for_each(|own| own.table = to.clone());
+            self.insert(arrival, observation);
+        }
+    }
+
     /// Puts `older` before what is here, which wins where both have a count or a size.
     pub fn merge(&mut self, older: Self) {
         let newer = std::mem::replace(self, older);

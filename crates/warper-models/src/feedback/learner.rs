@@ -82,6 +82,25 @@ impl FeedbackLearner {
         }
     }
 
+    /// The counts and sizes of the tables that pass `keep`, with no model fitted to them yet.
+    pub fn counts_of(&self, keep: impl Fn(&TableId) -> bool) -> Self {
+        let mut history = self.history.clone();
+        history.retain(keep);
+        Stored { history }.into()
+    }
+
+    /// Makes the counts of one table those of another, and says whether there were any.
+    pub fn rename(&mut self, from: &TableId, to: &TableId) -> bool {
+        let is_known = self.tables().any(|table| table == from);
+        if is_known {
+            self.history.rename(from, to);
+            // The published model would be held to answers about a table that is gone.
+            self.model = Arc::default();
+            self.step();
+        }
+        is_known
+    }
+
     /// Takes in a stored learner, whose counts and sizes are older than this one's.
     pub fn merge(&mut self, other: Self) {
         self.history.merge(other.history);

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::cache::OutcomeCache;
 use super::column::ColumnSummary;
 use super::key::KeySketch;
+use crate::held_bytes;
 
 /// Names, in a sampled field's metadata, the keys of a dictionary that the sample had to widen.
 pub(super) const DECLARED_KEYS: &str = "declared_keys";
@@ -40,7 +41,7 @@ impl TableSketch {
     pub fn bytes(&self) -> usize {
         let keys = self.keys.iter().map(KeySketch::bytes);
         let columns = self.columns.iter().map(ColumnSummary::bytes);
-        let sample = self.sample.get_array_memory_size() + size_of_val(&*self.weights);
+        let sample = held_bytes(self.sample.columns()) + size_of_val(&*self.weights);
         sample + OutcomeCache::max_bytes(self.weights.len()) + keys.chain(columns).sum::<usize>()
     }
 

@@ -146,12 +146,8 @@ impl VectorSketch {
 
     /// The memory that it holds.
     pub fn bytes(&self) -> usize {
-        let attributes = self
-            .sampled
-            .attributes
-            .values()
-            .map(|a| a.get_array_memory_size());
-        self.segments.bytes() + self.centres.bytes() + self.far.bytes() + attributes.sum::<usize>()
+        let attributes = warper_scan::held_bytes(self.sampled.attributes.values());
+        self.segments.bytes() + self.centres.bytes() + self.far.bytes() + attributes
     }
 
     /// The share of pairs that a pruned join of this column must still measure.
