@@ -41,7 +41,9 @@ enum Kind {
 async fn compare_schema(kind: Kind, seed: u64, clock: &CpuClock, tally: &mut Tally) {
     let (mut rng, large) = (StdRng::seed_from_u64(seed), seed % 7 == 6);
     let plain = SessionContext::new_with_config(materializing().with_target_partitions(1));
-    let stock = SessionContext::new_with_config(config(large, &mut rng));
+    // The table `series` must stay in one partition.
+    let config = config(large, &mut rng).with_repartition_file_scans(kind != Kind::Types);
+    let stock = SessionContext::new_with_config(config);
     let (both, folder) = ([&stock, &plain], tempfile::tempdir().unwrap());
     let annotator = match kind {
         Kind::Types => typed_tables::register(both, folder.path(), &mut rng).await,
@@ -57,8 +59,8 @@ async fn compare_schema(kind: Kind, seed: u64, clock: &CpuClock, tally: &mut Tal
     let (warper, wants_sketches, is_honest) = match (kind, seed % 6) {
         (Kind::Joins, _) => (warper(seed, annotator), false, seed % 4 < 2),
         (Kind::Types, 1) => (warper(seed / 6, annotator), false, seed / 6 % 4 < 2),
-        (Kind::Types, 3..) => (magnifying(annotator), true, false),
-        _ => (exaggerating(seed, annotator), true, seed % 4 == 0),
+        (Kind::Types, 2..) => (magnifying(annotator), true, false),
+        _ => (exaggerating(seed, annotator), true, seed.is_multiple_of(4)),
     };
     // With no retry, no failure of Warper's own plan can hide.
     if seed % 5 == 2 || seed % 5 == 4 && kind == Kind::Types {
@@ -91,7 +93,7 @@ async fn compare_schema(kind: Kind, seed: u64, clock: &CpuClock, tally: &mut Tal
             let state = sessions.warper.state();
             warper.prepare(&state, &[plan]).await.unwrap();
         }
-        let repeats = rng.random_bool(0.15) && seed % 4 == 0;
+        let repeats = rng.random_bool(0.15) && seed.is_multiple_of(4);
         let form = match at % 10 {
             0..5 if case.sql.contains(PARAMETER) => Form::Prepared,
             9 if !case.is_ordered => Form::Inserted,

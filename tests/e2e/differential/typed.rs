@@ -10,12 +10,12 @@ use super::statement::PARAMETER;
 use super::typed_tables::{DECIMALS, TABLES};
 
 pub fn case(rng: &mut StdRng) -> Case {
-    let (sql, is_ordered) = match rng.random_range(0..38) {
+    let (sql, is_ordered) = match rng.random_range(0..40) {
         0..5 => (grouped(rng), false),
         5..8 => (totals(rng), false),
         8..10 => (streamed(rng), false),
         10..13 => (sieved(rng), false),
-        13..16 => (top_k(rng), true),
+        13..16 | 32 => (top_k(rng), true),
         16..19 => (top_k_of_series(rng), true),
         19..25 => (ranges(rng), false),
         25..28 => (search(rng), true),
