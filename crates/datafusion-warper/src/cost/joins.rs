@@ -35,8 +35,10 @@ const SKEW: f64 = 0.3;
 pub(super) const SCAN: f64 = 10.0;
 /// To write a row to disk and read it back, and the same for each of its bytes.
 const SPILL: [f64; 2] = [20.0, 1.0];
-/// The chance that a guess at some rows stands for none. Arbitrary.
-const GUESS_IS_EMPTY: f64 = 0.1;
+/// The chance that rows which no sample has shown are not there. Arbitrary.
+const UNSEEN_ARE_NONE: f64 = 0.1;
+/// A sample seldom has any of the rows that are a smaller share of their tables than this.
+const LEAST_SEEN_SHARE: f64 = 1e-4;
 
 impl CostModel {
     /// One partition builds the hash table, and all probe it.
@@ -147,12 +149,13 @@ fn chance_above(ratio: f64, sigma: f64) -> f64 {
     (1.0 + (-1.7 * ratio.ln() / sigma.max(0.05)).exp()).recip()
 }
 
-/// The chance that there is no row at all.
-pub(crate) fn chance_of_none(estimate: Estimate) -> f64 {
-    let measured = chance_above(0.5 / estimate.rows.max(0.01), estimate.sigma());
+/// The chance that there is no row at all, of the `scanned` ones.
+pub(crate) fn chance_of_none(estimate: Estimate, scanned: f64) -> f64 {
+    let by_range = chance_above(0.5 / estimate.rows.max(0.01), estimate.sigma());
     match estimate.source {
-        Source::Guess => measured.max(GUESS_IS_EMPTY),
-        _ => measured,
+        Source::Observed => by_range,
+        Source::Model | Source::Sketch if estimate.rows >= LEAST_SEEN_SHARE * scanned => by_range,
+        _ => by_range.max(UNSEEN_ARE_NONE),
     }
 }
 

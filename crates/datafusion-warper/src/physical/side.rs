@@ -61,7 +61,7 @@ impl Chooser<'_> {
         let (build, probe) = (&annotation.inputs[0], &annotation.inputs[1]);
         match build.estimate_for(Decision::BuildSide) {
             Some(rows) if join.join_type.empty_build_side_produces_empty_result() => {
-                chance_of_none(rows) * self.statement.costs.blocking(probe.scans)
+                chance_of_none(rows, build.scans.rows) * self.statement.costs.blocking(probe.scans)
             }
             _ => 0.0,
         }
