@@ -157,8 +157,8 @@ async fn the_narrowest_bounds_are_looked_up_wherever_they_are_written() {
     let wide = "points.id BETWEEN bands.id - 999 AND bands.id + 999";
     let tried = "tried(points.id, bands.id) >= 0";
     for on in [
-        format!("{tried} AND {wide} AND x BETWEEN low AND high"),
-        format!("{tried} AND x <= high AND {wide} AND x >= low"),
+        format!("{tried} AND {wide} AND abs(x) BETWEEN low AND high"),
+        format!("{tried} AND abs(x) <= high AND {wide} AND abs(x) >= low"),
     ] {
         let sql = format!("SELECT * FROM points JOIN bands ON {on}");
         assert_is_range_join_with_stocks_rows(&sessions, &sql).await;

@@ -1,5 +1,8 @@
 use std::time::{Duration, Instant};
 
+use futures::stream::{self, StreamExt};
+
+use crate::batches::Batches;
 use crate::give_way;
 
 /// The longest that an operator keeps its thread, and so delays its cancellation.
@@ -19,4 +22,13 @@ impl Turn {
             *self = Self::start();
         }
     }
+}
+
+/// The same batches, with pauses. A stream that waits for nothing has none of its own.
+pub fn in_turns(batches: Batches) -> Batches {
+    let next = |(mut batches, mut turn): (Batches, Turn)| async move {
+        turn.give_way_if_over().await;
+        Some((batches.next().await?, (batches, turn)))
+    };
+    stream::unfold((batches, Turn::start()), next).boxed()
 }

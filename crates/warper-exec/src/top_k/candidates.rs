@@ -19,7 +19,7 @@ use super::cutoff::{Cutoff, ScanFilter};
 use super::select::select;
 use crate::batches::{Batches, replay};
 use crate::memory::{Size, compact};
-use crate::turn::Turn;
+use crate::turn::{Turn, in_turns};
 
 /// A row's number while rows are selected, and its batch and place.
 const INDEX_BYTES: usize = 4 * size_of::<usize>();
@@ -102,7 +102,7 @@ impl Candidates {
             .with_reservation(self.reservation.new_empty());
         // The merge reserves the rows for itself.
         self.reservation.free();
-        Ok(merge.build()?.boxed())
+        Ok(in_turns(merge.build()?.boxed()))
     }
 
     fn hold(&mut self, batch: RecordBatch) -> Result<()> {
