@@ -283,9 +283,16 @@ impl<'a> Lateral<'a> {
     /// Whether `expr` is a column, or a distance to one of the subquery's, which is then NULL.
     /// Under a `CASE`, the similarity join would not know it for a distance.
     fn takes_padding(&self, expr: &Expr) -> Result<bool> {
+        // No arithmetic on floats fails, such as a similarity's `1 - distance`.
+        let is_float = |operand: &Expr| {
+            matches!(operand, Expr::Literal(ScalarValue::Float64(_), _))
+                || matches!(operand, Expr::Cast(cast) if cast.field.data_type().is_floating())
+        };
         let is_other = |part: &Expr| {
             Ok(match part {
-                Expr::Column(_) | Expr::Literal(..) => false,
+                Expr::Column(_) | Expr::Literal(..) | Expr::Negative(_) => false,
+                Expr::BinaryExpr(binary) => !is_float(&binary.left) && !is_float(&binary.right),
+                Expr::Cast(cast) if cast.expr.as_literal().is_some() => false,
                 Expr::Cast(cast) => {
                     let to = cast.field.data_type();
                     !to.is_nested() && !to.is_string()
