@@ -52,6 +52,9 @@ pub fn read_record(
     let line = record.position().map_or(0, |position| position.line());
     match read {
         Ok(is_read) if !record.as_slice().contains('\0') => Ok(is_read.then_some(line)),
+        Ok(_) => Err(format!(
+            "line {line} is not UTF-8 text, since it has a NUL byte; save the file as CSV UTF-8"
+        )),
         Err(error) if !matches!(error.kind(), ErrorKind::Utf8 { .. }) => Err(error.to_string()),
         _ => Err(format!(
             "line {line} is not UTF-8; save the file as CSV UTF-8"
