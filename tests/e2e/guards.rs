@@ -255,3 +255,19 @@ async fn a_grouping_keeps_only_its_first_groups_if_nothing_reads_the_others() {
         assert_eq!(limits(text(&ctx, &sql).await), 2, "{sql}");
     }
 }
+
+#[tokio::test]
+async fn a_null_within_a_key_loses_no_other_key() {
+    for key in ["[nullif(value, 2)]", "struct(nullif(value, 2))"] {
+        let stock = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(2));
+        for (name, rows) in [("few", 3), ("many", 500)] {
+            let select = format!("SELECT value AS id, {key} AS k FROM range({rows})");
+            run(&stock, &format!("CREATE TABLE {name} AS {select}")).await;
+        }
+        // The sort below the join tests each row by the dynamic filter.
+        let sql = "SELECT array_agg(many.id ORDER BY many.id) FROM few JOIN many USING (k)";
+        for ctx in every_way(&stock, &["few", "many"]) {
+            assert_eq!(text(&ctx, sql).await, "[0, 1, 2]", "{key}");
+        }
+    }
+}

@@ -4,7 +4,7 @@
 //! | File | Fault |
 //! | --- | --- |
 //! | `order` | a join claims an order that its output lacks |
-//! | `nan` | a dynamic filter prunes the rows whose key is NaN |
+//! | `nan` | a dynamic filter prunes the rows whose key is NaN, or has wrong bounds for a list or a struct |
 //! | `pruning` | any filter prunes Parquet by bounds that leave NaN out |
 //! | `reserve` | a sort sets aside more than the pool has |
 //! | `rollup` | on DataFusion 55, a key that grouping sets make NULL is taken to be constant |

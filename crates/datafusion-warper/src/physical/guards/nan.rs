@@ -1,5 +1,6 @@
 //! A join matches NaN with NaN, but Parquet's statistics leave NaN out. So a build side with such
-//! a key withdraws its dynamic filter.
+//! a key withdraws its dynamic filter. So does one whose key is a list or a struct, since the filter's
+//! bounds take a NULL within it for the greatest value, and its comparisons for the least.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -25,16 +26,18 @@ pub(super) fn guard_nan(node: Plan, is_split: bool) -> Result<Plan> {
         return Ok(node);
     };
     let (schema, keys) = (join.left.schema(), join.on.iter().map(|(key, _)| key));
+    let is_nested =
+        (keys.clone()).any(|key| key.data_type(&schema).is_ok_and(|key| key.is_nested()));
     let floats = keys.filter(|key| key.data_type(&schema).is_ok_and(|key| has_floats(&key)));
     let watch = FloatKeys {
         keys: floats.cloned().collect(),
         found: Arc::default(),
     };
-    if watch.keys.is_empty() {
+    if watch.keys.is_empty() && !is_nested {
         return Ok(node);
     }
     let (build, found) = (Arc::clone(&join.left), Arc::clone(&watch.found));
-    let (build, withdraw) = match is_split {
+    let (build, withdraw) = match is_split || is_nested {
         true => (build, WithdrawFilter::always(filter)),
         false => (watch.around(build)?, WithdrawFilter { filter, found }),
     };
@@ -84,7 +87,7 @@ pub(crate) struct WithdrawFilter {
 }
 
 impl WithdrawFilter {
-    /// For a probe side that may run in another process than the one that sees the keys.
+    /// For a filter that cannot be trusted, or whose keys are seen in another process.
     pub fn always(filter: PhysicalExprRef) -> Self {
         let found = Arc::new(true.into());
         Self { filter, found }
