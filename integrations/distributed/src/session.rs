@@ -49,7 +49,10 @@ impl WorkerExt for WorkerQueryContext {
             .with_distributed_option_extension_from_headers::<ClusterOptions>(&self.headers)?;
         // The app's own function of the same name comes later, and stays.
         let functions = builder.scalar_functions().get_or_insert_default();
-        functions.splice(..0, [distance_functions(), WarperCodec::functions()].concat());
+        functions.splice(
+            ..0,
+            [distance_functions(), WarperCodec::functions()].concat(),
+        );
         Ok(builder)
     }
 }

@@ -118,15 +118,27 @@ async fn a_join_can_be_written_to_a_file() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_write_broadcasts_nothing_on_the_word_of_an_estimate() {
     let ((local, folder), workers) = (shop().await, Workers::start(Some(4 << 20)));
-    let ctx = workers.session(&local, Some(&believing(|_| Some(10.0))));
-    let wide = "(SELECT id, repeat('x', 200) || id AS note FROM sales WHERE price >= 1)";
-    let join = format!("SELECT a.note, b.note AS other FROM {wide} a JOIN {wide} b ON a.id = b.id");
+    // The filter is thought to pass ten rows, and passes nearly all.
+    let warper = believing(|query| match &query.relations[..] {
+        [only] if only.filters.is_empty() => Some(1e7),
+        _ => Some(10.0),
+    });
+    let ctx = workers.session(&local, Some(&warper));
+    let wide = "(SELECT id, price, repeat('x', 200) || id AS note FROM sales)";
+    let join = format!(
+        "SELECT a.note, b.price FROM {wide} a JOIN sales b ON a.id = b.id WHERE a.price >= 1"
+    );
     let is_broadcast = |plan: &Plan| {
         plan.exists(|node| Ok(node.name() == "BroadcastExec"))
             .unwrap()
     };
     let query = ctx.sql(&join).await.unwrap().create_physical_plan().await;
-    assert!(is_broadcast(&query.unwrap()));
+    let query = query.unwrap();
+    assert!(
+        is_broadcast(&query),
+        "{}",
+        displayable(query.as_ref()).indent(false)
+    );
 
     let path = folder.path().join("out.csv");
     let (rows, plan) = run(&ctx, &format!("COPY ({join}) TO '{}'", path.display())).await;
