@@ -4,7 +4,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::{JoinSide, JoinType, Result};
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::{DataFusionError, JoinSide, JoinType, Result};
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use datafusion::physical_plan::metrics::{
@@ -92,7 +93,7 @@ impl Passes {
             return Ok(Built::Empty);
         }
         if !chunk.full {
-            let indexed = self.index(chunk, JoinSide::Left, &left.schema())?;
+            let indexed = self.index(chunk, JoinSide::Left, &left.schema()).await?;
             let batch = indexed.batch.clone();
             let rows = batch.num_rows();
             let read = move || Ok(in_steps(replay(vec![batch.clone()])));
@@ -176,7 +177,7 @@ impl Passes {
                 let Some(schema) = chunk.batches.first().map(RecordBatch::schema) else {
                     return Result::<_>::Ok(None);
                 };
-                let indexed = passes.index(chunk, JoinSide::Right, &schema)?;
+                let indexed = passes.index(chunk, JoinSide::Right, &schema).await?;
                 Ok(Some((
                     passes.matches(&left, indexed, (left.read)()?),
                     right,
@@ -273,7 +274,12 @@ impl Passes {
         Ok(chunk)
     }
 
-    fn index(&self, chunk: Chunk, side: JoinSide, schema: &SchemaRef) -> Result<Arc<Indexed>> {
+    async fn index(
+        &self,
+        chunk: Chunk,
+        side: JoinSide,
+        schema: &SchemaRef,
+    ) -> Result<Arc<Indexed>> {
         let _timer = self.baseline.elapsed_compute().timer();
         let Chunk {
             batches,
@@ -292,7 +298,11 @@ impl Passes {
             let keys = self.condition.hash_keys(side, &batch)?;
             Index::blocked(decoded, keys.as_deref(), seeks == Some(false))
         } else {
-            Index::new(decoded, self.options.strategy)
+            // Clustering can take seconds, and a cancelled query must not wait for that.
+            let strategy = self.options.strategy;
+            let clustering = SpawnedTask::spawn_blocking(move || Index::new(decoded, strategy));
+            let index = clustering.join_unwind().await;
+            index.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
         };
         allowance.keep(size.bytes + index.bytes() + self.search_bytes(side, size.rows));
         Ok(Arc::new(Indexed {
