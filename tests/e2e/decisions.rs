@@ -358,3 +358,17 @@ async fn a_costly_grouping_is_not_built_on_if_stocks_build_side_may_be_empty() {
         );
     }
 }
+
+#[tokio::test]
+async fn rows_too_rare_for_a_sample_may_be_none_too() {
+    let stock = shop().await;
+    let visits = "SELECT value AS id, value % 3 AS door, value % 7 AS day FROM range(900000)";
+    run(&stock, &format!("CREATE TABLE visits AS {visits}")).await;
+    let warper = Warper::builder().learning(false).build();
+    let ctx = with_warper(&stock, &warper);
+    let sql = "SELECT max(n) FROM (SELECT id FROM visits WHERE door + day = 99) v \
+        JOIN (SELECT door, count(DISTINCT day + id) AS n FROM visits GROUP BY door) d ON id = door";
+    prepare(&warper, &ctx, sql).await;
+    let plan = text(&ctx, &format!("EXPLAIN {sql}")).await;
+    assert!(plan.contains("on=[(id@0, door@0)]"), "{plan}");
+}

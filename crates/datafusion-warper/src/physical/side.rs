@@ -61,7 +61,9 @@ impl Chooser<'_> {
         let (build, probe) = (&annotation.inputs[0], &annotation.inputs[1]);
         match build.estimate_for(Decision::BuildSide) {
             Some(rows) if join.join_type.empty_build_side_produces_empty_result() => {
-                chance_of_none(rows, build.scans.rows) * self.statement.costs.blocking(probe.scans)
+                // The scans count a table in memory for less than its rows.
+                let scanned = build.scans.rows.max(build.scans.filtering.rows);
+                chance_of_none(rows, scanned) * self.statement.costs.blocking(probe.scans)
             }
             _ => 0.0,
         }
