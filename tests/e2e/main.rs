@@ -2,6 +2,7 @@
 
 #[path = "../support/beliefs.rs"]
 mod beliefs;
+mod bounded_work;
 mod codec;
 mod copies;
 mod datasets;
@@ -20,6 +21,7 @@ mod forced;
 mod forgetting;
 mod guards;
 mod identity;
+mod key_estimates;
 mod lake;
 mod large_csv;
 mod large_state;
@@ -27,6 +29,7 @@ mod latency_regression;
 mod layers;
 mod learning;
 mod namesakes;
+mod one_shot;
 mod operators;
 mod own_plan;
 mod planning;

@@ -7,7 +7,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_warper::{Warper, WarperSessionExt};
-use warper_sim::files::{self, Storage};
+use warper_files::{self as files, Storage};
 
 /// Stock DataFusion, on two partitions whatever the machine.
 pub fn stock() -> SessionContext {

@@ -148,6 +148,7 @@ impl Stages<'_> {
             let bound = bind(plan, retry, self.catalog, &mut analysis.needs)?;
             let knowledge = Knowledge {
                 snapshot: self.catalog.snapshot,
+                conditions: self.catalog.conditions,
                 tables: &analysis.needs.tables,
                 table_rows: task.table_rows.unwrap_or(&no_rows),
                 estimator: self.estimator_for(Decision::JoinOrder),

@@ -62,6 +62,15 @@ impl Estimate {
         }
     }
 
+    /// The same, with a range that holds `worst`.
+    #[must_use]
+    pub fn reaching(self, worst: f64) -> Self {
+        Self {
+            high: self.high.max(worst),
+            ..self
+        }
+    }
+
     /// The standard deviation of the logarithm that the upper bound implies.
     pub fn sigma(&self) -> f64 {
         if self.high > self.rows && self.rows > 0.0 {

@@ -20,7 +20,7 @@ pub use error::{Result, ScanError};
 pub use filter::{PreparedTable, count_filters, mask, supports, value_at};
 pub use join::{JoinKey, KeyDomains};
 pub use memory::held_bytes;
-pub use sketch::{KeyOverlap, SketchOptions, Sketches, TableSketch, ipc};
+pub use sketch::{Frequencies, KeyOverlap, SampledKey, SketchOptions, Sketches, TableSketch, ipc};
 pub use source::{
     BatchSource, Batches, MemorySource, RowFilter, Sources, TablePart, evaluator, row_filter,
 };

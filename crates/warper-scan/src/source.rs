@@ -30,6 +30,12 @@ pub trait BatchSource: Send + Sync {
     /// Streams every row, with the given columns in the given order.
     fn scan(&self, columns: &[usize]) -> Result<Batches<'_>>;
 
+    /// Long work on the table's rows calls this between its steps. It may make that work wait, and
+    /// an error ends it.
+    fn checkpoint(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Streams a spread-out part of a large table.
     /// `None` if the table is small, or a part costs as much to read as the whole.
     fn scan_part(&self, _columns: &[usize]) -> Result<Option<TablePart<'_>>> {
@@ -47,6 +53,11 @@ pub trait BatchSource: Send + Sync {
 pub trait RowFilter: Any + Send + Sync {
     /// The rows for which the condition is true, given [`Opaque::columns`] in their order.
     fn mask(&self, columns: &[ArrayRef], rows: usize) -> Result<BooleanBuffer>;
+
+    /// The values of the expression, if it is a key and not a condition.
+    fn values(&self, _columns: &[ArrayRef], _rows: usize) -> Result<ArrayRef> {
+        Err(ScanError::Unsupported("the values of a condition".into()))
+    }
 
     /// About how long a row takes, given the mean bytes of a value of each column. It decides how
     /// many sampled rows are tried, so it must be worked out and never measured.

@@ -5,7 +5,7 @@ use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::{concat, filter, take};
 use rayon::prelude::*;
 use warper_core::{Annotator, DistanceFilter, DistanceJoin, Filter, Query, Relation, Residual};
-use warper_scan::{Sources, mask, row_filter};
+use warper_scan::{BatchSource, Sources, mask, row_filter};
 
 use crate::distance::to_raw;
 use crate::kernel::{Block, Probe};
@@ -79,9 +79,11 @@ impl VectorAnnotator {
         let add = |a: Vec<Option<u64>>, b: Vec<Option<u64>>| {
             Ok(a.into_iter().zip(b).map(|(a, b)| Some(a? + b?)).collect())
         };
-        let batches = self.sources.get(&column.table)?.scan(&columns)?;
+        let source = self.sources.get(&column.table)?;
+        let batches = source.scan(&columns)?;
         let count = |batch| {
             count_batch(
+                source,
                 column,
                 searches,
                 &Rows {
@@ -145,6 +147,7 @@ fn columns_of<'a>(filters: impl IntoIterator<Item = &'a Filter>, also: usize) ->
 }
 
 fn count_batch(
+    source: &dyn BatchSource,
     column: &VectorColumn,
     searches: &[Search],
     rows: &Rows,
@@ -183,6 +186,7 @@ fn count_batch(
     let (mut certain, mut unsure) = (vec![0; probes.len()], vec![Vec::new(); probes.len()]);
     let block = Block::of(&points);
     for start in points.all().step_by(BLOCK_ROWS) {
+        source.checkpoint()?;
         let range = start..points.len().min(start + BLOCK_ROWS);
         block.scan(range, &queries, &mut probes, &mut |probe, hit| match (
             passes(probe.query, row_of[hit.row]),

@@ -126,6 +126,21 @@ impl Points {
         with_rows!(&self.data, |rows| rows.bytes())
     }
 
+    /// What it costs to measure one pair, in the items of a vector that take as long.
+    pub(crate) fn pair_work(&self) -> f64 {
+        match &self.data {
+            // The edit distance steps through one text for each 64 characters of the other.
+            Data::Texts(rows) => {
+                let length = rows.values.len() as f64 / rows.len().max(1) as f64;
+                (70.0 * length * (length / 64.0).ceil()).max(4000.0)
+            }
+            Data::Sets(rows) => {
+                (10.0 * rows.values.len() as f64 / rows.len().max(1) as f64).max(200.0)
+            }
+            Data::Dense(_) | Data::Bits(_) => self.width.unwrap_or(0).max(32) as f64,
+        }
+    }
+
     /// Adds a point, and says whether it was of this kind and width.
     pub fn push(&mut self, point: &Point) -> bool {
         match point {

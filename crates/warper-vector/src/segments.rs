@@ -18,6 +18,9 @@ const TRAINING_POINTS: usize = 40;
 /// Points whose centre one task finds. Arbitrary.
 const TASK_POINTS: usize = 384;
 
+/// Is asked between the steps of a clustering. If it says no, the segments are of no use.
+pub type MayGoOn<'a> = &'a (dyn Fn() -> bool + Sync);
+
 /// Points, each in the segment of its nearest centre.
 #[derive(Clone, Debug)]
 pub struct Segments {
@@ -35,20 +38,25 @@ pub struct Segments {
 impl Segments {
     /// Finds about `count` centres, and groups the points around them.
     pub fn cluster(points: &Points, count: usize) -> Self {
+        Self::cluster_while(points, count, &|| true)
+    }
+
+    pub fn cluster_while(points: &Points, count: usize, may_go_on: MayGoOn) -> Self {
         let mut centres = points.take(spaced(points.len(), count));
         // Sets and strings have no mean, so some of them serve as the centres.
         if matches!(points.data, Data::Dense(_) | Data::Bits(_)) {
             let sample = points.take(spaced(points.len(), count * TRAINING_POINTS));
             for _ in 0..ROUNDS {
-                centres = means(&sample, &groups(&nearest(&sample, &centres), centres.len()));
+                let nearest = nearest(&sample, &centres, may_go_on);
+                centres = means(&sample, &groups(&nearest, centres.len()));
             }
         }
-        Self::around(points, &centres)
+        Self::around(points, &centres, may_go_on)
     }
 
     /// Groups the points around centres that are given. Centres with no point are dropped.
-    pub fn around(points: &Points, centres: &Points) -> Self {
-        let nearest = nearest(points, centres);
+    pub fn around(points: &Points, centres: &Points, may_go_on: MayGoOn) -> Self {
+        let nearest = nearest(points, centres, may_go_on);
         let groups = groups(&nearest, centres.len());
         let used = || {
             groups
@@ -112,7 +120,7 @@ pub fn spaced(len: usize, count: usize) -> impl ExactSizeIterator<Item = usize> 
 }
 
 /// Each point's nearest centre, and an upper bound on its raw distance.
-fn nearest(points: &Points, centres: &Points) -> Vec<(u32, f64)> {
+fn nearest(points: &Points, centres: &Points, may_go_on: MayGoOn) -> Vec<(u32, f64)> {
     let mut centres = centres.clone();
     if centres.metric == Metric::InnerProduct {
         centres.metric = Metric::Euclidean;
@@ -122,6 +130,7 @@ fn nearest(points: &Points, centres: &Points) -> Vec<(u32, f64)> {
     nearest
         .par_chunks_mut(TASK_POINTS)
         .enumerate()
+        .filter(|_| may_go_on())
         .for_each(|(task, nearest)| {
             let first = task * TASK_POINTS;
             let probe = |query| Probe {

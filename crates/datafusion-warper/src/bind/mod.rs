@@ -36,7 +36,9 @@ pub(crate) use distance::distance_in;
 pub(crate) use filter::plain_column;
 use live_columns::LiveColumns;
 pub(crate) use live_columns::leaves_of;
-pub(crate) use numbered::{NumberedFields, column_numbers, number, numbered, renumber, resolve};
+pub(crate) use numbered::{
+    NumberedFields, column_numbers, number, numbered, renumber, replace_columns, resolve,
+};
 pub(crate) use opaque::{Conditions, ExprFilter};
 pub(crate) use query::{BoundRegion, named_plainly};
 pub(crate) use region::{Member, OriginalOrder, Region};

@@ -3,8 +3,14 @@
 
 use datafusion::arrow::datatypes::FieldRef;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema, ExprSchema, Result, internal_datafusion_err};
+use datafusion::common::{
+    Column, DFSchema, ExprSchema, Result, internal_datafusion_err, internal_err,
+};
 use datafusion::logical_expr::Expr;
+
+/// The nodes that an expression may gain from the expressions of its columns. Without a limit, a
+/// chain of projections that each read a column twice would double it at every step.
+const MAX_GROWTH: usize = 1024;
 
 pub(crate) fn numbered(position: usize) -> Expr {
     Expr::Column(Column::new_unqualified(position.to_string()))
@@ -31,13 +37,32 @@ pub(crate) fn column_numbers(expr: &Expr) -> Vec<usize> {
     numbers
 }
 
-pub(super) fn replace_columns(expr: &Expr, with: impl Fn(&Column) -> Result<Expr>) -> Result<Expr> {
+/// It fails if the expression would grow by more than [`MAX_GROWTH`].
+pub(crate) fn replace_columns(expr: &Expr, with: impl Fn(&Column) -> Result<Expr>) -> Result<Expr> {
+    let mut growth = 0;
     let replaced = expr.clone().transform_up(|node| match node {
-        Expr::Column(column) => with(&column).map(Transformed::yes),
+        Expr::Column(column) => {
+            let replacement = with(&column)?;
+            growth += nodes_in(&replacement) - 1;
+            if growth > MAX_GROWTH {
+                return internal_err!("an expression has grown too large");
+            }
+            Ok(Transformed::yes(replacement))
+        }
         Expr::Alias(alias) => Ok(Transformed::yes(*alias.expr)),
         other => Ok(Transformed::no(other)),
     });
     Ok(replaced?.data)
+}
+
+fn nodes_in(expr: &Expr) -> usize {
+    let mut nodes = 0;
+    let visited = expr.apply(|_| {
+        nodes += 1;
+        Ok(TreeNodeRecursion::Continue)
+    });
+    debug_assert!(visited.is_ok());
+    nodes
 }
 
 /// Replaces each column of `schema` by the expression at its position.

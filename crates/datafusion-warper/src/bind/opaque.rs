@@ -112,7 +112,7 @@ impl Conditions<'_> {
     }
 }
 
-/// A predicate whose columns are numbered from 0. It is compiled on first use, which most
+/// A predicate or a key whose columns are numbered from 0. It is compiled on first use, which most
 /// queries without joins never reach.
 pub(crate) struct ExprFilter {
     pub expr: Expr,
@@ -138,23 +138,28 @@ impl ExprFilter {
         Ok((expr, Arc::clone(schema.inner())))
     }
 
-    fn evaluate(&self, columns: &[ArrayRef], rows: usize) -> Result<BooleanBuffer> {
+    fn evaluate(&self, columns: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
         let compiled = self.compiled.get_or_init(|| self.compile().ok()).as_ref();
         let (expr, schema) = compiled.ok_or_else(|| internal_datafusion_err!("cannot compile"))?;
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         let batch =
             RecordBatch::try_new_with_options(Arc::clone(schema), columns.into(), &options)?;
-        let result = expr.evaluate(&batch)?.into_array(rows)?;
-        let result = as_boolean_array(&result)?;
-        Ok(match result.nulls() {
-            Some(nulls) => result.values() & nulls.inner(),
-            None => result.values().clone(),
-        })
+        expr.evaluate(&batch)?.into_array(rows)
     }
 }
 
 impl RowFilter for ExprFilter {
     fn mask(&self, columns: &[ArrayRef], rows: usize) -> warper_scan::Result<BooleanBuffer> {
+        let result = self.values(columns, rows)?;
+        let result = as_boolean_array(&result)
+            .map_err(|_| ScanError::Unsupported("a filter that is no condition".into()))?;
+        Ok(match result.nulls() {
+            Some(nulls) => result.values() & nulls.inner(),
+            None => result.values().clone(),
+        })
+    }
+
+    fn values(&self, columns: &[ArrayRef], rows: usize) -> warper_scan::Result<ArrayRef> {
         // DataFusion's messages quote the values that failed, and ours end up in logs.
         self.evaluate(columns, rows)
             .map_err(|_| ScanError::Unsupported("a filter that fails on some rows".into()))

@@ -3,9 +3,8 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::FieldRef;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, ExprSchema, Result};
-use datafusion::datasource::{TableProvider, source_as_provider};
 use datafusion::logical_expr::expr::WindowFunctionDefinition;
-use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, Volatility};
 use foldhash::{HashMap, HashSet};
 
 use super::fallible::culprit;
@@ -17,15 +16,15 @@ use crate::plan::{NodeId, Retry};
 /// Whether DataFusion's plan could take over from another plan of `statement`.
 pub(crate) fn retry_of(
     statement: &LogicalPlan,
-    is_one_shot: &dyn Fn(&Arc<dyn TableProvider>) -> bool,
+    is_one_shot: &dyn Fn(&TableScan) -> bool,
 ) -> Result<Retry> {
     let (mut obstacle, mut has_subquery) = (None, false);
     statement.apply_with_subqueries(|node| {
         obstacle = match node {
-            LogicalPlan::TableScan(scan) => {
-                let once = source_as_provider(&scan.source).is_ok_and(|table| is_one_shot(&table));
-                once.then(|| format!("{} can be read only once", scan.table_name))
-            }
+            LogicalPlan::TableScan(scan) if is_one_shot(scan) => Some(format!(
+                "{} can be read only once, unless allow_retries says otherwise",
+                scan.table_name
+            )),
             LogicalPlan::Extension(own) => Some(format!("{} may have effects", own.node.name())),
             _ => None,
         };

@@ -14,6 +14,7 @@ use super::template::Templates;
 use crate::fallback::Retrying;
 use crate::observe::{Estimated, Gather};
 use crate::operator::{Plan, Wrapper};
+use crate::physical::guards::inlining::FilterBarrier;
 use crate::physical::guards::nan::{FloatKeys, WithdrawFilter};
 use crate::physical::guards::order::{KeyOrder, Unordered};
 use crate::physical::guards::reserve::MergeReserve;
@@ -58,6 +59,7 @@ fn own<W: Wrapper>(node: &Plan) -> Option<&W> {
 impl Node {
     pub fn of(node: &Plan, templates: Templates) -> Result<Self> {
         let stays_behind = own::<Retrying>(node).is_some()
+            || own::<FilterBarrier>(node).is_some()
             || own::<Gather>(node).is_some()
             || own::<SendKeys>(node).is_some()
             || own::<AwaitKeys>(node).is_some()

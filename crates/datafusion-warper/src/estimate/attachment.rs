@@ -21,7 +21,7 @@ impl RegionEstimates<'_> {
         let column = |expr| self.slot_expr(expr);
         let keys = join.on.iter().unique_by(|key| &key.right);
         let (left_keys, right_keys) = keys
-            .map(|key| (column(&key.left), column(&key.right)))
+            .map(|key| (self.key_expr(&key.left), self.key_expr(&key.right)))
             .unzip();
         let exprs = join.on.iter().flat_map(|key| [&key.left, &key.right]);
         let ids = exprs.chain(&join.filter).map(|expr| column(expr).id);
@@ -38,10 +38,12 @@ impl RegionEstimates<'_> {
         let sides = [
             Side {
                 keys: left_keys,
+                nulls_match: false,
                 rows: left_rows.filter(|_| join.pads()).unwrap_or(f64::INFINITY),
             },
             Side {
                 keys: right_keys,
+                nulls_match: false,
                 rows: rows.map_or(0.0, |estimate| estimate.rows),
             },
         ];

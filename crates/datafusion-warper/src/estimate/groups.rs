@@ -40,7 +40,7 @@ impl RegionEstimates<'_> {
         let (mut distinct, mut key_width, mut by_leaves) = (Vec::new(), 0.0, Vec::new());
         for equal in keys {
             let each = equal.iter().map(|expr| {
-                let (read, column) = (region.leaves_read(expr), self.slot_expr(expr));
+                let (read, column) = (region.leaves_read(expr), self.key_expr(expr));
                 let column = match read.first().filter(|_| read.len() == 1) {
                     Some(leaf) => self.thinned(leaf, column, rows),
                     None => column,

@@ -60,13 +60,14 @@ impl RegionEstimates<'_> {
             for expr in join.on.iter().flat_map(|key| [&key.left, &key.right]) {
                 let leaf = region.leaves_read(expr).first().unwrap_or_default();
                 let is_other = tested.contains(leaf) == (tested == other);
-                keys[usize::from(is_other)].push(thinned(leaf, self.slot_expr(expr)));
+                keys[usize::from(is_other)].push(thinned(leaf, self.key_expr(expr)));
             }
             let is_filter = tested == other && join.join_type == JoinType::LeftSemi;
             if let Some(kept) = pairs.take().filter(|_| is_filter && join.filter.is_none()) {
                 let keys = Side {
                     keys: keys[1].clone(),
                     rows: other_rows,
+                    nulls_match: false,
                 };
                 pairs = Some(kept * keys.distinct().map_or(1.0, |keys| other_rows / keys));
             }
@@ -89,8 +90,11 @@ impl RegionEstimates<'_> {
                 pairs.filter(|_| conditions(side | other) == conditions(side) + conditions(other));
         }
         let [own, others] = keys;
-        let [own, others] =
-            [(own, own_rows), (others, other_rows)].map(|(keys, rows)| Side { keys, rows });
+        let [own, others] = [(own, own_rows), (others, other_rows)].map(|(keys, rows)| Side {
+            keys,
+            rows,
+            nulls_match: false,
+        });
         own.key_match(&others, pairs)
     }
 }

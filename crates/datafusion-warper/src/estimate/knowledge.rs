@@ -6,6 +6,7 @@ use warper_core::{Estimate, Estimator, TableId, fingerprint};
 use warper_scan::{KeyDomains, TableSketch};
 
 use super::profile::{guess_selectivity, guessed};
+use crate::bind::Conditions;
 use crate::plan::{RowKey, Share};
 use crate::snapshot::Snapshot;
 use crate::tables::{Table, TableUse};
@@ -14,6 +15,8 @@ use crate::tables::{Table, TableUse};
 #[derive(Clone, Copy)]
 pub(crate) struct Knowledge<'a> {
     pub snapshot: &'a Snapshot,
+    /// Runs keys on samples.
+    pub conditions: &'a Conditions<'a>,
     /// The statement's tables.
     pub tables: &'a [TableUse],
     /// The rows of some tables that have no sketch, by the statistics of their scans.

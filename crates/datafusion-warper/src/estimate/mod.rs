@@ -5,6 +5,8 @@
 //! | `profile` | what is known of a node's rows and columns |
 //! | `knowledge` | what estimates are made from |
 //! | `sources` | asks the app's model, the sketches and the feedback model |
+//! | `columns` | computed columns, and those of a union |
+//! | `values` | the frequencies of keys that have no bins, and the pairs that they join |
 //! | `nodes` | aggregates, limits, unions and other nodes |
 //! | `outer` | outer, semi and anti joins |
 //! | `region` | a region's leaves, keys and conditions |
@@ -17,6 +19,7 @@
 //! | `pruning` | the rows of a scan that a dynamic filter may skip |
 
 mod attachment;
+mod columns;
 mod filtering;
 mod groups;
 mod key_match;
@@ -29,6 +32,7 @@ mod pruning;
 mod region;
 mod sources;
 mod subsets;
+mod values;
 
 use std::rc::Rc;
 

@@ -1,17 +1,18 @@
+use std::rc::Rc;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{
-    Aggregate, BinaryExpr, Expr, FetchType, LogicalPlan, Operator, SkipType,
-};
+use datafusion::logical_expr::{Aggregate, Expr, FetchType, LogicalPlan, SkipType, Unnest};
 use itertools::Itertools;
 use warper_core::{Estimate, Source, fingerprint};
 
 use super::Knowledge;
+use super::columns::unite;
 use super::groups::occurring;
 use super::profile::{ColumnProfile, Profile, derived, guessed, times, width};
+use super::values::Values;
 use crate::bind::as_imaginary_query;
 use crate::plan::{RowEstimate, RowKey, Scans, Share, Whole};
 
@@ -101,11 +102,10 @@ impl Knowledge<'_> {
                 out.rows.key =
                     RowKey::combine("union", inputs.iter().map(|input| input.rows.key_part()));
                 for (at, column) in out.columns.iter_mut().enumerate() {
-                    let ids = inputs.iter().map(|input| input.columns[at].id);
-                    column.id = RowKey::combine("union", ids).map(|key| key.0);
-                    column.distinct = inputs.iter().map(|i| i.columns[at].distinct).sum();
+                    unite(column, inputs, at);
                 }
             }
+            (LogicalPlan::Unnest(unnest), [input]) => self.unnest(unnest, input, out),
             (LogicalPlan::Values(values), _) => out.rows.estimate = exactly(values.values.len()),
             (LogicalPlan::EmptyRelation(empty), _) => {
                 out.rows.estimate = exactly(empty.produce_one_row.into());
@@ -142,9 +142,14 @@ impl Knowledge<'_> {
         let exprs = groups.iter().chain(&aggregate.aggr_expr);
         self.compute_columns(exprs, aggregate.input.schema(), input, out);
         let (keys, aggregates) = out.columns.split_at_mut(groups.len());
-        aggregates
-            .iter_mut()
-            .for_each(|column| column.distinct = None);
+        for column in aggregates {
+            column.distinct = None;
+            if !matches!(column.values, Values::Unsketched) {
+                column.values = Values::Unknown;
+            }
+        }
+        keys.iter_mut()
+            .for_each(|key| *key = self.as_key(key.clone()));
 
         let ids = keys.iter().map(|key| key.id);
         out.rows.key = RowKey::combine("aggregate", ids.chain([input.rows.key_part()]));
@@ -159,87 +164,78 @@ impl Knowledge<'_> {
                 let groups = if count == 1 { combinations } else { by_chance };
                 let mut groups = derived(groups.min(rows.rows));
                 groups.source = groups.source.max(rows.source);
+                if keys.iter().any(|key| key.is_computed) {
+                    (groups.low, groups.source) = (groups.low.min(1.0), Source::Guess);
+                }
                 Some(at_most(groups, rows.high))
             }
         };
-    }
-
-    fn compute_columns<'e>(
-        &self,
-        exprs: impl IntoIterator<Item = &'e Expr>,
-        schema: &DFSchema,
-        input: &Profile,
-        out: &mut Profile,
-    ) {
-        for (column, expr) in out.columns.iter_mut().zip(exprs) {
-            let computed = self.column_of(expr, schema, input);
-            let width = if computed.width > 0.0 {
-                computed.width
-            } else {
-                column.width
-            };
-            *column = ColumnProfile { width, ..computed };
-        }
-    }
-
-    /// What is known of an expression's values. The width is 0 unless it is a column.
-    pub(super) fn column_of(
-        &self,
-        expr: &Expr,
-        schema: &DFSchema,
-        input: &Profile,
-    ) -> ColumnProfile {
-        let position = |column| schema.maybe_index_of_column(column);
-        match expr {
-            Expr::Alias(alias) => return self.column_of(&alias.expr, schema, input),
-            Expr::Column(column) if let Some(at) = position(column) => {
-                return input.columns[at].clone();
-            }
-            _ => {}
-        }
-        let read = expr.column_refs().into_iter().filter_map(position).sorted();
-        self.computed_column(expr, &read.map(|at| &input.columns[at]).collect_vec())
-    }
-
-    /// The same for an expression over the columns `read`.
-    pub(super) fn computed_column(&self, expr: &Expr, read: &[&ColumnProfile]) -> ColumnProfile {
-        let ids: Option<Vec<u64>> = read.iter().map(|column| column.id).collect();
-        ColumnProfile {
-            id: ids.and_then(|ids| self.expr_key(expr, ids.into_iter())),
-            origin: match (expr, read) {
-                (Expr::Cast(_), [column]) => column.origin.clone(),
-                _ => None,
-            },
-            distinct: (read
+        if let Some((rows, groups)) = input.rows.estimate.zip(out.rows.estimate) {
+            let distinct = keys
                 .iter()
-                .map(|column| column.distinct)
-                .product::<Option<f64>>())
-            .into_iter()
-            .chain(most_values(expr))
-            .reduce(f64::min),
-            range: None,
-            width: 0.0,
+                .map(|key| key.distinct.unwrap_or(rows.rows).max(1.0));
+            let distinct = distinct.collect_vec();
+            for (key, own) in keys.iter_mut().zip(&distinct) {
+                key.values = match key.values {
+                    Values::Unsketched => Values::Unsketched,
+                    _ if distinct.len() == 1 => Values::Unique(groups.rows),
+                    _ => Values::Grouped {
+                        column: Rc::new(key.clone()),
+                        rows: rows.rows,
+                        combinations: distinct.iter().product::<f64>().min(f64::MAX) / own,
+                    },
+                };
+            }
         }
     }
-}
 
-/// The most values that `expr` can have, whatever its columns hold.
-fn most_values(expr: &Expr) -> Option<f64> {
-    match expr {
-        Expr::BinaryExpr(BinaryExpr {
-            op: Operator::Modulo,
-            right,
-            ..
-        }) => {
-            let divisor = right
-                .as_literal()
-                .filter(|divisor| divisor.data_type().is_integer())?;
-            let divisor = f64::try_from(divisor.cast_to(&DataType::Float64).ok()?).ok()?;
-            Some(divisor.abs())
+    /// One list's items become rows, and the other columns are repeated beside them.
+    fn unnest(&self, unnest: &Unnest, input: &Profile, out: &mut Profile) {
+        let ([(list, how)], []) = (
+            &unnest.list_type_columns[..],
+            &unnest.struct_type_columns[..],
+        ) else {
+            return;
+        };
+        let Values::Sampled {
+            rows,
+            expr,
+            is_unnested: false,
+        } = &input.columns[*list].values
+        else {
+            return;
+        };
+        let items = ColumnProfile {
+            id: (input.columns[*list].id).map(|id| fingerprint(&("unnest", id))),
+            values: Values::Sampled {
+                rows: Rc::clone(rows),
+                expr: Rc::clone(expr),
+                is_unnested: true,
+            },
+            is_computed: true,
+            ..ColumnProfile::of_type(&DataType::Null)
+        };
+        let Some(frequencies) = self.frequencies(&items).filter(|_| how.depth == 1) else {
+            return;
+        };
+        out.rows.estimate =
+            (input.rows.estimate).map(|rows| times(rows, derived(frequencies.per_row)));
+        let parts = [
+            input.rows.key_part(),
+            items.id,
+            Some(fingerprint(&unnest.options)),
+        ];
+        out.rows.key = RowKey::combine("unnest", parts);
+        for (column, from) in out.columns.iter_mut().zip(&unnest.dependency_indices) {
+            *column = if from == list {
+                ColumnProfile {
+                    width: column.width,
+                    ..items.clone()
+                }
+            } else {
+                input.columns[*from].clone()
+            };
         }
-        Expr::BinaryExpr(BinaryExpr { op, .. }) if op.negate().is_some() => Some(2.0),
-        Expr::IsNull(_) | Expr::IsNotNull(_) | Expr::Like(_) | Expr::InList(_) => Some(2.0),
-        _ => None,
     }
 }
 

@@ -7,6 +7,7 @@ use warper_scan::{JoinKey, KeyOverlap};
 use super::Knowledge;
 use super::nodes::{at_most, plus, thinned_columns};
 use super::profile::{ColumnProfile, Profile, derived, guess_selectivity, guessed, times};
+use super::values::{Values, at_least_one_in};
 use crate::plan::RowKey;
 
 /// An anti join is taken to keep at least this share, because a share near 0 is the difference
@@ -17,6 +18,7 @@ const MIN_UNMATCHED: f64 = 0.02;
 pub(super) struct Side {
     pub keys: Vec<ColumnProfile>,
     pub rows: f64,
+    pub nulls_match: bool,
 }
 
 impl Side {
@@ -52,8 +54,11 @@ impl<'a> Knowledge<'a> {
     pub(super) fn fixed_join(&self, join: &Join, inputs: [&Profile; 2], out: &mut Profile) {
         let [left, right] = inputs;
         let keys = join.on.iter().map(|(l, r)| {
-            let l = self.column_of(l, join.left.schema(), left);
-            (l, self.column_of(r, join.right.schema(), right))
+            let l = self.as_key(self.column_of(l, join.left.schema(), left));
+            (
+                l,
+                self.as_key(self.column_of(r, join.right.schema(), right)),
+            )
         });
         let (left_keys, right_keys): (Vec<_>, Vec<_>) = keys.unzip();
         let filter = join.filter.as_ref().map(|filter| {
@@ -69,6 +74,7 @@ impl<'a> Knowledge<'a> {
 
         let side = |keys, input: &Profile| Side {
             keys,
+            nulls_match: null_safe,
             rows: input.rows.estimate.map_or(0.0, |estimate| estimate.rows),
         };
         let sides = [side(left_keys, left), side(right_keys, right)];
@@ -104,6 +110,13 @@ impl<'a> Knowledge<'a> {
             .iter()
             .flat_map(|input| thinned_columns(input, &out.rows));
         (out.columns.iter_mut().zip(columns)).for_each(|(column, known)| *column = known);
+        let (on_left, on_right) = out.columns.split_at_mut(kept[0].columns.len());
+        for (columns, padding) in [(on_left, Right), (on_right, Left)] {
+            let is_padded = join.join_type == padding || join.join_type == Full;
+            columns
+                .iter_mut()
+                .for_each(|column| column.is_padded |= is_padded);
+        }
         // Two aliases of one table have the same ids, and here no longer the same values.
         if let [left, _] = kept {
             let ids: Vec<_> = left.columns.iter().filter_map(|column| column.id).collect();
@@ -131,14 +144,7 @@ impl<'a> Knowledge<'a> {
             at_most(times(rows[side], share), rows[side].high)
         };
         let pairs = || {
-            let distinct = sides[0].distinct().zip(sides[1].distinct());
-            let equal = match (self.overlap(&sides[0], &sides[1]), distinct) {
-                _ if sides[0].keys.is_empty() => derived(1.0),
-                (Some(overlap), _) => derived(overlap.selectivity()),
-                (None, Some((left, right))) => derived(left.max(right).recip()),
-                (None, None) => guessed(sides[0].rows.max(sides[1].rows).max(1.0).recip()),
-            };
-            let pairs = times(times(rows[0], rows[1]), equal);
+            let pairs = times(times(rows[0], rows[1]), self.equal_keys(sides));
             filter.map_or(pairs, |filter| {
                 times(pairs, guessed(residual_share(filter)))
             })
@@ -157,6 +163,30 @@ impl<'a> Knowledge<'a> {
         }
     }
 
+    /// The share of all pairs of the sides' rows whose keys are equal.
+    fn equal_keys(&self, [left, right]: &[Side; 2]) -> Estimate {
+        let mut all_keys = left.keys.iter().chain(&right.keys);
+        // Bins know the rows as they are stored, and count no NULL.
+        let are_stored = all_keys.all(|key| matches!(key.values, Values::Sampled { .. }));
+        if let Some(overlap) = self.overlap(left, right)
+            && are_stored
+            && !left.nulls_match
+        {
+            return derived(overlap.selectivity());
+        }
+        // A side of unknown size has at least as many keys as the other.
+        let rows = [left, right].map(|side| match side.rows {
+            f64::INFINITY if side.distinct().is_none_or(f64::is_infinite) => right.rows,
+            rows => rows,
+        });
+        let each = left.keys.iter().zip(&right.keys);
+        let each =
+            each.map(|(l, r)| self.equal_share([(rows[0], l), (rows[1], r)], left.nulls_match));
+        each.reduce(times).map_or(derived(1.0), |equal| {
+            at_least_one_in(equal, rows[0].max(rows[1]), left.keys.len())
+        })
+    }
+
     /// The share of `side`'s rows that have a partner in `other`, or that have none.
     pub(super) fn kept_share(
         &self,
@@ -170,6 +200,11 @@ impl<'a> Knowledge<'a> {
             .and_then(|overlap| Some(overlap.matched(self.share_of_table(other)?)));
         let by_distinct = || Some((other.distinct()? / side.distinct()?).min(1.0));
         let mut share = by_bins.or_else(by_distinct).map_or(guessed(0.5), derived);
+        if let ([own], [others], true) = (&side.keys[..], &other.keys[..], side.nulls_match)
+            && self.nulls(others).rows > 0.0
+        {
+            share = at_most(plus(share, derived(self.nulls(own).rows)), 1.0);
+        }
         if let Some(filter) = filter {
             // Any one of a row's partners may pass, so more rows pass than pairs do.
             share = times(share, guessed(residual_share(filter).sqrt()));

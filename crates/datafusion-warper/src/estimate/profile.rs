@@ -2,6 +2,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
 use warper_core::{Estimate, Source, TableId};
 
+use super::values::Values;
 use crate::plan::{KeyMatch, RowEstimate, Scans};
 
 /// What is known of a logical node.
@@ -45,6 +46,11 @@ pub(super) struct ColumnProfile {
     /// The stored column that the values are taken from.
     pub origin: Option<(TableId, usize)>,
     pub distinct: Option<f64>,
+    /// Whether the column is computed, and `distinct` is only the most values that it can have.
+    pub is_computed: bool,
+    pub values: Values,
+    /// Whether an outer join may have added NULLs.
+    pub is_padded: bool,
     /// About the least and the greatest value.
     pub range: Option<[f64; 2]>,
     pub width: f64,
@@ -56,6 +62,9 @@ impl ColumnProfile {
             id: None,
             origin: None,
             distinct: None,
+            is_computed: false,
+            values: Values::Unknown,
+            is_padded: false,
             range: None,
             width: typical_width(data_type),
         }

@@ -10,10 +10,13 @@ use warper_core::{ColumnRef, Estimate, Filter, Query, RelationSet, Source, Value
 
 use super::Knowledge;
 use super::attachment::AttachmentProfile;
+use super::columns::values_of;
 use super::profile::{ColumnProfile, Profile, width};
 use super::sources::EstimateSources;
+use super::values::{SampledRows, Values};
 use crate::bind::{
-    BaseRelation, BoundRegion, as_imaginary_query, column_numbers, numbered, plain_column, renumber,
+    BaseRelation, BoundRegion, Member, as_imaginary_query, column_numbers, numbered, plain_column,
+    renumber,
 };
 use crate::plan::{KeyMatch, RowEstimate, RowKey, Scans, Share, Subplan, Whole};
 use crate::tables::Storage;
@@ -37,6 +40,8 @@ pub(crate) struct RegionEstimates<'a> {
     pub(super) edges: Vec<RelationSet>,
     pub(super) sources: RefCell<EstimateSources<'a>>,
     pub(super) keys: RefCell<HashMap<RelationSet, Option<RowKey>>>,
+    /// What the equalities of a class pass, by the class, the leaves that it joins and their keys.
+    pub(super) equal_shares: RefCell<HashMap<(usize, RelationSet, usize), Vec<Estimate>>>,
     pub(super) known: RefCell<HashMap<RelationSet, Option<Estimate>>>,
 }
 
@@ -77,12 +82,13 @@ impl<'a> RegionEstimates<'a> {
             edges: (classes.chain(residuals.map(|(c, _)| region.leaves_read(&c.expr)))).collect(),
             sources: RefCell::new(EstimateSources::new(bound, knowledge)),
             keys: RefCell::default(),
+            equal_shares: RefCell::default(),
             known: RefCell::default(),
         };
         let members = bound.keys.iter().map(|class| {
             Vec::from_iter(class.iter().map(|(member, stored)| MemberProfile {
                 leaf: member.leaf,
-                column: new.slot_expr(&member.expr),
+                column: new.key_expr(&member.expr),
                 stored: *stored,
             }))
         });
@@ -178,6 +184,10 @@ impl<'a> RegionEstimates<'a> {
                 }
                 _ => self.slot(slot).clone(),
             };
+            if let Some(partner) = self.largest_partner(slot) {
+                column.values = partner.values.clone();
+            }
+            column.is_padded |= region.is_padded(leaf);
             if let Some(occurrences) = &occurrences {
                 column.id = column.id.map(|id| fingerprint(&(id, occurrences[leaf])));
             }
@@ -191,6 +201,18 @@ impl<'a> RegionEstimates<'a> {
             columns,
             ..Profile::default()
         }
+    }
+
+    /// If `slot` is a key, the equal key of the largest leaf. After the join, the values of `slot`
+    /// repeat as that one's do.
+    fn largest_partner(&self, slot: usize) -> Option<&ColumnProfile> {
+        let is_slot = |(key, _): &(Member, _)| {
+            plain_column(&key.expr, &self.bound.region.fields) == Some(slot)
+        };
+        let class = (self.bound.keys.iter()).position(|class| class.iter().any(is_slot))?;
+        let rows = |member: &MemberProfile| self.unfiltered_rows(member.leaf).unwrap_or(0.0);
+        let members = self.members[class].iter();
+        Some(&members.max_by(|a, b| rows(a).total_cmp(&rows(b)))?.column)
     }
 
     pub(super) fn slot(&self, slot: usize) -> &ColumnProfile {
@@ -242,6 +264,15 @@ impl<'a> RegionEstimates<'a> {
         let by_id = |slot| Ok(numbered(self.slot(slot).id.unwrap_or(0) as usize));
         (self.knowledge).computed_column(renumber(expr, by_id).as_ref().unwrap_or(expr), &read)
     }
+
+    /// The same for a key of a join or a grouping, with what the sample shows of its values.
+    pub(super) fn key_expr(&self, expr: &Expr) -> ColumnProfile {
+        let mut column = self.slot_expr(expr);
+        if plain_column(expr, &self.bound.region.fields).is_none() {
+            column.values = values_of(expr, &|slot| self.slot(slot));
+        }
+        self.knowledge.as_key(column)
+    }
 }
 
 impl Knowledge<'_> {
@@ -288,6 +319,12 @@ impl Knowledge<'_> {
             ..RowEstimate::default()
         };
 
+        let sampled = sketch.filter(|_| self.wants_rows).map(|_| {
+            Rc::new(SampledRows {
+                table: table.id.clone(),
+                filters: relation.filters.clone(),
+            })
+        });
         for (at, (column, expr)) in profile
             .columns
             .iter_mut()
@@ -297,6 +334,14 @@ impl Knowledge<'_> {
             column.id = self.expr_key(expr, profile.rows.key_part().into_iter());
             let distinct = column_numbers(expr).into_iter();
             column.distinct = distinct.map(|at| sketch?.distinct(at)).product();
+            column.is_computed = relation.stored_column(at).is_none() && expr.any_column_refs();
+            column.values = sampled
+                .clone()
+                .map_or(Values::Unsketched, |rows| Values::Sampled {
+                    rows,
+                    expr: Rc::new(expr.clone()),
+                    is_unnested: false,
+                });
             if let Some(at) = relation.stored_column(at) {
                 column.origin = Some((table.id.clone(), at));
                 column.width = sketch.and_then(|s| s.width(at)).unwrap_or(column.width);

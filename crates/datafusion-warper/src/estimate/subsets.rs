@@ -1,10 +1,14 @@
 //! Each connected group of base tables is put to the estimators whole. The groups and the other
 //! leaves are then combined by distinct counts.
 
+use std::collections::BTreeMap;
+
+use datafusion::logical_expr::Expr;
 use warper_core::{Estimate, RelationSet, Source};
 
 use super::RegionEstimates;
-use super::profile::{DEFAULT_SELECTIVITY, derived, guess_selectivity, guessed, times};
+use super::profile::{DEFAULT_SELECTIVITY, guess_selectivity, guessed, times};
+use super::values::at_least_one_in;
 
 impl RegionEstimates<'_> {
     /// The rows of the join of any set of the region's leaves.
@@ -69,11 +73,7 @@ impl RegionEstimates<'_> {
         for at in self.conditions_within(leaves) {
             let condition = &self.bound.region.conditions[at];
             if condition.is_key {
-                let read = self.bound.region.leaves_read(&condition.expr);
-                let most = read
-                    .filter_map(|leaf| self.unfiltered_rows(leaf))
-                    .fold(1.0, f64::max);
-                factors.push(guessed(most.recip()));
+                factors.push(self.pinned_key_share(&condition.expr));
             } else if !self.bound.in_query[at]
                 || !groups.iter().any(|g| g.overlaps(condition.requires))
             {
@@ -156,34 +156,22 @@ impl RegionEstimates<'_> {
 
     /// The selectivities of the equalities that no estimated group has accounted for.
     fn key_factors(&self, leaves: RelationSet, groups: &[RelationSet]) -> Vec<Estimate> {
-        // Each equality divides by the larger distinct count. A leaf has no more combinations of
-        // keys than rows, which matters for composite keys.
-        let mut divisors: Vec<(usize, f64, Source)> = Vec::new();
-        let mut conditions = Vec::new();
-        for class in &self.members {
+        // For each leaf, the shares of its equalities.
+        let mut shares: BTreeMap<usize, Vec<Estimate>> = BTreeMap::new();
+        let mut factors = Vec::new();
+        for (at, class) in self.members.iter().enumerate() {
             let members = class.iter().filter(|member| leaves.contains(member.leaf));
+            let linked = RelationSet::from_iter(members.clone().map(|m| m.leaf));
+            if linked.len() < 2 {
+                continue;
+            }
             // Where nothing is known, the class is taken for the key of its smallest table.
             let domain = || {
-                class
-                    .iter()
-                    .map(|m| self.most_keys(m.leaf))
-                    .fold(f64::MAX, f64::min)
+                let sizes = class.iter().map(|m| self.most_keys(m.leaf));
+                sizes.fold(f64::MAX, f64::min)
             };
-            if RelationSet::from_iter(members.clone().map(|m| m.leaf)).len() < 2 {
-                continue;
-            }
-            // A function such as `date_trunc` has far fewer values than its argument. Between
-            // tables that a stored key joins already, its equality is just another condition.
-            let linked = RelationSet::from_iter(members.clone().map(|m| m.leaf));
-            if members.clone().all(|m| m.column.origin.is_none())
-                && groups.iter().any(|group| group.covers(linked))
-            {
-                conditions.push(guessed(DEFAULT_SELECTIVITY));
-                continue;
-            }
-            let mut parts: Vec<(f64, usize, Source)> = Vec::new();
-            let mut counted = RelationSet::EMPTY;
-            for member in members {
+            let (mut parts, mut counted) = (Vec::new(), RelationSet::EMPTY);
+            for member in members.clone() {
                 let group = groups
                     .iter()
                     .find(|g| member.stored.is_some() && g.contains(member.leaf));
@@ -191,31 +179,57 @@ impl RegionEstimates<'_> {
                     continue;
                 }
                 counted |= group.copied().unwrap_or_default();
-                parts.push(match member.column.distinct {
-                    Some(distinct) => (distinct, member.leaf, Source::Sketch),
-                    None if self.is_blind(RelationSet::of(member.leaf)) => {
-                        (domain(), member.leaf, Source::Guess)
-                    }
-                    None => (self.most_keys(member.leaf), member.leaf, Source::Guess),
-                });
+                let most = self.most_keys(member.leaf);
+                let values = match member.column.distinct {
+                    Some(distinct) => distinct.min(most),
+                    None if self.is_blind(RelationSet::of(member.leaf)) => domain().min(most),
+                    None => most,
+                };
+                parts.push((values, member));
+            }
+            if parts.len() < 2 {
+                continue;
             }
             parts.sort_by(|a, b| a.0.total_cmp(&b.0));
-            for (distinct, leaf, source) in parts.into_iter().skip(1) {
-                match divisors.iter_mut().find(|divisor| divisor.0 == leaf) {
-                    Some(divisor) => divisor.1 *= distinct,
-                    None => divisors.push((leaf, distinct, source)),
-                }
+            let keys = Vec::from_iter(parts.iter().map(|(values, own)| (*values, &own.column)));
+            let joined = RelationSet::from_iter(parts.iter().map(|(_, member)| member.leaf));
+            let equal = (self
+                .equal_shares
+                .borrow_mut()
+                .entry((at, joined, parts.len())))
+            .or_insert_with(|| self.knowledge.equal_shares(&keys))
+            .clone();
+            // Between tables that a stored key joins already, a computed one may follow from that.
+            if members.clone().all(|m| m.column.origin.is_none())
+                && groups.iter().any(|group| group.covers(linked))
+            {
+                factors.extend(equal.iter().map(|own| guessed(own.rows).reaching(1.0)));
+                continue;
+            }
+            for ((_, member), share) in parts.iter().skip(1).zip(equal) {
+                shares.entry(member.leaf).or_default().push(share);
             }
         }
-        let factors = divisors.into_iter().map(|(leaf, divisor, source)| {
-            let factor = divisor.min(self.most_keys(leaf)).max(1.0).recip();
-            if source == Source::Guess {
-                guessed(factor)
-            } else {
-                derived(factor)
-            }
-        });
-        factors.chain(conditions).collect()
+        for (leaf, own) in shares {
+            let (rows, keys) = (self.most_keys(leaf), own.len());
+            let equal = own.into_iter().reduce(times);
+            factors.extend(equal.map(|equal| at_least_one_in(equal, rows, keys)));
+        }
+        factors
+    }
+
+    /// The share of pairs that pass an equality which belongs to no class.
+    fn pinned_key_share(&self, equality: &Expr) -> Estimate {
+        let side = |key: &Expr| {
+            let read = self.bound.region.leaves_read(key);
+            let rows = read.filter_map(|leaf| self.unfiltered_rows(leaf));
+            (rows.fold(1.0, f64::max), self.key_expr(key))
+        };
+        let Expr::BinaryExpr(equality) = equality else {
+            return guessed(DEFAULT_SELECTIVITY);
+        };
+        let [left, right] = [&equality.left, &equality.right].map(|key| side(key));
+        (self.knowledge).equal_share([(left.0, &left.1), (right.0, &right.1)], false)
     }
 
     fn most_keys(&self, leaf: usize) -> f64 {

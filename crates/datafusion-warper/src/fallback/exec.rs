@@ -1,3 +1,4 @@
+use std::error::Error;
 use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
@@ -16,6 +17,7 @@ use futures::stream::{self, StreamExt};
 use futures_timer::Delay;
 use parking_lot::Mutex;
 use warper_core::fingerprint;
+use warper_exec::Stop;
 
 use super::start::{conformed, fresh_copy, held_back, memory_released, streams};
 use super::{History, Verdict, joins_end_first};
@@ -55,6 +57,7 @@ impl Fallback {
     fn is_final(&self, error: &DataFusionError) -> bool {
         matches!(error.find_root(), DataFusionError::ExecutionJoin(_))
             || CountOverflow::caused(error)
+            || Stop::has_caused(error)
             || (self.cluster.as_ref()).is_some_and(|cluster| cluster.has_lost_worker(error))
     }
 
@@ -145,8 +148,8 @@ impl Wrapper for Retrying {
                 context,
             };
             let partitions = execution.promised.partitioning.partition_count();
-            let started = execution.start().map(|started| {
-                let failed = |error| vec![stream::iter([Err(error)]).boxed()];
+            let started = execution.start().map(move |started| {
+                let failed = |error| failing(error, partitions);
                 let streams = started.unwrap_or_else(failed).into_iter();
                 Arc::new(Mutex::new(Vec::from_iter(streams.map(Some))))
             });
@@ -209,7 +212,15 @@ impl Execution {
         let ticket = history.claim_trial(*key, self.choices?)?;
         let stock = self.stock(Purpose::Trial).await.ok()?;
         let started = Instant::now();
-        let result = collect_partitioned(Arc::clone(&stock), Arc::clone(&self.context)).boxed();
+        // A cluster's joins run in other processes, which learn of the end through their streams.
+        let stoppable = match self.fallback.cluster {
+            Some(_) => Arc::clone(&stock),
+            None => (Stop::default()
+                .within(ticket.limit())
+                .watch(Arc::clone(&stock)))
+            .ok()?,
+        };
+        let result = collect_partitioned(stoppable, Arc::clone(&self.context)).boxed();
         let result = std::panic::AssertUnwindSafe(result).catch_unwind();
         let result = match select(result, Delay::new(ticket.limit())).await {
             Either::Left((Ok(Ok(partitions)), _)) => Some(partitions),
@@ -251,8 +262,7 @@ impl Execution {
             fallback.decide(Verdict::Failed, "fell back", detail);
         };
         Ok(match ours.find_root() {
-            // A store's fault passes, and says nothing of either plan.
-            DataFusionError::IoError(_) | DataFusionError::ObjectStore(_) => streams,
+            _ if is_fault_of_store(&ours) => streams,
             // Other queries may have taken the memory, and DataFusion's plan may always need more.
             DataFusionError::ResourcesExhausted(_) => at_end(streams, remember),
             _ => {
@@ -261,6 +271,22 @@ impl Execution {
             }
         })
     }
+}
+
+/// Streams that each give `error`. One that ended without it would pass for a partition with no rows.
+fn failing(error: DataFusionError, partitions: usize) -> Vec<Batches> {
+    let fails = |error| stream::iter([Err(error)]).boxed();
+    if partitions == 1 {
+        return vec![fails(error)];
+    }
+    let error = Arc::new(error);
+    Vec::from_iter((0..partitions).map(|_| fails(DataFusionError::from(&error))))
+}
+
+/// Such a fault passes, and says nothing of either plan. A reader may wrap it in its own errors.
+fn is_fault_of_store(error: &(dyn Error + 'static)) -> bool {
+    let mut causes = std::iter::successors(Some(error), |&error| error.source());
+    causes.any(|cause| cause.is::<std::io::Error>() || cause.is::<object_store::Error>())
 }
 
 /// Calls `ended` with the bytes of all `streams`, if each reaches its end without an error.

@@ -6,7 +6,8 @@ use warper_models::Hybrid;
 use warper_scan::Sketches;
 
 use super::Worker;
-use super::annotator::{EngineAnnotator, count_by_scans};
+use super::annotator::count_by_scans;
+use super::vectors::Reading;
 use crate::config::Config;
 use crate::plan::{NodeRows, Report, RowKey, Subplan};
 
@@ -145,7 +146,7 @@ impl Worker {
             self.learning.unfocused = (0, (due * 2).min(MAX_ARRIVALS_PER_FOCUS));
             self.refocus();
         }
-        let annotator = EngineAnnotator::new(self.sources(), &self.reader);
+        let annotator = self.annotator();
         let adapter = &mut self.learning.adapter;
         let step = adapter.step(&annotator);
         self.spent.labels += step.as_ref().map_or(0, |report| report.labels);
@@ -182,14 +183,19 @@ impl Worker {
     /// Brings the vector models up to date. Each is published first untrained, which is usable.
     pub(super) fn refresh_vectors(&mut self, exactly: bool) {
         if !self.vectors.is_empty() {
-            let (sources, shared) = (self.sources(), Arc::clone(&self.shared));
+            let shared = Arc::clone(&self.shared);
+            let reading = Reading {
+                sources: self.sources(),
+                stop: self.reader.pace.stop.clone(),
+                working_bytes: self.sketch_options().working_bytes,
+            };
             self.vectors
-                .refresh(&sources, exactly, self.now, &shared.config, &mut self.draft);
+                .refresh(&reading, exactly, self.now, &shared.config, &mut self.draft);
             self.publish();
-            if exactly || self.cpu.is_half_full() {
+            if (exactly || self.cpu.is_half_full()) && !self.is_stopped() {
                 self.vectors
-                    .practise(&sources, &shared.config, &mut self.draft);
-                self.vectors.adapt(&sources, &mut self.draft);
+                    .practise(&reading, &shared.config, &mut self.draft);
+                self.vectors.adapt(&reading.sources, &mut self.draft);
                 self.publish();
             }
         }
@@ -230,10 +236,14 @@ impl Worker {
                 }
             }
         }
-        let counts = EngineAnnotator::new(self.sources(), &self.reader).count(&queries);
+        let annotator = self.annotator();
+        let counts = self.serving_quick_jobs(|| annotator.count(&queries));
         for ((node, tables), rows) in nodes.into_iter().zip(counts) {
-            self.arrive(NodeRows { rows, ..node }, &tables);
-            self.adapt();
+            // A quick job may have forgotten a table.
+            if tables.iter().all(|id| self.watches.contains_key(id)) {
+                self.arrive(NodeRows { rows, ..node }, &tables);
+                self.adapt();
+            }
         }
         self.refocus();
         self.refresh_vectors(true);
@@ -242,7 +252,9 @@ impl Worker {
 
     pub fn count_now(&mut self, queries: Vec<Option<Query>>) -> Vec<Option<u64>> {
         let countable: Vec<_> = queries.iter().flatten().cloned().collect();
-        let mut counts = count_by_scans(&self.sources(), &countable).into_iter();
+        let sources = self.sources();
+        let counts = self.serving_quick_jobs(|| count_by_scans(&sources, &countable));
+        let mut counts = counts.into_iter();
         // Past 2^53 a float no longer holds every whole number.
         let exact =
             |rows: f64| (rows < (1u64 << f64::MANTISSA_DIGITS) as f64).then_some(rows as u64);

@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::filter_record_batch;
@@ -17,9 +17,11 @@ use datafusion::prelude::SessionConfig;
 use futures::TryStreamExt;
 use itertools::Itertools;
 use warper_core::{Annotator, ColumnRef, Query};
+use warper_exec::Stop;
 use warper_scan::{ScanAnnotator, Sources};
 use warper_vector::VectorAnnotator;
 
+use super::Worker;
 use crate::bind::{ExprFilter, renumber};
 use crate::tables::Reader;
 
@@ -28,41 +30,42 @@ const ENGINE_TIME: Duration = Duration::from_millis(500);
 const ENGINE_BYTES: usize = 64 << 20;
 
 /// Counts by scans where it can. DataFusion runs cyclic joins and those with other conditions.
-pub(super) struct EngineAnnotator<'a> {
+pub(super) struct EngineAnnotator {
     sources: Sources,
-    reader: &'a Reader,
+    reader: Reader,
+    /// What DataFusion may hold of the tables, and again of its joins.
+    bytes: usize,
 }
 
-impl<'a> EngineAnnotator<'a> {
-    pub fn new(sources: Sources, reader: &'a Reader) -> Self {
-        Self { sources, reader }
+impl Worker {
+    pub(super) fn annotator(&self) -> EngineAnnotator {
+        EngineAnnotator {
+            sources: self.sources(),
+            reader: self.reader.clone(),
+            bytes: ENGINE_BYTES.min(self.sketch_options().working_bytes / 4),
+        }
     }
+}
 
-    fn run(&self, query: &Query, time: Duration) -> Result<f64> {
-        let plan = self.plan(query)?;
+impl EngineAnnotator {
+    fn run(&self, query: &Query, stop: &Stop) -> Result<f64> {
+        let plan = self.plan(query, stop)?;
         let no_disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
-        let runtime = RuntimeEnvBuilder::new().with_memory_limit(ENGINE_BYTES, 1.0);
+        let runtime = RuntimeEnvBuilder::new().with_memory_limit(self.bytes, 1.0);
         let session = SessionStateBuilder::new()
             .with_config(SessionConfig::new().with_target_partitions(1))
             .with_runtime_env(runtime.with_disk_manager_builder(no_disk).build_arc()?)
             .build();
         let count = async {
-            let batches = execute_stream(
-                session.create_physical_plan(&plan).await?,
-                session.task_ctx(),
-            )?;
-            batches
+            let plan = stop.watch(session.create_physical_plan(&plan).await?)?;
+            execute_stream(plan, session.task_ctx())?
                 .try_fold(0.0, async |rows, batch| Ok(rows + batch.num_rows() as f64))
                 .await
         };
-        let timed = self
-            .reader
-            .runtime
-            .block_on(async { tokio::time::timeout(time, count).await });
-        timed.unwrap_or_else(|_| resources_err!("out of time"))
+        self.reader.runtime.block_on(count)
     }
 
-    fn plan(&self, query: &Query) -> Result<LogicalPlan> {
+    fn plan(&self, query: &Query, stop: &Stop) -> Result<LogicalPlan> {
         let mut conditions = Vec::new();
         let mut columns: BTreeSet<ColumnRef> = query.classes.iter().flatten().copied().collect();
         for class in &query.classes {
@@ -86,14 +89,14 @@ impl<'a> EngineAnnotator<'a> {
         }
 
         let mut plan = LogicalPlanBuilder::empty(true);
-        let mut room = ENGINE_BYTES;
+        let mut room = self.bytes;
         for relation in query.all() {
             let own: Vec<_> = columns
                 .iter()
                 .filter(|c| c.relation == relation)
                 .copied()
                 .collect();
-            let table = Arc::new(self.passing_rows(query, relation, &own, &mut room)?);
+            let table = Arc::new(self.passing_rows(query, relation, &own, &mut room, stop)?);
             let scan =
                 LogicalPlanBuilder::scan(format!("r{relation}"), provider_as_source(table), None)?;
             plan = if relation == 0 {
@@ -113,6 +116,7 @@ impl<'a> EngineAnnotator<'a> {
         relation: usize,
         columns: &[ColumnRef],
         room: &mut usize,
+        stop: &Stop,
     ) -> Result<MemTable> {
         let external = |error| DataFusionError::External(Box::new(error));
         let relation = &query.relations[relation];
@@ -135,6 +139,7 @@ impl<'a> EngineAnnotator<'a> {
 
         let mut batches = Vec::new();
         for batch in source.scan(&read).map_err(external)? {
+            stop.check()?;
             let batch = batch.map_err(external)?;
             let column =
                 |at| Arc::clone(batch.column(read.iter().take_while(|&&c| c != at).count()));
@@ -153,17 +158,13 @@ impl<'a> EngineAnnotator<'a> {
     }
 }
 
-impl Annotator for EngineAnnotator<'_> {
+impl Annotator for EngineAnnotator {
     fn count(&self, queries: &[Query]) -> Vec<Option<f64>> {
         let mut counts = count_by_scans(&self.sources, queries);
-        let started = Instant::now();
+        let stop = self.reader.pace.stop.within(ENGINE_TIME);
         for (count, query) in counts.iter_mut().zip(queries) {
-            if let (None, 2.., Some(time)) = (
-                *count,
-                query.relations.len(),
-                ENGINE_TIME.checked_sub(started.elapsed()),
-            ) {
-                *count = self.run(query, time).ok();
+            if count.is_none() && query.relations.len() > 1 && !stop.is_due() {
+                *count = self.run(query, &stop).ok();
             }
         }
         counts

@@ -31,6 +31,9 @@ impl Worker {
                 return;
             }
             let content = self.content(&table, &session, &version);
+            if self.is_stopped() {
+                return;
+            }
             self.persistence.changed |= content.is_some();
             (self.watches.entry(id)).and_modify(|w| (w.content, w.is_hashed) = (content, true));
         }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use datafusion::execution::SessionState;
 use parking_lot::{Condvar, Mutex};
 use warper_core::TableId;
+use warper_exec::Stop;
 use warper_scan::KeyDomains;
 use warper_vector::VectorColumn;
 
@@ -17,7 +18,10 @@ use crate::tables::{Table, TableUse};
 /// Reports past this many are dropped until the background thread catches up.
 const MAX_REPORTS: usize = 256;
 
-type Job = Box<dyn FnOnce(&mut Worker) + Send>;
+/// Background work has this long to end by itself once the app waits for the thread.
+const GRACE: Duration = Duration::from_millis(100);
+
+pub(crate) type Job = Box<dyn FnOnce(&mut Worker) + Send>;
 
 #[derive(Default)]
 pub(crate) struct PendingWork {
@@ -29,10 +33,18 @@ pub(crate) struct PendingWork {
     pub awaited: BTreeMap<TableId, BTreeSet<usize>>,
     pub reports: Vec<Report>,
     pub jobs: Vec<Job>,
+    /// The jobs that read no table, and so may run while another job does.
+    pub quick_jobs: Vec<Job>,
     /// Something has come that should not wait for the next round.
     pub urgent: bool,
     /// A manual clock has been moved on.
     pub round_is_due: bool,
+}
+
+impl PendingWork {
+    pub fn has_jobs(&self) -> bool {
+        !(self.jobs.is_empty() && self.quick_jobs.is_empty())
+    }
 }
 
 #[derive(Default)]
@@ -40,7 +52,14 @@ pub(crate) struct Inbox {
     pending: Mutex<PendingWork>,
     arrived: Condvar,
     published: (Mutex<()>, Condvar),
-    pub stopped: Arc<AtomicBool>,
+    /// Ends all work, once the Warper is dropped.
+    pub dropped: Stop,
+    /// Ends the background work of the current round.
+    round: Mutex<Stop>,
+    /// Whether a second thread takes the quick jobs.
+    is_served_aside: AtomicBool,
+    /// Whether the background thread waits for its CPU budget.
+    is_resting: AtomicBool,
 }
 
 impl fmt::Debug for Inbox {
@@ -98,27 +117,65 @@ impl Inbox {
     }
 
     pub fn ask(&self, job: Job) {
-        self.pending.lock().jobs.push(job);
+        let mut pending = self.pending.lock();
+        pending.jobs.push(job);
+        self.round.lock().stop_in(GRACE);
+        self.arrived.notify_one();
+    }
+
+    /// Asks for a job that reads no table.
+    pub fn ask_quickly(&self, job: Job) {
+        let mut pending = self.pending.lock();
+        pending.quick_jobs.push(job);
+        if !self.is_served_aside.load(SeqCst) {
+            self.round.lock().stop_in(GRACE);
+        }
         self.arrived.notify_one();
     }
 
     pub fn stop(&self) {
-        self.stopped.store(true, SeqCst);
+        self.dropped.stop();
         self.wake();
     }
 
     /// Waits out `debt`, and then `pause` unless something is urgent. A job or a stop ends both.
-    pub fn receive(&self, debt: Duration, pause: Duration) -> PendingWork {
+    /// Gives what has come, and the stop for the background work that follows.
+    pub fn receive(&self, debt: Duration, pause: Duration) -> (PendingWork, Stop) {
         let mut pending = self.pending.lock();
-        let unasked =
-            |pending: &mut PendingWork| pending.jobs.is_empty() && !self.stopped.load(SeqCst);
-        self.arrived.wait_while_for(&mut pending, unasked, debt);
+        let unasked = |pending: &mut PendingWork| !pending.has_jobs() && !self.dropped.is_due();
+        if !debt.is_zero() {
+            self.set_resting(true);
+            self.arrived.wait_while_for(&mut pending, unasked, debt);
+            self.set_resting(false);
+        }
         self.arrived.wait_while_for(
             &mut pending,
             |pending| unasked(pending) && !pending.urgent,
             pause,
         );
-        std::mem::take(&mut *pending)
+        let round = self.dropped.within(Duration::MAX);
+        self.round.lock().clone_from(&round);
+        (std::mem::take(&mut *pending), round)
+    }
+
+    pub(super) fn serve_aside(&self, is_served: bool) {
+        let _pending = self.pending.lock();
+        self.is_served_aside.store(is_served, SeqCst);
+        self.arrived.notify_one();
+    }
+
+    /// Waits for quick jobs. There are none once they are no longer served aside.
+    pub(super) fn receive_aside(&self) -> Vec<Job> {
+        let mut pending = self.pending.lock();
+        self.arrived.wait_while(&mut pending, |pending| {
+            pending.quick_jobs.is_empty() && self.is_served_aside.load(SeqCst)
+        });
+        std::mem::take(&mut pending.quick_jobs)
+    }
+
+    pub fn set_resting(&self, is_resting: bool) {
+        self.is_resting.store(is_resting, SeqCst);
+        self.announce_snapshot();
     }
 
     pub(super) fn announce_snapshot(&self) {
@@ -126,8 +183,10 @@ impl Inbox {
         self.published.1.notify_all();
     }
 
+    /// Waits until `is_ready`, but never while the background thread rests.
     pub fn wait_for_snapshot(&self, is_ready: impl Fn() -> bool, most: Duration) {
         let (lock, published) = &self.published;
-        published.wait_while_for(&mut lock.lock(), |()| !is_ready(), most);
+        let must_wait = |_: &mut ()| !is_ready() && !self.is_resting.load(SeqCst);
+        published.wait_while_for(&mut lock.lock(), must_wait, most);
     }
 }

@@ -32,7 +32,7 @@ mod vectors;
 mod watch;
 mod worker;
 
-pub(crate) use inbox::Inbox;
+pub(crate) use inbox::{Inbox, Job};
 pub(crate) use shared::Shared;
 pub use worker::Spent;
 pub(crate) use worker::Worker;

@@ -6,7 +6,7 @@ use datafusion::datasource::TableProvider;
 use super::Inbox;
 use crate::config::Config;
 use crate::snapshot::Snapshot;
-use crate::tables::{Table, Tables};
+use crate::tables::{Rereads, Table, Tables};
 
 /// What queries and the background thread both reach.
 pub(crate) struct Shared {
@@ -14,12 +14,14 @@ pub(crate) struct Shared {
     pub tables: Tables,
     pub snapshot: ArcSwap<Snapshot>,
     pub inbox: Arc<Inbox>,
+    pub rereads: Rereads,
 }
 
 impl Shared {
     /// The table's provider, if it is still there and Warper may read it.
     pub fn readable_provider(&self, table: &Table) -> Option<Arc<dyn TableProvider>> {
         let provider = self.tables.readable_provider(table);
-        provider.filter(|_| self.config.sketches)
+        provider
+            .filter(|provider| self.config.sketches && self.rereads.known(provider) != Some(false))
     }
 }

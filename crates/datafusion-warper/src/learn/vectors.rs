@@ -3,6 +3,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use warper_core::{Adapter, Query, TableId};
+use warper_exec::Stop;
 use warper_scan::Sources;
 use warper_vector::{
     NearbySearches, SavedModel, SketchOptions, VectorAnnotator, VectorColumn, VectorModel,
@@ -20,6 +21,13 @@ const MAX_COLUMNS: usize = 16;
 
 /// Searches in a column's pool. Each holds a vector, so it is smaller than the tables' pool.
 const POOL_SIZE: usize = 1500;
+
+/// The tables that may be read now, and the limits on that work.
+pub(super) struct Reading {
+    pub sources: Sources,
+    pub stop: Stop,
+    pub working_bytes: usize,
+}
 
 /// One adaptation loop for each vector column.
 #[derive(Default)]
@@ -94,9 +102,9 @@ impl VectorLearning {
     }
 
     /// Sketches the columns that are new or stale; with `exactly`, that have changed at all.
-    pub fn refresh(
+    pub(super) fn refresh(
         &mut self,
-        sources: &Sources,
+        reading: &Reading,
         exactly: bool,
         now: Instant,
         config: &Config,
@@ -106,7 +114,7 @@ impl VectorLearning {
         for (of, column) in &mut self.columns {
             let is_due = (column.adapter.is_none() || is_stale(column.stale_share, exactly))
                 && (exactly || column.failed.is_none_or(|at| now - at >= RETRY));
-            let Some(source) = sources.get(&of.table).ok().filter(|_| is_due) else {
+            let Some(source) = reading.sources.get(&of.table).ok().filter(|_| is_due) else {
                 continue;
             };
             let model = match column.model() {
@@ -116,12 +124,16 @@ impl VectorLearning {
                     .map(|new| old.on(Arc::new(new))),
                 None => {
                     let mut options = SketchOptions::default();
-                    options.max_bytes = options.max_bytes.min(room);
+                    // The points are held up to three times while they are sorted into segments.
+                    options.max_bytes = options.max_bytes.min(room).min(reading.working_bytes / 4);
                     let sketch = VectorSketch::new(source, of.clone(), options);
                     room = room.saturating_sub(sketch.as_ref().map_or(0, VectorSketch::bytes));
                     sketch.map(|sketch| VectorModel::new(Arc::new(sketch)))
                 }
             };
+            if model.is_err() && reading.stop.is_due() {
+                return;
+            }
             column.failed = model.is_err().then_some(now);
             let Ok(model) = model.inspect_err(|_| tracing::debug!("cannot sketch a vector column"))
             else {
@@ -139,14 +151,18 @@ impl VectorLearning {
     }
 
     /// Trains each new model on its column's own points.
-    pub fn practise(&mut self, sources: &Sources, config: &Config, draft: &mut Snapshot) {
-        let annotator = VectorAnnotator::new(sources.clone());
+    pub(super) fn practise(&mut self, reading: &Reading, config: &Config, draft: &mut Snapshot) {
+        let annotator = VectorAnnotator::new(reading.sources.clone());
         for column in self.columns.values_mut().filter(|column| !column.practised) {
-            let Some(mut model) = column.model() else {
+            let Some(mut model) = column.model().filter(VectorModel::can_practise) else {
                 continue;
             };
+            let practice = model.practise(&annotator, config.adapt.seed);
+            if practice.is_err() && reading.stop.is_due() {
+                return;
+            }
             (column.practised, self.changed) = (true, true);
-            match model.practise(&annotator, config.adapt.seed) {
+            match practice {
                 Ok((training, held_out)) => {
                     Arc::make_mut(&mut draft.vectors).insert(model.clone());
                     column.adapter =

@@ -83,8 +83,7 @@ impl TableState {
 
     fn fail(&mut self, table: &TableId, error: &(dyn std::error::Error + 'static), now: Instant) {
         let cause = ReadFailure::of(error);
-        // A read that ends because the app does is no fault of the table's.
-        if self.failure.is_none() && cause != ReadFailure::Stopped {
+        if self.failure.is_none() {
             tracing::warn!(table = plain_name(table), %cause, "Warper cannot read a table");
         }
         self.failure = Some((now, cause));
@@ -317,18 +316,32 @@ impl Worker {
             .tables()
             .filter(|id| is_stale(self.watches[id].stale_share, exactly));
         let stale: Vec<_> = stale.cloned().collect();
-        if let Some((new, failures)) =
-            old.refresh(&sources, &self.draft.keys, &stale, &self.sketch_options())
-        {
-            for (id, watch) in &mut self.watches {
-                if let Some((_, error)) = failures.iter().find(|(failed, _)| failed == id) {
-                    watch.fail(id, error, self.now);
-                } else if stale.contains(id) || old.table(id).is_none() && new.table(id).is_some() {
-                    (watch.stale_share, watch.failure) = (0.0, None);
-                }
-            }
-            self.use_sketches(new);
+        let mut keys = KeyDomains::clone(&self.draft.keys);
+        keys.retain(|key| sources.get(&key.table).is_ok());
+        let are_sketched = sources.tables().all(|id| old.table(id).is_some());
+        if stale.is_empty() && are_sketched && old.domains().covers(&keys) {
+            return;
         }
+
+        let options = self.sketch_options();
+        let refreshed = self.serving_quick_jobs(|| old.refresh(&sources, &keys, &stale, &options));
+        let Some((mut new, failures)) = refreshed.filter(|_| !self.is_stopped()) else {
+            return;
+        };
+        for (id, watch) in &mut self.watches {
+            if let Some((_, error)) = failures.iter().find(|(failed, _)| failed == id) {
+                watch.fail(id, error, self.now);
+            } else if stale.contains(id) || old.table(id).is_none() && new.table(id).is_some() {
+                (watch.stale_share, watch.failure) = (0.0, None);
+            }
+        }
+        // A quick job may have forgotten some tables, or loaded others.
+        new.retain(|id| self.watches.contains_key(id));
+        if !Arc::ptr_eq(&old, &self.draft.sketches) {
+            new.retain(|id| sources.get(id).is_ok());
+            new = self.draft.sketches.overlaid_with(&new);
+        }
+        self.use_sketches(new);
     }
 
     /// Does what queries need not wait for, and then lets go of the providers that were held.
@@ -343,8 +356,9 @@ impl Worker {
         seen.for_each(|(table, _)| table.unpin());
     }
 
-    /// Brings every sketch up to date, and reports a table that cannot be read.
-    pub fn sketch_now(&mut self) -> Result<(), WarperError> {
+    /// Brings every table's sketch up to date, and reports a table that cannot be read. The models
+    /// of vector columns take far longer, so they are finished only if a table that has one `is_wanted`.
+    pub fn sketch_now(&mut self, is_wanted: impl Fn(&TableId) -> bool) -> Result<(), WarperError> {
         self.poll_versions(true);
         // One pass takes on only as many tables as would fit at their largest.
         let sketched = |worker: &Self| {
@@ -361,7 +375,9 @@ impl Worker {
                 break;
             }
         }
-        self.refresh_vectors(true);
+        if (self.draft.vector_columns.iter()).any(|column| is_wanted(&column.table)) {
+            self.refresh_vectors(true);
+        }
         self.refit_feedback(false);
         self.publish();
         self.finish_reading();

@@ -1,9 +1,12 @@
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use warper_core::TableId;
+use warper_exec::Stop;
 
 use super::Shared;
 use super::adapt::Learning;
@@ -14,7 +17,7 @@ use super::vectors::VectorLearning;
 use super::watch::TableState;
 use crate::plan::Report;
 use crate::snapshot::Snapshot;
-use crate::tables::{Budget, Reader, TableUse};
+use crate::tables::{Budget, Pace, Reader, TableUse, Throttle};
 
 /// Background work may use this long a stretch of its CPU share at once: 3 s by default, which
 /// covers the first sketches of TPC-H at scale 1.
@@ -64,7 +67,7 @@ impl Worker {
             reader: Reader {
                 runtime: Arc::new(runtime),
                 budget: Some(Arc::new(Mutex::new(Budget::new(bytes / 3600.0, bytes)))),
-                stopped: Arc::clone(&shared.inbox.stopped),
+                pace: Pace::default(),
             },
             cpu: Budget::new(config.cpu_share, config.cpu_share * CPU_BURST.as_secs_f64()),
             now,
@@ -112,6 +115,9 @@ impl Worker {
     /// Sketches, adapts and saves, as far as each is due.
     pub fn improve(&mut self) {
         self.refresh_sketches(false);
+        if self.is_stopped() {
+            return;
+        }
         self.publish();
         self.finish_reading();
         // The other half is kept for sketches, which matter more.
@@ -127,8 +133,51 @@ impl Worker {
     /// Work that the app waits for is charged to no budget.
     pub fn unbudgeted(&mut self, job: impl FnOnce(&mut Self)) {
         let budget = self.reader.budget.take();
-        job(self);
+        self.set_pace(self.shared.inbox.dropped.clone(), false);
+        self.guarded(job);
         self.reader.budget = budget;
+    }
+
+    /// Has the work that follows on this thread end at `stop`. If it is `throttled`, it rests
+    /// whenever it has used up the CPU budget.
+    pub fn set_pace(&mut self, stop: Stop, throttled: bool) {
+        let inbox = Arc::clone(&self.shared.inbox);
+        let set_resting = move |is_resting| inbox.set_resting(is_resting);
+        let throttle = throttled.then(|| Throttle::new(self.cpu.clone(), set_resting));
+        self.reader.pace = Pace { stop, throttle };
+    }
+
+    /// Whether the current work must end. What it has not finished is done in a later round.
+    pub(super) fn is_stopped(&self) -> bool {
+        self.reader.pace.stop.is_due()
+    }
+
+    pub fn guarded(&mut self, work: impl FnOnce(&mut Self)) {
+        if catch_unwind(AssertUnwindSafe(|| work(self))).is_err() {
+            tracing::warn!("Warper's background work panicked; the last snapshot stays in use");
+        }
+    }
+
+    /// Does long `work` that needs none of the worker's state. Meanwhile a second thread runs the
+    /// quick jobs, so they neither wait for the work nor undo it.
+    pub(super) fn serving_quick_jobs<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        let inbox = Arc::clone(&self.shared.inbox);
+        let serve = || {
+            while let jobs = inbox.receive_aside()
+                && !jobs.is_empty()
+            {
+                jobs.into_iter().for_each(|job| self.guarded(job));
+            }
+        };
+        thread::scope(|scope| {
+            inbox.serve_aside(true);
+            if thread::Builder::new().spawn_scoped(scope, serve).is_err() {
+                inbox.serve_aside(false);
+            }
+            let outcome = catch_unwind(AssertUnwindSafe(work));
+            inbox.serve_aside(false);
+            outcome.unwrap_or_else(|panic| resume_unwind(panic))
+        })
     }
 
     pub fn publish(&mut self) {

@@ -63,7 +63,7 @@ impl QueryPlanner for WarperPlanner {
                 .create_physical_plan(marked.as_ref().unwrap_or(plan), session)
                 .await;
             let planned = match planned {
-                Err(_) if marked.is_some() => break,
+                Err(_) if marked.is_some() && request.may_scan_again() => break,
                 other => other?,
             };
             if statement.sends_rows_early.load(SeqCst) && request.relies_on_retry(marked.as_ref()) {

@@ -104,7 +104,7 @@ impl<'a> Request<'a> {
             {
                 Retry::Never("it writes, on a cluster".into())
             }
-            true => retry_of(statement, &|provider| warper.is_one_shot(provider)).ok()?,
+            true => retry_of(statement, &|scan| warper.is_one_shot(scan, session)).ok()?,
             false => Retry::Never("the session is not a SessionState".into()),
         };
         let mut memory = memory_of(session);
@@ -136,6 +136,18 @@ impl<'a> Request<'a> {
             || rewritten.is_some_and(|plan| plan.map_or(true, |plan| relies(&plan)))
     }
 
+    /// Whether the statement's scans may be planned a second time. That can already drain a queue.
+    pub fn may_scan_again(&self) -> bool {
+        let warper = &self.planner.warper;
+        let one_shot = self.statement.apply_with_subqueries(|node| match node {
+            LogicalPlan::TableScan(scan) if warper.is_one_shot(scan, self.session) => {
+                Ok(TreeNodeRecursion::Stop)
+            }
+            _ => Ok(TreeNodeRecursion::Continue),
+        });
+        matches!(one_shot, Ok(TreeNodeRecursion::Continue))
+    }
+
     /// DataFusion's plan, with our guards if it can be planned with them.
     pub async fn stock_plan(&self) -> Result<Plan> {
         let inner = &self.planner.inner;
@@ -143,10 +155,11 @@ impl<'a> Request<'a> {
             let rules = Arc::new(stock_statement(self.statement, self.session));
             explain::in_place_of(self.plan, marked_root(self.statement.clone(), &rules)?)
         };
-        if let (1.., Ok(guarded)) = (self.joins, guarded())
-            && let Ok(planned) = inner.create_physical_plan(&guarded, self.session).await
-        {
-            return explain::without_markers(planned, guarded);
+        if let (1.., Ok(guarded)) = (self.joins, guarded()) {
+            let planned = inner.create_physical_plan(&guarded, self.session).await;
+            if planned.is_ok() || !self.may_scan_again() {
+                return explain::without_markers(planned?, guarded);
+            }
         }
         inner.create_physical_plan(self.plan, self.session).await
     }
@@ -368,7 +381,7 @@ impl<'a> Request<'a> {
             session.filter(|_| self.retry.is_possible())?,
         );
         let query = query_of(self.statement)?;
-        // A trial that loses has read its tables for nothing, which a queue would not forgive.
+        // A trial that loses has read its tables for nothing, and those of the app may be metered.
         let mut tables = analysis.needs.tables.iter().map(|used| &used.table);
         let may_reread =
             tables.all(|table| table.storage != Storage::Unknown || warper.may_sketch(table));

@@ -8,11 +8,13 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 
 use crate::operator::Plan;
 use crate::options::WarperOptions;
+use crate::physical::guards::inlining::guard_inlining;
 use crate::physical::guards::rollup::guard_rollup;
 use crate::tables::without_float_bounds;
 
-/// Doubts the bounds of Parquet files that may hold NaN, and guards grouping sets. It serves every
-/// statement, and comes before the rules that rely on statistics or on constants.
+/// Doubts the bounds of Parquet files that may hold NaN, and guards grouping sets and chains of
+/// projections. It serves every statement,
+/// and comes before the rules that rely on statistics or on constants.
 #[derive(Debug)]
 pub(crate) struct ScanRule {
     pub footers: Weak<FileMetadataCache>,
@@ -31,7 +33,7 @@ impl PhysicalOptimizerRule for ScanRule {
             let is_new = !Arc::ptr_eq(&new, &node);
             Ok(Transformed::new_transformed(new, is_new))
         });
-        Ok(guarded?.data)
+        guard_inlining(guarded?.data)
     }
 
     fn name(&self) -> &str {

@@ -10,9 +10,7 @@ mod clock;
 mod first_query;
 mod threads;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 pub(crate) use clock::Clock;
@@ -44,13 +42,28 @@ fn run(mut worker: Worker, shared: &Shared, clock: &Clock, quiet: &ThreadPool) {
         } else {
             worker.debt(clock.now())
         };
-        let mut pending = shared
+        let (mut pending, stop) = shared
             .inbox
             .receive(debt, std::mem::replace(&mut pause, ROUND));
-        if shared.inbox.stopped.load(SeqCst) {
-            return guarded(&mut worker, Worker::save_on_exit);
+        if shared.inbox.dropped.is_due() {
+            return worker.guarded(Worker::save_on_exit);
         }
-        let jobs = std::mem::take(&mut pending.jobs);
+        let mut jobs = std::mem::take(&mut pending.quick_jobs);
+        jobs.append(&mut pending.jobs);
+        // Resting would not move a manual clock, and must not hold up a job.
+        let throttled = !clock.is_manual() && jobs.is_empty();
+        let charged = |worker: &mut Worker, pool: Option<&ThreadPool>, work: Work| {
+            let timed = || {
+                let started = ThreadTime::now();
+                worker.set_pace(stop.clone(), throttled);
+                worker.guarded(work);
+                worker.spend(started.elapsed());
+            };
+            match pool {
+                Some(pool) => pool.install(timed),
+                None => timed(),
+            }
+        };
         let (awaited, now) = (pending.urgent || !jobs.is_empty(), clock.now());
         let improves = jobs.is_empty() || pending.round_is_due;
         let columns = std::mem::take(&mut pending.awaited);
@@ -58,7 +71,11 @@ fn run(mut worker: Worker, shared: &Shared, clock: &Clock, quiet: &ThreadPool) {
         let has_ended = !jobs.is_empty() || !pending.urgent && !pending.reports.is_empty();
         // Somebody waits for a job, and for the first sketch of a table.
         let mut pool = (!awaited).then_some(quiet);
-        charged(&mut worker, pool, |worker| worker.take_in(pending, now));
+        charged(
+            &mut worker,
+            pool,
+            Box::new(|worker| worker.take_in(pending, now)),
+        );
         if improves && worker.debt(now).is_zero() {
             if worker.has_quick_sketches() {
                 first = None;
@@ -67,20 +84,19 @@ fn run(mut worker: Worker, shared: &Shared, clock: &Clock, quiet: &ThreadPool) {
                 first.add(columns);
                 // The query waits, which leaves its cores idle.
                 let cores = threads::all_cores().ok();
-                charged(&mut worker, cores.as_ref(), |worker| {
-                    worker.publish_rough(&first.columns)
-                });
+                let publish = |worker: &mut Worker| worker.publish_rough(&first.columns);
+                charged(&mut worker, cores.as_ref(), Box::new(publish));
                 pool = Some(quiet);
             } else if first.is_none() {
-                charged(&mut worker, pool, Worker::publish);
+                charged(&mut worker, pool, Box::new(Worker::publish));
             }
             first.take_if(|first| has_ended || first.have_had_their_time(now));
             if first.is_none() {
-                charged(&mut worker, pool, Worker::improve);
+                charged(&mut worker, pool, Box::new(Worker::improve));
             }
         }
         for job in jobs {
-            let job = |worker: &mut Worker| worker.unbudgeted(|worker| guarded(worker, job));
+            let job = |worker: &mut Worker| worker.unbudgeted(job);
             match threads::all_cores() {
                 Ok(pool) => pool.install(|| job(&mut worker)),
                 Err(_) => job(&mut worker),
@@ -89,21 +105,4 @@ fn run(mut worker: Worker, shared: &Shared, clock: &Clock, quiet: &ThreadPool) {
     }
 }
 
-/// Does some work on `pool`, or else on this thread, and charges the CPU budget for it.
-fn charged(worker: &mut Worker, pool: Option<&ThreadPool>, work: impl FnOnce(&mut Worker) + Send) {
-    let timed = || {
-        let started = ThreadTime::now();
-        guarded(worker, work);
-        worker.spend(started.elapsed());
-    };
-    match pool {
-        Some(pool) => pool.install(timed),
-        None => timed(),
-    }
-}
-
-fn guarded(worker: &mut Worker, work: impl FnOnce(&mut Worker)) {
-    if catch_unwind(AssertUnwindSafe(|| work(worker))).is_err() {
-        tracing::warn!("Warper's background work panicked; the last snapshot stays in use");
-    }
-}
+type Work<'a> = Box<dyn FnOnce(&mut Worker) + Send + 'a>;

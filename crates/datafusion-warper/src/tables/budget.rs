@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 /// A token bucket that starts full.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Budget {
     per_second: f64,
     capacity: f64,

@@ -1,5 +1,4 @@
 use std::hash::Hasher;
-use std::sync::atomic::Ordering::Relaxed;
 
 use datafusion::common::{DataFusionError, Result};
 use datafusion::datasource::listing::ListingTable;
@@ -10,7 +9,7 @@ use twox_hash::XxHash3_64;
 use warper_core::fingerprint;
 
 use super::version::files_of;
-use super::{ReadFailure, Reader, Table};
+use super::{Reader, Table};
 
 /// The bytes that are read at a time.
 const CHUNK_BYTES: u64 = 1 << 20;
@@ -32,9 +31,7 @@ impl Content {
             let store = session.runtime_env().object_store(url)?;
             let mut hasher = XxHash3_64::new();
             for start in (0..file.size).step_by(CHUNK_BYTES as usize) {
-                if reader.stopped.load(Relaxed) {
-                    return Err(DataFusionError::External(ReadFailure::Stopped.into()));
-                }
+                (reader.pace.check()).map_err(|why| DataFusionError::External(why.into()))?;
                 let range = start..file.size.min(start + CHUNK_BYTES);
                 hasher.write(&store.get_range(&file.location, range).await?);
             }

@@ -28,7 +28,7 @@ pub(crate) enum ReadFailure {
     Memory,
     #[error("the hour's budget of bytes is spent")]
     BudgetSpent,
-    #[error("Warper was dropped")]
+    #[error("the read was stopped")]
     Stopped,
     #[error("its scan failed; `SELECT *` on it may show why")]
     Other,

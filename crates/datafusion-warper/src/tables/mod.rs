@@ -7,10 +7,12 @@
 //! | `catalogs` | follows a name within one live catalog |
 //! | `info` | what the app says of a table |
 //! | `forgotten` | names the tables of which nothing may be kept |
+//! | `rereads` | says which providers may be scanned again |
 //! | `part` | evenly spaced runs of a table's rows |
 //! | `source` | reads a table for sketches and counts |
 //! | `batch_size` | keeps those reads within the app's memory limit |
 //! | `budget` | limits on bytes read and CPU time |
+//! | `pace` | keeps work within its CPU time as it runs, and stops it |
 //! | `failure` | says why a read failed, without quoting the data |
 //! | `float_bounds` | doubts the bounds of Parquet files that may hold NaN |
 //! | `version` | notices changes, by a table's list of files or batches |
@@ -25,8 +27,10 @@ mod float_bounds;
 mod forgotten;
 mod info;
 mod origin;
+mod pace;
 mod part;
 mod registry;
+mod rereads;
 mod source;
 mod version;
 
@@ -38,6 +42,8 @@ pub(crate) use forgotten::{Forgotten, imaginary_id, rests_on};
 pub(crate) use info::TableHook;
 pub use info::TableInfo;
 pub(crate) use origin::{Storage, is_transient};
+pub(crate) use pace::{Pace, Throttle};
 pub(crate) use registry::{Table, TableUse, Tables, next_incarnation, plain_name};
+pub(crate) use rereads::Rereads;
 pub(crate) use source::{Reader, TableSource};
 pub(crate) use version::{BatchHashes, UNKNOWN_SHARE, Version};

@@ -1,5 +1,4 @@
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
@@ -19,7 +18,7 @@ use warper_scan::{BatchSource, Batches, ScanError, TablePart};
 
 use super::batch_size::BatchBytes;
 use super::part::{runs_within, thin_parquet_scan};
-use super::{Budget, ReadFailure, Storage, without_float_bounds};
+use super::{Budget, Pace, ReadFailure, Storage, without_float_bounds};
 
 /// The runs of a part for a sketch, and of a glimpse.
 const PART_RUNS: usize = 128;
@@ -35,7 +34,7 @@ pub(crate) struct Reader {
     pub runtime: Arc<Runtime>,
     /// Stored bytes. `None` while the app is waiting for work that it asked for.
     pub budget: Option<Arc<Mutex<Budget>>>,
-    pub stopped: Arc<AtomicBool>,
+    pub pace: Pace,
 }
 
 impl Reader {
@@ -77,6 +76,7 @@ pub(crate) struct TableSource {
 
 impl TableSource {
     fn plan(&self, columns: &[usize]) -> warper_scan::Result<Arc<dyn ExecutionPlan>> {
+        self.checkpoint()?;
         let columns = columns.to_vec();
         let scan = self
             .provider
@@ -183,8 +183,8 @@ impl TableSource {
         let stream = runtime.block_on(async { execute_stream(plan, context) });
         let mut stream = stream.map_err(source_error)?;
         Ok(Box::new(std::iter::from_fn(move || {
-            if self.reader.stopped.load(Relaxed) {
-                return Some(Err(ReadFailure::Stopped.into()));
+            if let Err(stopped) = self.checkpoint() {
+                return Some(Err(stopped));
             }
             Some(runtime.block_on(stream.next())?.map_err(source_error))
         })))
@@ -198,6 +198,10 @@ impl BatchSource for TableSource {
 
     fn scan(&self, columns: &[usize]) -> warper_scan::Result<Batches<'_>> {
         self.run(self.plan(columns)?, 1.0)
+    }
+
+    fn checkpoint(&self) -> warper_scan::Result<()> {
+        Ok(self.reader.pace.check()?)
     }
 
     fn scan_part(&self, columns: &[usize]) -> warper_scan::Result<Option<TablePart<'_>>> {
@@ -254,7 +258,7 @@ mod tests {
                 reader: Reader {
                     runtime: Arc::clone(&runtime),
                     budget: None,
-                    stopped: Arc::default(),
+                    pace: Pace::default(),
                 },
                 storage: Storage::LocalFiles,
                 stored_bytes: 0.0,

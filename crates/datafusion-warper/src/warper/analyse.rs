@@ -3,13 +3,10 @@
 use std::sync::Arc;
 
 use datafusion::catalog::Session;
-use datafusion::catalog::stream::StreamTable;
-use datafusion::catalog::streaming::StreamingTable;
 use datafusion::common::Result;
-use datafusion::datasource::TableProvider;
-use datafusion::datasource::listing::ListingTable;
+use datafusion::datasource::source_as_provider;
 use datafusion::execution::memory_pool::MemoryLimit;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{LogicalPlan, TableScan};
 
 use super::Warper;
 use crate::bind::{Catalog, Conditions};
@@ -64,23 +61,17 @@ impl Warper {
         }
     }
 
-    /// Whether a second scan of the table might not give the same rows.
-    pub(crate) fn is_one_shot(&self, provider: &Arc<dyn TableProvider>) -> bool {
-        let is_pipe = |files: &ListingTable| {
-            let local = files
-                .table_paths()
-                .iter()
-                .filter(|url| url.scheme() == "file");
-            let mut kinds =
-                local.filter_map(|url| url.get_url().to_file_path().ok()?.metadata().ok());
-            kinds.any(|kind| !kind.is_file() && !kind.is_dir())
+    /// Whether a second scan might not give the same rows.
+    pub(crate) fn is_one_shot(&self, scan: &TableScan, session: &dyn Session) -> bool {
+        let Ok(provider) = source_as_provider(&scan.source) else {
+            return true;
         };
-        let is_declared =
-            |weak: &std::sync::Weak<_>| std::ptr::addr_eq(weak.as_ptr(), Arc::as_ptr(provider));
-        provider.is::<StreamTable>()
-            || provider.is::<StreamingTable>()
-            || provider.downcast_ref().is_some_and(is_pipe)
-            || self.0.one_shot.lock().iter().any(is_declared)
+        // Providers of one identity and version have the same rows, by the app's word.
+        let is_described = || {
+            let table = (self.tables()).track(&provider, &scan.table_name, session);
+            table.is_some_and(|table| table.is_described())
+        };
+        !(self.0.shared.rereads.allows(&provider)).unwrap_or_else(is_described)
     }
 }
 

@@ -18,10 +18,10 @@ impl Warper {
     /// and Warper keeps trying.
     pub async fn forget(&self, name: &str) -> Result<bool> {
         let named = Forgotten::new(name, []);
-        let stored = self.in_background(move |worker| worker.knows_any(&named));
+        let stored = self.quickly(move |worker| worker.knows_any(&named));
         let stored = stored.await;
         let tracked = self.tables().forget_named(name);
-        self.in_background(Worker::erase).await??;
+        self.quickly(Worker::erase).await??;
         Ok(stored? || tracked)
     }
 

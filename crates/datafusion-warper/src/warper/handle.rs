@@ -1,31 +1,27 @@
 //! What is behind a [`Warper`]: the state that it shares, and its ways to the background thread.
 
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use datafusion::catalog::Session;
-use datafusion::datasource::TableProvider;
 use datafusion::logical_expr::LogicalPlan;
 use futures::channel::oneshot;
-use parking_lot::Mutex;
 
 use super::Warper;
 use crate::config::Config;
 use crate::error::{Result, WarperError};
 use crate::fallback::History;
-use crate::learn::{Inbox, Shared, Worker};
+use crate::learn::{Inbox, Job, Shared, Worker};
 use crate::plan::StatisticsNeeded;
 use crate::runtime::{self, Clock};
 use crate::snapshot::Snapshot;
 use crate::stages::{Analysis, Task};
-use crate::tables::{Reader, Table, TableUse, Tables};
+use crate::tables::{Reader, Rereads, Table, TableUse, Tables};
 
 /// Stops the background thread when dropped. The thread itself holds only [`Shared`].
 pub(super) struct Handle {
     pub shared: Arc<Shared>,
-    /// The providers that the app has said can be scanned only once.
-    pub one_shot: Mutex<Vec<Weak<dyn TableProvider>>>,
     pub clock: Arc<Clock>,
     history: Arc<History>,
     /// Whether the thread could be started.
@@ -46,10 +42,10 @@ impl Warper {
             config,
             snapshot: ArcSwap::default(),
             inbox: Arc::default(),
+            rereads: Rereads::default(),
         });
         Self(Arc::new(Handle {
             shared,
-            one_shot: Mutex::default(),
             clock,
             history: Arc::default(),
             started: OnceLock::new(),
@@ -165,14 +161,28 @@ impl Warper {
         &self,
         job: impl FnOnce(&mut Worker) -> T + Send + 'static,
     ) -> Result<T> {
+        self.answer(Inbox::ask, job).await
+    }
+
+    /// The same for a job that reads no table. It waits behind no long work.
+    pub(super) async fn quickly<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Worker) -> T + Send + 'static,
+    ) -> Result<T> {
+        self.answer(Inbox::ask_quickly, job).await
+    }
+
+    async fn answer<T: Send + 'static>(
+        &self,
+        ask: fn(&Inbox, Job),
+        job: impl FnOnce(&mut Worker) -> T + Send + 'static,
+    ) -> Result<T> {
         if !self.start() {
             return Err(WarperError::Background);
         }
         let (reply, answer) = oneshot::channel();
-        self.0
-            .shared
-            .inbox
-            .ask(Box::new(move |worker| drop(reply.send(job(worker)))));
+        let job: Job = Box::new(move |worker| drop(reply.send(job(worker))));
+        ask(&self.0.shared.inbox, job);
         answer.await.map_err(|_| WarperError::Background)
     }
 

@@ -56,16 +56,20 @@ impl Warper {
     /// possible to scan the table any number of times.
     pub fn allow_scans(&self, table: &Arc<dyn TableProvider>) {
         self.tables().allow_scans(table);
+        self.allow_retries(table);
         self.data_changed(table);
     }
 
-    /// Says that a table can be scanned only once, as a queue can. A statement that reads it is
-    /// never retried, and so keeps DataFusion's plan wherever another might fail. `StreamTable`s,
-    /// `StreamingTable`s and pipes need not be declared.
+    /// Says that a provider of the app's own gives the same rows if it is scanned again, so that
+    /// another plan may take over a statement that reads it. Warper itself still does not read it.
+    pub fn allow_retries(&self, table: &Arc<dyn TableProvider>) {
+        self.0.shared.rereads.declare(table, true);
+    }
+
+    /// Says that a table of files or in memory must be scanned only once for each statement.
+    /// Warper takes that of any other provider until [`Self::allow_retries`] says otherwise.
     pub fn scan_once(&self, table: &Arc<dyn TableProvider>) {
-        let mut declared = self.0.one_shot.lock();
-        declared.retain(|weak| weak.strong_count() > 0);
-        declared.push(Arc::downgrade(table));
+        self.0.shared.rereads.declare(table, false);
     }
 
     /// Reports a change to a table. Warper notices SQL statements, changed files and changed
@@ -96,8 +100,11 @@ impl Warper {
 
     /// Finishes the sketches that `plans` need, now, on all cores and outside any budget.
     pub async fn prepare(&self, session: &dyn Session, plans: &[LogicalPlan]) -> Result<()> {
-        self.announce(session, plans).await?;
-        self.in_background(Worker::sketch_now).await?
+        let analyses = self.announce(session, plans).await?;
+        let tables = analyses.into_iter().flat_map(|own| own.needs.tables);
+        let tables = Vec::from_iter(tables.map(|used| used.table.id.clone()));
+        self.in_background(move |worker| worker.sketch_now(|id| tables.contains(id)))
+            .await?
     }
 
     /// Prepares `plans`, then counts their sub-plans without running them and learns from those.
@@ -111,15 +118,18 @@ impl Warper {
     /// Waits until finished queries, changed tables and any newer stored state have been taken in.
     pub async fn settle(&self) -> Result<()> {
         self.in_background(Worker::sync_now).await?;
-        let sketched = self.in_background(Worker::sketch_now).await?;
+        let sketched = self
+            .in_background(|worker| worker.sketch_now(|_| true))
+            .await?;
         self.in_background(|worker| worker.refit_feedback(true))
             .await?;
         sketched
     }
 
-    /// Saves what has been learned to the [`StateStore`](crate::StateStore), if there is one.
+    /// Saves what has been learned to the [`StateStore`](crate::StateStore), if there is one. It
+    /// does not wait for a sketch that is being made; [`Self::settle`] does.
     pub async fn save(&self) -> Result<()> {
-        Ok(self.in_background(Worker::save).await??)
+        Ok(self.quickly(Worker::save).await??)
     }
 
     /// How many rows `plan` returns, by what is known now. It reads no table and learns nothing.

@@ -300,7 +300,11 @@ impl Passes {
         } else {
             // Clustering can take seconds, and a cancelled query must not wait for that.
             let strategy = self.options.strategy;
-            let clustering = SpawnedTask::spawn_blocking(move || Index::new(decoded, strategy));
+            let awaited = Arc::new(());
+            let waiter = Arc::downgrade(&awaited);
+            let clustering = SpawnedTask::spawn_blocking(move || {
+                Index::new_while(decoded, strategy, &|| waiter.strong_count() > 0)
+            });
             let index = clustering.join_unwind().await;
             index.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
         };

@@ -1,5 +1,6 @@
 //! A node that counts another's rows, and passes for that node in every other way.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 use std::task::{Poll, ready};
@@ -71,6 +72,11 @@ impl ExecutionPlan for WatchedExec {
 
     fn reset_state(self: Arc<Self>) -> Result<Plan> {
         Ok(self.around(Arc::clone(&self.node).reset_state()?))
+    }
+
+    /// A recursive query hands its work table down this way.
+    fn with_new_state(&self, state: Arc<dyn Any + Send + Sync>) -> Option<Plan> {
+        Some(self.around(self.node.with_new_state(state)?))
     }
 
     fn downcast_delegate(&self) -> Option<&dyn ExecutionPlan> {

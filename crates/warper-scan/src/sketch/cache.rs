@@ -3,6 +3,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::buffer::BooleanBuffer;
 
+use super::frequencies::{Frequencies, MAX_COMMON};
+
 /// Each holds a bit for every sampled row. Arbitrary.
 const SLOTS: usize = 32;
 
@@ -28,13 +30,32 @@ pub(super) struct Scaling {
     pub spread: f64,
 }
 
-/// The latest outcomes on one sample. An outcome depends on nothing else, so this changes no
-/// estimate. Clones share it.
+/// What has lately been worked out from one sample. It depends on nothing else, so keeping it
+/// changes no estimate. Clones share it.
 #[derive(Clone, Default)]
-pub(super) struct OutcomeCache(Arc<Mutex<Vec<(u64, Outcome)>>>);
+pub(super) struct OutcomeCache {
+    pub filters: Latest<Outcome>,
+    pub frequencies: Latest<Arc<Frequencies>>,
+}
 
 impl OutcomeCache {
-    pub fn get_or_make(&self, key: u64, make: impl FnOnce() -> Option<Outcome>) -> Option<Outcome> {
+    pub fn max_bytes(sampled_rows: usize) -> usize {
+        let listed = sampled_rows.min(MAX_COMMON) * size_of::<(u64, f64)>();
+        SLOTS * (size_of::<Outcome>() + sampled_rows / 8 + size_of::<Frequencies>() + listed)
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Latest<T>(Arc<Mutex<Vec<(u64, T)>>>);
+
+impl<T> Default for Latest<T> {
+    fn default() -> Self {
+        Self(Arc::default())
+    }
+}
+
+impl<T: Clone> Latest<T> {
+    pub fn get_or_make(&self, key: u64, make: impl FnOnce() -> Option<T>) -> Option<T> {
         let lock = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, outcome)) = lock().iter().find(|(known, _)| *known == key) {
             return Some(outcome.clone());
@@ -44,10 +65,6 @@ impl OutcomeCache {
         entries.truncate(SLOTS - 1);
         entries.insert(0, (key, outcome.clone()));
         Some(outcome)
-    }
-
-    pub fn max_bytes(sampled_rows: usize) -> usize {
-        SLOTS * (size_of::<Outcome>() + sampled_rows / 8)
     }
 }
 

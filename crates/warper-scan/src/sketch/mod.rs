@@ -15,6 +15,7 @@
 //! | `rough` | a quick stand-in, from a glimpse of some columns |
 //! | `opaque`, `cache` | run the engine's own conditions within a budget, and once |
 //! | `selection` | estimates one table's filters |
+//! | `frequencies` | how often the values of a key without bins occur |
 //! | `estimate` | estimates joins, by the counting algorithm on samples and bins |
 
 mod bins;
@@ -24,6 +25,7 @@ mod column;
 mod distinct;
 mod estimate;
 mod focus;
+mod frequencies;
 pub mod ipc;
 mod key;
 mod layout;
@@ -40,6 +42,7 @@ mod table;
 mod tests;
 mod work;
 
+pub use frequencies::{Frequencies, SampledKey};
 pub use key::KeyOverlap;
 pub use options::SketchOptions;
 pub use sketches::Sketches;

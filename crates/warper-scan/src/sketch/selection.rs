@@ -48,6 +48,7 @@ impl<'a> Selection<'a> {
             let key = fingerprint(&(filters, filters.iter().map(Filter::opaque).collect_vec()));
             table
                 .outcomes
+                .filters
                 .get_or_make(key, || outcome(table, &typed, opaque))?
         };
         let mut hits = Vec::with_capacity(passing.count_set_bits());

@@ -49,11 +49,13 @@ pub fn all(expect: &Expectations, settings: &[SettingSummary]) -> Vec<Check> {
                 .collect();
             ratios?.into_iter().reduce(worse)
         };
+    // Settings weigh alike, however long their queries take.
     let regret_ratio = |other| {
-        let regrets = against(other)
-            .filter_map(|(own, other)| own.regret.as_ref().zip(other.regret.as_ref()));
-        let sums = regrets.map(|(own, other)| (own.ms, other.ms));
-        let (own, other) = sums.reduce(|a, b| (a.0 + b.0, a.1 + b.1))?;
+        let counted = settings.iter().filter(|setting| setting.counts_regret);
+        let share = |setting: &SettingSummary, arm| Some(setting.arm(arm)?.regret.as_ref()?.share);
+        let shares =
+            counted.filter_map(|setting| share(setting, WARPER).zip(share(setting, other)));
+        let (own, other) = shares.reduce(|a, b| (a.0 + b.0, a.1 + b.1))?;
         (other > 0.0).then(|| own / other)
     };
     let drives_everything = [Setting::Plan, Setting::Joins].map(Setting::name);
@@ -97,13 +99,13 @@ pub fn all(expect: &Expectations, settings: &[SettingSummary]) -> Vec<Check> {
             "max_regret_ratio",
             expect.max_regret_ratio,
             regret_ratio(BASELINE),
-            "`warper`, `oracle`, a setting, and a `fine-tune` that has regret",
+            "`warper`, `oracle`, a setting that tells estimators apart, and a `fine-tune` that has regret",
         ),
         (
             "max_regret_to_static",
             expect.max_regret_to_static,
             regret_ratio(STALE),
-            "`warper`, `oracle`, a setting, and a `static` that has regret",
+            "`warper`, `oracle`, a setting that tells estimators apart, and a `static` that has regret",
         ),
         (
             "min_static_regret",

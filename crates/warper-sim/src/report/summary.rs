@@ -21,6 +21,9 @@ pub struct SettingSummary {
     pub model: String,
     /// The control arms that have no material regret. With any, it cannot tell estimators apart.
     pub controls_near_oracle: Vec<String>,
+    /// Whether it counts towards the bounds on regret: both controls have material regret in it,
+    /// or they did not run and an arm's estimates drive every decision.
+    pub counts_regret: bool,
     /// The paper's Table 9: the most that any model's plan slowed a query, against true counts.
     pub latency_gap: Option<f64>,
     /// The arms, in the scenario's order.
@@ -106,12 +109,18 @@ impl SettingSummary {
         let gaps = modelled.filter_map(|(summary, _)| Some(summary.regret.as_ref()?.worst_ratio));
         let controls = (arms.iter().zip(evidence.arms))
             .filter(|(_, arm)| matches!(arm.method, Method::Constant(_)));
+        let judged = Vec::from_iter(controls.clone().filter_map(|(own, _)| own.regret.as_ref()));
+        let counts_regret = match judged[..] {
+            [] | [_] => matches!(setting, Some(Setting::Plan | Setting::Joins)),
+            _ => judged.iter().all(|regret| regret.material),
+        };
         let near = controls.filter(|(own, _)| own.regret.as_ref().is_some_and(|r| !r.material));
         Self {
             name: rows[0].setting,
             data: evidence.world.data.provenance(),
             model: evidence.scenario.model.clone(),
             controls_near_oracle: near.map(|(own, _)| own.name.clone()).collect(),
+            counts_regret,
             latency_gap: gaps.reduce(f64::max),
             arms,
         }

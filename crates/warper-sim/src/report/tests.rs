@@ -40,6 +40,7 @@ fn setting(name: &'static str, [stale, tuned, own]: [f64; 3]) -> SettingSummary 
     };
     SettingSummary {
         name,
+        counts_regret: true,
         arms: vec![arm("static", stale), arm("fine-tune", tuned), warper],
         ..SettingSummary::default()
     }
@@ -69,11 +70,16 @@ fn the_verdict_says_where_adapting_paid_and_when_it_was_repaid() {
 }
 
 #[test]
-fn checks_sum_regret_over_all_settings_and_find_the_worst_phase() {
-    let settings = [
+fn checks_average_the_regret_of_settings_that_count_and_find_the_worst_phase() {
+    let mut settings = [
         setting("plan", [200.0, 40.0, 10.0]),
         setting("spill", [0.0, 60.0, 40.0]),
+        setting("join-type", [-500.0, 300.0, -600.0]),
     ];
+    settings[2].counts_regret = false;
+    // A setting whose queries are slower weighs no more.
+    let regrets = settings[1].arms.iter_mut().flat_map(|arm| &mut arm.regret);
+    regrets.for_each(|regret| regret.ms *= 30.0);
     let expect: Expectations = serde_yaml::from_str(
         "{max_regret_ratio: 0.4, max_regret_to_static: 0.3, min_static_regret: 0.15,
           max_worse_settings: 0, min_coverage: 0.85, max_coverage: 0.97}",

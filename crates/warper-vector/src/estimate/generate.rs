@@ -2,9 +2,7 @@ use std::sync::Arc;
 
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
-use warper_core::{
-    Annotator, Example, Generator, LearnError, Learner, Lesson, Metric, Query, Random,
-};
+use warper_core::{Annotator, Example, Generator, LearnError, Learner, Lesson, Query, Random};
 
 use super::profile::{KNOTS, Profile};
 use super::{VectorModel, VectorSketch};
@@ -21,10 +19,24 @@ const WIDE_SHARE: f64 = 0.2;
 /// Items compared to count those searches: about a second's work.
 const PRACTICE_WORK: f64 = 4e10;
 
+/// A model needs this many searches to learn anything, and may take this much work to count them.
+const MIN_PRACTICE_SEARCHES: usize = 200;
+const MAX_PRACTICE_WORK: f64 = 8.0 * PRACTICE_WORK;
+
 /// How far a generated threshold strays from one that arrived, as a factor. Arbitrary.
 const THRESHOLD_JITTER: f64 = 1.05;
 
 impl VectorModel {
+    /// Whether [`Self::practise`] takes no more than some seconds. An untrained model is usable.
+    pub fn can_practise(&self) -> bool {
+        MIN_PRACTICE_SEARCHES as f64 * self.work_per_search() <= MAX_PRACTICE_WORK
+    }
+
+    fn work_per_search(&self) -> f64 {
+        let sketch = self.sketch();
+        sketch.sampled.table_rows * sketch.segments.centres.pair_work()
+    }
+
     /// Trains on searches around the column's own points, before any query has arrived. Returns
     /// them with their counts: those that it trained on, and those that it was judged on.
     pub fn practise(
@@ -33,13 +45,7 @@ impl VectorModel {
         seed: u64,
     ) -> Result<(Vec<Example>, Vec<Example>), LearnError> {
         let (sketch, mut random) = (Arc::clone(self.sketch()), Random::seed_from_u64(seed));
-        // What a pair costs, in the vector items that take as long.
-        let pair = match sketch.of.metric {
-            Metric::Edit => 4000,
-            Metric::Jaccard => 200,
-            _ => sketch.segments.centres.width().unwrap_or(0).max(32),
-        };
-        let count = (PRACTICE_WORK / (sketch.sampled.table_rows * pair as f64)) as usize;
+        let count = (PRACTICE_WORK / self.work_per_search()) as usize;
         let search = |_| {
             let point = sketch.points([random.random_range(0..sketch.len())]);
             let profile = Profile::new(&sketch, &point, 0);
@@ -61,7 +67,7 @@ impl VectorModel {
                 .of
                 .search(point.get(0), from_raw(sketch.of.metric, raw.into()))
         };
-        let queries: Vec<_> = (0..count.clamp(200, PRACTICE_SEARCHES))
+        let queries: Vec<_> = (0..count.clamp(MIN_PRACTICE_SEARCHES, PRACTICE_SEARCHES))
             .map(search)
             .collect();
         let counted = annotator.count(&queries).into_iter().zip(queries);

@@ -103,7 +103,7 @@ impl Kept {
         Ok(())
     }
 
-    fn thin(&mut self) -> Result<()> {
+    pub fn thin(&mut self) -> Result<()> {
         self.share *= THINNING;
         let stay = self.points.all().filter(|&i| self.tickets[i] <= self.share);
         let stay: Vec<_> = stay.map(|i| i as u32).collect();

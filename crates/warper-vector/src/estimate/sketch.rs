@@ -12,7 +12,7 @@ use super::keep::Kept;
 use super::options::SketchOptions;
 use crate::distance::{from_raw, is_squared, to_raw};
 use crate::kernel::Block;
-use crate::segments::{Segments, spaced};
+use crate::segments::{MayGoOn, Segments, spaced};
 use crate::{Index, Points, Result, VectorError};
 
 /// A query measures every centre, and this share of the column in its nearest segments.
@@ -28,6 +28,10 @@ const NEAR_ROWS: Range<usize> = 300..2048;
 /// all three stay within 2%.
 const CENTRES_PER_NEAR_ROW: f64 = 1.0;
 const FAR_PER_NEAR_ROW: f64 = 0.1;
+
+/// Items compared to find each kept point's centre: about three seconds' work. Fewer points are
+/// kept where they cost more, as long texts do.
+const MAX_CLUSTERING_WORK: f64 = 1.2e11;
 
 /// The centres are kept for new data until a segment has this many times its share. Arbitrary.
 const MAX_IMBALANCE: usize = 16;
@@ -85,19 +89,26 @@ impl VectorSketch {
         options: SketchOptions,
         centres: Option<&Points>,
     ) -> Result<Self> {
-        let kept = Kept::read(source, &of, &options)?;
-        let points = &kept.points;
-        if points.is_empty() {
-            return Err(VectorError::Empty(of.metric));
-        }
+        let mut kept = Kept::read(source, &of, &options)?;
         let effort = match of.metric {
             Metric::Hamming | Metric::Jaccard => CHEAP_FACTOR,
             _ => 1.0,
         };
         let near_rows = ((effort * NEAR_SHARE * kept.all_points as f64) as usize)
             .clamp(NEAR_ROWS.start, NEAR_ROWS.end);
-        let count =
-            ((CENTRES_PER_NEAR_ROW * near_rows as f64) as usize).min(points.len().div_ceil(32));
+        let centres_for = |points: &Points| {
+            ((CENTRES_PER_NEAR_ROW * near_rows as f64) as usize).min(points.len().div_ceil(32))
+        };
+        while (kept.points.len() * centres_for(&kept.points)) as f64 * kept.points.pair_work()
+            > MAX_CLUSTERING_WORK
+        {
+            kept.thin()?;
+        }
+        let (points, count) = (&kept.points, centres_for(&kept.points));
+        if points.is_empty() {
+            return Err(VectorError::Empty(of.metric));
+        }
+        let may_go_on = &|| source.checkpoint().is_ok();
         let is_even = |s: &Segments| {
             s.rows
                 .iter()
@@ -105,15 +116,17 @@ impl VectorSketch {
         };
         let segments = centres
             .filter(|centres| centres.width() == points.width())
-            .map(|centres| Segments::around(points, centres))
+            .map(|centres| Segments::around(points, centres, may_go_on))
             .filter(is_even)
-            .unwrap_or_else(|| Segments::cluster(points, count));
+            .unwrap_or_else(|| Segments::cluster_while(points, count, may_go_on));
+        let prunable = prunable(points, may_go_on);
+        source.checkpoint()?;
 
         let sampled = Sampled {
             table_rows: kept.table_rows as f64,
             weight: kept.all_points as f64 / points.len() as f64,
             attributes: kept.attributes_in(&segments.order)?,
-            prunable: prunable(points),
+            prunable,
         };
         Ok(Self::of_segments(of, options, segments, near_rows, sampled))
     }
@@ -188,13 +201,13 @@ impl VectorSketch {
 }
 
 /// Clusters a sample as a join would, and sees how far its points are from other segments.
-fn prunable(points: &Points) -> Vec<f64> {
+fn prunable(points: &Points, may_go_on: MayGoOn) -> Vec<f64> {
     if points.metric == Metric::InnerProduct {
         return Vec::new();
     }
     let sample = points.take(spaced(points.len(), PRUNING_ROWS));
     let count = Index::segments(points.len() as f64).min(sample.len() as f64 / 32.0);
-    let segments = Segments::cluster(&sample, count.max(1.0) as usize);
+    let segments = Segments::cluster_while(&sample, count.max(1.0) as usize, may_go_on);
     let centres = Block::of(&segments.centres);
     let plain = if is_squared(points.metric) {
         Metric::Euclidean

@@ -34,11 +34,20 @@ pub struct Index {
 impl Index {
     /// Lays out a column. Clustering runs on rayon's current pool.
     pub fn new(column: Decoded, strategy: Strategy) -> Self {
+        Self::new_while(column, strategy, &|| true)
+    }
+
+    /// The same, asking between steps whether it `may_go_on`. If not, the index is of no use.
+    pub fn new_while(
+        column: Decoded,
+        strategy: Strategy,
+        may_go_on: &(dyn Fn() -> bool + Sync),
+    ) -> Self {
         if strategy == Strategy::Blocked || column.points.is_empty() {
             return Self::blocked(column, None, false);
         }
         let count = Self::segments(column.points.len() as f64) as usize;
-        let segments = Segments::cluster(&column.points, count);
+        let segments = Segments::cluster_while(&column.points, count, may_go_on);
         let classes = Classes::new(&column, &mut segments.order.clone(), None);
         Self::of(&column, Layout::Pruned(Box::new(segments)), classes)
     }

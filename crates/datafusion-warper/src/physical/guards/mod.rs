@@ -3,6 +3,7 @@
 //!
 //! | File | Fault |
 //! | --- | --- |
+//! | `inlining` | a filter grows exponentially as it is pushed through projections |
 //! | `order` | a join claims an order that its output lacks |
 //! | `nan` | a dynamic filter prunes the rows whose key is NaN, or has wrong bounds for a list or a struct |
 //! | `pruning` | any filter prunes Parquet by bounds that leave NaN out |
@@ -12,6 +13,7 @@
 //! | `zeros` | a sort-merge join loses pairs among zeros of both signs |
 //! | `waiting` | a join waits for a partition that is never polled |
 
+pub mod inlining;
 pub mod nan;
 pub mod order;
 pub mod pruning;

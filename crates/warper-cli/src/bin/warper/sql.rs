@@ -1,4 +1,4 @@
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use datafusion::common::TableReference;
@@ -15,6 +15,9 @@ use crate::engine::{self, Engine};
 use crate::print::Printer;
 use crate::script::{Script, Statement};
 use crate::shell;
+
+/// How long a status function waits for the sketches that are being made.
+const STATUS_WAIT: Duration = Duration::from_millis(750);
 
 pub async fn run(args: Sql) -> Result<()> {
     let syntax = engine::syntax(&args.session)?;
@@ -134,11 +137,15 @@ impl Runner {
     /// What Warper shows of itself, and what it saves, must not depend on how fast its thread is.
     async fn wait_for_warper(&self, plan: &LogicalPlan) -> Result<()> {
         let (state, warper) = (self.ctx().state(), &self.engine.warper);
-        let explained = matches!(plan, LogicalPlan::Explain(_) | LogicalPlan::Analyze(_));
-        if explained || plan.exists(|node| Ok(is_status_scan(node)))? {
-            let queries = plan.inputs().into_iter().filter(|_| explained);
+        if matches!(plan, LogicalPlan::Explain(_) | LogicalPlan::Analyze(_)) {
+            let queries = plan.inputs().into_iter();
             let queries: Vec<_> = queries.flat_map(|query| state.optimize(query)).collect();
             warper.prepare(&state, &queries).await.ok();
+        } else if plan.exists(|node| Ok(is_status_scan(node)))? {
+            let sketched = tokio::time::timeout(STATUS_WAIT, warper.prepare(&state, &[]));
+            if sketched.await.is_err() {
+                eprintln!("Warper is still sketching tables; this is what it knows so far");
+            }
         } else if self.has_state && !matches!(plan, LogicalPlan::Ddl(_)) {
             let queries = Vec::from_iter(state.optimize(plan));
             warper.recognise(&state, &queries).await.ok();
