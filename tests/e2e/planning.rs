@@ -103,3 +103,29 @@ async fn many_joins_of_small_tables_get_datafusions_plan() {
     );
     assert_eq!(choices(&ctx, &sql).await, choices(&stock, &sql).await);
 }
+
+#[tokio::test]
+async fn a_chain_of_projections_is_not_written_out() {
+    let stock = stock();
+    let table = "CREATE TABLE t AS SELECT value AS id, value % 10 AS k FROM range(5000)";
+    run(&stock, table).await;
+    let warper = Warper::builder().learning(false).build();
+    let ctx = with_warper(&stock, &warper);
+    for rows in [
+        "SELECT id, k AS x FROM t",
+        "SELECT a.id, b.k AS x FROM t a JOIN t b USING (id)",
+    ] {
+        // Written out, the last `x` would have billions of nodes.
+        let chain = (0..20).fold(rows.to_owned(), |below, _| {
+            format!("SELECT id, CASE WHEN x > 3 THEN x - 1 ELSE x END AS x FROM ({below})")
+        });
+        for query in [
+            "SELECT sum(x) FROM c",
+            "SELECT sum(x) FROM c JOIN t ON c.id = t.k",
+        ] {
+            let sql = format!("WITH c AS ({chain}) {query}");
+            prepare(&warper, &ctx, &sql).await;
+            assert_eq!(text(&ctx, &sql).await, text(&stock, &sql).await);
+        }
+    }
+}
