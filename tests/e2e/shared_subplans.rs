@@ -66,3 +66,21 @@ async fn a_join_is_not_shared_under_limits_or_if_its_size_is_a_guess() {
         assert_eq!(shared_scans(&plan), scans, "{sql}\n{}", plan.text());
     }
 }
+
+#[tokio::test]
+async fn plans_that_differ_only_in_a_time_zone_are_not_shared() {
+    let stock = shop().await;
+    let hours = |hour| {
+        format!(
+            "SELECT item, sum(h) AS h FROM (SELECT item, date_part('hour', CASE WHEN qty >= 0 \
+            THEN TIMESTAMP '2020-01-01 0{hour}:00:00' AT TIME ZONE '+0{hour}:00' END) AS h FROM sales) GROUP BY item"
+        )
+    };
+    for (other, scans) in [(2, 2), (5, 0)] {
+        let (a, b) = (hours(2), hours(other));
+        let sql = format!("SELECT sum(a.h - b.h) FROM ({a}) a JOIN ({b}) b USING (item)");
+        let (ctx, plan) = planned(&stock, &sql).await;
+        assert_eq!(shared_scans(&plan), scans, "{}", plan.text());
+        assert_eq!(text(&ctx, &sql).await, text(&stock, &sql).await);
+    }
+}

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::source_as_provider;
@@ -232,22 +233,35 @@ fn share(query: &LogicalPlan, body: &LogicalPlan) -> Result<LogicalPlan> {
 }
 
 fn is_same(a: &LogicalPlan, b: &LogicalPlan) -> bool {
-    a == b && matches!((sources(a), sources(b)), (Ok(a), Ok(b)) if a == b)
+    a == b && matches!((Unseen::of(a), Unseen::of(b)), (Ok(a), Ok(b)) if a == b)
 }
 
-/// What equality of plans leaves out: each scan's provider, and the rows that it skips.
-fn sources(plan: &LogicalPlan) -> Result<Vec<(usize, Option<usize>)>> {
-    let mut sources = Vec::new();
-    plan.apply_with_subqueries(|node| {
-        if let LogicalPlan::TableScan(scan) = node {
-            sources.push((
-                Arc::as_ptr(&source_as_provider(&scan.source)?).addr(),
-                skipped_rows(scan),
-            ));
-        }
-        Ok(TreeNodeRecursion::Continue)
-    })?;
-    Ok(sources)
+/// What equality of plans leaves out.
+#[derive(Default, PartialEq)]
+struct Unseen {
+    /// Each scan's provider, and the rows that it skips.
+    sources: Vec<(usize, Option<usize>)>,
+    /// Timestamps of one instant are equal in any time zone, though their hours are not.
+    literals: Vec<DataType>,
+}
+
+impl Unseen {
+    fn of(plan: &LogicalPlan) -> Result<Self> {
+        let mut unseen = Self::default();
+        plan.apply_with_subqueries(|node| {
+            if let LogicalPlan::TableScan(scan) = node {
+                let provider = Arc::as_ptr(&source_as_provider(&scan.source)?).addr();
+                unseen.sources.push((provider, skipped_rows(scan)));
+            }
+            node.apply_expressions(|expr| {
+                expr.apply(|part| {
+                    (unseen.literals).extend(part.as_literal().map(|value| value.data_type()));
+                    Ok(TreeNodeRecursion::Continue)
+                })
+            })
+        })?;
+        Ok(unseen)
+    }
 }
 
 /// Whether `plan` gives the same rows wherever it stands.
