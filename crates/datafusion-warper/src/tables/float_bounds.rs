@@ -17,6 +17,7 @@ use datafusion::parquet::basic::{LogicalType, Type};
 use datafusion::parquet::file::metadata::ColumnChunkMetaData;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::ExecutionPlan;
+use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 
 use crate::compat::nan_count;
@@ -60,45 +61,43 @@ pub(crate) fn without_float_bounds(
     Some(DataSourceExec::from_data_source(config.build()))
 }
 
-/// The positions and names of the stored columns that the scan reads, if they have floats.
-fn floats_read<'a>(config: &'a FileScanConfig, source: &ParquetSource) -> Vec<(usize, &'a str)> {
+/// The positions of the stored columns that the scan reads, by name, if they have floats.
+fn floats_read<'a>(config: &'a FileScanConfig, source: &ParquetSource) -> HashMap<&'a str, usize> {
     let fields = config.file_schema().fields().iter().enumerate();
     let floats = fields.filter(|(_, field)| has_floats(field.data_type()));
-    let mut floats = floats
-        .map(|(at, field)| (at, field.name().as_str()))
-        .collect_vec();
+    let mut floats = HashMap::from_iter(floats.map(|(at, field)| (field.name().as_str(), at)));
     if let Some(projection) = source.projection().filter(|_| !floats.is_empty()) {
         let exprs = projection.iter().map(|output| Arc::clone(&output.expr));
         let read = exprs
             .chain(source.filter())
             .flat_map(|expr| collect_columns(&expr));
-        let read = read.map(|column| column.index()).collect_vec();
-        floats.retain(|(at, _)| read.contains(at));
+        let read = HashSet::from_iter(read.map(|column| column.index()));
+        floats.retain(|_, at| read.contains(at));
     }
     floats
 }
 
+/// It passes over a footer's columns once, since a table may have thousands of floats.
 fn doubted_columns(
     file: &PartitionedFile,
-    floats: &[(usize, &str)],
+    floats: &HashMap<&str, usize>,
     footers: Option<&FileMetadataCache>,
 ) -> Vec<usize> {
     let cached = footers.and_then(|footers| footers.get(&file.object_meta.location));
     let cached = cached.filter(|cached| cached.is_valid_for(&file.object_meta));
     let footer = (cached.as_ref()).and_then(|cached| cached.file_metadata.as_any().downcast_ref());
-    let footer = footer.map(CachedParquetMetaData::parquet_metadata);
-    let is_free_of_nan = |name: &str| {
-        footer.is_some_and(|footer| {
-            let leaves = footer.file_metadata().schema_descr().columns().iter();
-            let leaves = leaves
-                .positions(|leaf| leaf.path().parts()[0] == name)
-                .collect_vec();
-            let mut chunks = footer.row_groups().iter().cartesian_product(&leaves);
-            !leaves.is_empty() && !chunks.any(|(group, &leaf)| may_hide_nan(group.column(leaf)))
-        })
-    };
-    let doubted = floats.iter().filter(|(_, name)| !is_free_of_nan(name));
-    doubted.map(|(at, _)| *at).collect()
+    let mut is_clean = vec![None; floats.values().max().map_or(0, |last| last + 1)];
+    if let Some(footer) = footer.map(CachedParquetMetaData::parquet_metadata) {
+        let leaves = footer.file_metadata().schema_descr().columns();
+        for (leaf, column) in leaves.iter().enumerate() {
+            if let Some(&at) = floats.get(column.path().parts()[0].as_str()) {
+                let mut chunks = footer.row_groups().iter().map(|group| group.column(leaf));
+                *is_clean[at].get_or_insert(true) &= !chunks.any(may_hide_nan);
+            }
+        }
+    }
+    let columns = floats.values().copied();
+    columns.filter(|&at| is_clean[at] != Some(true)).collect()
 }
 
 /// It is not enough to call them inexact: DataFusion takes a filter's result from those for exact.
