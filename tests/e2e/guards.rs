@@ -191,6 +191,11 @@ async fn nan_in_parquet_is_found_as_it_is_in_memory() {
             "SELECT id FROM # WHERE f < -1 OR id = 7",
             "SELECT id FROM # WHERE f = CAST('NaN' AS DOUBLE)",
             "SELECT count(*) FROM # WHERE f BETWEEN 290 AND 620",
+            "SELECT count(*) FROM # WHERE f BETWEEN 290 AND 620 AND id > 5",
+            "SELECT count(*) FROM (SELECT id FROM # WHERE f BETWEEN 290 AND 620 LIMIT 330)",
+            "SELECT id FROM # WHERE f BETWEEN 1 AND 3 OR f > 5000",
+            "SELECT id FROM # WHERE f IN (1, 2, 3, 4, CAST('NaN' AS DOUBLE))",
+            "SELECT count(*) FROM # WHERE f NOT IN (1, 2, 3, 4, 5)",
             "SELECT count(DISTINCT f), count(DISTINCT id) FROM # WHERE f > 5000",
             "SELECT id FROM # ORDER BY f DESC LIMIT 2",
             "SELECT id FROM # ORDER BY f LIMIT 2",
@@ -220,6 +225,26 @@ async fn floats_are_still_pruned_where_a_file_counts_no_nan() {
     }
     let plan = text(&ctx, "EXPLAIN SELECT max(f) FROM clean").await;
     assert!(!plan.contains("DataSourceExec"), "{plan}");
+}
+
+#[tokio::test]
+async fn a_filter_that_no_nan_passes_prunes_by_any_bounds() {
+    let config = SessionConfig::new().with_target_partitions(1);
+    let (stock, _folder) = files(config, &[("t", FLOATS_WITH_NAN)]).await;
+    let ctx = with_warper(&stock, &believing(|_| None));
+    for test in [
+        "f = 950",
+        "f BETWEEN 950 AND 960",
+        "f = 950 OR f > 960 AND f < 970",
+        "f IN (950, 951, 952, 953, 954)",
+    ] {
+        let sql = format!("SELECT f FROM t WHERE {test}");
+        assert_eq!(
+            rows_given(&ctx, &sql, "DataSourceExec").await,
+            100,
+            "{test}"
+        );
+    }
 }
 
 #[tokio::test]

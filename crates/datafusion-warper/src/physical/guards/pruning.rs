@@ -1,5 +1,6 @@
 //! A filter on floats prunes row groups and pages by bounds that leave NaN out. So its scan sees
-//! only the bounds of the row groups that count their NaNs, and have none.
+//! only the bounds of the row groups that count their NaNs, and have none. A filter that no NaN
+//! passes may prune by any bounds, but they must not show that every row passes it.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -18,7 +19,9 @@ use datafusion::parquet::arrow::async_reader::AsyncFileReader;
 use datafusion::parquet::errors::Result as ParquetResult;
 use datafusion::parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use datafusion::parquet::file::statistics::Statistics;
-use datafusion::physical_expr::expressions::{BinaryExpr, CaseExpr, Column, Literal, lit};
+use datafusion::physical_expr::expressions::{
+    BinaryExpr, CaseExpr, CastExpr, Column, InListExpr, Literal, lit,
+};
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExprRef, conjunction, split_conjunction};
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
@@ -33,30 +36,37 @@ pub(crate) fn guard_pruning(node: Plan, on_cluster: bool) -> Result<Transformed<
     let (Some(scan), Some((config, source))) = (scan, parquet) else {
         return Ok(Transformed::no(node));
     };
-    let reads_floats = |test: &PhysicalExprRef| {
-        collect_columns(test).iter().any(|column| {
+    let floats_in = |test: &PhysicalExprRef| {
+        let mut columns = collect_columns(test);
+        columns.retain(|column| {
             let stored = config.file_schema().field_with_name(column.name());
             stored.is_ok_and(|field| has_floats(field.data_type()))
-        })
+        });
+        columns
     };
-    let Some(predicate) = source.filter().filter(reads_floats) else {
+    let Some(predicate) = source.filter().filter(|test| !floats_in(test).is_empty()) else {
         return Ok(Transformed::no(node));
     };
+    let mut doubted = floats_in(&predicate);
+    doubted.retain(|column| !Nan::BOTH.iter().all(|nan| nan.fails(&predicate, column)));
     let source = match source.parquet_file_reader_factory() {
-        Some(readers) if !on_cluster => {
+        Some(readers) if !on_cluster && !doubted.is_empty() => {
             let doubting = Arc::new(DoubtingReaders(Arc::clone(readers)));
             source.clone().with_parquet_file_reader_factory(doubting)
         }
-        // The readers are made where the scan runs, so a test that NaN may pass must not prune.
+        // On a cluster the readers are made where the scan runs, so doubted tests must not prune.
         _ => {
-            let mut tests = Vec::new();
+            let (mut tests, mut has_opaque) = (Vec::new(), false);
             for test in split_conjunction(&predicate) {
-                if !reads_floats(test) || equals_number(test) {
+                let floats = floats_in(test);
+                let is_doubted = !floats.is_disjoint(&doubted);
+                if !is_doubted {
                     tests.push(Arc::clone(test));
                 }
-                // The bounds must not show that every row passes an equality, either.
-                if reads_floats(test) {
+                // With one such test, the bounds cannot show that every row passes.
+                if is_doubted || !has_opaque && !floats.is_empty() {
                     tests.push(without_pruning(Arc::clone(test))?);
+                    has_opaque = true;
                 }
             }
             source.with_predicate(conjunction(tests))
@@ -67,11 +77,44 @@ pub(crate) fn guard_pruning(node: Plan, on_cluster: bool) -> Result<Transformed<
     Ok(Transformed::yes(Arc::new(scan)))
 }
 
-fn equals_number(test: &PhysicalExprRef) -> bool {
-    let number = (test.downcast_ref::<BinaryExpr>())
-        .filter(|test| *test.op() == Operator::Eq && test.left().is::<Column>())
-        .and_then(|test| test.right().downcast_ref::<Literal>());
-    match number.map(Literal::value) {
+/// By its sign, a NaN sorts before all numbers or after them.
+#[derive(Clone, Copy, PartialEq)]
+enum Nan {
+    Least,
+    Greatest,
+}
+
+impl Nan {
+    const BOTH: [Self; 2] = [Self::Least, Self::Greatest];
+
+    /// Whether a row that has this in `column` surely fails `test`.
+    #[recursive::recursive]
+    fn fails(self, test: &PhysicalExprRef, column: &Column) -> bool {
+        let is_column = |operand: &PhysicalExprRef| {
+            let uncast = operand.downcast_ref().map_or(operand, CastExpr::expr);
+            uncast.downcast_ref() == Some(column)
+        };
+        if let Some(test) = test.downcast_ref::<InListExpr>() {
+            return !test.negated() && is_column(test.expr()) && test.list().iter().all(is_number);
+        }
+        let Some(test) = test.downcast_ref::<BinaryExpr>() else {
+            return false;
+        };
+        let (left, right) = (test.left(), test.right());
+        match test.op() {
+            Operator::And => self.fails(left, column) || self.fails(right, column),
+            Operator::Or => self.fails(left, column) && self.fails(right, column),
+            _ if !is_column(left) || !is_number(right) => false,
+            Operator::Eq => true,
+            Operator::Lt | Operator::LtEq => self == Self::Greatest,
+            Operator::Gt | Operator::GtEq => self == Self::Least,
+            _ => false,
+        }
+    }
+}
+
+fn is_number(operand: &PhysicalExprRef) -> bool {
+    match operand.downcast_ref().map(Literal::value) {
         Some(ScalarValue::Float32(Some(number))) => !number.is_nan(),
         Some(ScalarValue::Float64(Some(number))) => !number.is_nan(),
         _ => false,
