@@ -5,7 +5,7 @@ use datafusion_warper::Warper;
 
 use crate::operators::sorted_rows;
 use crate::own_plan::OwnPlan;
-use crate::shop::{prepare, text};
+use crate::shop::{prepare, shop, text};
 use crate::workload::{run, stock, with_warper};
 
 /// A session that has sketched the tables of `sql`.
@@ -155,4 +155,22 @@ async fn the_extremes_of_texts_are_not_kept_for_many_small_groups() {
         let plan = OwnPlan::of(&ctx, &sql(column)).await.text();
         assert_eq!(plan.contains("as part#"), is_grouped, "{plan}");
     }
+}
+
+#[tokio::test]
+async fn measures_that_differ_only_in_a_time_zone_are_kept_apart() {
+    let stock = shop().await;
+    let [two, five] = [2, 5].map(|hour| {
+        format!(
+            "date_part('hour', CASE WHEN a.qty >= 0 \
+            THEN TIMESTAMP '2020-01-01 0{hour}:00:00' AT TIME ZONE '+0{hour}:00' END)"
+        )
+    });
+    let sql = format!(
+        "SELECT sum(h), sum({two}) FROM (SELECT {five} AS h, a.qty \
+        FROM sales a JOIN items b ON a.qty = b.kind) a"
+    );
+    let ctx = sketched(&stock, &sql).await;
+    assert!(groups_early(&OwnPlan::of(&ctx, &sql).await));
+    assert_eq!(text(&ctx, &sql).await, text(&stock, &sql).await);
 }

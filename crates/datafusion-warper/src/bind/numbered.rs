@@ -1,12 +1,12 @@
 //! Aliases, qualifiers and repeated names make columns hard to follow through a plan. So
 //! expressions are rewritten to name each column by its position in one list.
 
-use datafusion::arrow::datatypes::FieldRef;
+use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{
     Column, DFSchema, ExprSchema, Result, internal_datafusion_err, internal_err,
 };
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::{Expr, cast};
 
 /// The nodes that an expression may gain from the expressions of its columns. Without a limit, a
 /// chain of projections that each read a column twice would double it at every step.
@@ -50,9 +50,22 @@ pub(crate) fn replace_columns(expr: &Expr, with: impl Fn(&Column) -> Result<Expr
             Ok(Transformed::yes(replacement))
         }
         Expr::Alias(alias) => Ok(Transformed::yes(*alias.expr)),
+        Expr::Case(_) | Expr::ScalarFunction(_) => node.map_children(with_zone),
+        Expr::BinaryExpr(ref binary) if binary.op.is_numerical_operators() => {
+            node.map_children(with_zone)
+        }
         other => Ok(Transformed::no(other)),
     });
     Ok(replaced?.data)
+}
+
+/// Timestamps of one instant are equal in any time zone, though what is computed from them is not.
+/// A cast that changes nothing keeps such expressions from being taken for one.
+fn with_zone(operand: Expr) -> Result<Transformed<Expr>> {
+    Ok(match operand.as_literal().map(|value| value.data_type()) {
+        Some(zoned @ DataType::Timestamp(_, Some(_))) => Transformed::yes(cast(operand, zoned)),
+        _ => Transformed::no(operand),
+    })
 }
 
 fn nodes_in(expr: &Expr) -> usize {
