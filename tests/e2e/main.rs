@@ -29,6 +29,7 @@ mod latency_regression;
 mod layers;
 mod learning;
 mod namesakes;
+mod no_retry;
 mod one_shot;
 mod operators;
 mod own_plan;

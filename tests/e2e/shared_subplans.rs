@@ -3,7 +3,7 @@
 use datafusion::prelude::SessionContext;
 use datafusion_warper::Warper;
 
-use crate::operators::sorted_rows;
+use crate::operators::{rows_in_order, sorted_rows};
 use crate::own_plan::OwnPlan;
 use crate::shop::{prepare, shop, text};
 use crate::workload::{run, with_warper};
@@ -83,4 +83,14 @@ async fn plans_that_differ_only_in_a_time_zone_are_not_shared() {
         assert_eq!(shared_scans(&plan), scans, "{}", plan.text());
         assert_eq!(text(&ctx, &sql).await, text(&stock, &sql).await);
     }
+}
+
+#[tokio::test]
+async fn a_sort_by_a_subquery_keeps_its_order() {
+    let stock = shop().await;
+    let sql = "WITH v AS (SELECT item, sum(s.id) AS total FROM sales s JOIN shops p ON shop = p.id GROUP BY item) \
+        SELECT item FROM v ORDER BY total - (SELECT max(total) FROM v), item";
+    let (ctx, _) = planned(&stock, sql).await;
+    let (ours, theirs) = (run(&ctx, sql).await, run(&stock, sql).await);
+    assert_eq!(rows_in_order(&ours), rows_in_order(&theirs));
 }

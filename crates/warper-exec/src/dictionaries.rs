@@ -38,6 +38,8 @@ pub fn is_narrow(data_type: &DataType) -> bool {
     decoded_type(data_type) != *data_type
 }
 
+/// Whether a column has a dictionary with 8- or 16-bit keys, at any depth. It may be impossible to
+/// make one batch of several such batches, as a join does of its build side.
 pub fn has_narrow(schema: &Schema) -> bool {
     schema.fields().iter().any(|f| is_narrow(f.data_type()))
 }

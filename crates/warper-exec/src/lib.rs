@@ -17,6 +17,7 @@ mod top_k;
 mod turn;
 mod wrapper;
 
+pub use dictionaries::has_narrow as has_narrow_dictionary;
 pub use range::RangeJoinExec;
 pub use similarity::{
     DistancePredicate, Nearest, NearestRowsExec, Operand, SimilarityJoinExec, SimilarityOptions,

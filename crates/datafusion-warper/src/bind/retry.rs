@@ -6,6 +6,7 @@ use datafusion::common::{Column, DFSchema, ExprSchema, Result};
 use datafusion::logical_expr::expr::WindowFunctionDefinition;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, Volatility};
 use foldhash::{HashMap, HashSet};
+use warper_exec::has_narrow_dictionary;
 
 use super::fallible::culprit;
 use super::opaque::is_built_in;
@@ -67,6 +68,7 @@ fn volatile_function(expr: &Expr) -> Option<&str> {
                 (function.name(), function.signature())
             }
         },
+        Expr::HigherOrderFunction(call) => return expr.is_volatile_node().then(|| call.name()),
         _ => return None,
     };
     (signature.volatility == Volatility::Volatile).then_some(name)
@@ -88,7 +90,11 @@ fn sends_rows_early(mut plan: &LogicalPlan) -> bool {
 pub(crate) fn relies_on_retry(plan: &LogicalPlan, conditions: &Conditions) -> bool {
     let mut kept = KeptJoins::default();
     let found = plan.apply(|node| match node {
-        LogicalPlan::Join(_) if kept.culprit_below(node, conditions, 0).is_some() => {
+        LogicalPlan::Join(_)
+            if kept
+                .culprit_below(node, conditions, &Above::default())
+                .is_some() =>
+        {
             Ok(TreeNodeRecursion::Stop)
         }
         LogicalPlan::Join(_) => Ok(TreeNodeRecursion::Jump),
@@ -103,7 +109,7 @@ pub(crate) fn relies_on_retry(plan: &LogicalPlan, conditions: &Conditions) -> bo
 /// Whether anything in `plan` can fail. Its subqueries count too.
 pub(crate) fn can_fail(plan: &LogicalPlan, conditions: &Conditions) -> bool {
     let mut found = KeptJoins::default()
-        .culprit_below(plan, conditions, 0)
+        .culprit_below(plan, conditions, &Above::default())
         .is_some();
     let searched = plan.apply(|node| {
         node.apply_subqueries(|subquery| {
@@ -124,11 +130,27 @@ pub(crate) struct KeptJoins {
     inputs: HashSet<NodeId>,
 }
 
+/// What a node must know of those above it.
+#[derive(Default)]
+struct Above {
+    depth: usize,
+    /// Whether even a failure before the first row cannot be retried.
+    is_final: bool,
+    /// Something in them that can fail.
+    culprit: Option<Arc<str>>,
+    /// Whether a limit takes only the first of the node's rows.
+    is_limited: bool,
+}
+
 impl KeptJoins {
     pub(super) fn new(plan: &LogicalPlan, retry: &Retry, conditions: &Conditions) -> Self {
         let mut kept = Self::default();
         if *retry != Retry::Always {
-            kept.culprit_below(plan, conditions, 0);
+            let above = Above {
+                is_final: !retry.is_possible(),
+                ..Above::default()
+            };
+            kept.culprit_below(plan, conditions, &above);
         }
         if !retry.is_possible() && !kept.culprits.is_empty() {
             kept.keep_inputs(plan, false, 0);
@@ -160,16 +182,12 @@ impl KeptJoins {
         &mut self,
         plan: &LogicalPlan,
         conditions: &Conditions,
-        depth: usize,
+        above: &Above,
     ) -> Option<Arc<str>> {
-        if depth > 2 * MAX_DEPTH {
+        if above.depth > 2 * MAX_DEPTH {
             return Some("a part too deep to check".into());
         }
         let inputs = plan.inputs();
-        let mut found = None;
-        for input in &inputs {
-            found = self.culprit_below(input, conditions, depth + 1).or(found);
-        }
         let table = match plan {
             LogicalPlan::TableScan(scan) if !scan.filters.is_empty() => {
                 DFSchema::try_from_qualified_schema(scan.table_name.clone(), &scan.source.schema())
@@ -180,17 +198,40 @@ impl KeptJoins {
         let schemas = inputs.iter().map(|input| input.schema().as_ref());
         let schemas = AnyOf(schemas.chain(&table).collect());
         let check = |expr: &Expr| Some(culprit(expr, &schemas, conditions)?.to_string().into());
-        match plan {
-            // A join's filter meets the same pairs whichever side it builds on.
-            LogicalPlan::Join(join) => {
-                let mut keys = join.on.iter().flat_map(|(left, right)| [left, right]);
-                found = found.or_else(|| keys.find_map(check));
-                (self.culprits).extend(found.clone().map(|culprit| (NodeId::of(plan), culprit)));
-                found.or_else(|| check(join.filter.as_ref()?))
-            }
+        let own = match plan {
+            LogicalPlan::Join(join) => join.filter.as_ref().and_then(check),
             LogicalPlan::Extension(own) => Some(own.node.name().into()),
-            _ => found.or_else(|| plan.expressions().iter().find_map(check)),
+            _ => plan.expressions().iter().find_map(check),
+        };
+        let here = Above {
+            depth: above.depth + 1,
+            is_final: above.is_final,
+            culprit: own.clone().or_else(|| above.culprit.clone()),
+            is_limited: match plan {
+                LogicalPlan::Limit(_) => true,
+                LogicalPlan::Sort(_) | LogicalPlan::Aggregate(_) => false,
+                _ => above.is_limited,
+            },
+        };
+        let mut found = None;
+        for input in &inputs {
+            found = self.culprit_below(input, conditions, &here).or(found);
         }
+        if let LogicalPlan::Join(join) = plan {
+            let mut keys = join.on.iter().flat_map(|(left, right)| [left, right]);
+            found = found.or_else(|| keys.find_map(check));
+            let is_narrow = |input: &&LogicalPlan| has_narrow_dictionary(input.schema().as_arrow());
+            if above.is_final && inputs.iter().any(is_narrow) {
+                found.get_or_insert_with(|| "a dictionary with 8- or 16-bit keys".into());
+            }
+            // The join's filter, and all above it, meet the same rows in any plan that runs to its end.
+            let culprit = match here.is_limited {
+                true => found.clone().or(here.culprit),
+                false => found.clone(),
+            };
+            (self.culprits).extend(culprit.map(|culprit| (NodeId::of(plan), culprit)));
+        }
+        found.or(own)
     }
 }
 

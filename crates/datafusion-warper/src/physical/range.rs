@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{JoinType, Result};
 use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use warper_exec::RangeJoinExec;
@@ -30,7 +31,10 @@ pub(super) fn range_join(
     let sizes = annotation
         .as_ref()
         .and_then(|join| Sizes::new(join, Decision::JoinType));
-    if annotation.as_ref().is_some_and(|join| join.kept) || !fits(sizes, statement) {
+    if annotation.as_ref().is_some_and(|join| join.kept)
+        || !fits(sizes, statement)
+        || may_overflow(join, sizes, statement)
+    {
         return Ok(None);
     }
     // Where nothing is known, a lookup can lose only a little, and a nested loop any amount.
@@ -63,4 +67,13 @@ fn fits(sizes: Option<Sizes>, statement: &Statement) -> bool {
         || statement.retry == Retry::Always
             && (bytes.zip(statement.memory.limit))
                 .is_some_and(|(bytes, limit)| bytes <= POOL_SHARE * limit as f64)
+}
+
+/// It makes one batch of its build side, in which most types of varying length hold at most 2 GiB.
+fn may_overflow(join: &NestedLoopJoinExec, sizes: Option<Sizes>, statement: &Statement) -> bool {
+    let is_unlimited =
+        |of: &DataType| of.is_primitive() || matches!(of, DataType::Utf8View | DataType::Boolean);
+    !statement.retry.is_possible()
+        && sizes.is_none_or(|sizes| sizes.build.high().bytes() > f64::from(i32::MAX))
+        && !(join.left().schema().fields().iter()).all(|field| is_unlimited(field.data_type()))
 }

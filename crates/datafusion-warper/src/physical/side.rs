@@ -1,9 +1,9 @@
 //! The build side: S3 in the Warper paper.
 
-use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{JoinType, Result};
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
+use warper_exec::has_narrow_dictionary;
 
 use super::KeyTests;
 use super::choose::{Chooser, Sizes};
@@ -23,12 +23,13 @@ impl Chooser<'_> {
         let Some(sizes) = Sizes::new(annotation, Decision::BuildSide) else {
             return Ok(false);
         };
-        let swap = if let Some(join) = node.downcast_ref::<HashJoinExec>() {
+        let swap = if has_narrow_dictionary(&node.children()[1].schema()) {
+            false
+        } else if let Some(join) = node.downcast_ref::<HashJoinExec>() {
             // DataFusion has `NOT IN` on either side only as an anti join.
             let is_anti = matches!(join.join_type, JoinType::LeftAnti | JoinType::RightAnti);
             let may_swap = !join.null_aware || is_anti && join.swap_inputs(join.mode).is_ok();
             join.join_type.supports_swap()
-                && !has_narrow_dictionary(&join.right)
                 && may_swap
                 && self.hash_join_swaps(join, annotation, sizes, wanted)?
         } else {
@@ -130,13 +131,6 @@ impl Chooser<'_> {
         }
         Ok(join_swapped + scans_swapped < join_now + scans_now)
     }
-}
-
-/// A build side's batches are joined into one, whose dictionary may outgrow such keys.
-fn has_narrow_dictionary(side: &Plan) -> bool {
-    side.schema().fields().iter().any(|field| {
-        matches!(field.data_type(), DataType::Dictionary(keys, _) if keys.primitive_width() < Some(4))
-    })
 }
 
 fn has_join(side: &Plan) -> Result<bool> {

@@ -5,7 +5,7 @@ use datafusion::physical_plan::joins::{
     CrossJoinExec, HashJoinExec, NestedLoopJoinExec, NestedLoopJoinExecBuilder,
 };
 use warper_core::{Estimate, Metric, Source};
-use warper_exec::{Nearest, SimilarityJoinExec, SimilarityOptions, Wanted};
+use warper_exec::{Nearest, SimilarityJoinExec, SimilarityOptions, Wanted, has_narrow_dictionary};
 
 use super::algorithm::nested_loop;
 use super::choose::{Choice, Chooser, Sizes};
@@ -112,6 +112,10 @@ impl Chooser<'_> {
         let has_no_filter =
             (node.downcast_ref::<HashJoinExec>()).is_some_and(|join| join.filter.is_none());
         if has_no_filter && !wanted.is_ranking() {
+            return None;
+        }
+        // Either input may become the build side, whose batches are made one.
+        if (node.children().iter()).any(|input| has_narrow_dictionary(&input.schema())) {
             return None;
         }
         let join = as_nested_loop(node)?;
