@@ -9,6 +9,7 @@ mod queries;
 mod sessions;
 mod settings;
 mod statement;
+mod switching;
 mod tables;
 mod typed;
 mod typed_tables;
@@ -24,7 +25,7 @@ use self::sessions::{REWRITES, Sessions, Tally};
 use self::settings::{config, exaggerating, magnifying, materializing, setting, warper};
 use self::statement::{Form, PARAMETER, Statement};
 use crate::shop::reference;
-use crate::workload::{stock, with_warper};
+use crate::workload::{run, stock, with_warper};
 
 const QUERIES_PER_SCHEMA: u64 = 20;
 /// Enough runs of one query for DataFusion's plan to be tried.
@@ -81,6 +82,9 @@ async fn compare_schema(kind: Kind, seed: u64, clock: &CpuClock, tally: &mut Tal
         has_finite_pool: limit.is_some(),
         is_honest,
     };
+    // Each case first runs the plan that was made for it, however small its tables are.
+    run(&sessions.warper, "SET warper.replan = false").await;
+    let mut points = StdRng::seed_from_u64(!seed);
     for at in 0..QUERIES_PER_SCHEMA {
         let case = match kind {
             Kind::Joins => queries::case(large, &mut rng),
@@ -99,7 +103,8 @@ async fn compare_schema(kind: Kind, seed: u64, clock: &CpuClock, tally: &mut Tal
             9 if !case.is_ordered => Form::Inserted,
             _ => Form::Query,
         };
-        let compared = sessions.compare(&case, form, if repeats { REPEATS } else { 1 }, tally);
+        let runs = if repeats { REPEATS } else { 1 };
+        let compared = sessions.compare(&case, form, runs, &mut points, tally);
         if let Err(fault) = compared.await {
             *tally.entry("faults").or_default() += 1;
             println!("{kind:?}, seed {seed}, {form:?}: {}\n  {fault}", case.sql);
@@ -146,11 +151,19 @@ fn generated_queries_give_stock_results() {
             "{kind:?}"
         );
         assert!(tally["with other joins"] * 3 >= compared, "{kind:?}");
+        assert!(tally["switched"] * 4 >= compared, "{kind:?}");
         if kind == Kind::Groupings {
             assert!(
                 tally["early grouping"] * 5 >= compared && tally["key filters"] * 10 >= compared
             );
         }
+    }
+    for what in [
+        "switched under a finite pool",
+        "switched in a write",
+        "cancelled",
+    ] {
+        assert!(percent(what) >= 1.0, "{what}");
     }
     for (rewrite, _) in REWRITES.into_iter().filter(|_| only.is_err()) {
         assert!(percent(rewrite) >= 2.0, "{rewrite}");

@@ -46,6 +46,8 @@ mod similarity_plans;
 mod simulator;
 mod spilling_join;
 mod state;
+mod statements;
+mod switching;
 mod top_k;
 #[path = "../support/workload.rs"]
 mod workload;

@@ -22,12 +22,14 @@ pub fn with_warper(stock: &SessionContext, warper: &Warper) -> SessionContext {
 
 /// Stock DataFusion, on each file of a folder.
 pub async fn stock_on(folder: impl AsRef<Path>) -> SessionContext {
+    stock_in(folder, Storage::Disk).await
+}
+
+pub async fn stock_in(folder: impl AsRef<Path>, storage: Storage) -> SessionContext {
     let ctx = stock();
     for (name, path) in files::tables_in(folder.as_ref()).unwrap() {
         let path = path.to_str().unwrap();
-        files::register(&ctx, &name, path, Storage::Disk)
-            .await
-            .unwrap();
+        files::register(&ctx, &name, path, storage).await.unwrap();
     }
     ctx
 }

@@ -23,6 +23,7 @@
 //! | `plan` | the plain data that passes between the stages |
 //! | `journal` | recent events and errors |
 //! | `snapshot` | all that planning reads |
+//! | `shapes` | what has happened to statements of each shape |
 //! | `cost` | prices joins and expressions |
 //! | `bind` | finds tables and regions of joins in a logical plan |
 //! | `estimate` | says how many rows each node gives |
@@ -31,7 +32,7 @@
 //! | `stages` | runs those four in order |
 //! | `operator` | what our physical nodes are made from |
 //! | `observe` | counts the rows of a running plan |
-//! | `fallback` | retries with DataFusion's plan, and tries it |
+//! | `fallback` | replaces a plan that fails or outgrows its estimates, and tries DataFusion's |
 //! | `physical` | chooses each join's side, algorithm and memory |
 //! | `codec` | encodes our nodes for another process |
 //! | `state` | snapshots in an object store |
@@ -78,6 +79,7 @@ mod planner;
 mod rewrite;
 mod runtime;
 mod session;
+mod shapes;
 mod snapshot;
 mod stages;
 mod state;
@@ -91,7 +93,7 @@ pub use codec::WarperCodec;
 pub use error::WarperError;
 pub use learn::Spent;
 pub use operator::{JoinAlgorithm, JoinChoice, plan_choices};
-pub use options::{Decision, OwnModels, WarperOptions};
+pub use options::{Decision, ForcedSwitch, OwnModels, WarperOptions};
 pub use session::WarperSessionExt;
 pub use state::{StateError, StateStore};
 pub use tables::TableInfo;

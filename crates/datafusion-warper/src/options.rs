@@ -37,10 +37,34 @@ config_namespace! {
         pub batch_top_k: bool, default = true
         /// Whether hash joins spill to disk when the memory pool is finite.
         pub spill: bool, default = true
+        /// Whether a plan that outgrows its estimates is replaced as it runs. Without that, no
+        /// statement can do without planning.
+        pub replan: bool, default = true
         /// Whether the session's queries report their row counts and run times.
         pub learning: bool, default = true
         /// The longest that a join waits for the first sketches of its tables, in milliseconds.
         pub sketch_wait_ms: u64, default = 200
+    }
+}
+
+impl WarperOptions {
+    /// The settings that can change a plan.
+    pub(crate) fn switches(&self) -> [bool; 13] {
+        [
+            self.join_order,
+            self.outer_join_order,
+            self.open_views,
+            self.build_side,
+            self.join_type,
+            self.nearest,
+            self.key_filters,
+            self.early_grouping,
+            self.shared_subplans,
+            self.range_join,
+            self.batch_top_k,
+            self.spill,
+            self.replan,
+        ]
     }
 }
 
@@ -110,4 +134,19 @@ pub struct OwnModels {
     pub estimator: Option<Arc<dyn Estimator>>,
     /// As [`WarperBuilder::estimator_for`](crate::WarperBuilder::estimator_for) sets them.
     pub overrides: Vec<(Decision, Arc<dyn Estimator>)>,
+}
+
+impl OwnModels {
+    pub(crate) fn are_set(&self) -> bool {
+        self.estimator.is_some() || !self.overrides.is_empty()
+    }
+}
+
+/// For tests. As an extension of a `SessionConfig`, it has each plan replaced once a join has seen
+/// more than so many rows, whether or not another plan is better.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub struct ForcedSwitch {
+    /// Those rows.
+    pub after_rows: usize,
 }

@@ -11,10 +11,10 @@ use warper_core::{Estimator, TableId, fingerprint};
 
 use crate::annotate::{Annotations, annotations, mark_inputs};
 use crate::bind::{Catalog, bind};
-use crate::cost::CostModel;
+use crate::cost::{CostModel, PlanSizes};
 use crate::estimate::{Estimates, Knowledge, Scratch};
 use crate::options::{Decision, WarperOptions};
-use crate::plan::{Change, Retry, RowEstimate, StatisticsNeeded};
+use crate::plan::{Change, Counts, Retry, RowEstimate, StatisticsNeeded};
 use crate::rewrite::{REWRITES, RewriteContext};
 use crate::tables::Table;
 
@@ -38,6 +38,8 @@ pub(crate) struct Task<'a> {
     pub retry: &'a Retry,
     /// The rows of some tables that have no sketch.
     pub table_rows: Option<&'a HashMap<TableId, f64>>,
+    /// What earlier plans of the statement have shown, if one of them was replaced.
+    pub counts: Option<&'a Counts>,
     /// Says why a table has no sketch. Set only for `EXPLAIN`.
     pub explain: Option<&'a dyn Fn(&Table) -> &'static str>,
 }
@@ -48,6 +50,7 @@ impl Task<'_> {
         rewrite: None,
         retry: &Retry::Always,
         table_rows: None,
+        counts: None,
         explain: None,
     };
     pub const ESTIMATE: Self = Self {
@@ -64,6 +67,7 @@ pub(crate) struct Analysis {
     pub root: RowEstimate,
     /// The inputs and outputs of all joins and groupings.
     pub nodes: Vec<RowEstimate>,
+    pub sizes: PlanSizes,
     pub rewritten: bool,
     pub changes: Vec<Change>,
     pub needs: StatisticsNeeded,
@@ -152,6 +156,7 @@ impl Stages<'_> {
                 tables: &analysis.needs.tables,
                 table_rows: task.table_rows.unwrap_or(&no_rows),
                 estimator: self.estimator_for(Decision::JoinOrder),
+                counts: task.counts,
                 subquery_tables,
                 wants_rows: task.wants_rows,
                 explain: task.explain,
@@ -177,8 +182,13 @@ impl Stages<'_> {
             let mut nodes = annotations(&estimates, retry, task.explain.is_some());
             self.add_overrides(&mut nodes, &estimates, knowledge, retry);
             (analysis.nodes).extend(nodes.iter().flat_map(|(_, node)| node.estimates().cloned()));
-            let marked = mark_inputs(plan, nodes)?.or_else(|| rewritten.clone());
-            return Ok((marked, estimates.rows(&bound.root)));
+            nodes.iter().for_each(|(_, node)| analysis.sizes.add(node));
+            let root = estimates.rows(&bound.root);
+            analysis.sizes.scanned_rows += root.scans.rows;
+            return Ok((
+                mark_inputs(plan, nodes)?.or_else(|| rewritten.clone()),
+                root,
+            ));
         }
     }
 

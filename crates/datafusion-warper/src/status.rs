@@ -1,6 +1,7 @@
 //! The SQL table functions that show what Warper knows. Each shows only the tables that the
 //! caller's catalog has, and no literals.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
@@ -19,26 +20,28 @@ use datafusion::physical_plan::ExecutionPlan;
 use itertools::Itertools;
 
 use crate::compat::ScanColumns;
-use crate::journal::Event;
+use crate::journal::{Event, Journal};
+use crate::shapes::Figures;
 use crate::snapshot::Snapshot;
 use crate::tables::{Table, TableUse, plain_name};
 use crate::warper::Warper;
 
 type Columns = Vec<(&'static str, ArrayRef)>;
-type View = fn(&Snapshot, &[Arc<Table>]) -> Columns;
+type View = fn(&Warper, &[Arc<Table>]) -> Columns;
 
-const VIEWS: [(&str, View); 4] = [
+const VIEWS: [(&str, View); 5] = [
     ("warper_tables", tables),
     ("warper_accuracy", accuracy),
-    ("warper_drifts", |snapshot, visible| {
-        events(&snapshot.journal.drifts, visible)
+    ("warper_statements", statements),
+    ("warper_drifts", |warper, visible| {
+        events(warper, visible, |journal| &journal.drifts)
     }),
-    ("warper_plans", |snapshot, visible| {
-        events(&snapshot.journal.plans, visible)
+    ("warper_plans", |warper, visible| {
+        events(warper, visible, |journal| &journal.plans)
     }),
 ];
 
-pub(crate) fn table_functions(warper: &Warper) -> [Arc<TableFunction>; 4] {
+pub(crate) fn table_functions(warper: &Warper) -> [Arc<TableFunction>; 5] {
     VIEWS.map(|(name, view)| {
         let warper = warper.clone();
         Arc::new(TableFunction::new(
@@ -56,7 +59,7 @@ struct Status {
 
 impl Status {
     fn batch(&self, visible: &[Arc<Table>]) -> RecordBatch {
-        let columns = (self.view)(&self.warper.snapshot(), visible).into_iter();
+        let columns = (self.view)(&self.warper, visible).into_iter();
         RecordBatch::try_from_iter_with_nullable(columns.map(|(name, array)| (name, array, true)))
             .expect("a view's columns are of one length")
     }
@@ -110,10 +113,9 @@ impl TableProvider for Status {
         _: &[Expr],
         _: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let snapshot = self.warper.snapshot();
         let mut visible = Vec::new();
         for table in self.warper.tables().all() {
-            if snapshot.knows(&TableUse::new(&table)) && self.is_visible(&table, session).await {
+            if self.is_visible(&table, session).await {
                 visible.push(table);
             }
         }
@@ -131,7 +133,18 @@ fn text(values: impl Iterator<Item = impl AsRef<str>>) -> ArrayRef {
     Arc::new(StringArray::from_iter_values(values))
 }
 
-fn tables(snapshot: &Snapshot, visible: &[Arc<Table>]) -> Columns {
+/// Those of the `visible` tables that the snapshot is about.
+fn known<'t>(snapshot: &Snapshot, visible: &'t [Arc<Table>]) -> Vec<&'t Arc<Table>> {
+    Vec::from_iter(
+        visible
+            .iter()
+            .filter(|table| snapshot.knows(&TableUse::new(table))),
+    )
+}
+
+fn tables(warper: &Warper, visible: &[Arc<Table>]) -> Columns {
+    let snapshot = warper.snapshot();
+    let visible = known(&snapshot, visible);
     let sketches = || {
         visible
             .iter()
@@ -157,7 +170,51 @@ fn tables(snapshot: &Snapshot, visible: &[Arc<Table>]) -> Columns {
     ]
 }
 
-fn accuracy(snapshot: &Snapshot, visible: &[Arc<Table>]) -> Columns {
+fn statements(warper: &Warper, visible: &[Arc<Table>]) -> Columns {
+    let visible = visible
+        .iter()
+        .map(|table| TableUse::new(table).incarnation)
+        .collect_vec();
+    let shapes = warper.shapes().all().into_iter().filter(|shape| {
+        !shape.tables.is_empty() && shape.tables.iter().all(|table| visible.contains(table))
+    });
+    let shapes = shapes.map(|shape| (shape.figures(), shape));
+    let shapes = shapes.filter(|(figures, _)| figures.runs > 0);
+    let shapes = shapes
+        .sorted_by_key(|(figures, _)| Reverse(figures.total))
+        .collect_vec();
+    let counts = |count: fn(&Figures) -> u64| -> ArrayRef {
+        Arc::new(UInt64Array::from_iter_values(
+            shapes.iter().map(|(own, _)| count(own)),
+        ))
+    };
+    let numbers = |number: fn(&Figures) -> Option<f64>| -> ArrayRef {
+        Arc::new(Float64Array::from_iter(
+            shapes.iter().map(|(own, _)| number(own)),
+        ))
+    };
+    vec![
+        (
+            "statement",
+            text(shapes.iter().map(|(_, shape)| &shape.text)),
+        ),
+        ("runs", counts(|own| own.runs)),
+        ("total_s", numbers(|own| Some(own.total.as_secs_f64()))),
+        (
+            "planning_s",
+            numbers(|own| Some(own.planning.as_secs_f64())),
+        ),
+        ("worst_q_error", numbers(|own| own.worst_q_error)),
+        ("switches", counts(|own| own.switches)),
+        ("fallbacks", counts(|own| own.fallbacks)),
+        ("spills", counts(|own| own.spills)),
+        ("stock_s", numbers(|own| Some(own.stock?.as_secs_f64()))),
+    ]
+}
+
+fn accuracy(warper: &Warper, visible: &[Arc<Table>]) -> Columns {
+    let snapshot = warper.snapshot();
+    let visible = known(&snapshot, visible);
     let scored = visible
         .iter()
         .filter_map(|t| Some((t.name(), snapshot.journal.scores.get(&t.id)?)));
@@ -197,7 +254,13 @@ fn accuracy(snapshot: &Snapshot, visible: &[Arc<Table>]) -> Columns {
     ]
 }
 
-fn events(events: &VecDeque<Arc<Event>>, visible: &[Arc<Table>]) -> Columns {
+fn events(
+    warper: &Warper,
+    visible: &[Arc<Table>],
+    events: fn(&Journal) -> &VecDeque<Arc<Event>>,
+) -> Columns {
+    let snapshot = warper.snapshot();
+    let (events, visible) = (events(&snapshot.journal), known(&snapshot, visible));
     let is_visible = |id: &warper_core::TableId| visible.iter().any(|table| table.id == *id);
     let events = events
         .iter()

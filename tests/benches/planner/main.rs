@@ -3,8 +3,10 @@
 mod accuracy;
 mod costs;
 mod load;
+mod lookups;
 mod overhead;
 mod scaling;
+mod surprises;
 #[path = "../../support/workload.rs"]
 mod workload;
 
@@ -15,6 +17,9 @@ use anyhow::{Result, bail};
 const USAGE: &str = "expected one of:
   costs                          the constants of the cost model
   overhead                       planning time, for short and for very large queries
+  lookups TPCH                   point lookups and small groupings, beside stock
+  misled DATA FILE               the queries of FILE with random estimates, beside stock
+  skew                           the first query after one key has taken a third of two tables
   random DATA FILE               q-error on random joins over the keys and filters of FILE
   folds DATA SUBPLANS QUERIES    what learning adds to the sketch, in 5-fold validation
   scaling                        each kind of work, on some data and on ten times as much
@@ -31,6 +36,9 @@ async fn main() -> Result<()> {
         ["overhead"] => overhead::run().await,
         ["random", data, file] => accuracy::random(data, file).await,
         ["folds", data, subplans, queries] => accuracy::folds(data, subplans, queries).await,
+        ["lookups", tpch] => lookups::run(tpch).await,
+        ["misled", data, file] => surprises::random_estimates(data, file).await,
+        ["skew"] => surprises::sudden_skew().await,
         ["scaling"] => scaling::run().await,
         ["load"] => load::run(100_000, Duration::ZERO).await,
         ["load", queries] => load::run(queries.parse()?, Duration::ZERO).await,

@@ -5,9 +5,13 @@ use std::collections::BTreeMap;
 use datafusion::prelude::SessionContext;
 use datafusion_warper::plan_choices;
 
+use rand::RngExt;
+use rand::rngs::StdRng;
+
 use super::cost::{Cost, Meter};
 use super::queries::Case;
 use super::statement::{Form, Outcome, Statement, outline};
+use super::switching::{cancel, switching};
 use crate::operators::spilled_bytes;
 
 /// How many cases had each property.
@@ -62,12 +66,13 @@ pub struct Sessions {
 }
 
 impl Sessions {
-    /// Fails with what is wrong with Warper's runs.
+    /// Fails with what is wrong with Warper's `runs`, or with one more in which plans are switched.
     pub async fn compare(
         &self,
         case: &Case,
         form: Form,
         runs: usize,
+        rng: &mut StdRng,
         tally: &mut Tally,
     ) -> Result<(), String> {
         let mut note = |what, holds: bool| *tally.entry(what).or_default() += u64::from(holds);
@@ -94,11 +99,23 @@ impl Sessions {
         note("prepared", form == Form::Prepared);
         note("inserted", form == Form::Inserted);
 
-        for run in 0..runs {
-            let (ours, cost) = self.meter.measure(statement.run(&self.warper)).await;
+        let may_fail = self.has_finite_pool || FAILING.iter().any(|text| case.sql.contains(text));
+        let switching = switching(&self.warper, rng).await;
+        for run in 0..=runs {
+            let ctx = if run < runs { &self.warper } else { &switching };
+            if run == runs {
+                note(
+                    "cancelled",
+                    rng.random_bool(0.3) && cancel(statement, ctx, rng).await,
+                );
+            }
+            let (ours, cost) = self.meter.measure(statement.run(ctx)).await;
             let ours = match ours {
                 Ok(ours) if ours.rows == expected => ours,
-                Ok(ours) => return Err(self.difference(statement, &ours.rows, &expected).await),
+                Ok(ours) => {
+                    let difference = self.difference(statement, &ours.rows, &expected).await;
+                    return Err(format!("run {run}: {difference}"));
+                }
                 Err(error)
                     if !error.to_string().contains("it hangs")
                         && self.fails_at_times(statement, &expected).await =>
@@ -108,14 +125,24 @@ impl Sessions {
                 }
                 Err(error) => return Err(format!("run {run}: {error}")),
             };
+            let fell_back = ours.says("fell_back=[");
+            if fell_back && !may_fail {
+                return Err(format!(
+                    "run {run} fell back, though nothing in it can fail"
+                ));
+            }
+            if run == runs {
+                let switched = ours.says("switched=[");
+                note("switched", switched);
+                note(
+                    "switched under a finite pool",
+                    switched && self.has_finite_pool,
+                );
+                note("switched in a write", switched && form == Form::Inserted);
+            }
             // Later runs may be trials of DataFusion's plan.
             if run == 0 {
-                note("falling back", ours.was_replaced);
-                let may_fail =
-                    self.has_finite_pool || FAILING.iter().any(|text| case.sql.contains(text));
-                if ours.was_replaced && !may_fail {
-                    return Err("it fell back, though nothing in it can fail".into());
-                }
+                note("falling back", fell_back);
                 self.check_cost(statement, cost).await?;
                 // Stock cannot plan every query that its plain session can.
                 let stock = statement.plan(&self.stock).await;

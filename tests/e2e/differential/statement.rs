@@ -39,14 +39,19 @@ pub struct Outcome {
     /// Sorted, unless the statement has an order of its own.
     pub rows: Vec<String>,
     pub plan: Plan,
-    /// Whether another plan answered than the one that was made.
-    pub was_replaced: bool,
+}
+
+impl Outcome {
+    /// Whether the plan, now that it has run, shows this text.
+    pub fn says(&self, text: &str) -> bool {
+        let shown = displayable(self.plan.as_ref()).indent(false).to_string();
+        shown.contains(text)
+    }
 }
 
 impl Statement<'_> {
     pub async fn run(self, ctx: &SessionContext) -> Result<Outcome> {
         let plan = self.plan(ctx).await?;
-        let planned = outline(&plan);
         let ran = tokio::time::timeout(TIME_OUT, collect(plan.clone(), ctx.task_ctx()));
         let Ok(batches) = ran.await else {
             return exec_err!("it hangs\n{}", displayable(plan.as_ref()).indent(false));
@@ -61,7 +66,6 @@ impl Statement<'_> {
                 true => rows_in_order(&batches),
                 false => sorted_rows(&batches),
             },
-            was_replaced: outline(&plan) != planned,
             plan,
         })
     }

@@ -4,15 +4,12 @@ use super::{CostModel, Size};
 use crate::plan::Scans;
 
 /// To add a row to a hash table that fits the cache, and to one that does not.
-const INSERT: [f64; 2] = [8.0, 36.0];
+pub(super) const INSERT: [f64; 2] = [8.0, 36.0];
 /// To look a row up in them.
-const LOOKUP: [f64; 2] = [3.0, 12.0];
+pub(super) const LOOKUP: [f64; 2] = [3.0, 12.0];
 /// The same two for integer keys that lie close together, which DataFusion puts in an array.
 const ARRAY_INSERT: [f64; 2] = [4.0, 12.0];
 const ARRAY_LOOKUP: [f64; 2] = [1.0, 4.0];
-/// By default it does so if the keys fill this share of their span, or span fewer than this.
-const ARRAY_DENSITY: f64 = 0.15;
-const SMALL_ARRAY: f64 = 1024.0;
 /// The hash table sizes, in rows, between which those costs rise.
 const CACHE_ROWS: [f64; 2] = [6e4, 4e6];
 /// To hash a row and send it to its partition.
@@ -40,10 +37,33 @@ const UNSEEN_ARE_NONE: f64 = 0.1;
 /// A sample seldom has any of the rows that are a smaller share of their tables than this.
 const LEAST_SEEN_SHARE: f64 = 1e-4;
 
+/// What a running join does with the rows that are counted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum JoinWork {
+    Build,
+    Probe,
+    /// It tries its condition on a pair.
+    Pair,
+    Output,
+}
+
 impl CostModel {
+    /// The cost of that work, where nothing else is known of the join.
+    pub fn join_work(self, work: JoinWork, rows: f64) -> f64 {
+        /// The bytes of a typical row.
+        const WIDTH: f64 = 24.0;
+        let each = match work {
+            JoinWork::Build => by_table_size(INSERT, rows) + COPY * WIDTH,
+            JoinWork::Probe => LOOKUP[0],
+            JoinWork::Pair => 2.0 * PAIR,
+            JoinWork::Output => EMIT + COPY * WIDTH,
+        };
+        rows * each / self.partitions
+    }
+
     /// One partition builds the hash table, and all probe it.
     pub fn broadcast(self, build: Size, probe: Size, output: Size) -> f64 {
-        let [insert, lookup] = table_costs(build, 1.0);
+        let [insert, lookup] = self.table_costs(build, 1.0);
         let probing = probe.rows * lookup + emit(output);
         let building = self.send_to_all(build) + build.rows * insert;
         building + probing / self.partitions + self.spill(build, probe)
@@ -51,7 +71,7 @@ impl CostModel {
 
     /// Both sides are split by key, and each partition builds and probes its own table.
     pub fn partitioned(self, build: Size, probe: Size, output: Size) -> f64 {
-        let [insert, lookup] = table_costs(build, self.partitions);
+        let [insert, lookup] = self.table_costs(build, self.partitions);
         let joining = (build.rows * insert + probe.rows * lookup + emit(output)) / self.partitions;
         let [own_build, own_probe] = [build, probe].map(|side| side.times(self.workers.recip()));
         let spilling = self.spill(own_build, own_probe) * self.workers;
@@ -124,23 +144,27 @@ impl CostModel {
         let sending = self.send_by_key(left.bytes() + right.bytes());
         SHUFFLE_SETUP + sending + (moved[0] + moved[1] + SKEW * EMIT * multiplied) / self.partitions
     }
-}
 
-/// To add a row to one of the `tables` that `build` is split into, and to look one up. Each has
-/// fewer keys over the same span, so a split can cost the join its array.
-fn table_costs(build: Size, tables: f64) -> [f64; 2] {
-    let in_array = build.key_span.map_or(0.0, |span| match span < SMALL_ARRAY {
-        true => 1.0,
-        false => chance_above(
-            build.likely().rows / tables / span / ARRAY_DENSITY,
-            build.sigma,
-        ),
-    });
-    let [insert, lookup] = [(INSERT, ARRAY_INSERT), (LOOKUP, ARRAY_LOOKUP)].map(|(hash, array)| {
-        let [hash, array] = [hash, array].map(|costs| by_table_size(costs, build.rows / tables));
-        hash + in_array * (array - hash)
-    });
-    [insert + COPY * build.width, lookup]
+    /// To add a row to one of the `tables` that `build` is split into, and to look one up. Each has
+    /// fewer keys over the same span, so a split can cost the join its array.
+    fn table_costs(self, build: Size, tables: f64) -> [f64; 2] {
+        let in_array = build
+            .key_span
+            .map_or(0.0, |span| match span < self.small_array {
+                true => 1.0,
+                false => chance_above(
+                    build.likely().rows / tables / span / self.array_density,
+                    build.sigma,
+                ),
+            });
+        let [insert, lookup] =
+            [(INSERT, ARRAY_INSERT), (LOOKUP, ARRAY_LOOKUP)].map(|(hash, array)| {
+                let [hash, array] =
+                    [hash, array].map(|costs| by_table_size(costs, build.rows / tables));
+                hash + in_array * (array - hash)
+            });
+        [insert + COPY * build.width, lookup]
+    }
 }
 
 /// The chance that a ratio is above 1, given its likely value and its logarithm's deviation.

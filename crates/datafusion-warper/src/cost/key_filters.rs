@@ -1,4 +1,4 @@
-use super::joins::{COPY, SHUFFLE};
+use super::joins::{COPY, INSERT, LOOKUP, SCAN, SHUFFLE};
 use super::{CostModel, Size};
 use crate::plan::Filtering;
 
@@ -8,6 +8,8 @@ const SEND: f64 = 3.0;
 const SETUP: f64 = 20_000.0;
 /// To test a row's key.
 const TEST: f64 = 1.2;
+/// To hash a key before it is looked up.
+const HASH: f64 = 2.0;
 /// To decode a value of a Parquet column, and to step over it instead. Both decompress its page.
 const DECODE: f64 = 4.0;
 const SKIP: f64 = 2.0;
@@ -34,6 +36,11 @@ pub(crate) enum Step {
 }
 
 impl CostModel {
+    /// Whether to skip all of some rows would save more than a key filter takes to set up.
+    pub fn may_gain_by_key_filter(self, rows: f64) -> bool {
+        rows * SCAN / self.partitions > SETUP
+    }
+
     /// What is saved if only the `share` of `rows` that passes a key filter goes through `steps`.
     /// `keys` are those that still have to be collected for it.
     pub fn key_filter_gain(self, keys: f64, rows: Size, share: f64, steps: &[Step]) -> f64 {
@@ -42,8 +49,8 @@ impl CostModel {
                 columns.saturating_sub(1) as f64 * saved_per_value(share).max(0.0)
             }
             Step::Shuffle => SHUFFLE + COPY * rows.width,
-            Step::Probe => 5.0,
-            Step::Insert => 12.0,
+            Step::Probe => HASH + LOOKUP[0],
+            Step::Insert => INSERT[0] + COPY * rows.width,
         });
         let saved = (1.0 - share) * work.sum::<f64>() - TEST - share * (TEST + COPY * rows.width);
         let sending = if keys > 0.0 { SETUP + keys * SEND } else { 0.0 };

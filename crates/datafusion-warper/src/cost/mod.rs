@@ -10,19 +10,27 @@
 //! | `similarity` | joins on a distance |
 //! | `sorted` | range joins and top-k, which both keep rows in order |
 //! | `expression` | a condition, for each row that it meets |
+//! | `plan` | a whole plan, as a running one is judged |
+//! | `budget` | planning itself |
 
+mod budget;
 mod expression;
 mod grouping;
 mod joins;
 mod key_filters;
 mod network;
+mod plan;
 mod similarity;
 mod sorted;
 
+pub(crate) use budget::{PlanningBudget, planning_cost};
+use datafusion::prelude::SessionConfig;
 pub(crate) use expression::nanos_per_row;
 pub(crate) use grouping::GroupShape;
+pub(crate) use joins::JoinWork;
 pub(crate) use joins::chance_of_none;
 pub(crate) use key_filters::Step;
+pub(crate) use plan::PlanSizes;
 pub(crate) use similarity::{Distance, MIN_PRUNED_PAIRS, nanos_per_search};
 use warper_core::Estimate;
 
@@ -128,17 +136,24 @@ pub(crate) struct CostModel {
     /// The time in which a worker receives a byte.
     network: f64,
     batch_rows: f64,
+    /// A join puts integer keys in an array if they fill this share of their span, or span fewer
+    /// than `small_array`.
+    array_density: f64,
+    small_array: f64,
     /// The memory pool's limit in bytes, if it is known to have one.
     memory: Option<f64>,
 }
 
 impl CostModel {
-    pub fn new(partitions: usize, batch_rows: usize, memory: Option<usize>) -> Self {
+    pub fn new(config: &SessionConfig, memory: Option<usize>) -> Self {
+        let execution = &config.options().execution;
         Self {
-            partitions: partitions.max(1) as f64,
+            partitions: config.target_partitions().max(1) as f64,
             workers: 1.0,
             network: 0.0,
-            batch_rows: batch_rows as f64,
+            batch_rows: config.batch_size() as f64,
+            array_density: execution.perfect_hash_join_min_key_density,
+            small_array: execution.perfect_hash_join_small_build_threshold as f64,
             memory: memory.map(|bytes| bytes as f64),
         }
     }

@@ -2,12 +2,12 @@ use std::cell::RefCell;
 
 use datafusion::logical_expr::Expr;
 use foldhash::HashMap;
-use warper_core::{Estimate, Estimator, TableId, fingerprint};
+use warper_core::{Estimate, Estimator, Source, TableId, fingerprint};
 use warper_scan::{KeyDomains, TableSketch};
 
 use super::profile::{guess_selectivity, guessed};
 use crate::bind::Conditions;
-use crate::plan::{RowKey, Share};
+use crate::plan::{Counts, RowKey, Share};
 use crate::snapshot::Snapshot;
 use crate::tables::{Table, TableUse};
 
@@ -23,6 +23,8 @@ pub(crate) struct Knowledge<'a> {
     pub table_rows: &'a HashMap<TableId, f64>,
     /// The app's own model, which answers before ours.
     pub estimator: Option<&'a dyn Estimator>,
+    /// What earlier plans of the statement have shown, which overrules all else.
+    pub counts: Option<&'a Counts>,
     /// Expressions name a subquery's tables only by name, so this goes into their keys too.
     pub subquery_tables: u64,
     /// False to find only the keys of counts.
@@ -52,11 +54,25 @@ impl<'a> Knowledge<'a> {
 
     /// The count of an earlier run, if none of the statement's tables may have changed since.
     pub(super) fn observed(&self, key: Option<RowKey>) -> Option<Estimate> {
-        let count = self.snapshot.observed.get(key?)?;
+        let key = key?;
+        if let Some(&rows) = self.counts.and_then(|counts| counts.whole.get(&key)) {
+            return Some(Estimate::point(rows, Source::Observed));
+        }
+        let count = self.snapshot.observed.get(key)?;
         let mut tables = self.tables.iter();
         tables
             .all(|used| self.snapshot.is_current(used))
             .then_some(count)
+    }
+
+    /// `estimate`, unless an earlier plan of the statement has shown it to be wrong.
+    pub(super) fn corrected(
+        &self,
+        key: Option<RowKey>,
+        estimate: Option<Estimate>,
+    ) -> Option<Estimate> {
+        let corrected = || self.counts?.corrected(key?, estimate);
+        corrected().or(estimate)
     }
 
     /// The share of rows that pass predicates that no sketch can try.

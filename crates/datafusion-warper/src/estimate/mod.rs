@@ -12,6 +12,7 @@
 //! | `region` | a region's leaves, keys and conditions |
 //! | `attachment` | what a region's semi, anti and left joins do to a row |
 //! | `subsets` | the rows of any set of a region's leaves |
+//! | `counted` | what a run has shown of some of those sets |
 //! | `keys` | the identity of those rows |
 //! | `groups` | the groups of any set of leaves, by any keys |
 //! | `key_match` | how the keys of a join's sides meet |
@@ -20,6 +21,7 @@
 
 mod attachment;
 mod columns;
+mod counted;
 mod filtering;
 mod groups;
 mod key_match;

@@ -23,7 +23,7 @@ impl Knowledge<'_> {
         self.estimate_node(plan, inputs, &mut profile);
         let rows = &mut profile.rows;
         rows.width = width(&profile.columns);
-        rows.estimate = self.observed(rows.key).or(rows.estimate);
+        rows.estimate = self.corrected(rows.key, self.observed(rows.key).or(rows.estimate));
         rows.blind = inputs.iter().any(|input| input.rows.blind);
         let scans = inputs.iter().map(|input| input.rows.scans);
         rows.scans = scans.reduce(Scans::joined).unwrap_or_default();

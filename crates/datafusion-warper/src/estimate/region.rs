@@ -42,6 +42,8 @@ pub(crate) struct RegionEstimates<'a> {
     pub(super) keys: RefCell<HashMap<RelationSet, Option<RowKey>>>,
     /// What the equalities of a class pass, by the class, the leaves that it joins and their keys.
     pub(super) equal_shares: RefCell<HashMap<(usize, RelationSet, usize), Vec<Estimate>>>,
+    /// The joins that a run has shown to be misestimated, and by what factor.
+    pub(super) misses: RefCell<Vec<(RelationSet, Estimate)>>,
     pub(super) known: RefCell<HashMap<RelationSet, Option<Estimate>>>,
 }
 
@@ -83,6 +85,7 @@ impl<'a> RegionEstimates<'a> {
             sources: RefCell::new(EstimateSources::new(bound, knowledge)),
             keys: RefCell::default(),
             equal_shares: RefCell::default(),
+            misses: RefCell::default(),
             known: RefCell::default(),
         };
         let members = bound.keys.iter().map(|class| {
@@ -99,6 +102,7 @@ impl<'a> RegionEstimates<'a> {
         new.attachments = attachments
             .map(|(at, leaf)| Some(new.attachment(at, leaf.attachment.as_ref()?)))
             .collect();
+        new.find_misses();
         new
     }
 

@@ -22,15 +22,18 @@ impl RegionEstimates<'_> {
         let (key, estimated) = (self.key(leaves), &self.knowledge.scratch.estimated);
         let earlier = key.and_then(|key| estimated.borrow().get(&key).copied());
         let rows = earlier.unwrap_or_else(|| {
-            let rows = self
-                .knowledge
-                .observed(key)
-                .or_else(|| self.combine(leaves));
+            let rows = (self.knowledge.observed(key)).or_else(|| self.uncounted_rows(leaves));
+            let rows = self.knowledge.corrected(key, rows);
             rows.and_then(Estimate::checked)
         });
         estimated.borrow_mut().extend(key.map(|key| (key, rows)));
         self.known.borrow_mut().insert(leaves, rows);
         rows
+    }
+
+    /// The same by all that is known but a count of these very rows.
+    pub(super) fn uncounted_rows(&self, leaves: RelationSet) -> Option<Estimate> {
+        Some(self.after_misses(leaves, self.combine(leaves)?))
     }
 
     fn observed(&self, leaves: RelationSet) -> Option<Estimate> {
@@ -98,7 +101,9 @@ impl RegionEstimates<'_> {
 
     /// What the estimators say of a connected group of base tables, as a part of `leaves`.
     fn group_rows(&self, group: RelationSet, leaves: RelationSet) -> Option<Estimate> {
-        if let Some(observed) = (group != leaves).then(|| self.observed(group)).flatten() {
+        // The statement's own counts come in as misses.
+        let may_be_observed = group != leaves && self.knowledge.counts.is_none();
+        if let Some(observed) = may_be_observed.then(|| self.observed(group)).flatten() {
             return Some(observed);
         }
         let mut rows = self.modelled(group)?;
@@ -113,7 +118,12 @@ impl RegionEstimates<'_> {
     /// What is known of a base table's rows that the estimators do not know.
     fn leaf_correction(&self, leaf: usize) -> Option<Estimate> {
         let own = RelationSet::of(leaf);
-        let Some(observed) = self.observed(own) else {
+        let counted = || {
+            self.knowledge
+                .counts?
+                .corrected(self.key(own)?, self.leaf_rows(leaf))
+        };
+        let Some(observed) = counted().or_else(|| self.observed(own)) else {
             return self.private_share(leaf);
         };
         let estimated = self.modelled(own)?;

@@ -1,9 +1,10 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use crate::plan::TimingKey;
+use crate::plan::{Counts, TimingKey};
 
 /// A statement must have run this often before DataFusion's plan for it is tried.
 const RUNS_BEFORE_TRIAL: u32 = 5;
@@ -12,6 +13,8 @@ const MIN_WIN: f64 = 1.2;
 const NOISE: Duration = Duration::from_millis(2);
 /// A trial holds its whole result until it has won, so larger results get none.
 const MAX_TRIAL_BYTES: usize = 32 << 20;
+/// Counts serve this many later plans. The data may have changed in ways that its key does not show.
+const USES_OF_COUNTS: u32 = 64;
 const MAX_STATEMENTS: usize = 4096;
 
 /// Which plan a statement is to get.
@@ -31,6 +34,9 @@ pub(crate) struct History(Mutex<HashMap<TimingKey, Record>>);
 #[derive(Debug, Default)]
 struct Record {
     verdict: Verdict,
+    /// What the latest plan that was replaced had shown.
+    counts: Option<Arc<Counts>>,
+    uses_left: u32,
     /// Identifies the plan of ours that the rest is about.
     plan: u64,
     runs: u32,
@@ -53,11 +59,23 @@ impl Ticket {
 }
 
 impl History {
-    pub fn verdict(&self, key: TimingKey) -> Verdict {
-        self.0
-            .lock()
-            .get(&key)
-            .map_or(Verdict::Ours, |record| record.verdict)
+    /// Which plan the statement is to get, and what a plan of it that was replaced had shown.
+    pub fn recall(&self, key: TimingKey) -> (Verdict, Option<Arc<Counts>>) {
+        let mut records = self.0.lock();
+        let Some(record) = records.get_mut(&key) else {
+            return Default::default();
+        };
+        match record.uses_left {
+            0 => record.counts = None,
+            _ => record.uses_left -= 1,
+        }
+        (record.verdict, record.counts.clone())
+    }
+
+    pub(super) fn counted(&self, key: TimingKey, counts: Arc<Counts>) {
+        self.update(key, |record| {
+            (record.counts, record.uses_left) = (Some(counts), USES_OF_COUNTS);
+        });
     }
 
     pub(super) fn decide(&self, key: TimingKey, verdict: Verdict) {
@@ -114,7 +132,7 @@ mod tests {
             ticket.is_some()
         };
         let tickets = (0..9).filter(gets_one).collect();
-        assert_eq!(history.verdict(KEY), Verdict::Ours);
+        assert_eq!(history.recall(KEY).0, Verdict::Ours);
         tickets
     }
 

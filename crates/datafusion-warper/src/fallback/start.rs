@@ -18,7 +18,7 @@ use futures::stream::{self, StreamExt, TryStreamExt};
 use futures_timer::Delay;
 
 use crate::compat::reset;
-use crate::operator::{Batches, Plan};
+use crate::operator::{Batches, Plan, keeps_memory};
 
 /// The longest wait for a dropped plan's tasks to give their memory back, in milliseconds.
 const RELEASE_MILLIS: usize = 200;
@@ -26,13 +26,16 @@ const RELEASE_MILLIS: usize = 200;
 /// `plan` with new nodes in place of those that keep memory once they have run, so that dropping
 /// it frees them. It shares the others, which may be the app's own.
 pub(super) fn fresh_copy(plan: &Plan) -> Result<Plan> {
-    let copy = Arc::clone(plan).transform_up(|node| {
-        match node.children().len() > 1 || node.is::<RepartitionExec>() {
-            true => reset(node).map(Transformed::yes),
-            false => Ok(Transformed::no(node)),
-        }
-    });
+    let copy =
+        Arc::clone(plan).transform_up(|node| reset_if_it_keeps_memory(node).map(Transformed::yes));
     Ok(copy?.data)
+}
+
+pub(super) fn reset_if_it_keeps_memory(node: Plan) -> Result<Plan> {
+    if keeps_memory(node.as_ref()) {
+        return reset(node);
+    }
+    Ok(node)
 }
 
 /// Waits until the pool is back at `reserved`, since tasks stop only at their next pause.

@@ -1,13 +1,14 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::metrics::MetricBuilder;
 use futures::{FutureExt, StreamExt};
 
 use super::run::RowCounter;
-use crate::operator::{Batches, Wrapper, WrapperExec, watched};
+use crate::operator::{Batches, SpillCounts, Wrapper, WrapperExec, watched};
 use crate::plan::RowEstimate;
 
 /// Passes its input through, counts its rows, and says how many it expects.
@@ -61,6 +62,10 @@ impl Wrapper for Estimated {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<Batches> {
+        // The fallback counts the spills of joins, whose memory this would hold to the end.
+        let counts_spills = (node.wrapper.counter.as_ref()).is_some_and(RowCounter::is_root)
+            && !node.input.exists(|node| Ok(node.children().len() > 1))?;
+        let spilling = counts_spills.then(|| (Arc::clone(&node.input), Arc::clone(&context)));
         let mut input = node.input.execute(partition, context)?.boxed();
         if node.wrapper.counts_in_metrics {
             // A join can keep its thread for minutes, and a worker that answers no ping seems lost.
@@ -81,7 +86,13 @@ impl Wrapper for Estimated {
         let seen = rows.clone();
         let end = move || {
             ended.iter().for_each(|ended| ended.add(1));
-            tally.into_iter().for_each(|tally| tally.end(rows.value()));
+            if let Some(tally) = tally {
+                tally.end(rows.value(), || {
+                    spilling.map_or(0, |(plan, context)| {
+                        SpillCounts::of(&plan, &context).total()
+                    })
+                });
+            }
         };
         Ok(watched(input, move |batch| seen.add(batch.num_rows()), end))
     }

@@ -1,10 +1,13 @@
 use std::fmt;
 use std::sync::Arc;
+use std::time::Instant;
 
 use parking_lot::Mutex;
+use warper_core::q_error;
 
 use crate::operator::{Plan, declared_rows};
-use crate::plan::{NodeRows, PlanEvent, Report, RowEstimate};
+use crate::plan::{NodeRows, PlanEvent, Report, RowEstimate, RowKey};
+use crate::shapes::{Ended, Shape};
 use crate::tables::Table;
 
 /// The counts of one physical plan. They are reported when its root ends, or when it is dropped.
@@ -14,6 +17,7 @@ pub(crate) struct Run {
     outline: Report,
     /// The table that the statement changes.
     written: Option<Arc<Table>>,
+    shape: Option<Arc<Shape>>,
     progress: Mutex<Progress>,
 }
 
@@ -25,7 +29,7 @@ impl fmt::Debug for Run {
 
 #[derive(Default)]
 struct Progress {
-    started: bool,
+    started: Option<Instant>,
     /// Whether the report waits for the counts of a cluster's workers.
     is_gathered: bool,
     nodes: Vec<Node>,
@@ -41,6 +45,7 @@ pub(super) enum Cut {
 
 struct Node {
     uncounted: NodeRows,
+    estimate: Option<f64>,
     cut: Cut,
     is_root: bool,
     /// The rows of each partition that has ended.
@@ -51,6 +56,15 @@ impl Node {
     fn total(&self) -> Option<usize> {
         let started = !self.partitions.is_empty();
         started.then(|| self.partitions.iter().copied().sum())?
+    }
+
+    /// Its rows if it has given them all, or else a lower bound if that is worth having.
+    fn count(&self) -> (Option<f64>, Option<f64>) {
+        match (self.total().map(|rows| rows as f64), &self.cut) {
+            (None, _) | (_, Cut::Limit) => (None, None),
+            (rows, Cut::Filters(scans)) if scans.iter().all(has_skipped_nothing) => (rows, None),
+            (rows, Cut::Filters(_)) => (None, rows),
+        }
     }
 }
 
@@ -66,12 +80,14 @@ impl Run {
     pub fn new(
         outline: Report,
         written: Option<Arc<Table>>,
+        shape: Option<Arc<Shape>>,
         send: impl Fn(Report) + Send + Sync + 'static,
     ) -> Arc<Self> {
         Arc::new(Self {
             send: Box::new(send),
             outline,
             written,
+            shape,
             progress: Mutex::default(),
         })
     }
@@ -92,6 +108,7 @@ impl Run {
         let mut progress = self.progress.lock();
         progress.nodes.push(Node {
             uncounted: NodeRows::uncounted(rows),
+            estimate: rows.estimate.map(|estimate| estimate.rows),
             cut,
             is_root,
             partitions: Vec::new(),
@@ -101,27 +118,44 @@ impl Run {
         (is_counted || is_root).then_some(RowCounter { run: self, node })
     }
 
+    /// The counts of the nodes that have given all their rows so far.
+    pub fn whole_counts(&self) -> Vec<(RowKey, f64)> {
+        let nodes = &self.progress.lock().nodes;
+        Vec::from_iter(
+            nodes
+                .iter()
+                .filter_map(|node| node.uncounted.key.zip(node.count().0)),
+        )
+    }
+
     /// Holds the report back until [`Self::gathered`].
     pub(super) fn await_workers(&self) {
         self.progress.lock().is_gathered = true;
     }
 
     pub(super) fn gathered(&self) {
-        self.report(&mut self.progress.lock());
+        self.end(&mut self.progress.lock(), 0);
+    }
+
+    /// Notes that the root has given all its rows, after so many `spills` of the plan.
+    fn end(&self, progress: &mut Progress, spills: usize) {
+        if let Some((shape, started)) = self.shape.as_ref().zip(progress.started) {
+            let error = |node: &Node| Some(q_error(node.estimate?, node.count().0?, 1.0));
+            shape.ended(Ended {
+                execution: started.elapsed(),
+                worst_q_error: progress.nodes.iter().filter_map(error).reduce(f64::max),
+            });
+            shape.spilled(spills);
+        }
+        self.report(progress);
     }
 
     fn report(&self, progress: &mut Progress) {
-        if !std::mem::take(&mut progress.started) {
+        if progress.started.take().is_none() {
             return;
         }
         let nodes = progress.nodes.iter_mut().map(|node| {
-            let (rows, at_least) = match (node.total().map(|rows| rows as f64), &node.cut) {
-                (None, _) | (_, Cut::Limit) => (None, None),
-                (rows, Cut::Filters(scans)) if scans.iter().all(has_skipped_nothing) => {
-                    (rows, None)
-                }
-                (rows, Cut::Filters(_)) => (None, rows),
-            };
+            let (rows, at_least) = node.count();
             node.partitions.clear();
             NodeRows {
                 rows,
@@ -152,6 +186,10 @@ pub(super) struct RowCounter {
 }
 
 impl RowCounter {
+    pub fn is_root(&self) -> bool {
+        self.run.progress.lock().nodes[self.node].is_root
+    }
+
     /// Gives the node the `rows` of all its tasks. `readers` are the nodes at or below it that use
     /// a dynamic filter, with those tasks' metrics.
     pub fn set(&self, rows: usize, readers: &[Plan]) {
@@ -168,7 +206,9 @@ impl RowCounter {
         let mut progress = self.run.progress.lock();
         let node = &mut progress.nodes[self.node];
         node.partitions.resize(partitions, None);
-        progress.started |= node.is_root;
+        if node.is_root {
+            progress.started.get_or_insert_with(Instant::now);
+        }
         Tally {
             counter: self.clone(),
             partition,
@@ -183,7 +223,8 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    pub fn end(self, rows: usize) {
+    /// `spills` counts those of the plan below, and is called only at the end of the run.
+    pub fn end(self, rows: usize, spills: impl FnOnce() -> usize) {
         let RowCounter { run, node } = &self.counter;
         let mut progress = run.progress.lock();
         let node = &mut progress.nodes[*node];
@@ -191,7 +232,7 @@ impl Tally {
             *slot = Some(rows);
         }
         if node.is_root && node.total().is_some() && !progress.is_gathered {
-            run.report(&mut progress);
+            run.end(&mut progress, spills());
         }
     }
 }

@@ -5,10 +5,14 @@
 //! | `wrapper` | a node that passes its one input on |
 //! | `rounds` | starts all of a node's partitions when the first is asked for |
 //! | `watch` | tells of a stream's batches and of its end |
+//! | `spills` | counts a running plan's spills |
+//! | `describe` | what each operator does with its rows |
 //! | `joins` | what all joins have in common, and the choices made for each |
 
+mod describe;
 mod joins;
 mod rounds;
+mod spills;
 mod watch;
 mod wrapper;
 
@@ -18,10 +22,12 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
+pub(crate) use describe::{Role, keeps_memory, passes_rows, reads_all_first};
 use futures::stream::BoxStream;
 pub(crate) use joins::JoinView;
 pub use joins::{JoinAlgorithm, JoinChoice, plan_choices};
 pub(crate) use rounds::Rounds;
+pub(crate) use spills::SpillCounts;
 pub(crate) use watch::watched;
 pub(crate) use wrapper::{Wrapper, WrapperExec};
 

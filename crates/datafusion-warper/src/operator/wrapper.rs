@@ -38,6 +38,11 @@ pub(crate) trait Wrapper: Clone + fmt::Debug + Send + Sync + 'static {
         input
     }
 
+    /// The same node, ready to run again. Its input has been reset already.
+    fn reset(node: &WrapperExec<Self>) -> Result<Plan> {
+        node.wrapper.clone().around(Arc::clone(&node.input))
+    }
+
     fn passes_filters(&self, _phase: FilterPushdownPhase) -> bool {
         true
     }
@@ -122,6 +127,10 @@ impl<W: Wrapper> ExecutionPlan for WrapperExec<W> {
         let input = children.pop();
         let input = input.ok_or_else(|| internal_datafusion_err!("{} needs an input", W::NAME))?;
         self.wrapper.clone().around(input)
+    }
+
+    fn reset_state(self: Arc<Self>) -> Result<Plan> {
+        W::reset(&self)
     }
 
     fn execute(

@@ -16,11 +16,8 @@
 //! | `algorithm` | broadcast, partitioned, sort-merge or nested loop |
 //! | `similarity` | the algorithm of a join on a distance |
 //! | `key_filters` | passes joins' keys to the scans that they can shrink |
-//! | `range` | a range join in place of a nested loop |
-//! | `top_k` | batches in place of a large heap |
-//! | `memory` | each join's share of a finite pool |
+//! | `passes` | the steps of the last rule |
 //! | `order_use` | whose order something relies on |
-//! | `spread` | deals a probe side to idle partitions |
 //! | `split` | joins that suit a cluster, and how ours pass through its planner |
 //! | `guards` | keeps faults of DataFusion's joins from showing |
 
@@ -28,19 +25,16 @@ mod algorithm;
 mod choose;
 pub(crate) mod guards;
 pub(crate) mod key_filters;
-mod memory;
 mod order_use;
+mod passes;
 mod positions;
-mod range;
 mod rules;
 mod side;
 mod similarity;
 mod split;
-mod spread;
 mod statement;
-mod top_k;
 
+pub(crate) use passes::MIN_TOP_K;
 pub(crate) use rules::with_our_rules;
 pub(crate) use split::{Split, with_stand_ins};
 pub(crate) use statement::{Choices, KeyTests, Memory, Statement};
-pub(crate) use top_k::MIN_TOP_K;

@@ -2,6 +2,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use warper_vector::VectorModels;
 
 use super::Split;
@@ -9,7 +11,7 @@ use super::positions::Positions;
 use crate::cost::CostModel;
 use crate::fallback::Fallback;
 use crate::observe::Run;
-use crate::operator::Wrapper;
+use crate::operator::{Plan, Wrapper};
 use crate::plan::{AnnotatedInput, Retry, RowEstimate};
 
 /// What the rules know of the statement that is being planned.
@@ -92,4 +94,19 @@ impl Wrapper for Root {
 
 impl Wrapper for AnnotatedInput {
     const NAME: &'static str = "WarperInputExec";
+}
+
+/// Replaces the root node, given the query below it.
+pub(super) fn replace_root(plan: Plan, replace: impl FnOnce(Plan) -> Result<Plan>) -> Result<Plan> {
+    let mut replace = Some(replace);
+    let replaced = plan.transform_down(|node| {
+        match Root::of(node.as_ref()).and_then(|root| Some((root, replace.take()?))) {
+            Some((root, replace)) => {
+                let new = replace(Arc::clone(&root.input))?;
+                Ok(Transformed::new(new, true, TreeNodeRecursion::Jump))
+            }
+            None => Ok(Transformed::no(node)),
+        }
+    });
+    Ok(replaced?.data)
 }

@@ -10,6 +10,7 @@
 //! | `product` | the function by which early grouping multiplies |
 //! | `retry` | whether DataFusion's plan can take over from ours |
 //! | `needs` | the statistics that planning wished for |
+//! | `progress` | what a running plan is expected to do, and has done |
 //! | `report` | what an execution showed |
 
 mod annotation;
@@ -17,6 +18,7 @@ mod keys;
 mod marker;
 mod needs;
 mod product;
+mod progress;
 mod report;
 mod retry;
 mod rows;
@@ -27,6 +29,7 @@ pub(crate) use keys::{NodeId, RowKey, TimingKey};
 pub(crate) use marker::{marked, marker_of, unmarked};
 pub(crate) use needs::StatisticsNeeded;
 pub(crate) use product::{CountOverflow, Product, SUMMED_COUNT};
+pub(crate) use progress::{Counts, Expected, Progress};
 pub(crate) use report::{NodeRows, PlanEvent, Report};
 pub(crate) use retry::Retry;
 pub(crate) use rows::{Filtering, KeyMatch, RowEstimate, Scans, Subplan};

@@ -2,33 +2,41 @@
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `request` | one statement: what may be done with it, and what the rules are told |
-//! | `cold` | tables that have no sketch: how long to wait, and what stands in |
-//! | `stock` | DataFusion's own plan, made when it is needed |
-//! | `explain` | finds the query in an `EXPLAIN`, and puts it back |
+//! | `admit` | what may be done with a statement |
+//! | `wait` | tables that have no sketch: how long to wait, and what stands in |
+//! | `decide` | whether to plan the statement, and its analysis if so |
+//! | `instruct` | what the physical rules are told |
+//! | `again` | other plans of a running query: DataFusion's, or a better one |
+//! | `explain` | finds the query in an `EXPLAIN`, puts it back, and says why it is as it is |
 //! | `scans` | the first rule, which guards Parquet scans and grouping sets |
 //! | `guards` | the rule that guards what DataFusion's rules have pushed down |
 //! | `searches` | the rule for searches of one table, which need none of the stages |
 
-mod cold;
+mod admit;
+mod again;
+mod decide;
 mod explain;
 mod guards;
-mod request;
+mod instruct;
 mod scans;
 mod searches;
-mod stock;
+mod wait;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Instant;
 
 use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::common::Result;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
+use tracing::Instrument;
 
+use self::admit::Request;
+use self::again::{marked_root, stock_statement};
+use self::decide::Decisions;
 pub(crate) use self::guards::GuardRule;
-use self::request::{Prepared, Request};
 pub(crate) use self::scans::ScanRule;
 pub(crate) use self::searches::SearchRule;
 use crate::observe::{Gather, Observer};
@@ -36,7 +44,7 @@ use crate::operator::{Plan, Wrapper};
 use crate::plan::{Retry, RowEstimate};
 use crate::warper::Warper;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct WarperPlanner {
     pub warper: Warper,
     pub inner: Arc<dyn QueryPlanner + Send + Sync>,
@@ -49,32 +57,61 @@ impl QueryPlanner for WarperPlanner {
         plan: &LogicalPlan,
         session: &dyn Session,
     ) -> Result<Plan> {
-        let Some(mut request) = Request::new(self, plan, session) else {
+        let started = Instant::now();
+        let Some(mut request) = Request::admit(self, plan, session, None) else {
             return self.inner.create_physical_plan(plan, session).await;
         };
-        while let Some(prepared) = request.prepare().await {
-            let Prepared {
-                plan: marked,
-                statement,
-                root,
-            } = prepared;
-            let planned = self
-                .inner
-                .create_physical_plan(marked.as_ref().unwrap_or(plan), session)
-                .await;
-            let planned = match planned {
-                Err(_) if marked.is_some() && request.may_scan_again() => break,
+        let span = tracing::debug_span!("warper.plan", joins = request.joins);
+        let planning = async {
+            let decisions = request.decide().await;
+            if let Some(planned) = request.physical_plan(decisions).await? {
+                return Ok(planned);
+            }
+            let stock = request.stock_plan().await?;
+            tracing::warn!("Warper could not plan a query, which DataFusion has planned alone");
+            Ok(stock)
+        };
+        let planned = planning.instrument(span).await;
+        if !matches!(plan, LogicalPlan::Explain(_)) {
+            request.shape.planned(started.elapsed());
+        }
+        planned
+    }
+}
+
+impl Request<'_> {
+    /// `None` if the decisions cannot be carried out, and DataFusion's plan should be tried.
+    async fn physical_plan(&mut self, mut decided: Option<Decisions>) -> Result<Option<Plan>> {
+        while let Some(decisions) = decided {
+            let statement = Arc::new(self.instructions(&decisions));
+            let (plan, root) =
+                (decisions.analysis).map_or_else(Default::default, |own| (own.plan, own.root));
+            let marked = if plan.is_some() || self.has_large_top_k || self.joins > 0 || self.explain
+            {
+                let plan = plan.unwrap_or_else(|| self.statement.clone());
+                let marked = marked_root(plan, &statement);
+                match marked.and_then(|marked| explain::in_place_of(self.plan, marked)) {
+                    Ok(marked) => Some(marked),
+                    Err(_) => break,
+                }
+            } else {
+                None
+            };
+            let (inner, logical) = (&self.planner.inner, marked.as_ref().unwrap_or(self.plan));
+            let planned = match inner.create_physical_plan(logical, self.session).await {
+                Err(_) if marked.is_some() && self.may_scan_again() => break,
                 other => other?,
             };
-            if statement.sends_rows_early.load(SeqCst) && request.relies_on_retry(marked.as_ref()) {
-                request.retry = Retry::BeforeFirstRow;
+            if statement.sends_rows_early.load(SeqCst) && self.relies_on_retry(marked.as_ref()) {
+                self.retry = Retry::BeforeFirstRow;
+                decided = self.decide().await;
                 continue;
             }
-            let root = match (plan, marked) {
+            let root = match (self.plan, marked) {
                 (LogicalPlan::Explain(_), Some(marked)) => {
-                    return explain::without_markers(planned, marked);
+                    return explain::without_markers(planned, marked).map(Some);
                 }
-                (LogicalPlan::Explain(_), None) => return Ok(planned),
+                (LogicalPlan::Explain(_), None) => return Ok(Some(planned)),
                 (LogicalPlan::Analyze(_), _) => RowEstimate::default(),
                 _ => root,
             };
@@ -84,13 +121,27 @@ impl QueryPlanner for WarperPlanner {
             };
             let run = statement.run.clone();
             let counted = Observer::new(false, run.clone()).root(planned, root, Vec::new())?;
-            return match run.zip(request.cluster) {
-                Some((run, cluster)) => Gather::new(run, cluster).around(counted),
-                None => Ok(counted),
-            };
+            return Ok(Some(match run.zip(self.cluster.clone()) {
+                Some((run, cluster)) => Gather::new(run, cluster).around(counted)?,
+                None => counted,
+            }));
         }
-        let stock = request.stock_plan().await?;
-        tracing::warn!("Warper could not plan a query, which DataFusion has planned alone");
-        Ok(stock)
+        Ok(None)
+    }
+
+    /// DataFusion's plan, with our guards if it can be planned with them.
+    async fn stock_plan(&self) -> Result<Plan> {
+        let inner = &self.planner.inner;
+        let guarded = || {
+            let rules = Arc::new(stock_statement(self.statement, self.session));
+            explain::in_place_of(self.plan, marked_root(self.statement.clone(), &rules)?)
+        };
+        if let (1.., Ok(guarded)) = (self.joins, guarded()) {
+            let planned = inner.create_physical_plan(&guarded, self.session).await;
+            if planned.is_ok() || !self.may_scan_again() {
+                return explain::without_markers(planned?, guarded);
+            }
+        }
+        inner.create_physical_plan(self.plan, self.session).await
     }
 }

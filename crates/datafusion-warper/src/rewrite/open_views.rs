@@ -11,11 +11,8 @@ use warper_core::RelationSet;
 
 use super::{RewriteContext, map_inputs, output_as};
 use crate::bind::{BoundRegion, Kind, Node, column_numbers, numbered, renumber, resolve};
-use crate::cost::{CostModel, MIN_GAIN};
+use crate::cost::{CostModel, MIN_GAIN, planning_cost};
 use crate::estimate::Estimates;
-
-/// A view whose joins take fewer nanoseconds than this cannot repay planning the query again.
-const MIN_COST: f64 = 1e6;
 
 pub(super) fn open_views(
     estimates: &Estimates,
@@ -75,7 +72,8 @@ impl Opener<'_, '_> {
         let is_worth_it = |view: &&Node| {
             let own = self.estimates.rows(view).estimate;
             own.zip(rows).is_some_and(|(own, all)| {
-                all.rows <= MIN_GAIN * own.rows && self.costs.scan(own.rows) >= MIN_COST
+                all.rows <= MIN_GAIN * own.rows
+                    && self.costs.scan(own.rows) >= planning_cost(bound.derived.len() + 1)
             })
         };
         let views = inner.filter_map(|view| Some((view, joins_of(view)?)));

@@ -34,7 +34,7 @@ pub(crate) fn spawn(
 }
 
 fn run(mut worker: Worker, shared: &Shared, clock: &Clock, quiet: &ThreadPool) {
-    let (mut pause, mut first) = (Duration::ZERO, None);
+    let mut first = None;
     loop {
         // On a manual clock no time passes by waiting, so only a job ends the wait.
         let debt = if clock.is_manual() {
@@ -42,22 +42,20 @@ fn run(mut worker: Worker, shared: &Shared, clock: &Clock, quiet: &ThreadPool) {
         } else {
             worker.debt(clock.now())
         };
-        let (mut pending, stop) = shared
-            .inbox
-            .receive(debt, std::mem::replace(&mut pause, ROUND));
+        let (mut pending, stop) = shared.inbox.receive(debt, ROUND);
         if shared.inbox.dropped.is_due() {
             return worker.guarded(Worker::save_on_exit);
         }
         let mut jobs = std::mem::take(&mut pending.quick_jobs);
         jobs.append(&mut pending.jobs);
         // Resting would not move a manual clock, and must not hold up a job.
-        let throttled = !clock.is_manual() && jobs.is_empty();
+        let (throttled, is_urgent) = (!clock.is_manual() && jobs.is_empty(), pending.urgent);
         let charged = |worker: &mut Worker, pool: Option<&ThreadPool>, work: Work| {
             let timed = || {
-                let started = ThreadTime::now();
+                let started = cpu_time();
                 worker.set_pace(stop.clone(), throttled);
                 worker.guarded(work);
-                worker.spend(started.elapsed());
+                worker.spend(cpu_time() - started);
             };
             match pool {
                 Some(pool) => pool.install(timed),
@@ -70,6 +68,7 @@ fn run(mut worker: Worker, shared: &Shared, clock: &Clock, quiet: &ThreadPool) {
         // Reports that arrive with a request are of earlier queries.
         let has_ended = !jobs.is_empty() || !pending.urgent && !pending.reports.is_empty();
         // Somebody waits for a job, and for the first sketch of a table.
+        let cores;
         let mut pool = (!awaited).then_some(quiet);
         charged(
             &mut worker,
@@ -77,15 +76,19 @@ fn run(mut worker: Worker, shared: &Shared, clock: &Clock, quiet: &ThreadPool) {
             Box::new(|worker| worker.take_in(pending, now)),
         );
         if improves && worker.debt(now).is_zero() {
+            // A query that waits for its tables leaves its cores idle.
+            let is_waited_for =
+                is_urgent && jobs.is_empty() && (first.is_some() || !columns.is_empty());
+            cores = is_waited_for.then(threads::all_cores).and_then(Result::ok);
             if worker.has_quick_sketches() {
-                first = None;
-            } else if awaited && jobs.is_empty() {
+                (first, pool) = (None, cores.as_ref().or(pool));
+            } else if jobs.is_empty() && (awaited || !columns.is_empty()) {
                 let first = first.get_or_insert_with(|| FirstQueries::new(now));
                 first.add(columns);
-                // The query waits, which leaves its cores idle.
-                let cores = threads::all_cores().ok();
-                let publish = |worker: &mut Worker| worker.publish_rough(&first.columns);
-                charged(&mut worker, cores.as_ref(), Box::new(publish));
+                if awaited {
+                    let publish = |worker: &mut Worker| worker.publish_rough(&first.columns);
+                    charged(&mut worker, cores.as_ref(), Box::new(publish));
+                }
                 pool = Some(quiet);
             } else if first.is_none() {
                 charged(&mut worker, pool, Box::new(Worker::publish));
@@ -103,6 +106,13 @@ fn run(mut worker: Worker, shared: &Shared, clock: &Clock, quiet: &ThreadPool) {
             }
         }
     }
+}
+
+/// The CPU time of all the threads of the current pool.
+fn cpu_time() -> Duration {
+    rayon::broadcast(|_| ThreadTime::now().as_duration())
+        .into_iter()
+        .sum()
 }
 
 type Work<'a> = Box<dyn FnOnce(&mut Worker) + Send + 'a>;

@@ -26,7 +26,11 @@ impl Warper {
         snapshot: &Snapshot,
         task: Task,
     ) -> Result<Analysis> {
-        let models = self.models(session);
+        // The app's model has had its chance, if a plan of this statement has been replaced.
+        let models = match task.counts {
+            Some(_) => Arc::default(),
+            None => self.models(session),
+        };
         let stages = Stages {
             catalog: Catalog {
                 tables: self.tables(),
@@ -90,11 +94,6 @@ pub(crate) fn memory_of(session: &dyn Session) -> Memory {
 }
 
 pub(crate) fn costs_of(session: &dyn Session) -> CostModel {
-    let config = session.config();
-    let costs = CostModel::new(
-        config.target_partitions(),
-        config.batch_size(),
-        memory_of(session).limit,
-    );
+    let costs = CostModel::new(session.config(), memory_of(session).limit);
     cluster_of(session).map_or(costs, |cluster| costs.on_cluster(cluster.size(session)))
 }

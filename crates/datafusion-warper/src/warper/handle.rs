@@ -1,7 +1,7 @@
 //! What is behind a [`Warper`]: the state that it shares, and its ways to the background thread.
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use datafusion::catalog::Session;
@@ -15,6 +15,7 @@ use crate::fallback::History;
 use crate::learn::{Inbox, Job, Shared, Worker};
 use crate::plan::StatisticsNeeded;
 use crate::runtime::{self, Clock};
+use crate::shapes::Shapes;
 use crate::snapshot::Snapshot;
 use crate::stages::{Analysis, Task};
 use crate::tables::{Reader, Rereads, Table, TableUse, Tables};
@@ -24,6 +25,7 @@ pub(super) struct Handle {
     pub shared: Arc<Shared>,
     pub clock: Arc<Clock>,
     history: Arc<History>,
+    shapes: Shapes,
     /// Whether the thread could be started.
     started: OnceLock<bool>,
 }
@@ -48,6 +50,7 @@ impl Warper {
             shared,
             clock,
             history: Arc::default(),
+            shapes: Shapes::default(),
             started: OnceLock::new(),
         }))
     }
@@ -70,6 +73,10 @@ impl Warper {
 
     pub(crate) fn history(&self) -> &Arc<History> {
         &self.0.history
+    }
+
+    pub(crate) fn shapes(&self) -> &Shapes {
+        &self.0.shapes
     }
 
     /// Tells the background thread of new tables and keys, and says whether any table is new.
@@ -97,22 +104,33 @@ impl Warper {
         }
         let reader = || Reader::session(session).ok();
         inbox.want(&new, needs, reader);
-        if !new.is_empty() {
-            inbox.wake();
-        }
         self.start() && !new.is_empty()
     }
 
-    /// Waits until `tables` have been looked at, but for each table only once. Says whether it waited.
-    pub(crate) async fn wait_for_sketches(&self, tables: &[TableUse], most: Duration) -> bool {
+    /// Has `tables` looked at now, and waits for that. Says whether it waited. The time counts
+    /// from each table's first wait, unless a plan `is_held` for it.
+    pub(crate) async fn wait_for_sketches(
+        &self,
+        tables: &[TableUse],
+        most: Duration,
+        is_held: bool,
+    ) -> bool {
         let snapshot = self.snapshot();
         let new = tables
             .iter()
             .filter(|used| !snapshot.knows(used) && self.may_sketch(&used.table));
         let new: Vec<_> = new.cloned().collect();
-        let Some(since) = new.iter().map(|used| used.table.first_wait()).max() else {
+        let began = |used: &TableUse| {
+            if is_held {
+                Instant::now()
+            } else {
+                used.table.first_wait()
+            }
+        };
+        let Some(since) = new.iter().map(began).max() else {
             return false;
         };
+        self.0.shared.inbox.wake();
         if since.elapsed() >= most || self.0.clock.is_manual() {
             return false;
         }

@@ -144,9 +144,10 @@ impl Engine {
             .options_mut()
             .extensions
             .get_mut::<WarperOptions>();
-        options
-            .into_iter()
-            .for_each(|options| options.join_order = self.join_order);
+        if let Some(options) = options {
+            // The arms must differ only in their estimates.
+            (options.join_order, options.replan) = (self.join_order, false);
+        }
         planner
     }
 

@@ -17,15 +17,13 @@ use super::exchange::Exchange;
 use super::key_set::has_codes;
 use super::offer::{Arrival, Offer, awaiting, filtered, is_read_whole, sending, tests};
 use super::parquet::ParquetScan;
-use super::route::{column_of, is_transparent, origins};
+use super::route::{column_of, origins};
 use crate::cost::{Size, Step};
-use crate::operator::{Plan, declared_rows};
+use crate::operator::{Plan, Role, declared_rows, passes_rows};
 use crate::physical::positions::rewrite_by_position;
 use crate::physical::{KeyTests, Statement};
 use crate::plan::{AnnotatedNode, Filtering, Retry, RowEstimate};
 
-/// No filter of fewer rows repays its set-up.
-const MIN_ROWS: f64 = 4_096.0;
 /// The most keys that a partition of a build side collects: 32 MiB of them.
 const MOST_KEYS: usize = 4 << 20;
 /// Under a finite pool, it collects one key for this many bytes of the pool.
@@ -38,15 +36,14 @@ pub(in crate::physical) fn add_key_filters(
     annotations: &mut [Option<AnnotatedNode>],
     config: &ConfigOptions,
 ) -> Result<Option<Plan>> {
-    let is_large = |input: &RowEstimate| {
-        input
-            .scans
-            .rows
-            .max(input.estimate.map_or(0.0, |estimate| estimate.rows))
-            >= MIN_ROWS
+    let may_gain = |input: &RowEstimate| {
+        let rows = input.estimate.map_or(0.0, |estimate| estimate.rows);
+        statement
+            .costs
+            .may_gain_by_key_filter(rows.max(input.scans.rows))
     };
     let mut inputs = annotations.iter().flatten().flat_map(|node| &node.inputs);
-    if statement.choices.key_tests == KeyTests::Never || !inputs.any(is_large) {
+    if statement.choices.key_tests == KeyTests::Never || !inputs.any(may_gain) {
         return Ok(None);
     }
     let mut positions = HashMap::default();
@@ -282,10 +279,10 @@ fn size_of(rows: &RowEstimate) -> Option<Size> {
 
 /// What `node` does with a row of one of its inputs, if that is worth saving.
 fn step(node: &Plan, input: usize) -> Option<Step> {
-    match node.name() {
-        "HashJoinExec" => Some([Step::Insert, Step::Probe][input]),
-        "AggregateExec" | "SortExec" => Some(Step::Insert),
-        "RepartitionExec" => Some(Step::Shuffle),
+    match Role::of(node.as_ref()) {
+        Role::HashJoins => Some([Step::Insert, Step::Probe][input]),
+        Role::Groups | Role::Sorts => Some(Step::Insert),
+        Role::Shuffles => Some(Step::Shuffle),
         _ => None,
     }
 }
@@ -298,7 +295,7 @@ fn scan_below(node: &Plan) -> Option<&Plan> {
         .filter(|_| node.fetch().is_none())
     {
         below = filter.input();
-        while let ([input], true) = (&below.children()[..], is_transparent(below)) {
+        while let ([input], true) = (&below.children()[..], passes_rows(below.as_ref())) {
             below = input;
         }
     }

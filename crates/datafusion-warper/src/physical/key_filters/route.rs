@@ -7,31 +7,13 @@ use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::joins::utils::build_join_schema;
 use datafusion::physical_plan::projection::ProjectionExec;
 
-use crate::operator::Plan;
+use crate::operator::{Plan, passes_rows};
 
 /// A column of one of a node's inputs.
 #[derive(Clone, Copy)]
 pub(super) struct Origin {
     pub input: usize,
     pub column: usize,
-}
-
-/// The nodes that give each row of their inputs once, as it is.
-const TRANSPARENT: [&str; 10] = [
-    "CoalescePartitionsExec",
-    "CooperativeExec",
-    "InterleaveExec",
-    "KeyOrderExec",
-    "RepartitionExec",
-    "SortExec",
-    "SortPreservingMergeExec",
-    "UnionExec",
-    "UnorderedExec",
-    "BufferExec",
-];
-
-pub(super) fn is_transparent(node: &Plan) -> bool {
-    TRANSPARENT.contains(&node.name()) && node.fetch().is_none()
 }
 
 pub(super) fn column_of(expr: &PhysicalExprRef) -> Option<usize> {
@@ -49,7 +31,7 @@ pub(super) fn origins(node: &Plan, column: usize, may_fail: bool) -> Vec<Origin>
         |column: Option<usize>| Vec::from_iter(column.map(|column| Origin { input: 0, column }));
     if node.fetch().is_some() {
         Vec::new()
-    } else if is_transparent(node) {
+    } else if passes_rows(node.as_ref()) {
         let inputs = 0..node.children().len();
         inputs.map(|input| Origin { input, column }).collect()
     } else if let Some(projection) = node.downcast_ref::<ProjectionExec>() {

@@ -6,15 +6,14 @@ use warper_core::RelationSet;
 
 use super::grouping::{Grouping, Live, is_exact_key};
 use crate::bind::{BoundRegion, OriginalOrder, leaves_of};
-use crate::cost::{CostModel, GroupShape, Size};
-use crate::rewrite::join_order::{JoinGraph, splits};
+use crate::cost::{CostModel, GroupShape, PlanningBudget, Size};
+use crate::rewrite::join_order::{JoinGraph, enumerate};
 use crate::rewrite::{RewriteContext, leaf_name, size_of};
 
 /// Larger regions are left as they are.
 const MAX_LEAVES: usize = 12;
-/// The search is made only if the plan costs this many nanoseconds for each split that it would
-/// visit. That is some 20 times what a visit takes.
-const COST_PER_SPLIT: f64 = 1_000.0;
+/// About the nanoseconds that the search takes for each way to split a set of leaves in two.
+const NANOS_PER_SPLIT: f64 = 500.0;
 /// Counts of groups are rough, so a grouping is tried only if it keeps at most this share of rows.
 const MOST_KEPT: f64 = 0.7;
 /// Bytes in a measure.
@@ -114,7 +113,7 @@ impl<'s, 'a> Search<'s, 'a> {
         Self {
             grouping,
             written_sets: (!may_reorder).then(|| joined_sets(order)),
-            graph: JoinGraph::new(grouping.estimates, context.options.outer_join_order),
+            graph: JoinGraph::new(grouping.estimates, options),
             costs: context.costs,
         }
     }
@@ -125,7 +124,8 @@ impl<'s, 'a> Search<'s, 'a> {
         let all = order.leaves();
         let top = self.set(all)?;
         let written = self.finished(self.written(order)?, &top);
-        if all.len() > MAX_LEAVES || written.cost < COST_PER_SPLIT * 3f64.powi(all.len() as i32) {
+        let search = NANOS_PER_SPLIT * 3f64.powi(all.len() as i32);
+        if all.len() > MAX_LEAVES || !PlanningBudget::for_saving(written.cost).allows(search) {
             return None;
         }
         let best = self.best(all.len())?;
@@ -156,42 +156,28 @@ impl<'s, 'a> Search<'s, 'a> {
         }))
     }
 
-    /// Bushy dynamic programming over the connected sets of leaves.
     fn best(&self, leaves: usize) -> Option<Best> {
-        let mut table: Vec<Option<Best>> = vec![None];
-        for bits in 1..1_usize << leaves {
-            let own: RelationSet = (0..leaves).filter(|leaf| bits >> leaf & 1 == 1).collect();
-            let (mut set, mut ways) = (None, Vec::new());
-            if own.len() == 1 {
-                set = self.set(own);
-                ways.push(Rc::into_inner(
-                    self.written(&OriginalOrder::Leaf(own.first()?))?,
-                )?);
-            }
-            let is_allowed = self
-                .written_sets
-                .as_ref()
-                .is_none_or(|sets| sets.contains(&own));
-            for (left, right) in splits(bits).filter(|_| is_allowed) {
-                if let (Some(left), Some(right)) = (&table[left], &table[right])
-                    && self
-                        .graph
-                        .link(left.cheapest.leaves, right.cheapest.leaves)
-                        .is_some()
-                {
-                    set = set.or_else(|| self.set(own));
-                    let is_mirrored = self.graph.is_attached(left.cheapest.leaves);
-                    let sides = if is_mirrored {
-                        [right, left]
-                    } else {
-                        [left, right]
-                    };
-                    self.add_joins(sides, set.as_ref()?, &mut ways)?;
+        let parts = (0..leaves).map(|leaf| {
+            let way = Rc::into_inner(self.written(&OriginalOrder::Leaf(leaf))?)?;
+            Some((
+                way.leaves,
+                self.keep_best(self.set(way.leaves)?, vec![way])?,
+            ))
+        });
+        enumerate(
+            &self.graph,
+            parts.collect::<Option<_>>()?,
+            |leaves, splits| {
+                if (self.written_sets.as_ref()).is_some_and(|sets| !sets.contains(&leaves)) {
+                    return Some(None);
                 }
-            }
-            table.push(set.and_then(|set| self.keep_best(set, ways)));
-        }
-        table.pop()?
+                let (set, mut ways) = (self.set(leaves)?, Vec::new());
+                for &(sides, _) in splits {
+                    self.add_joins(sides, &set, &mut ways)?;
+                }
+                Some(self.keep_best(set, ways))
+            },
+        )
     }
 
     fn add_joins(&self, [left, right]: [&Best; 2], set: &Set, ways: &mut Vec<Way>) -> Option<()> {

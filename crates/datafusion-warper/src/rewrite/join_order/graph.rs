@@ -1,8 +1,10 @@
+use datafusion::logical_expr::{Expr, Operator};
 use warper_core::{Metric, RelationSet};
 
 use crate::bind::{BoundRegion, OriginalOrder, distance_in, leaves_of, number};
 use crate::cost::{CostModel, Distance, Size, nanos_per_row};
 use crate::estimate::RegionEstimates;
+use crate::options::WarperOptions;
 
 /// A nested loop on an underestimate would never end. So it replaces joins on keys only if its
 /// tables have no more pairs than this, whatever their filters pass.
@@ -42,6 +44,8 @@ struct Test {
     nanos: f64,
     /// Set if it bounds a distance.
     metric: Option<Metric>,
+    /// Whether a range join could look up the pairs that pass it, with another such test.
+    is_bound: bool,
 }
 
 /// What a region's conditions allow.
@@ -60,7 +64,7 @@ pub(in crate::rewrite) struct JoinGraph {
 }
 
 impl JoinGraph {
-    pub fn new(estimates: &RegionEstimates, outer_joins_move: bool) -> Self {
+    pub fn new(estimates: &RegionEstimates, options: &WarperOptions) -> Self {
         let BoundRegion { region, order, .. } = estimates.bound;
         let none = vec![RelationSet::EMPTY; region.leaves.len()];
         let mut graph = Self {
@@ -71,7 +75,7 @@ impl JoinGraph {
             domains: estimates.key_domains().collect(),
             fixed: (order
                 .leaves()
-                .filter(|&leaf| !outer_joins_move && region.is_padded(leaf)))
+                .filter(|&leaf| !options.outer_join_order && region.is_padded(leaf)))
             .collect(),
         };
         for class in &region.classes {
@@ -98,6 +102,7 @@ impl JoinGraph {
                 requires: test.requires,
                 nanos: nanos_per_row(&test.expr, &width),
                 metric,
+                is_bound: options.range_join && is_inequality(&test.expr),
             });
         }
         for (at, leaf) in region.leaves.iter().enumerate() {
@@ -197,7 +202,18 @@ impl JoinGraph {
                 let cost = |sides| costs.keyed_distance_joins(distance, sides, pairs, output)[0].1;
                 cost([left, right]).min(cost([right, left]))
             }
-            (Link::Unkeyed, None) => costs.nested_loop(left, right, output, nanos),
+            (Link::Unkeyed, None) => {
+                let nested_loop = costs.nested_loop(left, right, output, nanos);
+                let bounds = self
+                    .tests(sides[0].0, sides[1].0)
+                    .filter(|test| test.is_bound);
+                if bounds.count() < 2 {
+                    return nested_loop;
+                }
+                let ranges = [(left, right), (right, left)];
+                let ranges = ranges.map(|(build, probe)| costs.range_join(build, probe, output));
+                ranges.into_iter().fold(nested_loop, f64::min)
+            }
             (Link::Unkeyed, Some(distance)) => costs.distance_joins(distance, sizes, output)[0].1,
         }
     }
@@ -217,4 +233,9 @@ impl JoinGraph {
             covers(left | right) && !covers(left) && !covers(right)
         })
     }
+}
+
+fn is_inequality(test: &Expr) -> bool {
+    use Operator::{Gt, GtEq, Lt, LtEq};
+    matches!(test, Expr::BinaryExpr(binary) if matches!(binary.op, Lt | LtEq | Gt | GtEq))
 }

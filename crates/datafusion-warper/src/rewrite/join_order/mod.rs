@@ -3,9 +3,11 @@
 //! | File | Job |
 //! | --- | --- |
 //! | `graph` | which sets of leaves can be joined, and how |
-//! | `search` | dynamic programming, after greedy steps if the region is large |
+//! | `enumerate` | dynamic programming over the connected sets of leaves |
+//! | `search` | the cheapest order, after greedy steps if the region is large |
 //! | `rebuild` | the logical plan of a chosen order |
 
+mod enumerate;
 mod graph;
 mod rebuild;
 mod search;
@@ -16,9 +18,9 @@ use datafusion::common::Result;
 use datafusion::logical_expr::{FetchType, LogicalPlan, SkipType};
 use foldhash::HashMap;
 
+pub(super) use self::enumerate::enumerate;
 pub(super) use self::graph::JoinGraph;
 use self::rebuild::Rebuilder;
-pub(super) use self::search::splits;
 use self::search::{Search, Tree};
 use super::{RewriteContext, leaf_name, map_inputs, replace_leaves, size_of};
 use crate::bind::{BoundRegion, Kind, Node};
@@ -94,7 +96,7 @@ impl Reorderer<'_, '_, '_> {
         };
         let costs = self.context.costs;
         let mut search = Search {
-            graph: &JoinGraph::new(estimates, self.context.options.outer_join_order),
+            graph: &JoinGraph::new(estimates, self.context.options),
             costs,
             scanning: costs.scan(estimates.scans(order.leaves()).rows),
             size: &mut size,

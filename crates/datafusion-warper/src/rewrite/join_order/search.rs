@@ -3,9 +3,10 @@ use std::rc::Rc;
 use itertools::Itertools;
 use warper_core::RelationSet;
 
+use super::enumerate::enumerate;
 use super::graph::{JoinGraph, Link};
 use crate::bind::OriginalOrder;
-use crate::cost::{CostModel, Size};
+use crate::cost::{CostModel, PlanningBudget, Size};
 use crate::plan::Scans;
 
 /// Dynamic programming visits `3^n` pairs of sets and estimates up to `2^n` of them. Larger
@@ -17,11 +18,6 @@ const ALWAYS_EXHAUSTIVE_PARTS: usize = 6;
 
 /// The nanoseconds to estimate a join, for each leaf of its region.
 const ESTIMATE_PER_LEAF: f64 = 700.0;
-
-/// A search may take this many nanoseconds, and this share of the best order so far, which is the
-/// most that it could save. Both are arbitrary.
-const FREE_SEARCH: f64 = 1e6;
-const MAX_SEARCH_SHARE: f64 = 0.5;
 
 /// An order of joins, and its cost.
 pub(super) struct Tree {
@@ -63,7 +59,7 @@ impl Search<'_> {
         let (written, scanning) = (self.written(written)?, self.scanning);
         let is_repaid = |joins: usize, cost: f64| {
             let search = (joins * written.leaves.len()) as f64 * ESTIMATE_PER_LEAF;
-            search <= FREE_SEARCH + MAX_SEARCH_SHARE * (cost + scanning)
+            PlanningBudget::at_stake(cost + scanning).allows(search)
         };
         if !is_repaid(self.greedy_joins(&parts), written.cost) {
             return Some(written);
@@ -145,33 +141,22 @@ impl Search<'_> {
         Some(())
     }
 
-    /// Bushy dynamic programming over the connected subsets of `parts`.
     fn exhaustive(&mut self, parts: &[Rc<Tree>]) -> Option<Rc<Tree>> {
-        let mut best: Vec<Option<Rc<Tree>>> = vec![None; 1 << parts.len()];
-        for set in 1..best.len() {
-            if set.is_power_of_two() {
-                best[set] = Some(Rc::clone(&parts[set.trailing_zeros() as usize]));
-                continue;
-            }
-            let (mut size, mut cheapest) = (None, None);
-            for (left, right) in splits(set) {
-                let (Some(left), Some(right)) = (&best[left], &best[right]) else {
-                    continue;
-                };
-                let Some(link) = self.graph.link(left.leaves, right.leaves) else {
-                    continue;
-                };
-                size = size.or_else(|| (self.size)(left.leaves | right.leaves));
-                let cost = self.cost(left, right, link, size?);
-                if cheapest.is_none_or(|(least, _, _)| cost < least) {
-                    cheapest = Some((cost, left, right));
-                }
-            }
-            if let Some((_, left, right)) = cheapest {
-                best[set] = self.join(Rc::clone(left), Rc::clone(right));
-            }
-        }
-        best.pop()?
+        let parts = parts.iter().map(|part| (part.leaves, Rc::clone(part)));
+        enumerate(self.graph, parts.collect(), |leaves, splits| {
+            let size = (self.size)(leaves)?;
+            let costs = splits.iter();
+            let costs =
+                costs.map(|&(sides, link)| (self.cost(sides[0], sides[1], link, size), sides));
+            let (cost, sides) = costs.min_by(|a, b| a.0.total_cmp(&b.0))?;
+            let inputs = Some(sides.map(Rc::clone));
+            Some(Some(Rc::new(Tree {
+                leaves,
+                inputs,
+                cost,
+                size,
+            })))
+        })
     }
 
     fn leaf(&mut self, leaf: usize) -> Option<Rc<Tree>> {
@@ -230,15 +215,4 @@ impl Search<'_> {
         });
         each_way[0].min(each_way[1])
     }
-}
-
-/// Each way to split the bits of `set` in two, once: its last bit stays on the right.
-pub(in crate::rewrite) fn splits(set: usize) -> impl Iterator<Item = (usize, usize)> {
-    let others = set ^ (1 << set.ilog2());
-    let lefts = std::iter::successors(Some(others), move |&left| {
-        Some(left.wrapping_sub(1) & others)
-    });
-    lefts
-        .take_while(|&left| left != 0)
-        .map(move |left| (left, set ^ left))
 }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::physical_expr::{AcrossPartitions, Partitioning};
+use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
+use super::Finishing;
+use crate::operator::Plan;
 use crate::options::Decision;
-use crate::plan::AnnotatedNode;
 
 /// A join must give this many rows, and this many times its probe rows, for dealing those out to
 /// cost less than a hundredth of it.
@@ -22,11 +23,15 @@ const MIN_FAN_OUT: f64 = 4.0;
 ///
 /// This comes after DataFusion's own rules, which would take it out again. So it applies only
 /// where nothing above can rely on which rows are in which partition.
-pub(super) fn spread_probe(
-    node: Arc<dyn ExecutionPlan>,
-    annotation: &AnnotatedNode,
-) -> Result<Arc<dyn ExecutionPlan>> {
-    let Some(join) = node.downcast_ref::<HashJoinExec>() else {
+pub(super) fn spread_probes(
+    own: &mut Finishing,
+    node: Plan,
+    position: Option<usize>,
+) -> Result<Plan> {
+    let may_spread = own.statement.choices.algorithm && !own.statement.memory.is_limited;
+    let annotation = position.and_then(|at| own.annotations[at].as_ref());
+    let annotation = annotation.filter(|join| may_spread && !join.kept);
+    let Some((join, annotation)) = node.downcast_ref::<HashJoinExec>().zip(annotation) else {
         return Ok(node);
     };
     let probe = &join.right;

@@ -7,17 +7,24 @@ use datafusion::common::{JoinType, Result};
 use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use warper_exec::RangeJoinExec;
 
-use super::Statement;
-use super::choose::Sizes;
+use super::Finishing;
 use crate::operator::Plan;
 use crate::options::Decision;
+use crate::physical::Statement;
+use crate::physical::choose::Sizes;
 use crate::plan::{AnnotatedNode, Retry};
 
 /// It cannot spill, so it must surely fit in this share of a finite pool. Arbitrary.
 const POOL_SHARE: f64 = 0.25;
 
-/// The range join that is to replace `node`, if it is cheaper.
-pub(super) fn range_join(
+pub(super) fn range_join(own: &mut Finishing, node: Plan, position: Option<usize>) -> Result<Plan> {
+    let annotation = position.and_then(|at| own.annotations[at].as_mut());
+    let range = cheaper_range_join(&node, annotation, own.statement)?;
+    own.chose |= range.is_some();
+    Ok(range.unwrap_or(node))
+}
+
+fn cheaper_range_join(
     node: &Plan,
     annotation: Option<&mut AnnotatedNode>,
     statement: &Statement,

@@ -8,15 +8,13 @@ use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use foldhash::HashMap;
 use warper_exec::{SpillOptions, SpillingJoinExec};
 
-use super::Statement;
-use super::order_use::OrderUse;
-use super::positions::rewrite_by_position;
+use super::Finishing;
 use crate::cost::Size;
 use crate::operator::{JoinAlgorithm, JoinView, Plan};
 use crate::options::Decision;
+use crate::physical::positions::rewrite_by_position;
 use crate::plan::{AnnotatedNode, RowEstimate};
 
 /// The share of the pool that is left for the buffers between operators. Arbitrary.
@@ -25,30 +23,39 @@ const BUFFERS: f64 = 0.05;
 /// together with the joins that cannot.
 const MOST_FOR_SPILLABLE: f64 = 0.5;
 const MOST_FOR_OTHERS: f64 = 0.9;
-/// What a sort reserves in each partition to merge its runs, by DataFusion's default.
-const SORT_RESERVE: f64 = 10.0 * MIB;
 /// Trying memory first is nearly free, so a join starts on disk only if even its lower bound is
 /// this many times the pool.
 const HOPELESS: f64 = 2.0;
 const MIB: f64 = (1 << 20) as f64;
 
-pub(super) fn spilling(node: &Plan, options: SpillOptions) -> Result<Plan> {
+/// Replaces a hash join that has a share by one that spills past it.
+pub(super) fn let_spill(own: &mut Finishing, node: Plan, position: Option<usize>) -> Result<Plan> {
+    let Some(&options) = position.and_then(|at| own.shares.get(&at)) else {
+        return Ok(node);
+    };
     let join = node.downcast_ref::<HashJoinExec>();
     let join = join.ok_or_else(|| internal_datafusion_err!("{} cannot spill", node.name()))?;
+    own.replaced = true;
     Ok(Arc::new(SpillingJoinExec::try_new(join, options)?))
 }
 
-/// The options of each join that can spill, by position.
-pub(super) fn shares(
-    plan: &Plan,
-    statement: &Statement,
-    annotations: &mut [Option<AnnotatedNode>],
-    order_use: &OrderUse,
-) -> Result<HashMap<usize, SpillOptions>> {
+/// Gives a share to each join that can spill.
+pub(super) fn share_memory(own: &mut Finishing, plan: &Plan) -> Result<()> {
+    let (statement, annotations, order_use) = (own.statement, &mut own.annotations, &own.order_use);
     if !(statement.memory.is_limited && statement.memory.spills) {
-        return Ok(HashMap::default());
+        return Ok(());
     }
-    let demand = Demand::of(plan, annotations, statement.costs.workers())?;
+    let sort_reserve = own
+        .context
+        .config_options()
+        .execution
+        .sort_spill_reservation_bytes;
+    let demand = Demand::of(
+        plan,
+        annotations,
+        statement.costs.workers(),
+        sort_reserve as f64,
+    )?;
     let limit = statement
         .memory
         .limit
@@ -97,7 +104,8 @@ pub(super) fn shares(
             }
             (at, options)
         });
-    Ok(shares.collect())
+    own.shares = shares.collect();
+    Ok(())
 }
 
 /// What a plan's operators will ask of the pool.
@@ -112,7 +120,13 @@ struct Demand {
 }
 
 impl Demand {
-    fn of(plan: &Plan, annotations: &[Option<AnnotatedNode>], workers: f64) -> Result<Self> {
+    /// A sort sets `sort_reserve` bytes aside in each partition, to merge its runs.
+    fn of(
+        plan: &Plan,
+        annotations: &[Option<AnnotatedNode>],
+        workers: f64,
+        sort_reserve: f64,
+    ) -> Result<Self> {
         let size =
             |rows: &RowEstimate| Some(Size::new(rows.estimate_for(Decision::Spill)?, rows.width));
         // A sort has no annotation, and is taken to hold the output of the last node before it.
@@ -124,7 +138,7 @@ impl Demand {
             {
                 let partitions = sort.input().properties().partitioning.partition_count() as f64;
                 let bytes = last.map_or(f64::INFINITY, |last: Size| 2.0 * last.bytes());
-                demand.spillable += bytes + partitions * SORT_RESERVE;
+                demand.spillable += bytes + partitions * sort_reserve;
             }
             let Some(at) = position else {
                 return Ok(node);

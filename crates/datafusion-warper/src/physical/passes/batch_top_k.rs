@@ -5,50 +5,46 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::physical_optimizer::PhysicalOptimizerContext;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use warper_exec::BatchTopKExec;
 
-use super::Statement;
+use super::Finishing;
 use crate::compat::statistics_of;
 use crate::operator::Plan;
 
 /// A smaller heap takes a few milliseconds, however many rows there are.
 pub(crate) const MIN_TOP_K: usize = 1000;
 
-/// The operator that is to replace `node` if it is cheaper, and what `EXPLAIN` says of it.
-pub(super) fn batch_top_k(
-    node: &Plan,
-    statement: &Statement,
-    context: &dyn PhysicalOptimizerContext,
-) -> Result<Option<(Plan, String)>> {
+pub(super) fn batch_top_k(own: &mut Finishing, node: Plan, _: Option<usize>) -> Result<Plan> {
+    let statement = own.statement;
     // It holds more rows than the heap, and neither can spill.
     let may_replace = statement.choices.batch_top_k && !statement.memory.is_limited;
     let Some(wanted) = node
         .fetch()
         .filter(|&rows| may_replace && rows >= MIN_TOP_K)
     else {
-        return Ok(None);
+        return Ok(node);
     };
-    let sort = (Arc::clone(node) as Arc<dyn Any + Send + Sync>).downcast::<SortExec>();
+    let sort = (Arc::clone(&node) as Arc<dyn Any + Send + Sync>).downcast::<SortExec>();
     let Some(sort) = sort.ok().filter(|sort| BatchTopKExec::can_replace(sort)) else {
-        return Ok(None);
+        return Ok(node);
     };
     // Its cutoff lags behind the heap's, and no retry makes up for a row that fails.
-    if !statement.choices.may_prune_less && prunes_scans(node)? {
-        return Ok(None);
+    if !statement.choices.may_prune_less && prunes_scans(&node)? {
+        return Ok(node);
     }
-    let statistics = statistics_of(sort.input(), context)?;
+    let statistics = statistics_of(sort.input(), own.context)?;
     let rows = statistics.num_rows.get_value().copied().unwrap_or(wanted);
     let [heap, batches] = statement
         .costs
         .top_k(rows as f64, wanted as f64)
         .map(|nanos| nanos / 1e6);
     if heap <= batches {
-        return Ok(None);
+        return Ok(node);
     }
     let reason = format!("top_k=[{wanted} rows: batches {batches:.2} ms < heap {heap:.2} ms]");
-    Ok(Some((Arc::new(BatchTopKExec::try_new(sort)?), reason)))
+    own.reasons.push(reason);
+    Ok(Arc::new(BatchTopKExec::try_new(sort)?))
 }
 
 /// Whether anything below `sort` reads its dynamic filter.

@@ -6,10 +6,14 @@ use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 use foldhash::HashMap;
+use tracing::Instrument;
 use warper_core::TableId;
 
+use super::admit::Request;
 use crate::compat::ScanColumns;
+use crate::cost::CostModel;
 use crate::operator::declared_rows;
+use crate::options::WarperOptions;
 use crate::snapshot::Snapshot;
 use crate::tables::{Storage, TableUse};
 use crate::warper::Warper;
@@ -17,11 +21,13 @@ use crate::warper::Warper;
 /// New tables with under this share of a statement's rows seldom change its plan by their
 /// sketches, as their sizes alone do. Arbitrary.
 const SMALL_SHARE: f64 = 0.1;
-/// A tenth of what a join costs for each row of its tables, and the wait where those are unknown.
-const WAIT_PER_ROW: Duration = Duration::from_nanos(2);
-const BLIND_WAIT: Duration = Duration::from_millis(30);
-/// No sketch is ready sooner than this.
-const MIN_WAIT: Duration = Duration::from_millis(2);
+/// About the nanoseconds that a rough sketch takes, and so the shortest wait that is of any use.
+const ROUGH_SKETCH: f64 = 20e6;
+/// A statement waits for at most this share of what its scans cost. One that cannot switch plans
+/// may wait as long as they take, since its first plan is its last.
+const WAIT_SHARE: f64 = 0.1;
+/// A plan that is held back waits for at most this many times the work of its joins so far.
+const HELD_WAIT: f64 = 4.0;
 
 /// The tables of a statement that have no sketch.
 #[derive(Default)]
@@ -32,8 +38,10 @@ pub(super) struct ColdTables {
     pub whole_rows: Vec<(TableId, f64)>,
     /// The rows of the other tables.
     warm_rows: f64,
-    /// The rows of those that are to be sketched; infinite if they are files.
+    /// The rows of those that are to be sketched, as far as they are known.
     awaited_rows: f64,
+    /// Whether any of those is not in memory.
+    awaits_files: bool,
 }
 
 impl ColdTables {
@@ -48,11 +56,18 @@ impl ColdTables {
             let table = &used.table;
             match (table.storage, warper.may_sketch(table)) {
                 (Storage::Memory, true) => {
-                    let rows = scanned_rows(&scan, session).await.unwrap_or(f64::INFINITY);
-                    cold.awaited_rows += rows;
-                    in_memory.push((table.id.clone(), rows));
+                    let rows = scanned_rows(&scan, session).await;
+                    cold.awaited_rows += rows.unwrap_or(0.0);
+                    in_memory.extend(rows.map(|rows| (table.id.clone(), rows)));
                 }
-                (_, true) => cold.awaited_rows = f64::INFINITY,
+                (Storage::Unknown, true) => {
+                    cold.awaits_files = true;
+                    cold.awaited_rows += table.described_rows().unwrap_or(0.0);
+                }
+                (_, true) => {
+                    cold.awaits_files = true;
+                    cold.awaited_rows += scanned_rows(&scan, session).await.unwrap_or(0.0);
+                }
                 // Planning such a provider's scan could already have effects.
                 (Storage::Unknown, false) => {}
                 (_, false) if table.described_rows().is_some() => {}
@@ -102,22 +117,37 @@ impl ColdTables {
     }
 
     fn are_small(&self) -> bool {
-        self.awaited_rows < SMALL_SHARE * self.warm_rows
+        !self.awaits_files && self.awaited_rows < SMALL_SHARE * self.warm_rows
     }
 
-    /// How long a statement with so many `joins` may wait for sketches. A bad order can cost any
-    /// amount, and a bad side only a few times the statement's scans.
-    pub fn worth_waiting(&self, joins: usize) -> Duration {
-        let wait = match self.warm_rows + self.awaited_rows {
-            _ if joins > 1 && !self.are_small() => Duration::MAX,
-            rows if rows.is_finite() => WAIT_PER_ROW.mul_f64(rows),
-            _ => BLIND_WAIT,
-        };
-        if wait < MIN_WAIT {
-            Duration::ZERO
-        } else {
-            wait
+    /// What it would take to get sketches, and to read those tables again for another plan.
+    pub fn sketching_cost(&self, costs: CostModel) -> f64 {
+        ROUGH_SKETCH + costs.scan(self.awaited_rows)
+    }
+}
+
+impl Request<'_> {
+    /// Waits for the first sketches of `tables` if that is worth it, and says whether it did.
+    pub async fn wait_for_sketches(&self, cold: &ColdTables, tables: &[TableUse]) -> bool {
+        let (setting, is_held) = (self.options.sketch_wait_ms, self.switch.is_some());
+        let mut most = Duration::from_millis(setting);
+        // To raise the setting is to ask for a planned first query.
+        let is_asked_for = self.explain || setting > WarperOptions::default().sketch_wait_ms;
+        if let Some(switch) = &self.switch {
+            most = most.min(Duration::from_nanos((HELD_WAIT * switch.work) as u64));
+        } else if !is_asked_for {
+            let share = if self.may_switch() { WAIT_SHARE } else { 1.0 };
+            let affordable = share * self.costs.scan(cold.warm_rows + cold.awaited_rows);
+            if affordable < ROUGH_SKETCH {
+                return false;
+            }
+            most = most.min(Duration::from_nanos(affordable as u64));
         }
+        let waiting = (self.planner.warper).wait_for_sketches(tables, most, is_held);
+        self.joins > 0
+            && waiting
+                .instrument(tracing::debug_span!("warper.wait"))
+                .await
     }
 }
 

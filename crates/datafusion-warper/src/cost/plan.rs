@@ -1,0 +1,54 @@
+//! The price of a whole plan, in the terms in which a running one's work is counted.
+
+use foldhash::HashSet;
+
+use super::{CostModel, JoinWork, Size};
+use crate::plan::{AnnotatedNode, RowEstimate, RowKey};
+
+/// The sizes of a plan's scans and joins.
+#[derive(Debug, Default)]
+pub(crate) struct PlanSizes {
+    pub scanned_rows: f64,
+    /// For each join, its inputs and its output, each with its mean rows if it has an estimate.
+    joins: Vec<[(Option<RowKey>, Option<f64>); 3]>,
+}
+
+impl PlanSizes {
+    pub fn add(&mut self, node: &AnnotatedNode) {
+        let sized = |own: &RowEstimate| {
+            let mean = own.estimate.map(|rows| Size::new(rows, own.width).rows);
+            (own.key, mean)
+        };
+        if let [left, right] = &node.inputs[..] {
+            self.joins.push([left, right, &node.output].map(sized));
+        }
+    }
+
+    /// The work of the joins, if each builds on its smaller side. `None` if an estimate is missing.
+    pub fn joining(&self, costs: CostModel) -> Option<f64> {
+        self.joining_on(costs, &HashSet::default())
+    }
+
+    /// The same, where the joins are known to build on `build_sides`.
+    pub fn joining_on(&self, costs: CostModel, build_sides: &HashSet<RowKey>) -> Option<f64> {
+        let is_built = |key: Option<RowKey>| key.is_some_and(|key| build_sides.contains(&key));
+        let each = self.joins.iter().map(|&[left, right, (_, output)]| {
+            let [build, probe] = match (is_built(left.0), is_built(right.0)) {
+                (true, false) => [left.1?, right.1?],
+                (false, true) => [right.1?, left.1?],
+                _ => [left.1?.min(right.1?), left.1?.max(right.1?)],
+            };
+            let work = [
+                (JoinWork::Build, build),
+                (JoinWork::Probe, probe),
+                (JoinWork::Output, output?),
+            ];
+            Some(
+                work.map(|(kind, rows)| costs.join_work(kind, rows))
+                    .iter()
+                    .sum::<f64>(),
+            )
+        });
+        each.sum()
+    }
+}

@@ -1,0 +1,41 @@
+//! Carries what a run has shown of some joins over to the larger joins that contain them.
+
+use itertools::Itertools;
+use warper_core::{Estimate, RelationSet};
+
+use super::RegionEstimates;
+use super::profile::times;
+
+/// The sets of leaves that are searched for counted ones, smallest first.
+const MAX_SEARCHED: usize = 4096;
+
+impl RegionEstimates<'_> {
+    /// The factor by which the estimate of each counted set of leaves has missed, beyond what the
+    /// sets within it explain.
+    pub(super) fn find_misses(&self) {
+        let Some(counts) = self.knowledge.counts else {
+            return;
+        };
+        let all = Vec::from_iter(self.bound.order.leaves());
+        let sets = (2..=all.len()).flat_map(|size| all.iter().copied().combinations(size));
+        for leaves in sets.take(MAX_SEARCHED).map(RelationSet::from_iter) {
+            let Some(key) = self.key(leaves).filter(|key| counts.keys().contains(key)) else {
+                continue;
+            };
+            let estimate = self.uncounted_rows(leaves);
+            if let Some((before, now)) = estimate.zip(counts.corrected(key, estimate)) {
+                let factor = now.rows.max(1.0) / before.rows.max(1.0);
+                let factor = Estimate::log_normal(factor, now.sigma(), now.source);
+                self.misses.borrow_mut().push((leaves, factor));
+            }
+        }
+    }
+
+    /// `rows` of the join of `leaves`, scaled by the misses of the joins within it.
+    pub(super) fn after_misses(&self, leaves: RelationSet, rows: Estimate) -> Estimate {
+        let misses = self.misses.borrow();
+        let within = misses.iter();
+        let within = within.filter(|(own, _)| *own != leaves && leaves.covers(*own));
+        within.fold(rows, |rows, (_, factor)| times(rows, *factor))
+    }
+}

@@ -1,0 +1,75 @@
+//! What each physical operator does with its rows. An operator that is not named here is assumed
+//! to change them, and to give them as they come.
+
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateOutputMode};
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    /// It gives each row of its inputs once, as it is.
+    Passes,
+    /// The same, from all its input's partitions into one.
+    Gathers,
+    /// The same, from each of its input's partitions to any of its own.
+    Shuffles,
+    /// The same, in another order.
+    Sorts,
+    Groups,
+    /// It keeps the first rows of an order.
+    Selects,
+    HashJoins,
+    /// It gives the rows of this input. The other inputs serve that one.
+    Serves(usize),
+    Other,
+}
+
+impl Role {
+    pub fn of(node: &dyn ExecutionPlan) -> Self {
+        match node.name() {
+            "BufferExec"
+            | "CooperativeExec"
+            | "InterleaveExec"
+            | "KeyOrderExec"
+            | "SortPreservingMergeExec"
+            | "UnionExec"
+            | "UnorderedExec" => Self::Passes,
+            "CoalescePartitionsExec" => Self::Gathers,
+            "RepartitionExec" => Self::Shuffles,
+            "SortExec" => Self::Sorts,
+            "AggregateExec" => Self::Groups,
+            "BatchTopKExec" => Self::Selects,
+            "HashJoinExec" => Self::HashJoins,
+            "ScalarSubqueryExec" => Self::Serves(0),
+            "MaterializedCteExec" => Self::Serves(1),
+            _ => Self::Other,
+        }
+    }
+}
+
+/// Whether the node gives each row of its inputs once, as it is.
+pub(crate) fn passes_rows(node: &dyn ExecutionPlan) -> bool {
+    use Role::{Gathers, Passes, Shuffles, Sorts};
+    matches!(Role::of(node), Passes | Gathers | Shuffles | Sorts) && node.fetch().is_none()
+}
+
+/// Whether the node itself holds memory once it has run, and not only its streams.
+pub(crate) fn keeps_memory(node: &dyn ExecutionPlan) -> bool {
+    node.children().len() > 1 || Role::of(node) == Role::Shuffles
+}
+
+/// Whether each partition reads all of its input before it gives a row.
+pub(crate) fn reads_all_first(node: &dyn ExecutionPlan) -> bool {
+    if let Some(sort) = node.downcast_ref::<SortExec>() {
+        // A sort passes a sorted input on, and a top-k stops early on a partly sorted one.
+        let input = sort.input().equivalence_properties();
+        let is_partly_sorted = input.ordering_satisfy([sort.expr().first().clone()]);
+        return matches!(is_partly_sorted, Ok(false));
+    }
+    if let Some(stage) = node.downcast_ref::<AggregateExec>() {
+        return stage.mode().output_mode() == AggregateOutputMode::Final
+            && node.maintains_input_order() == [false]
+            && stage.limit_options().is_none();
+    }
+    Role::of(node) == Role::Selects
+}

@@ -1,0 +1,124 @@
+//! What the last rule does to a plan. Each file is named for its effect.
+//!
+//! | Pass | Effect |
+//! | --- | --- |
+//! | `share_memory` | gives each join its share of a finite pool, and lets it spill |
+//! | `key_filters`, beside this folder | passes joins' keys to the scans that they can shrink |
+//! | `batch_top_k` | selects among batches in place of a large heap |
+//! | `range_join` | looks pairs up in place of a nested loop |
+//! | `spread_probes` | deals a probe side to idle partitions |
+//! | `guards`, beside this folder | keeps faults of DataFusion's operators from showing |
+//! | `add_fallback` | lets another plan take over |
+
+mod add_fallback;
+mod batch_top_k;
+mod range_join;
+mod share_memory;
+mod spread_probes;
+
+use datafusion::common::Result;
+use datafusion::physical_optimizer::PhysicalOptimizerContext;
+use foldhash::HashMap;
+use warper_exec::SpillOptions;
+
+use self::add_fallback::add_fallback;
+pub(crate) use self::batch_top_k::MIN_TOP_K;
+use self::batch_top_k::batch_top_k;
+use self::range_join::range_join;
+use self::share_memory::{let_spill, share_memory};
+use self::spread_probes::spread_probes;
+use super::guards::{guard_finished, guard_reserve};
+use super::key_filters::add_key_filters;
+use super::order_use::OrderUse;
+use super::positions::rewrite_by_position;
+use super::statement::{Root, Statement, replace_root};
+use crate::observe::Observer;
+use crate::operator::{JoinView, Plan};
+use crate::plan::{AnnotatedNode, Expected};
+
+/// What the passes know of the plan, and tell each other.
+struct Finishing<'a> {
+    statement: &'a Statement,
+    context: &'a dyn PhysicalOptimizerContext,
+    /// For each join and grouping, by position.
+    annotations: Vec<Option<AnnotatedNode>>,
+    order_use: OrderUse,
+    /// For each join that can spill, by position.
+    shares: HashMap<usize, SpillOptions>,
+    /// Whether an estimate has changed the plan.
+    chose: bool,
+    /// Whether an operator of ours has taken the place of one of DataFusion's.
+    replaced: bool,
+    /// For each join, from the leaves up.
+    expected: Vec<[Expected; 3]>,
+    /// What `EXPLAIN` says at the root of nodes that have no annotation.
+    reasons: Vec<String>,
+    observer: Observer,
+}
+
+/// A pass gets a node, and its position if it is a join or a grouping.
+type NodePass = fn(&mut Finishing, Plan, Option<usize>) -> Result<Plan>;
+
+/// Each node goes through these in order, in one walk from the leaves up.
+const NODE_PASSES: [NodePass; 6] = [
+    batch_top_k,
+    range_join,
+    spread_probes,
+    guard,
+    let_spill,
+    count_rows,
+];
+
+/// `plan` has `root` at the top of its query.
+pub(super) fn finish(
+    mut plan: Plan,
+    root: &Root,
+    context: &dyn PhysicalOptimizerContext,
+) -> Result<Plan> {
+    let statement = root.statement.as_ref();
+    let observer = Observer::new(statement.explain.is_some(), statement.run.clone());
+    let mut own = Finishing {
+        statement,
+        context,
+        annotations: root.positions.annotations(&plan)?,
+        order_use: OrderUse::new(&plan, statement.sorted)?,
+        shares: HashMap::default(),
+        chose: statement.rewritten || root.chose,
+        replaced: root.replaced,
+        expected: Vec::new(),
+        reasons: Vec::new(),
+        observer: observer.across_processes(statement.split.is_some()),
+    };
+    let config = context.config_options();
+    share_memory(&mut own, &plan)?;
+    if let Some(filtered) = add_key_filters(&plan, statement, &mut own.annotations, config)? {
+        (plan, own.chose) = (filtered, true);
+    }
+    plan = rewrite_by_position(plan, |node, position| {
+        (NODE_PASSES.iter()).try_fold(node, |node, pass| pass(&mut own, node, position))
+    })?;
+    plan = replace_root(plan, |mut query| {
+        if let Some(limit) = statement.memory.limit {
+            query = guard_reserve(query, config.execution.sort_spill_reservation_bytes, limit)?;
+        }
+        add_fallback(&mut own, query)
+    })?;
+    match statement.explain.clone() {
+        Some((rows, reasons)) => (own.observer).root(plan, rows, [reasons, own.reasons].concat()),
+        None => Ok(plan),
+    }
+}
+
+fn guard(own: &mut Finishing, node: Plan, position: Option<usize>) -> Result<Plan> {
+    // A guard may wrap a join, which is then no longer known as one.
+    if JoinView::of(node.as_ref()).is_some() {
+        let annotation = position.and_then(|at| own.annotations[at].as_ref());
+        own.expected.push(Expected::of_join(annotation));
+    }
+    guard_finished(node, own.statement.split.is_some())
+}
+
+fn count_rows(own: &mut Finishing, node: Plan, position: Option<usize>) -> Result<Plan> {
+    let annotation = position.and_then(|at| own.annotations[at].as_ref());
+    own.observer.node(node, annotation)
+}

@@ -1,0 +1,201 @@
+//! What may be done with a statement, before anything is estimated.
+
+use std::sync::Arc;
+
+use datafusion::catalog::Session;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::datasource::source_as_provider;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use warper_core::fingerprint;
+
+use super::{WarperPlanner, explain};
+use crate::bind::{relies_on_retry, retry_of};
+use crate::cluster::{Cluster, cluster_of};
+use crate::compat::HAS_MATERIALIZED_CTES;
+use crate::cost::CostModel;
+use crate::options::WarperOptions;
+use crate::physical::{MIN_TOP_K, Memory};
+use crate::plan::{Counts, Retry, TimingKey, unmarked};
+use crate::shapes::{Outline, Shape};
+use crate::snapshot::Snapshot;
+use crate::tables::{Table, TableUse};
+use crate::warper::{costs_of, memory_of};
+
+/// A plan is replaced at most this often.
+pub(super) const MAX_SWITCHES: usize = 2;
+
+/// One plan to be made.
+pub(super) struct Request<'a> {
+    pub planner: &'a WarperPlanner,
+    pub plan: &'a LogicalPlan,
+    /// The plan, or what it explains.
+    pub statement: &'a LogicalPlan,
+    pub session: &'a dyn Session,
+    pub options: WarperOptions,
+    pub memory: Memory,
+    pub costs: CostModel,
+    pub joins: usize,
+    pub has_large_top_k: bool,
+    pub explain: bool,
+    pub learn: bool,
+    /// The table that the statement changes.
+    pub written: Option<Arc<Table>>,
+    pub retry: Retry,
+    pub cluster: Option<Arc<dyn Cluster>>,
+    /// The table of each scan, if it is tracked.
+    pub tables: Vec<TableUse>,
+    pub shape: Arc<Shape>,
+    /// Identifies the shape with its literals.
+    pub identity: u64,
+    /// Set if this plan is to replace one that is running.
+    pub switch: Option<Switch>,
+}
+
+/// What the plans before this one have shown.
+#[derive(Clone)]
+pub(super) struct Switch {
+    /// 1 for the first switch.
+    pub number: usize,
+    pub counts: Arc<Counts>,
+    /// Whether one of those plans was DataFusion's.
+    pub has_left_stock: bool,
+    /// What the joins of the last one have cost, in nanoseconds.
+    pub work: f64,
+}
+
+impl<'a> Request<'a> {
+    /// `None` if Warper has nothing to do with the plan. `shape` is given if it is known.
+    pub fn admit(
+        planner: &'a WarperPlanner,
+        plan: &'a LogicalPlan,
+        session: &'a dyn Session,
+        shape: Option<Arc<Shape>>,
+    ) -> Option<Self> {
+        let (warper, explained) = (&planner.warper, explain::explained(plan));
+        let statement = explained.unwrap_or(plan);
+        let written = match statement {
+            LogicalPlan::Dml(dml) => source_as_provider(&dml.target).ok(),
+            _ => None,
+        };
+        let written = written.and_then(|provider| warper.tables().find(&provider));
+        written.iter().for_each(|table| table.note_change());
+
+        let options = session.config_options().extensions.get::<WarperOptions>();
+        let mut options = Some(options.cloned().unwrap_or_default()).filter(|own| own.enabled)?;
+        let cluster = cluster_of(session);
+        // These work through the memory of one process.
+        options.key_filters &= cluster.is_none();
+        options.replan &= cluster.is_none();
+        options.shared_subplans &= cluster.is_none() && HAS_MATERIALIZED_CTES;
+        let (mut joins, mut has_large_top_k, mut is_recursive) = (0, false, false);
+        let counted = statement.apply_with_subqueries(|node| {
+            joins += usize::from(matches!(node, LogicalPlan::Join(_)));
+            is_recursive |= matches!(node, LogicalPlan::RecursiveQuery(_));
+            has_large_top_k |=
+                matches!(node, LogicalPlan::Sort(sort) if sort.fetch >= Some(MIN_TOP_K));
+            Ok(TreeNodeRecursion::Continue)
+        });
+        let learn = options.learning && warper.config().learning;
+        if counted.is_err() || !(joins > 0 || has_large_top_k || explained.is_some() || learn) {
+            return None;
+        }
+        let retry = match session.as_any().is::<SessionState>() {
+            _ if joins == 0 => Retry::Always,
+            // A cluster splits the plan with its sink, which leaves no place for a retry.
+            _ if cluster.is_some()
+                && matches!(statement, LogicalPlan::Dml(_) | LogicalPlan::Copy(_)) =>
+            {
+                Retry::Never("it writes, on a cluster".into())
+            }
+            true => retry_of(statement, &|scan| warper.is_one_shot(scan, session)).ok()?,
+            false => Retry::Never("the session is not a SessionState".into()),
+        };
+        let mut memory = memory_of(session);
+        memory.spills &= options.spill;
+
+        let (mut tables, costs) = (Vec::new(), costs_of(session));
+        let outline = Outline::of(statement, |scan| {
+            // Only a table that will be sketched is tracked, since its provider is held until then.
+            let provider = source_as_provider(&scan.source).ok();
+            let table = provider.and_then(|provider| match scan.fetch {
+                None if !is_recursive => {
+                    warper.tables().track(&provider, &scan.table_name, session)
+                }
+                _ => warper.tables().find_in(&provider, session.runtime_env()),
+            });
+            let used = table.as_ref().map(TableUse::new);
+            let identity = used.as_ref().map(|used| used.incarnation);
+            tables.extend(used);
+            identity.unwrap_or_else(|| fingerprint(&(&scan.table_name, session.session_id())))
+        });
+        let outline = outline.ok()?;
+        let settings = (
+            session.config_options().execution.target_partitions,
+            costs.workers() as usize,
+            memory.limit,
+            options.switches(),
+            Arc::as_ptr(&warper.models(session)).addr(),
+        );
+        let key = fingerprint(&(outline.shape, settings));
+        let new_shape = || {
+            let incarnations = tables.iter().map(|used: &TableUse| used.incarnation);
+            Shape::new(Outline::text(statement), incarnations.collect())
+        };
+        Some(Self {
+            planner,
+            plan,
+            statement,
+            session,
+            options,
+            memory,
+            costs,
+            joins,
+            has_large_top_k,
+            explain: explained.is_some(),
+            learn,
+            written,
+            retry,
+            cluster,
+            shape: shape.unwrap_or_else(|| warper.shapes().get_or_add(key, new_shape)),
+            tables,
+            identity: fingerprint(&(key, outline.literals)),
+            switch: None,
+        })
+    }
+
+    /// Whether the plan can be replaced if it outgrows its estimates.
+    pub fn may_switch(&self) -> bool {
+        let switches = self.switch.as_ref().map_or(0, |switch| switch.number);
+        self.joins > 0 && self.options.replan && self.retry.is_possible() && switches < MAX_SWITCHES
+    }
+
+    /// Runs on other data say nothing of which plan is faster now, so the key follows the data.
+    pub fn timing_key(&self, snapshot: &Snapshot) -> TimingKey {
+        let version = |used| snapshot.sketch(used).map(|sketch| sketch.rows() as u64);
+        let versions = (self.tables.iter()).map(|used| version(used).unwrap_or(used.changes));
+        TimingKey(fingerprint(&(self.identity, Vec::from_iter(versions))))
+    }
+
+    /// A rewrite may have moved what can fail below a join, so the `marked` plan counts too.
+    pub fn relies_on_retry(&self, marked: Option<&LogicalPlan>) -> bool {
+        let conditions = self.planner.warper.conditions(self.session);
+        let relies = |plan: &LogicalPlan| relies_on_retry(plan, &conditions);
+        let rewritten =
+            marked.map(|plan| unmarked(explain::explained(plan).unwrap_or(plan).clone()));
+        relies(self.statement)
+            || rewritten.is_some_and(|plan| plan.map_or(true, |plan| relies(&plan)))
+    }
+
+    /// Whether the statement's scans may be planned a second time. That can already drain a queue.
+    pub fn may_scan_again(&self) -> bool {
+        let warper = &self.planner.warper;
+        let one_shot = self.statement.apply_with_subqueries(|node| match node {
+            LogicalPlan::TableScan(scan) if warper.is_one_shot(scan, self.session) => {
+                Ok(TreeNodeRecursion::Stop)
+            }
+            _ => Ok(TreeNodeRecursion::Continue),
+        });
+        matches!(one_shot, Ok(TreeNodeRecursion::Continue))
+    }
+}

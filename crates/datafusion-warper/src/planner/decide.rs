@@ -1,0 +1,136 @@
+//! What is to be done with a statement.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use super::admit::Request;
+use super::wait::ColdTables;
+use crate::cost::{PlanningBudget, planning_cost};
+use crate::fallback::Verdict;
+use crate::plan::{Counts, Retry, TimingKey};
+use crate::snapshot::Snapshot;
+use crate::stages::{Analysis, Task};
+use crate::tables::Table;
+
+/// What planning has decided, before any physical plan is made.
+pub(super) struct Decisions {
+    pub snapshot: Arc<Snapshot>,
+    pub key: TimingKey,
+    pub verdict: Verdict,
+    /// What earlier plans of the statement have shown, if one of them was replaced.
+    pub counts: Option<Arc<Counts>>,
+    pub cold: ColdTables,
+    /// `None` if planning cannot be repaid, and the statement gets DataFusion's plan.
+    pub analysis: Option<Analysis>,
+}
+
+impl Request<'_> {
+    /// `None` after any failure, which leaves the statement to DataFusion.
+    pub async fn decide(&self) -> Option<Decisions> {
+        let warper = &self.planner.warper;
+        let mut decisions = self.recall(warper.snapshot(), ColdTables::default());
+        let is_first_plan = !self.explain && decisions.counts.is_none();
+        if is_first_plan
+            && let Some(is_small) = self.may_spare(&decisions.snapshot)
+            && self.shape.spares(planning_cost(self.joins), is_small)
+        {
+            return Some(decisions);
+        }
+        if self.joins > 0 || self.explain {
+            let (snapshot, statement) = (&decisions.snapshot, self.statement);
+            decisions.cold = ColdTables::of(statement, self.session, warper, snapshot).await;
+        }
+        let mut analysis = self.analyse(&decisions)?;
+        if warper.request(&analysis.needs, &decisions.snapshot, self.session)
+            && self
+                .wait_for_sketches(&decisions.cold, &analysis.needs.tables)
+                .await
+        {
+            decisions = self.recall(warper.snapshot(), decisions.cold);
+            analysis = self.analyse(&decisions)?;
+        }
+        decisions.analysis = Some(analysis);
+        Some(decisions)
+    }
+
+    /// What earlier runs of the same statement have decided.
+    fn recall(&self, snapshot: Arc<Snapshot>, cold: ColdTables) -> Decisions {
+        let key = self.timing_key(&snapshot);
+        let (verdict, counts) = self.planner.warper.history().recall(key);
+        let newest = self
+            .switch
+            .as_ref()
+            .map(|switch| Arc::clone(&switch.counts));
+        Decisions {
+            snapshot,
+            key,
+            verdict,
+            counts: newest.or(counts.filter(|_| self.options.replan && self.learn)),
+            cold,
+            analysis: None,
+        }
+    }
+
+    /// If the statement could do without planning, whether its tables are too small to repay it.
+    ///
+    /// It could if a switch would make up for a wrong guess. An app's own model is always asked,
+    /// and so is the background thread for a table that it has not seen.
+    pub fn may_spare(&self, snapshot: &Snapshot) -> Option<bool> {
+        let has_own_model = || self.planner.warper.models(self.session).are_set();
+        if !self.may_switch()
+            || !self.tables.iter().all(|used| snapshot.knows(used))
+            || has_own_model()
+        {
+            return None;
+        }
+        let sizes = self
+            .tables
+            .iter()
+            .map(|used| Some(snapshot.sketch(used)?.rows()));
+        let scanning = sizes.sum::<Option<f64>>().map(|rows| self.costs.scan(rows));
+        let is_repaid = |cost| PlanningBudget::at_stake(cost).allows(planning_cost(self.joins));
+        Some(!self.tables.is_empty() && !scanning.is_none_or(is_repaid))
+    }
+
+    /// Why the statement keeps its written order, if it must.
+    pub fn why_as_written(&self, verdict: Verdict) -> Option<&'static str> {
+        let may_run_out =
+            self.memory.is_limited && !self.memory.spills && self.retry != Retry::Always;
+        Some(match verdict {
+            Verdict::Reverted => "DataFusion's plan proved faster",
+            Verdict::Failed => "Warper's plan failed in an earlier run",
+            _ if !self.session.config_options().optimizer.join_reordering => {
+                "datafusion.optimizer.join_reordering is false"
+            }
+            _ if may_run_out => {
+                "the pool is finite and joins cannot spill; turn on warper.spill and the disk manager"
+            }
+            Verdict::Ours => return None,
+        })
+    }
+
+    fn analyse(&self, decisions: &Decisions) -> Option<Analysis> {
+        let _span = tracing::debug_span!("warper.analyse").entered();
+        let warper = &self.planner.warper;
+        let why_no_sketch = |table: &Table| match warper.config().sketches {
+            false => "sketches are switched off",
+            true if warper.may_sketch(table) => {
+                "it is being made or cannot be read; Warper::prepare waits for it"
+            }
+            true => "Warper may not read it until allow_scans says so",
+        };
+        let may_rewrite = self.joins > 0 && self.why_as_written(decisions.verdict).is_none();
+        let task = Task {
+            wants_rows: self.joins > 0 || self.explain,
+            rewrite: may_rewrite.then_some(&self.options),
+            retry: &self.retry,
+            table_rows: Some(&decisions.cold.rows),
+            counts: decisions.counts.as_deref(),
+            explain: self.explain.then_some(&why_no_sketch),
+        };
+        let analyse = || warper.analyse(self.statement, self.session, &decisions.snapshot, task);
+        let mut analysis = catch_unwind(AssertUnwindSafe(analyse)).ok()?.ok()?;
+        (analysis.needs.table_rows).extend(decisions.cold.whole_rows.iter().cloned());
+        Some(analysis)
+    }
+}

@@ -1,0 +1,193 @@
+//! Turns decisions into what the physical rules are told.
+
+use std::sync::Arc;
+
+use datafusion::execution::SessionState;
+use itertools::Itertools;
+use warper_core::fingerprint;
+
+use super::admit::Request;
+use super::again::{Replanner, is_sorted, query_of};
+use super::decide::Decisions;
+use super::explain::describe;
+use crate::bind::can_fail;
+use crate::cost::planning_cost;
+use crate::fallback::{Effort, Fallback, Terms, Verdict};
+use crate::observe::Run;
+use crate::options::ForcedSwitch;
+use crate::physical::{Choices, KeyTests, Memory, Split, Statement};
+use crate::plan::{PlanEvent, Report};
+use crate::stages::Analysis;
+use crate::tables::Storage;
+
+/// DataFusion's plan is not tried if it is estimated to cost this many times ours.
+const MAX_TRIAL_LOSS: f64 = 3.0;
+
+/// Unexpected work is let pass for this many times as long as planning takes, so that a second
+/// look which finds nothing adds little.
+const GRACE_PER_PLANNING: f64 = 2.0;
+
+impl Request<'_> {
+    pub fn instructions(&self, decisions: &Decisions) -> Statement {
+        let (analysis, verdict) = (decisions.analysis.as_ref(), decisions.verdict);
+        let (ours, failed) = (verdict == Verdict::Ours, verdict == Verdict::Failed);
+        let has_unread_table =
+            |own: &Analysis| self.planner.warper.has_unread_table(&own.needs.tables);
+        let choices = Choices {
+            side: ours && self.options.build_side,
+            algorithm: ours && self.options.join_type,
+            similarity_join: !failed && self.options.join_type,
+            range_join: ours && self.options.range_join,
+            batch_top_k: !failed && self.options.batch_top_k,
+            may_prune_less: self.has_large_top_k
+                && !can_fail(
+                    self.statement,
+                    &self.planner.warper.conditions(self.session),
+                ),
+            memory: ours,
+            key_tests: match analysis.filter(|_| ours && self.options.key_filters) {
+                None => KeyTests::Never,
+                Some(own) if self.learn && decisions.counts.is_none() && has_unread_table(own) => {
+                    KeyTests::OnceCounted
+                }
+                Some(_) => KeyTests::Always,
+            },
+        };
+        let memory = Memory {
+            spills: self.memory.spills && !failed,
+            ..self.memory
+        };
+        let run = (self.learn || self.may_switch()).then(|| self.run(analysis));
+        let explained = analysis.filter(|_| self.explain);
+        Statement {
+            choices,
+            costs: self.costs,
+            memory,
+            retry: self.retry.clone(),
+            fallback: (self.fallback(decisions, (choices, memory), run.clone())).map(Arc::new),
+            rewritten: analysis.is_some_and(|analysis| analysis.rewritten),
+            sorted: is_sorted(self.statement),
+            vectors: Arc::clone(&decisions.snapshot.vectors),
+            run,
+            explain: explained.map(|own| (own.root.clone(), self.reasons(own, decisions))),
+            split: self.cluster.as_ref().map(|_| Split::of(self.plan)),
+            sends_rows_early: false.into(),
+        }
+    }
+
+    fn run(&self, analysis: Option<&Analysis>) -> Arc<Run> {
+        let warper = &self.planner.warper;
+        let tables = analysis.map_or(&self.tables, |analysis| &analysis.needs.tables);
+        let outline = Report {
+            tables: tables.clone(),
+            table_rows: (analysis.map(|own| own.needs.table_rows.clone())).unwrap_or_default(),
+            has_unread_table: analysis.is_some() && warper.has_unread_table(tables),
+            ..Report::default()
+        };
+        let inbox = (self.learn && analysis.is_some()).then(|| warper.inbox());
+        // A plan that takes over is a part of the run of the one that it replaces.
+        let shape = self.switch.is_none().then(|| Arc::clone(&self.shape));
+        let run = Run::new(outline, self.written.clone(), shape, move |report| {
+            if let Some(inbox) = &inbox {
+                inbox.report(report);
+            }
+        });
+        let changes = analysis.iter().flat_map(|analysis| &analysis.changes);
+        for change in changes.filter(|_| !self.explain) {
+            let ids = Vec::from_iter(tables.iter().map(|used| used.incarnation));
+            run.tell(PlanEvent {
+                kind: change.kind.names().1,
+                detail: describe(change),
+                identity: fingerprint(&(ids, &change.written, &change.chosen)),
+            });
+        }
+        run
+    }
+
+    fn fallback(
+        &self,
+        decisions: &Decisions,
+        ours: (Choices, Memory),
+        run: Option<Arc<Run>>,
+    ) -> Option<Fallback> {
+        if self.joins == 0 || !self.retry.is_possible() {
+            return None;
+        }
+        let session = self.session.as_any().downcast_ref::<SessionState>()?;
+        let (warper, query) = (&self.planner.warper, query_of(self.statement)?);
+        let analysis = decisions.analysis.as_ref();
+        let changes = || analysis.into_iter().flat_map(|analysis| &analysis.changes);
+        // A trial that loses has read its tables for nothing, and those of the app may be metered.
+        let mut tables = self.tables.iter().map(|used| &used.table);
+        let may_try = self.learn
+            && !self.explain
+            && self.switch.is_none()
+            && std::ptr::eq(query, self.statement)
+            && changes().all(|change| change.gain < MAX_TRIAL_LOSS)
+            && tables.all(|table| table.storage != Storage::Unknown || warper.may_sketch(table));
+        let kinds = changes()
+            .map(|change| change.kind.names().1)
+            .unique()
+            .join(", ");
+        Some(Fallback {
+            plans: Box::new(Replanner::new(self, query, session, decisions, ours)),
+            history: Arc::clone(warper.history()),
+            key: decisions.key,
+            shape: Arc::clone(&self.shape),
+            effort: self.effort(decisions),
+            may_try,
+            allowance: self.allowance(decisions),
+            changes: if kinds.is_empty() {
+                "with its own joins".into()
+            } else {
+                kinds
+            },
+            run,
+            cluster: self.cluster.clone(),
+        })
+    }
+
+    fn effort(&self, decisions: &Decisions) -> Effort {
+        let Some(analysis) = &decisions.analysis else {
+            return Effort::Spared;
+        };
+        let gain = analysis.changes.iter().map(|change| change.gain);
+        match analysis.sizes.joining(self.costs) {
+            Some(work) if decisions.counts.is_none() && decisions.verdict == Verdict::Ours => {
+                Effort::Full {
+                    stock_work: work * gain.fold(1.0, f64::max),
+                    scanning: self.costs.scan(analysis.sizes.scanned_rows),
+                }
+            }
+            _ => Effort::Unusual,
+        }
+    }
+
+    fn allowance(&self, decisions: &Decisions) -> Option<Terms> {
+        if !self.may_switch() || decisions.verdict != Verdict::Ours {
+            return None;
+        }
+        // Another plan would have to be made, and would read the tables again.
+        let starting_again = match &decisions.analysis {
+            Some(analysis) => {
+                let is_unseen = |used| !decisions.snapshot.knows(used);
+                let is_cold = analysis.needs.tables.iter().any(is_unseen);
+                let sketching = if is_cold {
+                    decisions.cold.sketching_cost(self.costs)
+                } else {
+                    0.0
+                };
+                self.costs.scan(analysis.sizes.scanned_rows) + sketching
+            }
+            None => self.shape.scanning(),
+        };
+        let has_own_model = self.planner.warper.models(self.session).are_set();
+        let forced = self.session.config().get_extension::<ForcedSwitch>();
+        Some(Terms {
+            costs: self.costs,
+            grace: GRACE_PER_PLANNING * planning_cost(self.joins) + starting_again,
+            trusts_estimates: !has_own_model || decisions.counts.is_some(),
+            forced_after: forced.map(|forced| forced.after_rows),
+        })
+    }
+}

@@ -1,0 +1,52 @@
+//! What has happened to statements of each shape.
+//!
+//! A shape is an optimized logical plan without its literals, with its tables and its settings.
+//! Only figures are kept, and never a plan.
+//!
+//! | File | Job |
+//! | --- | --- |
+//! | `outline` | hashes a plan with and without its literals, and writes it out without them |
+//! | `record` | one shape's runs, and whether planning has paid for it |
+//! | `totals` | the totals of all shapes, for the `metrics` crate |
+
+mod outline;
+mod record;
+mod totals;
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+pub(crate) use self::outline::Outline;
+pub(crate) use self::record::{Ended, Figures, Shape};
+
+/// Each holds at most [`outline::MAX_TEXT_BYTES`] of text.
+const MAX_SHAPES: usize = 2048;
+
+#[derive(Debug, Default)]
+pub(crate) struct Shapes(Mutex<HashMap<u64, Arc<Shape>>>);
+
+impl Shapes {
+    pub fn get_or_add(&self, key: u64, new: impl FnOnce() -> Shape) -> Arc<Shape> {
+        if let Some(shape) = self.0.lock().get(&key) {
+            return Arc::clone(shape);
+        }
+        let new = Arc::new(new());
+        let mut shapes = self.0.lock();
+        if shapes.len() >= MAX_SHAPES {
+            // The half that has run least makes room.
+            let runs = shapes
+                .iter()
+                .map(|(key, shape)| (shape.figures().runs, *key));
+            let mut runs = Vec::from_iter(runs);
+            let (rarest, ..) = runs.select_nth_unstable(MAX_SHAPES / 2);
+            rarest.iter().for_each(|(_, key)| drop(shapes.remove(key)));
+        }
+        Arc::clone(shapes.entry(key).or_insert(new))
+    }
+
+    pub fn all(&self) -> Vec<Arc<Shape>> {
+        self.0.lock().values().cloned().collect()
+    }
+}
