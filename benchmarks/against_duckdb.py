@@ -27,6 +27,7 @@ ENOUGH_SECONDS = 2.0
 
 SQL_TOKEN = re.compile(r"""--[^\n]*|/\*.*?\*/|'[^']*'|"[^"]*"|.""", re.DOTALL)
 OWN_SETTING = re.compile(r"set\s+(datafusion|warper)\.", re.IGNORECASE)
+INSERT = re.compile(r"insert\s", re.IGNORECASE)
 
 # Seconds for each query's number, or None where it failed or timed out.
 Times = dict[int, float | None]
@@ -117,6 +118,9 @@ def run_bench(options: Options, *settings: str) -> Bench:
     except OSError as error:
         sys.exit(f"cannot run {options.warper}: {error.strerror}; name it with --warper")
     rows = {int(row["query"]): row for row in csv.DictReader(done.stdout.splitlines())}
+    # `bench` times an INSERT's query alone, while each run on DuckDB would write its rows again.
+    statements = read_statements(options.queries) if rows else {}
+    rows = {query: row for query, row in rows.items() if not INSERT.match(statements[query].sql)}
     differing = [query for query, row in rows.items() if row["same"] == "false"]
     if done.returncode != 0 and not differing:
         sys.exit("warper bench failed")

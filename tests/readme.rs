@@ -11,3 +11,7 @@ struct Embedding;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/state.md")]
 struct State;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/regression-tests.md")]
+struct RegressionTests;

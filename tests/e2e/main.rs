@@ -1,5 +1,6 @@
 //! End-to-end tests, in one binary because each links all of DataFusion.
 
+mod baseline;
 #[path = "../support/beliefs.rs"]
 mod beliefs;
 mod bounded_work;

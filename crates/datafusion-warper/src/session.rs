@@ -1,7 +1,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::optimizer::OptimizerRule;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 
@@ -93,5 +93,13 @@ impl WarperSessionExt for SessionStateBuilder {
             .with_optimizer_rules(logical_rules)
             .with_physical_optimizer_rules(rules)
             .with_query_planner(Arc::new(WarperPlanner { warper, inner }))
+    }
+}
+
+impl Warper {
+    /// The Warper that [`with_warper`](WarperSessionExt::with_warper) installed in `state`, if any.
+    pub fn of(state: &SessionState) -> Option<Self> {
+        let planner = (state.query_planner().as_ref() as &dyn Any).downcast_ref::<WarperPlanner>();
+        planner.map(|planner| planner.warper.clone())
     }
 }

@@ -9,12 +9,18 @@ use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::dialect::{self as syntax, dialect_from_str};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::ParserError;
-use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{
+    Location, Token, TokenWithSpan, Tokenizer, Whitespace,
+};
 
 const SETTING: &str = "datafusion.sql_parser.dialect";
 
-/// The statements of a script. `options` ends with the dialect that the script leaves set.
-pub fn parse(script: &str, options: &mut SqlParserOptions) -> Result<Vec<Statement>> {
+/// The statements of a script, each with its `--` comments. `options` ends with the dialect that
+/// the script leaves set.
+pub fn parse(
+    script: &str,
+    options: &mut SqlParserOptions,
+) -> Result<Vec<(Statement, Vec<String>)>> {
     let script = script.trim_start_matches('\u{feff}');
     // A comment ends only at a line feed, which old Mac files lack.
     let mut text = match script.contains('\n') {
@@ -33,14 +39,44 @@ pub fn parse(script: &str, options: &mut SqlParserOptions) -> Result<Vec<Stateme
             Some((_, end)) => tokens.retain(|token| token.span.start < end),
             None => whole.map_err(ParserError::from)?,
         }
+        let comments = comments_by_statement(&tokens);
         let parser = DFParserBuilder::new(tokens).with_dialect(&*syntax);
         let parser = parser.with_recursion_limit(options.recursion_limit.get());
-        statements.extend(parser.build()?.parse_statements()?);
+        statements.extend(
+            parser
+                .build()?
+                .parse_statements()?
+                .into_iter()
+                .zip(comments),
+        );
         let Some((dialect, end)) = change else {
             return Ok(statements);
         };
         (options.dialect, text) = (dialect, blank_before(end, &text).into());
     }
+}
+
+/// The `--` comments before each statement, and after its semicolon on the same line. Those
+/// inside it speak only of its parts.
+fn comments_by_statement(tokens: &[TokenWithSpan]) -> Vec<Vec<String>> {
+    let (mut all, mut before) = (Vec::<Vec<String>>::new(), Vec::new());
+    let (mut is_inside, mut semicolon_line) = (false, None);
+    for TokenWithSpan { token, span } in tokens {
+        match token {
+            Token::SemiColon => (is_inside, semicolon_line) = (false, Some(span.start.line)),
+            _ if is_inside => {}
+            Token::Whitespace(Whitespace::SingleLineComment { comment, .. }) => {
+                let previous = (all.last_mut()).filter(|_| semicolon_line == Some(span.start.line));
+                previous.unwrap_or(&mut before).push(comment.clone());
+            }
+            Token::Whitespace(_) => {}
+            _ => {
+                all.push(std::mem::take(&mut before));
+                is_inside = true;
+            }
+        }
+    }
+    all
 }
 
 /// How far typing has got.

@@ -11,7 +11,8 @@ const MAX_BYTES: u64 = 64 << 20;
 
 /// The statements of a script that starts in DataFusion's default dialect.
 pub fn parse(script: &str) -> Result<Vec<Statement>> {
-    crate::dialect::parse(script, &mut Default::default())
+    let statements = crate::dialect::parse(script, &mut Default::default())?.into_iter();
+    Ok(statements.map(|(statement, _)| statement).collect())
 }
 
 /// The text of a SQL file.

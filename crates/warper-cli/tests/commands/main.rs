@@ -1,5 +1,6 @@
 //! The commands, run as a user runs them.
 
+mod baseline;
 mod sql;
 #[cfg(unix)]
 mod terminal;
@@ -41,7 +42,7 @@ fn bench_runs_set_up_in_its_place_and_times_only_queries() {
     let rows = table
         .lines()
         .skip(1)
-        .map(|row| (&row[..2], row.ends_with(",true")));
+        .map(|row| (&row[..2], row.contains(",true,")));
     assert_eq!(Vec::from_iter(rows), [("3,", true), ("7,", true)]);
 }
 
@@ -54,7 +55,7 @@ fn bench_stops_a_join_that_finds_no_pair_at_the_time_out() {
     command.args(["bench", "--timeout", "1", "-f", "q.sql"]);
     let output = command.current_dir(folder.path()).output().unwrap();
     let [table, messages] = [output.stdout, output.stderr].map(|b| String::from_utf8(b).unwrap());
-    assert!(table.ends_with("\n1,,,,\n2,,,,\n"), "{table}");
+    assert!(table.ends_with("\n1,,,,,q.1\n2,,,,,q.2\n"), "{table}");
     assert_eq!(messages.matches("timed out").count(), 4, "{messages}");
     assert!(!messages.contains("has not stopped"), "{messages}");
 }

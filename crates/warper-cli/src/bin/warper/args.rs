@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use warper_test::Limits;
 
 /// Runs, counts, estimates and benchmarks SQL on DataFusion with Warper.
 #[derive(Parser)]
@@ -23,7 +24,7 @@ pub enum Command {
     Count(Workload),
     /// Print each query's estimated rows, without running it
     Estimate(Workload),
-    /// Time each query on stock DataFusion and with Warper
+    /// Time each query on stock DataFusion and with Warper, or check it against a baseline
     Bench(Bench),
     /// Learn from queries without running them, and save the state
     #[command(mut_arg("state", |state| state.required(true)))]
@@ -46,7 +47,7 @@ pub struct Session {
     /// The size of the memory pool, such as 64M or 2G
     #[arg(long, value_name = "BYTES", value_parser = bytes)]
     pub memory_limit: Option<usize>,
-    /// Partitions that a query runs in [default: the number of cores]
+    /// Partitions that a query runs in [default: the number of cores, or with a baseline its own]
     #[arg(long, value_name = "N")]
     pub partitions: Option<NonZeroU16>,
     /// Load the tables into memory first
@@ -135,6 +136,28 @@ pub struct Bench {
     /// The most runs of a query on each side. A side also stops once it has taken 2 s
     #[arg(long, value_name = "N", default_value = "7")]
     pub runs: NonZeroU16,
+    /// Write each query's plan, work and time to a file that you commit
+    #[arg(long, value_name = "FILE", group = "gate", conflicts_with_all = ["max_slowdown", "learn"])]
+    pub save_baseline: Option<PathBuf>,
+    /// Fail if a query does more work, or is surely slower, than in that file
+    #[arg(long, value_name = "FILE", group = "gate", conflicts_with_all = ["max_slowdown", "learn"])]
+    pub baseline: Option<PathBuf>,
+    /// Ratios to the baseline, such as rows=1.1,time=off. A `-- limits:` comment sets a query's own
+    #[arg(long, value_name = "KEY=RATIO,...", requires = "gate")]
+    pub limits: Option<Limits>,
+    /// Write the baseline's verdicts as JUnit XML
+    #[arg(long, value_name = "FILE", requires = "gate")]
+    pub junit: Option<PathBuf>,
+    /// Write the baseline's verdicts as Markdown, for a pull request
+    #[arg(long, value_name = "FILE", requires = "gate")]
+    pub summary: Option<PathBuf>,
+}
+
+impl Bench {
+    /// The baseline that is to be saved or checked.
+    pub fn baseline_file(&self) -> Option<PathBuf> {
+        self.save_baseline.clone().or(self.baseline.clone())
+    }
 }
 
 #[derive(Args)]

@@ -1,69 +1,87 @@
-use std::io::Write;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 use tokio::runtime::Runtime;
+use warper_sql::statement::{Script, Statement};
 
-use crate::args::Bench;
+use crate::args::{Bench, Workload};
 use crate::compare::same_results;
 use crate::engine::{self, Engine};
 use crate::progress::{self, SKETCHING};
-use crate::script::{Script, Statement};
 use crate::timer::{Side, Timer};
 
 /// What a single query may take beyond the ratio, since short ones are noisy.
 const SPARE_SECONDS: f64 = 0.003;
 
+/// The columns of `bench`, with or without a baseline.
+pub const COLUMNS: [&str; 6] = ["query", "stock_s", "warper_s", "planning_s", "same", "name"];
+
 pub fn run(mut args: Bench, runtime: Runtime) -> Result<()> {
-    // Opening a table is not timed, and a query that fails for a late row would be.
-    args.workload.session.check_csv = true;
-    let script = Script::read(&args.workload.file, engine::syntax(&args.workload.session)?)?;
-    let engine = runtime.block_on(Engine::open(&args.workload.session, args.learn))?;
-    let queries = script.statements.iter().filter(|s| !s.is_set_up()).count();
-    ensure!(
-        queries > 0,
-        "{} holds no query",
-        args.workload.file.display()
-    );
-    let mut timer = Timer::new(args.timeout, Arc::clone(&engine.interrupt))?;
-    let bar = progress::bar(queries)?;
+    let (engine, script, bar) = runtime.block_on(open(&mut args))?;
+    let mut timer = Timer::new(args.timeout, Arc::clone(&engine.interrupt));
     let mut rows = Vec::new();
     // A query sees the set-up before it, and none after it.
-    for statements in (script.statements).chunk_by(|a, b| !a.is_set_up() && !b.is_set_up()) {
-        if let [statement] = statements
-            && statement.is_set_up()
-        {
-            (runtime.block_on(engine.set_up(statement))).context(statement.place.clone())?;
-            continue;
+    for statements in script.statements.split_inclusive(Statement::has_effect) {
+        let queries = Vec::from_iter(statements.iter().filter(|own| own.has_query()).cloned());
+        if !queries.is_empty() {
+            let plans = runtime.block_on(engine.plans(&queries))?;
+            bar.set_message(SKETCHING);
+            let started = Instant::now();
+            runtime.block_on(engine.warper.prepare(&engine.ctx.state(), &plans))?;
+            bar.suspend(|| print_sketching(started.elapsed()));
         }
-        let plans = runtime.block_on(engine.plans(statements))?;
-        bar.set_message(SKETCHING);
-        let started = Instant::now();
-        runtime.block_on(engine.warper.prepare(&engine.ctx.state(), &plans))?;
-        let seconds = started.elapsed().as_secs_f64();
-        bar.suspend(|| eprintln!("sketches and models took {seconds:.2} s"));
-        if rows.is_empty() {
-            bar.suspend(|| writeln!(std::io::stdout(), "query,stock_s,warper_s,planning_s,same"))?;
-        }
-        for statement in statements {
+        for statement in &queries {
+            if rows.is_empty() {
+                bar.suspend(|| print_record(COLUMNS))?;
+            }
             bar.set_message(statement.place.clone());
-            let row = measure(statement, &engine, &mut timer, &args, &bar)?;
-            bar.suspend(|| row.print())?;
+            let row = measure(statement, &engine, &mut timer, &args, &bar);
+            bar.suspend(|| print_record(row.fields(&statement.name)))?;
             bar.inc(1);
             rows.push(row);
         }
+        if let Some(statement) = statements.last().filter(|own| own.has_effect()) {
+            (runtime.block_on(engine.set_up(statement))).context(statement.place.clone())?;
+        }
     }
     drop(bar);
-    if args.learn {
-        runtime.block_on(engine.warper.settle())?;
-        runtime.block_on(engine.warper.save())?;
-    } else if args.workload.session.state.is_some() {
-        // A table that was dropped must leave the state before the process ends.
-        runtime.block_on(engine.warper.settle())?;
-    }
+    runtime.block_on(close(&engine, &args))?;
     summarise(&rows, &args)
+}
+
+/// The sessions, the statements, and a bar with a step for each query.
+pub async fn open(args: &mut Bench) -> Result<(Engine, Script, ProgressBar)> {
+    let Workload { session, file } = &mut args.workload;
+    // Opening a table is not timed, and a query that fails for a late row would be.
+    session.check_csv = true;
+    let script = Script::read(file, engine::syntax(session)?)?;
+    let engine = Engine::open(session, args.learn).await?;
+    let queries = script.statements.iter().filter(|s| s.has_query()).count();
+    ensure!(queries > 0, "{} holds no query", file.display());
+    Ok((engine, script, progress::bar(queries)?))
+}
+
+pub async fn close(engine: &Engine, args: &Bench) -> Result<()> {
+    // A table that was dropped must leave the state before the process ends.
+    if args.learn || args.workload.session.state.is_some() {
+        engine.warper.settle().await?;
+    }
+    if args.learn {
+        engine.warper.save().await?;
+    }
+    Ok(())
+}
+
+pub fn print_sketching(time: Duration) {
+    eprintln!("sketches and models took {:.2} s", time.as_secs_f64());
+}
+
+pub fn print_record(fields: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<()> {
+    let mut out = csv::Writer::from_writer(std::io::stdout());
+    out.write_record(fields)?;
+    Ok(out.flush()?)
 }
 
 fn measure(
@@ -72,15 +90,15 @@ fn measure(
     timer: &mut Timer,
     args: &Bench,
     bar: &ProgressBar,
-) -> Result<Row> {
+) -> Row {
     let query = statement.number;
-    let states = [&engine.stock, &engine.ctx].map(|ctx| Arc::new(ctx.state()));
+    let sessions = [&engine.stock, &engine.ctx];
     let mut sides = [Side::default(), Side::default()];
     for round in 0..usize::from(args.runs.get()) {
         // Taking turns to go first evens out what one run leaves in the caches.
         for side in [round % 2, 1 - round % 2] {
             if sides[side].wants_more() {
-                sides[side].add(timer.time(&states[side], statement)?);
+                sides[side].add(timer.time(sessions[side], statement));
             }
         }
     }
@@ -95,46 +113,50 @@ fn measure(
 
     let mut same = None;
     if stock.and(warper).is_some() {
-        let ([state, _], [expected, ours]) = (states, sides.map(|side| side.result));
-        let parsed = Arc::clone(&statement.parsed);
+        let [expected, ours] = sides.map(|side| side.result);
+        let (ctx, parsed) = (engine.stock.clone(), Arc::clone(&statement.parsed));
         let compared = timer.run(async move {
-            let plan = warper_sql::plan_statement(&state, &parsed).await?;
-            same_results(&plan, &state, &expected, &ours).await
-        })?;
+            let plan = warper_sql::plan_query(&ctx, &parsed).await?;
+            same_results(&plan, &ctx.state(), &expected, &ours).await
+        });
         let report = |error: &_| {
             let why = crate::message(error);
             bar.suspend(|| eprintln!("query {query}: cannot compare the results: {why}"));
         };
         same = compared.inspect_err(report).ok();
     }
-    Ok(Row {
+    Row {
         query,
         stock,
         warper,
         planning,
         same,
-    })
+    }
 }
 
-struct Row {
-    query: usize,
-    stock: Option<f64>,
-    warper: Option<f64>,
-    planning: Option<f64>,
-    same: Option<bool>,
+#[derive(Default)]
+pub struct Row {
+    pub query: usize,
+    pub stock: Option<f64>,
+    pub warper: Option<f64>,
+    pub planning: Option<f64>,
+    pub same: Option<bool>,
 }
 
 impl Row {
-    fn print(&self) -> std::io::Result<()> {
+    pub fn fields(&self, name: &str) -> [String; COLUMNS.len()] {
         let times = [self.stock, self.warper, self.planning];
-        let times = times.map(|time| time.map_or(String::new(), |s| format!("{s:.6}")));
+        let [stock, warper, planning] =
+            times.map(|time| time.map_or(String::new(), |s| format!("{s:.6}")));
         let same = self.same.map_or(String::new(), |same| same.to_string());
-        writeln!(
-            std::io::stdout(),
-            "{},{},{same}",
-            self.query,
-            times.join(",")
-        )
+        [
+            self.query.to_string(),
+            stock,
+            warper,
+            planning,
+            same,
+            name.into(),
+        ]
     }
 }
 

@@ -1,31 +1,21 @@
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
-use datafusion::common::config::{ExtensionOptions, SqlParserOptions};
+use datafusion::common::config::SqlParserOptions;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::logical_expr::{LogicalPlan, SetVariable};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_warper::{StateStore, Warper, WarperOptions, WarperSessionExt};
 use object_store::ObjectStore;
 use url::Url;
 use warper_files::Storage;
+use warper_sql::statement::Statement;
 
 use crate::args::Session;
 use crate::interrupt::Interrupt;
-use crate::script::Statement;
-
-pub fn runtime() -> Result<tokio::runtime::Runtime> {
-    // As large as the main thread's, since planning recurses.
-    const STACK_BYTES: usize = 8 << 20;
-    let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    Ok(runtime
-        .thread_stack_size(STACK_BYTES)
-        .enable_all()
-        .build()?)
-}
 
 /// A table's name and location on the command line, and its provider.
 type Opened<'a> = (&'a (String, String), Arc<dyn TableProvider>);
@@ -184,7 +174,7 @@ impl Engine {
     /// Runs a statement for its effect on both sessions, which share tables but not settings.
     pub async fn set_up(&self, statement: &Statement) -> Result<()> {
         let plan = warper_sql::plan_statement(&self.ctx.state(), &statement.parsed).await?;
-        let plan = with_own_reset(plan);
+        let plan = warper_sql::with_reset_of::<WarperOptions>(plan);
         if let LogicalPlan::Statement(_) = plan {
             self.stock.execute_logical_plan(plan.clone()).await?;
         }
@@ -194,16 +184,11 @@ impl Engine {
 
     /// The optimized plan of each query, made on all cores.
     pub async fn plans(&self, statements: &[Statement]) -> Result<Vec<LogicalPlan>> {
-        let state = Arc::new(self.ctx.state());
         let tasks = statements.iter().map(|statement| {
-            let (state, statement) = (Arc::clone(&state), Arc::clone(&statement.parsed));
+            let (ctx, statement) = (self.ctx.clone(), Arc::clone(&statement.parsed));
             tokio::spawn(async move {
-                let plan = warper_sql::plan_statement(&state, &statement).await?;
-                use LogicalPlan::{Analyze, Copy, Ddl, Dml, Explain, Statement};
-                if let Analyze(_) | Copy(_) | Ddl(_) | Dml(_) | Explain(_) | Statement(_) = plan {
-                    bail!("it is not a query; `warper sql` runs any statement");
-                }
-                Ok(state.optimize(&plan)?)
+                let plan = warper_sql::plan_query(&ctx, &statement).await?;
+                ctx.state().optimize(&plan)
             })
         });
         let mut plans = Vec::new();
@@ -219,7 +204,7 @@ pub fn syntax(args: &Session) -> Result<SqlParserOptions> {
     Ok(config(args)?.options().sql_parser.clone())
 }
 
-fn config(args: &Session) -> Result<SessionConfig> {
+pub fn config(args: &Session) -> Result<SessionConfig> {
     let config = SessionConfig::new().with_information_schema(true);
     let mut config = config.with_option_extension(WarperOptions::default());
     if let Some(partitions) = args.partitions {
@@ -245,24 +230,6 @@ fn stock_session(args: &Session) -> Result<SessionContext> {
     ))
 }
 
-/// DataFusion resets only its own settings, so `RESET` of one of Warper's becomes a `SET`.
-pub fn with_own_reset(plan: LogicalPlan) -> LogicalPlan {
-    use datafusion::logical_expr::Statement::{ResetVariable, SetVariable as Set};
-    let LogicalPlan::Statement(ResetVariable(reset)) = &plan else {
-        return plan;
-    };
-    if !reset.variable.starts_with("warper.") {
-        return plan;
-    }
-    let mut defaults = WarperOptions::default().entries().into_iter();
-    let default = defaults.find(|entry| entry.key == reset.variable);
-    // For an unknown setting, `SET` gives the error.
-    LogicalPlan::Statement(Set(SetVariable {
-        variable: reset.variable.clone(),
-        value: default.and_then(|entry| entry.value).unwrap_or_default(),
-    }))
-}
-
 const NO_S3: &str = "this build cannot use s3:// URLs; install it with the `s3` feature";
 
 #[cfg(feature = "s3")]
@@ -273,7 +240,7 @@ fn s3_store(location: &str) -> Result<Arc<dyn ObjectStore>> {
 
 #[cfg(not(feature = "s3"))]
 fn s3_store(location: &str) -> Result<Arc<dyn ObjectStore>> {
-    bail!("{location}: {NO_S3}")
+    anyhow::bail!("{location}: {NO_S3}")
 }
 
 /// The `AWS_` variables, under the names that object stores take them by.

@@ -1,6 +1,7 @@
 //! Runs, counts, estimates and benchmarks SQL with Warper.
 
 mod args;
+mod baseline;
 mod bench;
 mod compare;
 mod engine;
@@ -9,7 +10,6 @@ mod interrupt;
 mod print;
 mod progress;
 mod rows;
-mod script;
 mod shell;
 mod sql;
 mod ties;
@@ -50,13 +50,16 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> Result<()> {
-    let runtime = engine::runtime()?;
+    let runtime = warper_test::runtime()?;
     match command {
         Command::Sql(args) => runtime.block_on(sql::run(args)),
         Command::Count(args) => runtime.block_on(rows::count(args)),
         Command::Estimate(args) => runtime.block_on(rows::estimate(args)),
         Command::Learn(args) => runtime.block_on(rows::learn(args)),
-        Command::Bench(args) => bench::run(args, runtime),
+        Command::Bench(args) => match args.baseline_file() {
+            Some(file) => runtime.block_on(baseline::run(args, &file)),
+            None => bench::run(args, runtime),
+        },
         Command::Generate(args) => generate::run(&args),
     }
 }
@@ -70,18 +73,7 @@ fn message(error: &anyhow::Error) -> String {
             false => format!("{message}: {cause}"),
         }
     });
-    without_response_body(&message).into()
-}
-
-/// S3's answer to a bad key or signature quotes the key and the session token.
-fn without_response_body(message: &str) -> &str {
-    let Some(start) = message.find("Server returned") else {
-        return message;
-    };
-    let status = "Server returned non-2xx status code: ";
-    let from = start + status.len() * usize::from(message[start..].starts_with(status));
-    let end = message[from..].find(':');
-    end.map_or(message, |end| &message[..from + end])
+    warper_sql::without_response_body(&message).into()
 }
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {

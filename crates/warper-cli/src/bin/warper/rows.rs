@@ -8,11 +8,11 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use futures::TryStreamExt;
+use warper_sql::statement::{Script, Statement};
 
 use crate::args::Workload;
 use crate::engine::{self, Engine};
 use crate::progress::{self, SKETCHING};
-use crate::script::Script;
 
 pub async fn count(args: Workload) -> Result<()> {
     let (engine, script) = open(&args, false).await?;
@@ -124,6 +124,9 @@ pub async fn learn(mut args: Workload) -> Result<()> {
 
 async fn open(args: &Workload, learning: bool) -> Result<(Engine, Script)> {
     let script = Script::read(&args.file, engine::syntax(&args.session)?)?;
+    if let Some(Statement { place, .. }) = script.statements.iter().find(|own| own.has_effect()) {
+        anyhow::bail!("{place}: it is not a query; `warper sql` runs any statement");
+    }
     Ok((Engine::open(&args.session, learning).await?, script))
 }
 

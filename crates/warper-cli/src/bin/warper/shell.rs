@@ -11,10 +11,10 @@ use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 use tokio::sync::Notify;
 use warper_sql::dialect::{Typed, typed};
+use warper_sql::statement::Script;
 
 use crate::args::{Format, row_count};
 use crate::interrupt::Interrupt;
-use crate::script::Script;
 use crate::sql::Runner;
 
 const HELP: &str = r"End a statement with a semicolon. Ctrl-C cancels one that is running.

@@ -8,12 +8,13 @@ use datafusion::execution::SendableRecordBatchStream as Batches;
 use datafusion::logical_expr::{self, DdlStatement, LogicalPlan};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::SessionContext;
+use datafusion_warper::WarperOptions;
 use futures::{StreamExt, TryStreamExt, stream};
+use warper_sql::statement::{Script, Statement};
 
 use crate::args::{Format, Sql};
 use crate::engine::{self, Engine};
 use crate::print::Printer;
-use crate::script::{Script, Statement};
 use crate::shell;
 
 /// How long a status function waits for the sketches that are being made.
@@ -100,7 +101,8 @@ impl Runner {
             self.engine.check_whole(unchecked).await?;
             return Ok(Attempt::Reopened);
         }
-        let Some(mut batches) = self.start(engine::with_own_reset(plan)).await? else {
+        let plan = warper_sql::with_reset_of::<WarperOptions>(plan);
+        let Some(mut batches) = self.start(plan).await? else {
             return Ok(Attempt::Done);
         };
         // A table is printed only once it is complete.

@@ -1,22 +1,17 @@
 use std::sync::Arc;
-use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use datafusion::arrow::array::RecordBatch;
-use datafusion::execution::SessionState;
 use datafusion::physical_plan::collect;
-use tokio::runtime::Runtime;
+use datafusion::prelude::SessionContext;
+use warper_sql::statement::Statement;
+use warper_test::Runner;
 
-use crate::engine;
 use crate::interrupt::Interrupt;
-use crate::script::Statement;
 
 /// A side that has run this long on one query is not run again: its noise no longer matters.
 const ENOUGH: Duration = Duration::from_secs(2);
-
-/// How long a run that has failed is given to stop.
-const GRACE: Duration = Duration::from_secs(10);
 
 pub struct Run {
     pub total: Duration,
@@ -59,30 +54,25 @@ type Outcome = Result<(Run, Vec<RecordBatch>)>;
 
 /// Runs queries under a time-out.
 pub struct Timer {
-    runtime: Runtime,
-    timeout: Duration,
+    runner: Runner,
     interrupt: Arc<Interrupt>,
 }
 
 impl Timer {
-    pub fn new(timeout: Duration, interrupt: Arc<Interrupt>) -> Result<Self> {
-        let runtime = engine::runtime()?;
-        Ok(Self {
-            runtime,
-            timeout,
-            interrupt,
-        })
+    pub fn new(timeout: Duration, interrupt: Arc<Interrupt>) -> Self {
+        let runner = Runner::new(timeout);
+        Self { runner, interrupt }
     }
 
-    pub fn time(&mut self, state: &Arc<SessionState>, statement: &Statement) -> Result<Outcome> {
-        let (state, statement) = (Arc::clone(state), Arc::clone(&statement.parsed));
+    pub fn time(&mut self, ctx: &SessionContext, statement: &Statement) -> Outcome {
+        let (ctx, statement) = (ctx.clone(), Arc::clone(&statement.parsed));
         self.run(async move {
-            let started = Instant::now();
-            let logical = state.optimize(&warper_sql::plan_statement(&state, &statement).await?)?;
+            let (state, started) = (ctx.state(), Instant::now());
+            let logical = state.optimize(&warper_sql::plan_query(&ctx, &statement).await?)?;
             let optimized = Instant::now();
             let plan = state
                 .query_planner()
-                .create_physical_plan(&logical, &*state)
+                .create_physical_plan(&logical, &state)
                 .await?;
             let planning = optimized.elapsed();
             let result = collect(plan, state.task_ctx()).await?;
@@ -91,34 +81,12 @@ impl Timer {
         })
     }
 
-    /// The inner error is the work's own, or its time-out.
     pub fn run<T: Send + 'static>(
         &mut self,
         work: impl Future<Output = Result<T>> + Send + 'static,
-    ) -> Result<Result<T>> {
-        let (finish, finished) = std::sync::mpsc::channel();
-        self.runtime
-            .spawn(async move { finish.send(work.await).ok() });
-        let outcome = finished.recv_timeout(self.timeout);
-        let outcome = outcome.unwrap_or_else(|why| match why {
-            RecvTimeoutError::Timeout => Err(anyhow!("timed out")),
-            RecvTimeoutError::Disconnected => Err(anyhow!("panicked")),
-        });
-        if outcome.is_err() {
-            self.stop_all()?;
-        }
-        Ok(outcome)
-    }
-
-    /// Waits for the query's tasks, so that they slow no later run.
-    fn stop_all(&mut self) -> Result<()> {
-        let started = Instant::now();
-        self.interrupt.stop();
-        std::mem::replace(&mut self.runtime, engine::runtime()?).shutdown_timeout(GRACE);
+    ) -> Result<T> {
+        let outcome = self.runner.run(work, || _ = self.interrupt.stop());
         self.interrupt.resume();
-        if started.elapsed() >= GRACE {
-            eprintln!("warning: a query has not stopped, and may slow those after it");
-        }
-        Ok(())
+        outcome
     }
 }
