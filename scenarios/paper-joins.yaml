@@ -3,7 +3,8 @@ data: {kind: imdb, scale: 0.01}
 model: mscn
 arms: [fine-tune, aug, paper, warper]
 adapt:
-  all: {min_gain: 0}  # Every arm spends its whole budget of labels.
+  # Every arm spends its whole budget of labels, and aims at the lowest GMQ.
+  all: {min_gain: 0, for_plans: false}
 workload: {train: w4, drift: w1}
 measure_gap: true
 expect:

@@ -6,6 +6,7 @@ use super::backoff::Backoff;
 use super::counter::Counter;
 use super::coverage::CoverageWindow;
 use super::detector::{Detector, MIN_EVIDENCE};
+use super::focus::favour_large_counts;
 use super::impute::impute;
 use super::pool::{Label, Origin, Record, Serial};
 use super::synthesis::{QuerySynthesis, SynthesisInput};
@@ -15,6 +16,9 @@ use crate::{Annotator, Example, LearnError, Learner, Lesson, Query, gmq};
 
 /// A lone estimate that is off by less than this factor seldom changes a plan. Arbitrary.
 const HARMLESS_MISS: f64 = 1.5;
+
+/// The generated queries that are asked for, to be trained on with imputed counts. They cost no scan.
+const IMPUTED_QUERIES: usize = 4000;
 
 /// What one [`Adapter::step`] did.
 #[derive(Clone, Debug, Default)]
@@ -245,16 +249,27 @@ impl<M: Learner> Adapter<M> {
         candidates
     }
 
-    /// Estimated counts for the queries that [`Self::annotate_real`] had no labels left for.
+    /// Estimated counts for the queries that [`Self::annotate_real`] had no labels left for, and
+    /// for further generated ones if the workload is learned for plans.
     fn stand_ins(&mut self, mode: DriftMode, generated: bool) -> Vec<Example> {
         if !self.options.impute {
             return Vec::new();
         }
+        let (synthesis, input) = self.synthesis();
+        let generates = generated && input.is_for_plans();
+        let further = generates.then(|| synthesis.generate(input, IMPUTED_QUERIES));
+        let further = Vec::from_iter(further.into_iter().flatten().map(|query| Record {
+            query,
+            label: Label::Unknown,
+            origin: Origin::Generated,
+            held_out: false,
+        }));
         let only_data = mode.data && !mode.few_queries && !mode.adequate && !generated;
         let earlier = self.pool.past().filter(|_| only_data);
         let records = self.pool.present().chain(earlier).map(|(_, r)| r);
+        let records = records.chain(&further);
         let uncounted: Vec<_> = records.filter(|r| r.needs_label() && !r.held_out).collect();
-        let held_out = self.held_out(Record::is_real);
+        let held_out = self.held_out(|record| generates || record.is_real());
         if uncounted.is_empty() || held_out.len() < MIN_HELD_OUT {
             return Vec::new();
         }
@@ -276,12 +291,16 @@ impl<M: Learner> Adapter<M> {
             return Ok(false);
         }
         examples.extend(self.stand_ins(mode, generated));
+        let mut validation = self.held_out(|_| true);
+        if self.synthesis().1.is_for_plans() {
+            favour_large_counts(&mut examples, &mut self.synthesis.random);
+            favour_large_counts(&mut validation, &mut self.synthesis.random);
+        }
         let mut history: Vec<_> = self.pool.past().filter_map(|(_, r)| r.example()).collect();
         history.shuffle(&mut self.synthesis.random);
         let replayed = (examples.len() as f64 * self.options.replay) as usize;
         examples.extend(history.drain(..replayed.min(history.len())));
 
-        let validation = self.held_out(|_| true);
         let mut updated = self.candidate.clone();
         updated.update(&Lesson {
             examples: &examples,

@@ -2,13 +2,13 @@
 //! treats the columns as independent. Unlike a model of queries, it carries over to other
 //! workloads, and a few new counts move it to new data.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 use rand::RngExt;
 
 use crate::{
-    Estimate, Estimator, Example, Filter, Query, Random, Source, THETA, TableId, Value,
+    ColumnRef, Estimate, Estimator, Example, Filter, Query, Random, Source, THETA, TableId, Value,
     fingerprint, log_rows,
 };
 
@@ -215,9 +215,14 @@ impl Estimator for Mixture {
     }
 }
 
+/// The same for a join in whichever order its tables are written.
 fn shape(query: &Query) -> u64 {
-    let tables: Vec<_> = query.relations.iter().map(|r| &r.table).collect();
-    fingerprint(&(tables, &query.classes))
+    let mut order = Vec::from_iter(query.all());
+    order.sort_by_key(|relation| &query.relations[*relation].table);
+    let key = |key: &ColumnRef| (order.iter().position(|r| *r == key.relation), key.column);
+    let class = |class: &Vec<ColumnRef>| BTreeSet::from_iter(class.iter().map(key));
+    let tables = Vec::from_iter(order.iter().map(|r| &query.relations[*r].table));
+    fingerprint(&(tables, BTreeSet::from_iter(query.classes.iter().map(class))))
 }
 
 /// Where a bound lies among the bins. A literal that recurs takes up room, so that a range of one

@@ -14,6 +14,7 @@
 //! | `networks`, `gan` | The encoder, generator and discriminator |
 //! | `generate` | Recombination and noise |
 //! | `reshape` | Recombination of joins |
+//! | `focus` | Favouring the counts that decide plans |
 //! | `picker` | Weighted and error-stratified sampling |
 //! | `impute` | Stand-in counts for queries beyond the budget |
 //! | `mixture` | The model of the data that gives them |
@@ -29,6 +30,7 @@ mod counter;
 mod coverage;
 mod data_drift;
 mod detector;
+mod focus;
 #[cfg(feature = "paper")]
 mod gan;
 mod generate;

@@ -88,6 +88,9 @@ pub struct AdaptOptions {
     /// Whether real queries that the budget leaves uncounted are trained on with estimated counts,
     /// while those are better than the model's own. It applies to ranges and equi-joins.
     pub impute: bool,
+    /// Whether a workload of joins is learned for the planner's sake. Sub-plans are then generated
+    /// too, many more queries get imputed counts, and large counts weigh more than small ones.
+    pub for_plans: bool,
     /// The most gradient steps in one update of the model.
     pub steps: usize,
     /// The model's learning rate.
@@ -130,6 +133,7 @@ impl Default for AdaptOptions {
             max_labels: 1000,
             min_gain: 0.06,
             impute: true,
+            for_plans: true,
             steps: 1000,
             learning_rate: 2e-3,
             replay: 0.0,
@@ -171,6 +175,7 @@ impl AdaptOptions {
             max_labels: 200,
             min_gain: 0.0,
             impute: false,
+            for_plans: false,
             steps: 300,
             replay: 0.5,
             recall: 0,
@@ -189,6 +194,7 @@ impl AdaptOptions {
             generated_per_arrival: 0.1,
             min_gain: 0.0,
             impute: false,
+            for_plans: false,
             recall: 0,
             ..Self::default()
         }
@@ -202,6 +208,7 @@ impl AdaptOptions {
             generated_per_arrival: 0.0,
             labels_per_arrival: 1.0,
             impute: false,
+            for_plans: false,
             recall: 0,
             periodic: true,
             canaries: 0,
@@ -223,6 +230,7 @@ impl AdaptOptions {
             generators: vec![GeneratorKind::Noise],
             picker: Picker::Random,
             impute: false,
+            for_plans: false,
             recall: 0,
             periodic: true,
             ..Self::default()

@@ -33,7 +33,7 @@ impl<'a> Shapes<'a> {
             for (from, to) in query.classes.iter().flat_map(pairs) {
                 // One column of a composite key would be a join that nobody asks for.
                 let both = RelationSet::of(from.relation) | RelationSet::of(to.relation);
-                if both.len() == 2 && links(query).filter(|link| link.covers(both)).count() == 1 {
+                if both.len() == 2 && query.links().filter(|link| link.covers(both)).count() == 1 {
                     edges.push(Edge {
                         from: (&query.relations[from.relation].table, from.column),
                         to: (&query.relations[to.relation], to.column),
@@ -84,17 +84,13 @@ fn drop_table(query: &mut Query, random: &mut Random) {
     }
 }
 
-/// The relations of each class of keys, and of each other join condition.
-fn links(query: &Query) -> impl Iterator<Item = RelationSet> {
-    let classes = query.classes.iter();
-    let classes = classes.map(|class| class.iter().map(|c| c.relation).collect());
-    classes.chain(query.residuals.iter().map(|residual| residual.relations()))
-}
-
 fn is_connected(query: &Query, relations: RelationSet) -> bool {
     let part = query.restrict(relations);
     let mut reached = RelationSet::of(0);
-    while let Some(link) = links(&part).find(|l| l.overlaps(reached) && !reached.covers(*l)) {
+    while let Some(link) = part
+        .links()
+        .find(|l| l.overlaps(reached) && !reached.covers(*l))
+    {
         reached |= link;
     }
     reached == part.all()

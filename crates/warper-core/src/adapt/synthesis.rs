@@ -6,7 +6,7 @@ use rand::seq::{IndexedRandom, IteratorRandom};
 
 use super::networks::Networks;
 use super::pool::{Label, Origin, Pool, Record, Serial};
-use super::{AdaptOptions, GanOptions, Generator, GeneratorKind, Picker, generate, picker};
+use super::{AdaptOptions, GanOptions, Generator, GeneratorKind, Picker, focus, generate, picker};
 use crate::features::differs;
 use crate::learner::log_error;
 use crate::{
@@ -55,6 +55,12 @@ impl<'a> SynthesisInput<'a> {
         let past = self.pool.past().map(|(_, record)| record);
         past.filter(|record| record.is_real())
             .sample(random, SAMPLE)
+    }
+
+    /// Whether to turn towards the counts that decide plans. Only joins have plans to choose from.
+    pub fn is_for_plans(self) -> bool {
+        let mut present = self.pool.present();
+        self.options.for_plans && present.any(|(_, record)| record.query.relations.len() > 1)
     }
 
     fn learned_picker(self) -> bool {
@@ -175,6 +181,9 @@ impl QuerySynthesis {
         }
         for generator in &self.custom {
             made.extend(generator.generate(&arrivals, each, &mut self.random));
+        }
+        if input.is_for_plans() {
+            focus::mix_in_subplans(&mut made, &mut self.random);
         }
         let mut seen = HashSet::new();
         made.retain(|query| !input.pool.contains(query) && seen.insert(fingerprint(query)));

@@ -150,6 +150,31 @@ impl Query {
         (0..self.relations.len()).collect()
     }
 
+    /// The relations of each class of keys, and of each other join condition.
+    pub(crate) fn links(&self) -> impl Iterator<Item = RelationSet> {
+        let classes = self.classes.iter();
+        let classes = classes.map(|class| class.iter().map(|c| c.relation).collect());
+        classes.chain(self.residuals.iter().map(Residual::relations))
+    }
+
+    /// The sub-plans that need no cross join, smallest first: what a planner asks about. Only the
+    /// first 256 are given, which is all for up to eight relations.
+    pub fn connected_parts(&self) -> Vec<RelationSet> {
+        const MOST: usize = 256;
+        let mut parts = Vec::from_iter(self.all().map(RelationSet::of));
+        for at in 0..MOST {
+            let Some(&part) = parts.get(at) else { break };
+            let touching = self.links().filter(|link| link.overlaps(part));
+            for next in touching.flat_map(|link| link - part) {
+                let larger = part | RelationSet::of(next);
+                if parts.len() < MOST && !parts.contains(&larger) {
+                    parts.push(larger);
+                }
+            }
+        }
+        parts
+    }
+
     /// The sub-plan that joins only `relations`, which are renumbered from 0.
     pub fn restrict(&self, relations: RelationSet) -> Self {
         let renumber = |column: ColumnRef| ColumnRef {
