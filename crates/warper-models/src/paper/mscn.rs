@@ -1,11 +1,12 @@
+use std::collections::HashMap;
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use candle_core::{DType, Device, Tensor};
 use rand::SeedableRng;
 use warper_core::{
-    Estimate, Estimator, Filter, LearnError, Learner, Lesson, Network, Query, Random,
-    RangeFeaturizer, Relation, TableId, Trainer, Value,
+    ColumnRef, Estimate, Estimator, Filter, LearnError, Learner, Lesson, Network, Query, Random,
+    RangeFeaturizer, Relation, Subplans, TableId, Trainer, Value,
 };
 
 use super::training::{estimate, target, train};
@@ -104,36 +105,39 @@ impl Encoding {
     fn sets(&self, query: &Query) -> Option<Sets> {
         let mut sets = vec![Vec::new(); self.widths.len()];
         for relation in &query.relations {
-            let filters = relation.filters.iter();
-            for (slot, (low, high)) in
-                filters.filter_map(|f| self.predicates.locate(&relation.table, f))
-            {
-                sets[0].extend(
-                    one_hot(slot, self.widths[0] - 2).chain([low as f32, 1.0 - high as f32]),
-                );
-            }
+            let own = self.sets_of(relation)?;
+            (sets.iter_mut().zip(own)).for_each(|(set, own)| set.extend(own));
         }
-        let Some(schema) = &self.joins else {
+        if self.joins.is_none() {
             return (query.relations.len() == 1).then_some(sets);
-        };
-        for relation in &query.relations {
-            let slot = schema
-                .tables
-                .iter()
-                .position(|t| t.table == relation.table)?;
-            let bits = self.widths[1] - schema.tables.len();
-            sets[1].extend(one_hot(slot, schema.tables.len()));
-            sets[1].extend(bitmap(&schema.tables[slot], relation, bits));
         }
         for key in query.classes.iter().flatten() {
-            let table = &query.relations[key.relation].table;
-            let slot = schema
-                .keys
-                .iter()
-                .position(|(t, c)| t == table && *c == key.column)?;
-            sets[2].extend(one_hot(slot, self.widths[2]));
+            sets[2].extend(self.key(query, key)?);
         }
         Some(sets)
+    }
+
+    /// What one relation adds to the set of predicates, and to that of tables if there is one.
+    fn sets_of(&self, relation: &Relation) -> Option<Sets> {
+        let filters = relation.filters.iter();
+        let ranges = filters.filter_map(|filter| self.predicates.locate(&relation.table, filter));
+        let predicates = ranges.flat_map(|(slot, (low, high))| {
+            one_hot(slot, self.widths[0] - 2).chain([low as f32, 1.0 - high as f32])
+        });
+        let mut sets = vec![predicates.collect()];
+        if let Some(JoinSchema { tables, .. }) = &self.joins {
+            let slot = tables.iter().position(|t| t.table == relation.table)?;
+            let bitmap = bitmap(&tables[slot], relation, self.widths[1] - tables.len());
+            sets.push(one_hot(slot, tables.len()).chain(bitmap).collect());
+        }
+        Some(sets)
+    }
+
+    fn key(&self, query: &Query, key: &ColumnRef) -> Option<Vec<f32>> {
+        let table = &query.relations[key.relation].table;
+        let mut keys = self.joins.as_ref()?.keys.iter();
+        let slot = keys.position(|(t, c)| t == table && *c == key.column)?;
+        Some(one_hot(slot, self.widths[2]).collect())
     }
 
     fn predict(&self, networks: &[Trainer], batch: &[&Sets]) -> candle_core::Result<Tensor> {
@@ -186,24 +190,47 @@ fn bitmap(sample: &TableSample, relation: &Relation, bits: usize) -> Vec<f32> {
 
 impl Estimator for Mscn {
     fn estimate(&self, query: &Query) -> Option<Estimate> {
-        let sets = self.encoding.sets(query)?;
-        let mut averages = vec![0.0; sets.len() * HIDDEN];
-        for ((set, network), average) in sets
-            .iter()
-            .zip(&self.networks[1..])
-            .zip(averages.chunks_mut(HIDDEN))
-        {
-            let outputs = network.infer(set);
-            let size = (outputs.len() / HIDDEN) as f32;
-            for output in outputs.chunks(HIDDEN) {
-                average
-                    .iter_mut()
-                    .zip(output)
-                    .for_each(|(a, o)| *a += o / size);
-            }
-        }
-        estimate(self.networks[0].infer(&averages)[0])
+        self.subplans(query)(query.all())
     }
+
+    /// Sub-plans have their elements in common, so each goes through its network only once.
+    fn subplans<'a>(&'a self, query: &'a Query) -> Subplans<'a> {
+        let (encoding, mut of_keys) = (&self.encoding, HashMap::new());
+        let outputs = |relation| {
+            let sets = encoding.sets_of(relation)?;
+            let each = sets.iter().zip(&self.networks[1..]);
+            Some(Vec::from_iter(each.map(|(set, own)| own.infer(set))))
+        };
+        let of_relations = Vec::from_iter(query.relations.iter().map(outputs));
+        Box::new(move |relations| {
+            if encoding.joins.is_none() && relations.len() != 1 {
+                return None;
+            }
+            let mut sets = vec![Vec::new(); encoding.widths.len()];
+            for relation in relations {
+                let own = of_relations[relation].as_ref()?;
+                (sets.iter_mut().zip(own)).for_each(|(set, own)| set.extend_from_slice(own));
+            }
+            for class in query.classes.iter().filter(|_| encoding.joins.is_some()) {
+                let keys = class.iter().filter(|key| relations.contains(key.relation));
+                let is_joined = keys.clone().count() > 1;
+                for key in keys.filter(|_| is_joined) {
+                    let output = || Some(self.networks[3].infer(&encoding.key(query, key)?));
+                    sets[2].extend_from_slice(of_keys.entry(key).or_insert_with(output).as_ref()?);
+                }
+            }
+            let averages = Vec::from_iter(sets.iter().flat_map(|outputs| average(outputs)));
+            estimate(self.networks[0].infer(&averages)[0])
+        })
+    }
+}
+
+fn average(outputs: &[f32]) -> [f32; HIDDEN] {
+    let (mut average, size) = ([0.0; HIDDEN], (outputs.len() / HIDDEN) as f32);
+    for output in outputs.chunks(HIDDEN) {
+        (average.iter_mut().zip(output)).for_each(|(sum, more)| *sum += more / size);
+    }
+    average
 }
 
 impl Learner for Mscn {

@@ -337,21 +337,10 @@ fn sum_by_bin(
             variance: 0.0,
         };
     }
-    // For each bin: the sum of values, and of their squares.
-    let mut sums = vec![[0.0f64; 2]; bins];
-    let mut add = |row: usize| {
-        let partners = partners.iter();
-        let value: f64 = partners
-            .map(|(bins, each)| each[usize::from(bins[row])])
-            .product();
-        let weighted = value * f64::from(key.weights[row]);
-        let sum = &mut sums[usize::from(key.bins[row])];
-        *sum = [sum[0] + weighted, sum[1] + weighted * value];
+    let sums = match &selection.hits {
+        Some(hits) => sum_rows(hits.iter().map(|&row| row as usize), key, partners),
+        None => sum_rows(0..key.bins.len(), key, partners),
     };
-    match &selection.hits {
-        Some(hits) => hits.iter().for_each(|&row| add(row as usize)),
-        None => (0..key.bins.len()).for_each(add),
-    }
 
     let mean = key.family_means(sums.iter().map(|sum| sum[0]));
     let scaling = selection.scaling;
@@ -375,6 +364,43 @@ fn sum_by_bin(
         bin_variance,
         variance: scaling.variance * scaling.spread * selection.table.rows / scaling.rows.max(1.0),
     }
+}
+
+/// For each bin, the weighted sum of the partners of its `rows`, and of their squares.
+fn sum_rows(
+    rows: impl Iterator<Item = usize>,
+    key: &KeySketch,
+    partners: &[(&[u16], Vec<f64>)],
+) -> Vec<[f64; 2]> {
+    let of = |(bins, each): &(&[u16], Vec<f64>), row: usize| each[usize::from(bins[row])];
+    // Most of an estimate's time is spent here, so the usual cases have no inner loop.
+    match partners {
+        [] => sum_values(rows, key, |_| 1.0),
+        [only] => sum_values(rows, key, |row| of(only, row)),
+        [first, second] => sum_values(rows, key, |row| of(first, row) * of(second, row)),
+        all => sum_values(rows, key, |row| {
+            all.iter().map(|own| of(own, row)).product()
+        }),
+    }
+}
+
+fn sum_values(
+    rows: impl Iterator<Item = usize>,
+    key: &KeySketch,
+    value_of: impl Fn(usize) -> f64,
+) -> Vec<[f64; 2]> {
+    // Neighbouring rows often share a bin. With a single sum, each would wait for the one before.
+    const LANES: usize = 4;
+    let mut sums = vec![[[0.0f64; 2]; LANES]; key.rows.len()];
+    let (bins, weights) = (&key.bins[..], &key.weights[..key.bins.len()]);
+    for (turn, row) in rows.enumerate() {
+        let value = value_of(row);
+        let weighted = value * f64::from(weights[row]);
+        let sum = &mut sums[usize::from(bins[row])][turn % LANES];
+        *sum = [sum[0] + weighted, sum[1] + weighted * value];
+    }
+    let total = |lanes: [[f64; 2]; LANES]| [0, 1].map(|at| lanes.iter().map(|own| own[at]).sum());
+    sums.into_iter().map(total).collect()
 }
 
 /// A bin with no hit could hold anything; this keeps it from deciding the whole range.
