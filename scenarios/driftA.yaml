@@ -1,8 +1,9 @@
 about: The paper's drift A on TPC-H, from w1 to w2. Then w4 follows, as dates and prices rise.
 data: {kind: tpch, scale: 1}
 model: lm-mlp
-arms: [stock, static, fine-tune, warper, tiny, huge, oracle]
-settings: [spill, join-type, build-side, plan]
+arms: [stock, static, fine-tune, warper, hybrid, feedback, tiny, huge, oracle]
+# In `spill` and `join-type`, always answering one row does as well as true counts.
+settings: [build-side, plan]
 seeds: 3
 arrivals: {per_minute: 12, period_seconds: 90}
 workload: {train: w1}

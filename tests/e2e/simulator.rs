@@ -2,8 +2,9 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::{Arc, Mutex};
 
-use warper_sim::{Experiment, Report, SimError, Simulator};
+use warper_sim::{Experiment, Progress, Report, SimError, Simulator};
 
 const SMALL: [&str; 6] = [
     "seeds=1",
@@ -14,9 +15,29 @@ const SMALL: [&str; 6] = [
     "timing={queries: 3, repeats: 2}",
 ];
 
-fn simulate(folder: &Path, text: &str) -> Result<Report, SimError> {
+/// The stages and warnings of a run, in order.
+#[derive(Default)]
+struct Log(Mutex<Vec<String>>);
+
+impl Progress for Log {
+    fn begin(&self, stage: &str, _: usize) {
+        self.warn(stage);
+    }
+
+    fn warn(&self, message: &str) {
+        self.0.lock().unwrap().push(message.into());
+    }
+}
+
+fn logged(folder: &Path, text: &str) -> Result<(Report, Vec<String>), SimError> {
     let experiment = Experiment::parse(folder.join("s.yaml"), text, &SMALL.map(String::from))?;
-    Simulator::default().run(&experiment)
+    let log = Arc::new(Log::default());
+    let report = (Simulator::default().with_progress(log.clone())).run(&experiment)?;
+    Ok((report, log.0.lock().unwrap().clone()))
+}
+
+fn simulate(folder: &Path, text: &str) -> Result<Report, SimError> {
+    Ok(logged(folder, text)?.0)
 }
 
 #[test]
@@ -176,6 +197,78 @@ fn a_users_own_tables_and_sql_give_the_three_files() {
         page.contains("add the arm `static`") && page.contains("<dt>=own</dt><dd>like `warper`")
     );
     assert!(read("report.json").contains(r#""cell": "workload.literals=keep""#));
+}
+
+/// The shop, with a file in which each of `statements` is once a test and three times an arrival.
+fn shop_with(statements: &[&str]) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    write_shop(folder.path());
+    let copies = statements.iter().flat_map(|sql| {
+        (1..=4).map(move |i| {
+            sql.replace('?', &format!("{i}0"))
+                .replace("users", r#""the users""#)
+        })
+    });
+    let script: String = copies.map(|sql| sql + ";\n").collect();
+    fs::write(folder.path().join("q.sql"), script).unwrap();
+    folder
+}
+
+const LIKE: &str = "SELECT sum(price) FROM users JOIN sales ON id = buyer WHERE price > ? AND CAST(id AS VARCHAR) LIKE '1%'";
+const OUTER: &str = "SELECT id, rank() OVER (ORDER BY price) FROM users LEFT JOIN sales ON id = buyer AND price > ?";
+const SUBQUERY: &str = "SELECT count(*) FROM sales WHERE price + ? > (SELECT max(id) FROM users)";
+
+fn shop_scenario(more: &str) -> String {
+    format!(
+        "data: {{kind: tables, path: data, arrive_by: {{the users: joined}}, until: 2020-03-31}}
+settings: [joins]
+workload: {{train: q.sql, drift: q.sql}}
+timeline: [{{minutes: 3, changes: [{{kind: arrive, until: 2020-12-31}}]}}]
+{more}"
+    )
+}
+
+#[test]
+fn the_arms_of_an_app_run_any_sql_as_written() {
+    let folder = shop_with(&[LIKE, OUTER, SUBQUERY]);
+    let text = shop_scenario("arms: [stock, frozen, sketch, hybrid, feedback, oracle]");
+    let report = simulate(folder.path(), &text).unwrap();
+    let (run, setting) = (&report.runs[0], &report.runs[0].settings[0]);
+    assert!(run.left_out.is_empty());
+    assert_eq!((setting.timed_queries, setting.against_best_found), (3, 2));
+    assert!((run.rows.iter()).all(|row| row.failed == Some(0) && row.regret.is_some()));
+    let note = "for the 2 queries whose counts cannot be had, the best plan that any arm found";
+    assert!(report.to_string().contains(note), "{report}");
+
+    let arm = |name| setting.arm(name).unwrap();
+    let (frozen, hybrid) = (arm("frozen"), arm("hybrid"));
+    assert_eq!(frozen.curve[0].gmq, hybrid.curve[0].gmq);
+    assert_eq!(frozen.curve[2].gmq, frozen.curve[0].gmq);
+    assert!(hybrid.phase_gmq[0] < frozen.phase_gmq[0], "{report}");
+    assert_eq!(hybrid.against_static.as_ref().unwrap().against, "frozen");
+}
+
+#[test]
+fn statements_that_an_arm_cannot_use_are_named_before_training_and_left_out_for_all() {
+    let folder = shop_with(&[LIKE, OUTER, "SELECT ? FROM nowhere"]);
+    for literals in ["vary", "keep"] {
+        let more =
+            format!("arms: [stock, static, hybrid]\nsweep: [{{workload.literals: [{literals}]}}]");
+        let (report, log) = logged(folder.path(), &shop_scenario(&more)).unwrap();
+        let before_training = log.iter().take_while(|line| !line.starts_with("training"));
+        let named: Vec<_> = before_training
+            .filter_map(|line| line.strip_prefix("left out "))
+            .collect();
+        assert_eq!(named, report.runs[0].left_out);
+        assert_eq!(named.len(), 8);
+        assert!(named[0].starts_with("q.sql, statement 9: DataFusion cannot plan it"));
+        assert!(named[4].starts_with("q.sql, statement 5: the arm `static` learns only"));
+        assert_eq!(report.runs[0].settings[0].timed_queries, 1);
+    }
+    let unusable = shop_with(&[OUTER]);
+    let error = simulate(unusable.path(), &shop_scenario("arms: [warper]")).unwrap_err();
+    let cause = "has no statement that every arm can use\nq.sql, statement 1: the arm `warper`";
+    assert!(error.to_string().contains(cause), "{error}");
 }
 
 #[test]

@@ -25,6 +25,20 @@ pub trait Estimator: Send + Sync {
     }
 }
 
+self_cell::self_cell!(
+    struct OwnedSubplans<'a> {
+        owner: (&'a dyn Estimator, Query),
+        #[not_covariant]
+        dependent: Subplans,
+    }
+);
+
+/// [`Estimator::subplans`] of a query that nobody else holds.
+pub fn owned_subplans(estimator: &dyn Estimator, query: Query) -> Subplans<'_> {
+    let mut own = OwnedSubplans::new((estimator, query), |(model, query)| model.subplans(query));
+    Box::new(move |relations| own.with_dependent_mut(|_, subplans| subplans(relations)))
+}
+
 /// Computes true counts, a batch at a time so that queries can share a scan.
 pub trait Annotator: Send + Sync {
     /// One count for each query, or `None` where it cannot be had.

@@ -14,7 +14,7 @@ pub use adapt::{
     Origin, Picker, Pool, Record, StepReport,
 };
 pub use estimate::{Estimate, SIZE_CLASSES, Source, q_error, size_class};
-pub use estimator::{Annotator, Estimator, Example, Subplans};
+pub use estimator::{Annotator, Estimator, Example, Subplans, owned_subplans};
 pub use features::{
     Domain, FeatureColumn, Featurizer, Projection, RangeFeaturizer, workload_distance,
 };

@@ -14,6 +14,7 @@
 mod app;
 mod data;
 mod error;
+mod evidence;
 mod latency;
 mod logical;
 mod models;
@@ -33,8 +34,8 @@ pub use error::{Result, SimError};
 pub use models::ModelSetup;
 pub use progress::Progress;
 pub use report::{
-    ArmSummary, Check, CurvePoint, Loss, PhaseSummary, QueryCloud, Regret, Report, Row, Run,
-    Saving, SettingSummary, TimedPlan,
+    ArmSummary, Check, CurvePoint, Interval, Loss, Outcome, PhaseSummary, QueryCloud, Regret,
+    Report, Row, Run, Saving, SettingSummary, TimedPlan,
 };
 pub use scenario::{Experiment, SHIPPED};
 pub use simulation::Simulator;

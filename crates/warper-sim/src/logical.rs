@@ -11,17 +11,19 @@ use datafusion::logical_expr::utils::conjunction;
 use datafusion::prelude::{Expr, SessionContext, lit};
 use warper_core::{Filter, Query, Value};
 
+use crate::data::DataSet;
 use crate::workload::Case;
 
-/// The plan of `case`'s own SQL, or else of `select_list` over its query.
+/// The plan of `case`'s own SQL, or else of `data`'s aggregates over its query.
 pub async fn plan(
     context: &SessionContext,
     case: &Case,
-    select_list: &[String],
+    data: &dyn DataSet,
 ) -> Result<LogicalPlan> {
-    match &case.sql {
-        Some(sql) => warper_sql::plan(&context.state(), sql).await,
-        None => aggregated(context, &case.query, select_list).await,
+    match (&case.sql, &case.query) {
+        (Some(sql), _) => warper_sql::plan(&context.state(), sql).await,
+        (None, Some(query)) => aggregated(context, query, &data.select_list(query)).await,
+        (None, None) => plan_err!("a case needs SQL or a query"),
     }
 }
 

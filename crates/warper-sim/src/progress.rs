@@ -5,6 +5,9 @@ pub trait Progress: Send + Sync {
 
     /// One part of the stage is done.
     fn advance(&self) {}
+
+    /// Something that the user should know before the run goes on.
+    fn warn(&self, _message: &str) {}
 }
 
 impl Progress for () {}

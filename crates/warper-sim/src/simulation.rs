@@ -3,13 +3,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use itertools::Itertools;
-use tokio::runtime::{Builder, Runtime};
-use warper_core::{AdaptOptions, Generator, Learner};
+use tokio::runtime::{Builder, Handle};
+use warper_core::{Generator, Learner};
 
+use crate::evidence::Evidence;
 use crate::models::{ModelSetup, Models};
 use crate::replay::{Score, replay};
-use crate::report::{Evidence, Findings, Report, Run};
-use crate::scenario::{Experiment, Method, Scenario};
+use crate::report::{Findings, Report, Run};
+use crate::scenario::{Experiment, Scenario};
 use crate::trial::{Trial, retrained};
 use crate::world::World;
 use crate::{Progress, Result, SimError, app, data, latency};
@@ -63,11 +64,8 @@ impl Simulator {
             .enable_all()
             .build()
             .map_err(SimError::other)?;
-        let runs = experiment.cells.iter().map(|(cell, scenario)| {
-            let parts = scenario.by_data_set().into_iter();
-            let parts = parts.map(|part| self.run_data_set(cell, &part, &runtime));
-            Ok(Run::new(cell, scenario, parts.collect::<Result<_>>()?))
-        });
+        let cells = experiment.cells.iter();
+        let runs = cells.map(|(cell, scenario)| self.run_cell(cell, scenario, runtime.handle()));
         Ok(Report {
             name: experiment.name.clone(),
             runs: runs.collect::<Result<_>>()?,
@@ -93,13 +91,37 @@ impl Simulator {
         Ok(())
     }
 
-    fn run_data_set(&self, cell: &str, scenario: &Scenario, runtime: &Runtime) -> Result<Findings> {
-        let arms = &scenario.resolve_arms()?;
+    /// While the scenario's expectations are left unsure, it times further rounds of queries.
+    fn run_cell(&self, cell: &str, scenario: &Scenario, runtime: &Handle) -> Result<Run> {
+        let parts = scenario.by_data_set().into_iter();
+        let parts = parts.map(|part| self.replay_data_set(cell, part, runtime));
+        let mut parts = parts.collect::<Result<Vec<_>>>()?;
+        let (mut settings, mut round) = (scenario.settings.clone(), 0);
+        loop {
+            for part in &mut parts {
+                latency::measure(part, (round, &settings), runtime, &*self.progress)?;
+            }
+            let findings = parts.iter().map(|part| Findings::new(cell, part));
+            let run = Run::new(cell, scenario, findings.collect());
+            let unsure = run.unsure_settings();
+            settings = scenario.settings.clone();
+            settings.retain(|setting| unsure.contains(&setting.name()));
+            round += 1;
+            if settings.is_empty() || round == scenario.timing.max_rounds {
+                return Ok(run);
+            }
+        }
+    }
+
+    fn replay_data_set(&self, cell: &str, own: Scenario, runtime: &Handle) -> Result<Evidence> {
+        let (scenario, arms) = (&own, own.resolve_arms()?);
         let progress = &*self.progress;
         let begin =
             |stage: &str, total| progress.begin(format!("{stage} {cell}").trim_end(), total);
         begin("preparing the data", 1);
-        let world = World::new(scenario, data::open(scenario, runtime.handle())?)?;
+        let data = data::open(scenario, runtime)?;
+        (data.left_out().iter()).for_each(|why| progress.warn(&format!("left out {why}")));
+        let world = World::new(scenario, data)?;
 
         begin("training", scenario.seeds);
         let modelled = arms.iter().filter(|arm| arm.has_model());
@@ -121,43 +143,23 @@ impl Simulator {
         begin("adapting", jobs.len() * world.steps.len());
         let replays = on_own_threads(&jobs, |(trial, arm)| {
             let shared = (scenario, &world, *trial);
-            match &arm.method {
-                Method::App { scans, learning } => {
-                    let kind = (*scans, learning.as_deref());
-                    runtime
-                        .handle()
-                        .block_on(app::replay(shared, kind, None, progress))
-                }
-                Method::Refit(labels) => {
-                    let kind = (false, Some(&AdaptOptions::light()));
-                    let replayed = app::replay(shared, kind, Some(*labels), progress);
-                    runtime.handle().block_on(replayed)
-                }
-                _ => replay(shared, arm, self.generators.get(&arm.name), progress),
+            match arm.method.is_app() {
+                true => runtime.block_on(app::replay(shared, &arm.method, progress)),
+                false => replay(shared, arm, self.generators.get(&arm.name), progress),
             }
         })?;
         let keys = jobs
             .iter()
-            .map(|(trial, arm)| (trial.seed, arm.name.as_str()));
-        let replays = keys.zip(replays).collect();
-        let replayed = latency::Replayed {
-            scenario,
-            world: &world,
+            .map(|(trial, arm)| (trial.seed, arm.name.clone()));
+        Ok(Evidence {
+            replays: keys.zip(replays).collect(),
+            scenario: own,
+            world,
             arms,
-            trials: &trials,
-            replays: &replays,
-        };
-        let latencies = latency::measure(&replayed, runtime.handle(), progress)?;
-        let evidence = Evidence {
-            scenario,
-            world: &world,
-            arms,
-            trials: &trials,
-            replays,
+            trials,
             retrained,
-            latencies,
-        };
-        Ok(Findings::new(cell, &evidence))
+            latencies: Default::default(),
+        })
     }
 }
 

@@ -48,7 +48,7 @@ impl Trial {
         seed: u64,
     ) -> Result<Self> {
         let stages = world.training_streams.iter().zip([1, ADAPTED_DIVISOR]);
-        let stages = stages
+        let stages = (stages.filter(|_| !names.is_empty()))
             .map(|(stream, divisor)| training_sets(scenario, world, (*stream, 0), divisor, seed));
         let stages = stages.collect::<Result<Vec<_>>>()?;
         let mut trial = Self {
@@ -109,13 +109,6 @@ pub fn draw(
     count: usize,
     mut random: Random,
 ) -> Vec<Case> {
-    let scopes = world.data.scopes();
-    let is_new = |case: &Case| {
-        !scopes
-            .iter()
-            .filter_map(|s| s.part(&case.query))
-            .any(|q| world.is_reserved(&q))
-    };
     let one = |_| {
         world.streams[stream(&mut random)]
             .workload
@@ -123,7 +116,7 @@ pub fn draw(
     };
     (0..count * DRAWS_PER_QUERY)
         .map(one)
-        .filter(is_new)
+        .filter(|case| !world.is_test(case))
         .take(count)
         .collect()
 }
@@ -132,10 +125,9 @@ pub fn draw(
 fn examples(world: &World, cases: &[Case], version: usize) -> Vec<Vec<Example>> {
     let mut by_scope = vec![Vec::new(); world.data.scopes().len()];
     for parts in world.label(cases, version) {
-        by_scope
-            .iter_mut()
-            .zip(parts)
-            .for_each(|(examples, part)| examples.extend(part));
+        by_scope.iter_mut().zip(parts).for_each(|(examples, part)| {
+            examples.extend(part.filter(|part| !world.is_reserved(&part.query)));
+        });
     }
     by_scope
 }

@@ -37,6 +37,13 @@ pub struct Test {
     pub parts: Vec<Option<Example>>,
 }
 
+impl Test {
+    /// Whether its true counts can be had.
+    pub fn is_counted(&self) -> bool {
+        self.parts.iter().any(Option::is_some)
+    }
+}
+
 /// One adaptation period. Step 0 has the conditions of step 1, but nothing arrives in it.
 #[derive(Clone)]
 pub struct Step {
@@ -59,7 +66,7 @@ pub struct World {
     /// The streams that the starting model learns, one after the other.
     pub training_streams: Vec<usize>,
     pub steps: Vec<Step>,
-    /// The test queries' parts, which nothing may learn from.
+    /// The test queries and their parts, which nothing may learn from.
     reserved: HashSet<u64>,
 }
 
@@ -107,17 +114,29 @@ impl World {
         self.reserved.contains(&fingerprint(query))
     }
 
+    /// Whether `case` may not arrive. A statement that only shares its join with a test may, and
+    /// then goes uncounted.
+    pub fn is_test(&self, case: &Case) -> bool {
+        let mut parts = self.data.scopes().iter().filter_map(|s| s.part(case));
+        match &case.sql {
+            Some(sql) => self.reserved.contains(&fingerprint(sql)),
+            None => parts.any(|part| self.is_reserved(&part)),
+        }
+    }
+
     /// Each case's part in each scope, counted on one version of the data where that can be done.
     pub fn label(&self, cases: &[Case], version: usize) -> Vec<Vec<Option<Example>>> {
         let mut labelled = vec![Vec::new(); cases.len()];
         for scope in self.data.scopes() {
-            let parts: Vec<_> = cases.iter().map(|case| scope.part(&case.query)).collect();
-            let queries: Vec<_> = parts.iter().flatten().cloned().collect();
-            let mut counts = self.versions[version].annotator.count(&queries).into_iter();
+            let parts: Vec<_> = cases.iter().map(|case| scope.part(case)).collect();
+            let distinct = parts.iter().flatten().unique_by(fingerprint);
+            let queries: Vec<_> = distinct.cloned().collect();
+            let counts = self.versions[version].annotator.count(&queries);
+            let counts: HashMap<_, _> = queries.iter().map(fingerprint).zip(counts).collect();
             for (examples, part) in labelled.iter_mut().zip(parts) {
                 examples.push(part.and_then(|query| {
                     Some(Example {
-                        rows: counts.next()??,
+                        rows: (*counts.get(&fingerprint(&query))?)?,
                         query,
                     })
                 }));
@@ -216,8 +235,10 @@ impl World {
         let mut random = random(("tests", &spec));
         let drawn = (0..wanted * DRAWS_PER_QUERY).map(|_| workload.draw_test(&mut random));
         // A query with no filter is left to learn from, since planners ask about those too.
-        let filtered =
-            drawn.filter(|case| case.query.relations.iter().any(|r| !r.filters.is_empty()));
+        let filtered = drawn.filter(|case| {
+            let mut relations = case.query.iter().flat_map(|query| &query.relations);
+            case.sql.is_some() || relations.any(|relation| !relation.filters.is_empty())
+        });
         let tests: Vec<_> = filtered.unique_by(fingerprint).take(wanted).collect();
         if tests.is_empty() {
             let message = format!(
@@ -299,7 +320,7 @@ impl World {
                 }
             }
             tests.sort_by_key(|(position, _)| *position);
-            tests.retain(|(_, test)| test.parts.iter().any(Option::is_some));
+            tests.retain(|(_, test)| test.is_counted() || test.case.sql.is_some());
             if tests.is_empty() {
                 return Err(SimError::Data(
                     "no test query can be counted; joins must be acyclic equalities".into(),
@@ -307,11 +328,12 @@ impl World {
             }
             self.steps[index].tests = tests.into_iter().map(|(_, test)| test).collect();
         }
-        let parts = counted
-            .values()
-            .flatten()
-            .flat_map(|test| test.parts.iter().flatten());
-        self.reserved = parts.map(|example| fingerprint(&example.query)).collect();
+        for test in counted.values().flatten() {
+            let parts = test.parts.iter().flatten();
+            self.reserved
+                .extend(parts.map(|example| fingerprint(&example.query)));
+            self.reserved.extend(test.case.sql.iter().map(fingerprint));
+        }
         Ok(())
     }
 }

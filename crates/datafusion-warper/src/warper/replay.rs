@@ -1,5 +1,6 @@
 //! What a simulation needs to take a Warper through a workload, on a clock of its own.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,7 +8,9 @@ use datafusion::catalog::Session;
 use datafusion::logical_expr::LogicalPlan;
 use foldhash::HashMap;
 use itertools::Itertools;
-use warper_core::{Annotator, Estimate, Estimator, Query, TableId};
+use warper_core::{
+    Annotator, Estimate, Estimator, Query, RelationSet, Subplans, TableId, owned_subplans,
+};
 
 use super::Warper;
 use crate::bind::named_plainly;
@@ -90,18 +93,25 @@ struct Frozen {
     ids: HashMap<TableId, TableId>,
 }
 
-impl Frozen {
-    fn with_ids(&self, query: &Query) -> Option<Query> {
-        let mut query = query.clone();
-        for relation in &mut query.relations {
-            relation.table = self.ids.get(&relation.table)?.clone();
-        }
-        Some(query)
-    }
-}
-
 impl Estimator for Frozen {
     fn estimate(&self, query: &Query) -> Option<Estimate> {
-        self.snapshot.best_estimate(&self.with_ids(query)?)
+        self.subplans(query)(query.all())
+    }
+
+    /// Sub-plans share their work, as they do when an app plans.
+    fn subplans<'a>(&'a self, query: &'a Query) -> Subplans<'a> {
+        let (mut query, mut known) = (query.clone(), RelationSet::EMPTY);
+        for (at, relation) in query.relations.iter_mut().enumerate() {
+            if let Some(id) = self.ids.get(&relation.table) {
+                relation.table = id.clone();
+                known |= RelationSet::of(at);
+            }
+        }
+        let mut sketched = owned_subplans(&*self.snapshot, query.clone());
+        let mut counted = LazyCell::new(|| owned_subplans(&*self.snapshot.feedback, query));
+        Box::new(move |relations| {
+            let relations = Some(relations).filter(|_| known.covers(relations))?;
+            sketched(relations).or_else(|| counted(relations))
+        })
     }
 }

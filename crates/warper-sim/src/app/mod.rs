@@ -19,7 +19,7 @@ use refit::Refit;
 
 use crate::data::Scope;
 use crate::replay::{Published, Replay, Score, Snapshot, TestQueryGuard};
-use crate::scenario::{Labels, Scenario};
+use crate::scenario::{Labels, Method, Scenario};
 use crate::trial::{Trial, draw};
 use crate::workload::Case;
 use crate::world::{World, random};
@@ -28,15 +28,18 @@ use crate::{Progress, Result, SimError, logical};
 /// Before the first drift, an app serves each training workload for this many periods: one phase.
 const EARLIER_PERIODS: usize = 20;
 
-/// Replays an app that may let Warper scan its tables, and may let it learn.
-///
-/// With `refit_on`, the result is that of a baseline which learns beside the app.
+/// Replays an app. For a `Refit`, the result is that of a baseline which learns beside it.
 pub async fn replay(
     (scenario, world, trial): (&Scenario, &World, &Trial),
-    (scans, learning): (bool, Option<&AdaptOptions>),
-    refit_on: Option<Labels>,
+    method: &Method,
     progress: &dyn Progress,
 ) -> Result<Replay> {
+    let light = AdaptOptions::light();
+    let (scans, learning, refit_on) = match method {
+        Method::App { scans, learning } => (*scans, learning.as_deref(), None),
+        Method::Refit(labels) => (false, Some(&light), Some(*labels)),
+        _ => (true, Some(&light), None),
+    };
     let options = learning.cloned().unwrap_or_default();
     let warper = Warper::builder()
         .manual_clock()
@@ -64,7 +67,7 @@ pub async fn replay(
     let mut replay = Replay::default();
     for (index, step) in world.steps.iter().enumerate() {
         let mut spent = earlier;
-        if index > 0 {
+        if index > 0 && *method != Method::Frozen {
             app.move_to(step.version).await;
             let shown;
             (spent, shown) = app.serve(&trial.cases[index]).await?;
@@ -89,8 +92,13 @@ pub async fn replay(
             table: None,
             ..scopes[0].clone()
         };
+        // Steps that share their models are planned once.
+        let published = match replay.snapshots.last() {
+            Some(last) if *method == Method::Frozen => Arc::clone(&last.published),
+            _ => Arc::new(Published(vec![(whole_queries, estimator)])),
+        };
         replay.snapshots.push(Snapshot {
-            published: Arc::new(Published(vec![(whole_queries, estimator)])),
+            published,
             scores,
             modes: String::new(),
             labels: spent.labels - earlier.labels,
@@ -159,8 +167,8 @@ impl<'a> App<'a> {
     async fn serve(&self, cases: &[Case]) -> Result<(Spent, Vec<Example>)> {
         let (state, mut plans) = (self.context.state(), Vec::new());
         for case in cases {
-            let select_list = self.world.data.select_list(&case.query);
-            plans.push(state.optimize(&logical::plan(&self.context, case, &select_list).await?)?);
+            let written = logical::plan(&self.context, case, &*self.world.data).await?;
+            plans.push(state.optimize(&written)?);
         }
         let guard = TestQueryGuard(self.world, &*self.world.versions[self.version].annotator);
         let uncounted = CountWith(|queries: &[Query]| vec![None; queries.len()]);

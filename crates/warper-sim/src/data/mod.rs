@@ -3,6 +3,7 @@
 mod change;
 mod imdb;
 mod own;
+mod own_sql;
 mod relational;
 mod single;
 mod tpch;
@@ -19,7 +20,7 @@ pub use change::{Calendar, apply};
 use crate::Result;
 use crate::scenario::{DataKind, Scenario, Setting};
 pub use crate::table::{Table, Tables};
-use crate::workload::{Workload, WorkloadSpec};
+use crate::workload::{Case, Workload, WorkloadSpec};
 
 /// Tables, the queries that are asked of them, and how those are counted.
 pub trait DataSet: Send + Sync {
@@ -41,6 +42,11 @@ pub trait DataSet: Send + Sync {
     /// When rows arrive.
     fn calendar(&self) -> Calendar {
         Calendar::default()
+    }
+
+    /// Each statement of the user's that no arm runs, with the reason.
+    fn left_out(&self) -> &[String] {
+        &[]
     }
 
     /// The aggregates that `query` computes when it is timed.
@@ -68,8 +74,9 @@ impl Scope {
         self.table.as_ref().is_none_or(|own| own == table)
     }
 
-    /// The part of `query` that the model is asked about, if any.
-    pub(crate) fn part(&self, query: &Query) -> Option<Query> {
+    /// The part of `case` that the model is asked about, if any.
+    pub(crate) fn part(&self, case: &Case) -> Option<Query> {
+        let query = case.query.as_ref()?;
         let Some(table) = &self.table else {
             return Some(query.clone());
         };

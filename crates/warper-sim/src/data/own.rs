@@ -1,18 +1,15 @@
 use std::collections::{BTreeMap, BTreeSet};
-use std::iter::successors;
-use std::path::Path;
 
 use datafusion::common::TableReference;
-use datafusion::prelude::{SQLOptions, SessionContext};
-use datafusion_warper::Warper;
-use itertools::Itertools;
-use warper_core::{Filter, Query};
-use warper_sql::script;
+use datafusion::prelude::SessionContext;
+use warper_core::Query;
+use warper_scan::ScanAnnotator;
 
+use super::own_sql::SqlReader;
 use super::relational::{Asked, Relational};
 use super::{Calendar, Scope, Table, Tables};
 use crate::scenario::{Literals, Scenario};
-use crate::workload::Case;
+use crate::workload::{Drawing, is_plain};
 use crate::{Result, SimError, files};
 
 /// A user's folder of tables, with SQL files as its workloads.
@@ -38,20 +35,31 @@ pub async fn read(scenario: &Scenario) -> Result<Relational> {
             table.column_named(column, source, &key)?,
         ));
     }
-    let vary = scenario.workload.literals == Literals::Vary;
+    let (arms, annotator) = (
+        scenario.resolve_arms()?,
+        ScanAnnotator::new(tables.sources()),
+    );
+    let trained = arms.iter().find(|arm| arm.has_model());
+    let mut reader = SqlReader {
+        state: context.state(),
+        trained: trained.map(|arm| (arm, &annotator as _)),
+        left_out: Vec::new(),
+    };
     let mut workloads = BTreeMap::new();
     for (key, name) in scenario.workload_names() {
         if !workloads.contains_key(name) {
-            workloads.insert(
-                name.to_owned(),
-                statements(&context, &source.path(&key, name), vary).await?,
-            );
+            let statements = reader.read(&source.path(&key, name)).await?;
+            workloads.insert(name.to_owned(), statements);
         }
     }
-    let scope = scope(
-        workloads.values().flatten().map(|case| &case.query),
-        &tables,
-    );
+    // A model needs more queries than a file has. An app gets by on the statements themselves.
+    let drawing = match (scenario.workload.literals, trained) {
+        (Some(Literals::Vary), _) | (None, Some(_)) => Drawing::Templates,
+        (Some(Literals::Keep), Some(_)) => Drawing::WrittenOrParts,
+        (_, None) => Drawing::Written,
+    };
+    let statements = workloads.values().flatten();
+    let scope = scope(statements.flat_map(|own| &own.case.query), &tables);
     let rows: usize = tables.iter().map(|table| table.rows()).sum();
     let provenance = format!(
         "{rows} rows read from {}",
@@ -59,11 +67,12 @@ pub async fn read(scenario: &Scenario) -> Result<Relational> {
     );
     Ok(Relational {
         calendar,
+        left_out: reader.left_out,
         ..Relational::new(
             provenance,
             tables,
             vec![scope],
-            Asked::Statements(workloads, vary),
+            Asked::Statements(workloads, drawing),
         )
     })
 }
@@ -84,61 +93,4 @@ fn scope<'a>(queries: impl Iterator<Item = &'a Query>, tables: &Tables) -> Scope
         .into_iter()
         .filter_map(|(table, column)| tables[table].feature(column));
     Scope::of_ranges(columns.collect(), joins.into_iter().collect())
-}
-
-fn is_plain(filter: &Filter) -> bool {
-    matches!(filter, Filter::Range { .. } | Filter::In { .. })
-}
-
-async fn statements(context: &SessionContext, path: &Path, vary: bool) -> Result<Vec<Case>> {
-    let mut cases = Vec::new();
-    for file in script::files(path).map_err(SimError::at(path))? {
-        let parsed = script::parse(&script::read(&file).map_err(SimError::at(&file))?);
-        let parsed =
-            parsed.map_err(|cause| SimError::Data(format!("{}: {cause}", file.display())))?;
-        for (number, statement) in (1..).zip(parsed) {
-            let wrong =
-                |cause| SimError::Data(format!("{}: statement {number}: {cause}", file.display()));
-            cases.push(
-                describe(context, &statement.to_string(), vary)
-                    .await
-                    .map_err(wrong)?,
-            );
-        }
-    }
-    Ok(cases)
-}
-
-async fn describe(context: &SessionContext, sql: &str, vary: bool) -> Result<Case, String> {
-    let state = context.state();
-    let plan = warper_sql::plan(&state, sql).await.and_then(|plan| {
-        let only_queries = SQLOptions::new()
-            .with_allow_ddl(false)
-            .with_allow_dml(false);
-        only_queries
-            .with_allow_statements(false)
-            .verify_plan(&plan)?;
-        Ok(plan)
-    });
-    let warper = Warper::builder().learning(false).sketches(false).build();
-    let plan = plan.map_err(|cause| cause.strip_backtrace())?;
-    let mut downwards = successors(Some(&plan), |node| {
-        node.inputs().into_iter().exactly_one().ok()
-    });
-    // Each is optimised alone: under MIN or MAX, DataFusion would turn its joins into semi-joins.
-    let query = downwards.find_map(|node| warper.describe(&state, &state.optimize(node).ok()?));
-    let query = query.ok_or("expected filters and inner joins of tables, under any aggregates")?;
-    let mut filters = query
-        .relations
-        .iter()
-        .flat_map(|relation| &relation.filters);
-    if vary && !(query.residuals.is_empty() && filters.all(is_plain)) {
-        return Err(
-            "only comparisons and IN lists can be varied; set `workload.literals` to `keep`".into(),
-        );
-    }
-    Ok(Case {
-        query,
-        sql: Some(sql.into()),
-    })
 }

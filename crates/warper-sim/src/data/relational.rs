@@ -6,15 +6,15 @@ use warper_core::{Annotator, FeatureColumn, Query, RangeFeaturizer, TableId};
 use warper_scan::{PreparedTable, ScanAnnotator};
 
 use super::{Calendar, DataSet, Scope, Tables};
-use crate::workload::{Case, Joins, Ranges, Statements, Workload, WorkloadSpec};
+use crate::workload::{Drawing, Joins, OwnStatement, Ranges, Statements, Workload, WorkloadSpec};
 use crate::{Result, SimError};
 
 /// Where a data set's queries come from.
 pub enum Asked {
     /// The workloads w1 to w5, with this many clauses on each table.
     Ranges(Joins, [usize; 2]),
-    /// A user's statements, by the name of their file, and whether to redraw their literals.
-    Statements(BTreeMap<String, Vec<Case>>, bool),
+    /// A user's statements, by the name of their file.
+    Statements(BTreeMap<String, Vec<OwnStatement>>, Drawing),
 }
 
 /// What a timed query computes.
@@ -33,6 +33,7 @@ pub struct Relational {
     pub asked: Asked,
     pub calendar: Calendar,
     pub aggregates: Aggregates,
+    pub left_out: Vec<String>,
 }
 
 impl Relational {
@@ -44,6 +45,7 @@ impl Relational {
             asked,
             calendar: Calendar::default(),
             aggregates: Aggregates::Fixed(&["count(*)"]),
+            left_out: Vec::new(),
         }
     }
 
@@ -94,8 +96,8 @@ impl DataSet for Relational {
                     tables,
                 ))
             }
-            Asked::Statements(files, vary) => {
-                Box::new(Statements::new(&files[&spec.name], spec, *vary, tables)?)
+            Asked::Statements(files, drawing) => {
+                Box::new(Statements::new(&files[&spec.name], spec, *drawing, tables)?)
             }
         })
     }
@@ -117,6 +119,10 @@ impl DataSet for Relational {
 
     fn calendar(&self) -> Calendar {
         self.calendar.clone()
+    }
+
+    fn left_out(&self) -> &[String] {
+        &self.left_out
     }
 
     fn select_list(&self, query: &Query) -> Vec<String> {

@@ -20,7 +20,7 @@ use tokio::runtime::Handle;
 use warper_core::Estimator;
 
 use super::oracle::WithTableSizes;
-use crate::data::{Table, Tables};
+use crate::data::{DataSet, Table, Tables};
 use crate::files::{self, Storage};
 use crate::logical;
 use crate::scenario::{Setting, Timing};
@@ -44,6 +44,8 @@ pub type PlanKey = (Vec<JoinChoice>, bool);
 /// A query with its optimised logical plan, which all arms share.
 pub struct Statement {
     pub sql: String,
+    /// Whether it is a user's, and so may be more than aggregates over joins.
+    pub is_written: bool,
     pub logical: LogicalPlan,
     pub planning_ms: f64,
 }
@@ -151,9 +153,9 @@ impl Engine {
         planner
     }
 
-    pub fn statement(&self, case: &Case, select_list: &[String]) -> Result<Statement> {
+    pub fn statement(&self, case: &Case, data: &dyn DataSet) -> Result<Statement> {
         let (state, started) = (self.context.state(), ThreadTime::now());
-        let written = (self.runtime).block_on(logical::plan(&self.context, case, select_list))?;
+        let written = (self.runtime).block_on(logical::plan(&self.context, case, data))?;
         let logical = state.optimize(&written)?;
         let planning_ms = started.elapsed().as_secs_f64() * 1e3;
         let sql = match (&case.sql, plan_to_sql(&written)) {
@@ -163,6 +165,7 @@ impl Engine {
         };
         Ok(Statement {
             sql,
+            is_written: case.sql.is_some(),
             logical,
             planning_ms,
         })
@@ -189,13 +192,14 @@ impl Engine {
     }
 
     /// What `planner` decides, and the milliseconds of CPU that deciding took.
-    pub fn choose(&self, planner: &Planner, logical: &LogicalPlan) -> Result<(PlanKey, f64)> {
+    pub fn choose(&self, planner: &Planner, statement: &Statement) -> Result<(PlanKey, f64)> {
         let started = ThreadTime::now();
-        let plan = self.physical(planner, logical)?;
+        let plan = self.physical(planner, &statement.logical)?;
         let elapsed = started.elapsed().as_secs_f64() * 1e3;
         // Under a memory limit, stock's joins fail where the same choices of Warper's would not.
-        let cannot_spill = planner.is_stock && self.folder.is_some();
-        Ok(((plan_choices(&plan), cannot_spill), elapsed))
+        // And Warper changes more of a user's statement than its joins.
+        let is_apart = planner.is_stock && (self.folder.is_some() || statement.is_written);
+        Ok(((plan_choices(&plan), is_apart), elapsed))
     }
 }
 

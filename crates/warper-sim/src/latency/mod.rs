@@ -8,7 +8,7 @@ mod oracle;
 mod outline;
 mod stopwatch;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -20,11 +20,9 @@ use engine::{Engine, Planner, Statement};
 use oracle::{Constant, Oracle};
 pub use stopwatch::Measured;
 
-use crate::replay::Replay;
-use crate::scenario::{Arm, Method, Scenario, Setting, Timing};
-use crate::trial::Trial;
-use crate::workload::Case;
-use crate::world::{Step, World};
+use crate::evidence::Evidence;
+use crate::scenario::{Method, Scenario, Setting};
+use crate::world::{Step, Test};
 use crate::{Progress, Result};
 
 /// One arm of one seed, at one step, in one setting.
@@ -46,37 +44,36 @@ pub struct Choice {
     pub planning_ms: f64,
 }
 
+/// A query that was timed on one version of the data.
+pub struct TimedQuery {
+    pub sql: String,
+    /// Whether its true counts can be had.
+    pub is_counted: bool,
+    /// The fastest of all arms' choices, unless they all failed.
+    pub best: Option<Choice>,
+}
+
 #[derive(Default)]
 pub struct Latencies {
-    /// The SQL of each timed query.
-    pub queries: Vec<String>,
+    pub queries: Vec<TimedQuery>,
     pub plans: Vec<Measured>,
     /// The choice for each of a step's timed queries.
     pub choices: HashMap<Slot, Vec<Choice>>,
 }
 
-/// The arms whose plans are timed.
-pub struct Replayed<'a> {
-    pub scenario: &'a Scenario,
-    pub world: &'a World,
-    pub arms: &'a [Arm],
-    pub trials: &'a [Trial],
-    /// By seed and name, each arm that has a model.
-    pub replays: &'a BTreeMap<(u64, &'a str), Replay>,
-}
-
+/// Times the test queries whose turn is `round`, in those of `settings` that the data set has.
 pub fn measure(
-    replayed: &Replayed<'_>,
+    evidence: &mut Evidence,
+    (round, settings): (usize, &[Setting]),
     runtime: &Handle,
     progress: &dyn Progress,
-) -> Result<Latencies> {
-    let mut latencies = Latencies::default();
-    let Replayed {
+) -> Result<()> {
+    let mut latencies = std::mem::take(&mut evidence.latencies);
+    let Evidence {
         scenario, world, ..
-    } = replayed;
-    let (on_disk, in_memory): (Vec<_>, _) = scenario
-        .settings
-        .iter()
+    } = &*evidence;
+    let (on_disk, in_memory): (Vec<_>, _) = (scenario.settings.iter())
+        .filter(|setting| settings.contains(setting))
         .partition(|s| **s == Setting::Spill);
     for version in world.steps.iter().map(|step| step.version).dedup() {
         let data = &world.versions[version];
@@ -85,35 +82,46 @@ pub fn measure(
             .into_iter()
             .filter(|s: &&Vec<Setting>| !s.is_empty())
         {
-            let names = settings.iter().map(|setting| setting.name()).join(" and ");
+            let mut names = settings.iter().map(|setting| setting.name()).join(" and ");
+            if round > 0 {
+                names += " again, since a check is unsure";
+            }
             progress.begin(&format!("loading for {names}"), 1);
             let engine = Engine::new(&data.tables, settings[0], &scenario.timing, runtime)?;
-            let mut schedule = TimingSchedule::new(replayed, version, settings, &engine, &oracle);
+            let mut schedule =
+                TimingSchedule::new(evidence, (version, round), settings, &engine, &oracle);
             let warm_up = engine.planner(Setting::Joins, Some(Arc::clone(&oracle)), &oracle);
             schedule.time(
-                replayed,
+                evidence,
                 (&engine, &warm_up),
                 &mut latencies,
                 (progress, &names),
             )?;
         }
     }
-    Ok(latencies)
+    evidence.latencies = latencies;
+    Ok(())
 }
 
-/// A step's timed queries.
-fn timed_cases(step: &Step, timing: &Timing) -> Vec<Case> {
-    let suits = |test: &&Arc<crate::world::Test>| {
+/// A step's test queries that one `round` times.
+fn timed_tests<'a>(
+    step: &'a Step,
+    scenario: &'a Scenario,
+    round: usize,
+) -> impl Iterator<Item = &'a Arc<Test>> {
+    let timing = &scenario.timing;
+    let suits = |test: &&Arc<Test>| {
         let mut joins = test
             .parts
             .iter()
             .flatten()
             .filter(|part| part.query.relations.len() > 1);
-        test.case.query.relations.len() >= timing.min_tables
+        (test.case.query.iter()).all(|query| query.relations.len() >= timing.min_tables)
             && joins.all(|part| (timing.min_rows..=timing.max_rows).contains(&part.rows))
     };
-    let tests = step.tests.iter().filter(suits).take(timing.queries);
-    tests.map(|test| test.case.clone()).collect()
+    let count = scenario.timed_queries();
+    let suitable = step.tests.iter().filter(suits);
+    suitable.skip(round * count).take(count)
 }
 
 /// Who must plan what on one engine, with no pair of planner and query twice.
@@ -121,15 +129,15 @@ fn timed_cases(step: &Step, timing: &Timing) -> Vec<Case> {
 struct TimingSchedule {
     planners: Vec<Planner>,
     /// For each query, the planners that are asked for it.
-    cases: Vec<(Case, Vec<usize>)>,
+    cases: Vec<(Arc<Test>, Vec<usize>)>,
     /// For each slot, its planner and its queries.
     slots: Vec<(Slot, usize, Vec<usize>)>,
 }
 
 impl TimingSchedule {
     fn new(
-        replayed: &Replayed<'_>,
-        version: usize,
+        evidence: &Evidence,
+        (version, round): (usize, usize),
         settings: &[Setting],
         engine: &Engine,
         oracle: &Arc<dyn Estimator>,
@@ -137,25 +145,25 @@ impl TimingSchedule {
         let mut schedule = Self::default();
         let (mut planners, mut cases) = (HashMap::new(), HashMap::new());
         let mut controls = HashMap::<_, Arc<dyn Estimator>>::new();
-        let steps = replayed
+        let steps = evidence
             .world
             .steps
             .iter()
             .enumerate()
             .filter(|(_, s)| s.version == version);
         for ((step, conditions), &setting) in steps.cartesian_product(settings) {
-            let number = |case: Case| {
-                *cases.entry(fingerprint(&case)).or_insert_with(|| {
-                    schedule.cases.push((case, Vec::new()));
+            let number = |test: &Arc<Test>| {
+                *cases.entry(fingerprint(&test.case)).or_insert_with(|| {
+                    schedule.cases.push((Arc::clone(test), Vec::new()));
                     schedule.cases.len() - 1
                 })
             };
-            let timed = timed_cases(conditions, &replayed.scenario.timing);
-            let timed: Vec<_> = timed.into_iter().map(number).collect();
-            for (trial, (index, arm)) in replayed
+            let timed = timed_tests(conditions, &evidence.scenario, round);
+            let timed: Vec<_> = timed.map(number).collect();
+            for (trial, (index, arm)) in evidence
                 .trials
                 .iter()
-                .cartesian_product(replayed.arms.iter().enumerate())
+                .cartesian_product(evidence.arms.iter().enumerate())
             {
                 let estimator = match arm.method {
                     Method::Stock => None,
@@ -164,11 +172,8 @@ impl TimingSchedule {
                         let control = controls.entry(index);
                         Some(control.or_insert_with(|| Arc::new(Constant(rows))).clone())
                     }
-                    _ => Some(
-                        replayed.replays[&(trial.seed, arm.name.as_str())].snapshots[step]
-                            .published
-                            .clone() as _,
-                    ),
+                    _ => (evidence.replay(trial.seed, &arm.name))
+                        .map(|replay| replay.snapshots[step].published.clone() as _),
                 };
                 let identity = estimator.as_ref().map(|e| Arc::as_ptr(e).cast::<()>());
                 let planner = *planners.entry((setting, identity)).or_insert_with(|| {
@@ -194,7 +199,7 @@ impl TimingSchedule {
 
     fn time(
         &mut self,
-        replayed: &Replayed<'_>,
+        evidence: &Evidence,
         (engine, warm_up): (&Engine, &Planner),
         latencies: &mut Latencies,
         (progress, names): (&dyn Progress, &str),
@@ -203,16 +208,15 @@ impl TimingSchedule {
         let statements = self
             .cases
             .par_iter()
-            .map(|(case, _)| engine.statement(case, &replayed.world.data.select_list(&case.query)));
+            .map(|(test, _)| engine.statement(&test.case, &*evidence.world.data));
         let statements = statements.collect::<Result<Vec<_>>>()?;
         engine.prepare(&statements)?;
-        let plan = |(statement, (_, asked)): (Statement, &(Case, Vec<usize>))| {
-            let logical = &statement.logical;
+        let plan = |(statement, (_, asked)): (Statement, &(_, Vec<usize>))| {
             // Nobody is charged for the oracle's counts, or for reading a file's footer.
-            engine.physical(warm_up, logical)?;
+            engine.physical(warm_up, &statement.logical)?;
             let mut by_plan = HashMap::<_, Vec<_>>::new();
             for planner in asked.iter().copied().unique() {
-                let (choices, ms) = engine.choose(&self.planners[planner], logical)?;
+                let (choices, ms) = engine.choose(&self.planners[planner], &statement)?;
                 by_plan
                     .entry(choices)
                     .or_default()
@@ -231,7 +235,7 @@ impl TimingSchedule {
         let mut choices = HashMap::new();
         for (case, (statement, by_plan)) in planned.into_iter().enumerate() {
             let query = latencies.queries.len();
-            latencies.queries.push(statement.sql);
+            let mut own = Vec::new();
             let asked = self.cases[case].1.iter().counts();
             let mut candidates = Vec::new();
             for ((joins, _), planners) in by_plan
@@ -239,7 +243,7 @@ impl TimingSchedule {
                 .sorted_by_key(|(_, planners)| planners[0].0)
             {
                 let plan = latencies.plans.len() + candidates.len();
-                choices.extend(planners.iter().map(|&(p, planning_ms)| {
+                own.extend(planners.iter().map(|&(p, planning_ms)| {
                     (
                         (p, case),
                         Choice {
@@ -260,13 +264,26 @@ impl TimingSchedule {
                 engine,
                 &statement.logical,
                 candidates,
-                replayed.scenario,
+                &evidence.scenario,
             )?);
+            let finished = own.iter().filter_map(|(_, choice)| {
+                Some((
+                    choice,
+                    choice.planning_ms + latencies.plans[choice.plan].ms()?,
+                ))
+            });
+            let best = finished.min_by(|a, b| a.1.total_cmp(&b.1));
+            latencies.queries.push(TimedQuery {
+                sql: statement.sql,
+                is_counted: self.cases[case].0.is_counted(),
+                best: best.map(|(choice, _)| *choice),
+            });
+            choices.extend(own);
             progress.advance();
         }
         for (slot, planner, cases) in self.slots.drain(..) {
             let chosen = cases.into_iter().map(|case| choices[&(planner, case)]);
-            latencies.choices.insert(slot, chosen.collect());
+            latencies.choices.entry(slot).or_default().extend(chosen);
         }
         Ok(())
     }

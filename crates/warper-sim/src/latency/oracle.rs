@@ -19,22 +19,35 @@ impl Oracle {
             counts: Mutex::default(),
         }
     }
+
+    /// Counts `queries` in one scan, which costs little more than it does for one.
+    fn learn(&self, queries: &[Query]) {
+        let counts = self.annotator.count(queries);
+        let keys = queries.iter().map(fingerprint);
+        self.counts.lock().extend(keys.zip(counts));
+    }
 }
 
 impl Estimator for Oracle {
     fn estimate(&self, query: &Query) -> Option<Estimate> {
-        let key = fingerprint(query);
-        let known = self.counts.lock().get(&key).copied();
-        let rows = known.unwrap_or_else(|| {
-            let rows = self
-                .annotator
-                .count(std::slice::from_ref(query))
-                .pop()
-                .flatten();
-            self.counts.lock().insert(key, rows);
-            rows
-        });
-        Some(Estimate::point(rows?, Source::Model))
+        self.subplans(query)(query.all())
+    }
+
+    fn subplans<'a>(&'a self, query: &'a Query) -> Subplans<'a> {
+        Box::new(move |relations| {
+            let asked = query.restrict(relations);
+            let key = fingerprint(&asked);
+            if !self.counts.lock().contains_key(&key) {
+                // A planner that asks about a join goes on to ask about the others.
+                let others = (relations.len() > 1).then(|| query.connected_parts());
+                let others = others.into_iter().flatten().map(|set| query.restrict(set));
+                let mut wanted = Vec::from_iter(others.chain([asked]));
+                wanted.retain(|part| !self.counts.lock().contains_key(&fingerprint(part)));
+                self.learn(&wanted);
+            }
+            let rows = (*self.counts.lock().get(&key)?)?;
+            Some(Estimate::point(rows, Source::Model))
+        })
     }
 }
 

@@ -11,8 +11,8 @@ const SIZE: (u32, u32) = (560, 300);
 const FONT: (&str, u32) = ("sans-serif", 15);
 const GRID: RGBColor = RGBColor(228, 228, 228);
 
-/// Okabe and Ito's colours, which stay distinct to colour-blind readers.
-const PALETTE: [RGBColor; 7] = [
+/// Okabe and Ito's colours, which stay distinct to colour-blind readers, and three more.
+const PALETTE: [RGBColor; 9] = [
     RGBColor(0, 114, 178),
     RGBColor(230, 159, 0),
     RGBColor(0, 158, 115),
@@ -20,6 +20,8 @@ const PALETTE: [RGBColor; 7] = [
     RGBColor(204, 121, 167),
     RGBColor(86, 180, 233),
     RGBColor(140, 110, 40),
+    RGBColor(90, 60, 150),
+    RGBColor(170, 190, 60),
 ];
 
 /// The usual arms keep their colours from one report to the next.
@@ -28,6 +30,8 @@ pub fn arm_colour(arms: &[ArmSummary], index: usize) -> RGBColor {
         "warper" => Some(PALETTE[0]),
         "fine-tune" => Some(PALETTE[1]),
         "static" => Some(PALETTE[3]),
+        "hybrid" => Some(PALETTE[2]),
+        "feedback" => Some(PALETTE[4]),
         "stock" => Some(RGBColor(150, 150, 150)),
         "oracle" => Some(BLACK),
         _ => None,
@@ -36,7 +40,7 @@ pub fn arm_colour(arms: &[ArmSummary], index: usize) -> RGBColor {
         .iter()
         .filter(|arm| fixed(&arm.name).is_none())
         .count();
-    fixed(&arms[index].name).unwrap_or(PALETTE[[2, 4, 5, 6][others % 4]])
+    fixed(&arms[index].name).unwrap_or(PALETTE[5 + others % 4])
 }
 
 pub fn cloud_colour(index: usize) -> RGBColor {

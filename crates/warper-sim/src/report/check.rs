@@ -3,11 +3,24 @@ use std::fmt;
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::{ArmSummary, SettingSummary};
-use crate::scenario::{BASELINE, Expectations, STALE, Setting, WARPER};
+use super::regret::MATERIAL_SHARE;
+use super::{ArmSummary, Interval, SettingSummary};
+use crate::scenario::{BASELINE, Expectations, STALE, WARPER};
 
 /// The arms whose ranges are judged.
 const CALIBRATED: [&str; 3] = [WARPER, "hybrid", "feedback"];
+
+/// How a measurement lies to its bound.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    /// Its whole interval is within the bound.
+    Met,
+    /// Its interval holds the bound.
+    Unsure,
+    /// Its whole interval is beyond the bound, or it could not be made.
+    Missed,
+}
 
 /// One line of a scenario's `expect:` block, and how the run did.
 #[derive(Clone, Debug, Serialize)]
@@ -18,78 +31,133 @@ pub struct Check {
     pub bound: f64,
     /// What was measured, if it could be.
     pub measured: Option<f64>,
-    /// Whether there is a measurement, and it is within the bound.
+    /// The same with its interval, which has no width if no timing enters it.
+    pub interval: Option<Interval>,
+    /// The verdict.
+    pub outcome: Outcome,
+    /// Whether the bound was not missed.
     pub passed: bool,
     /// What a measurement needs.
     #[serde(skip)]
     needs: &'static str,
 }
 
-impl fmt::Display for Check {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let verdict = if self.passed { "met" } else { "MISSED" };
-        write!(f, "{verdict}: {} {}, ", self.key, self.bound)?;
-        match self.measured {
-            Some(measured) => write!(f, "measured {measured:.2}"),
-            None => write!(f, "not measured: it needs {}", self.needs),
+impl Check {
+    fn new(key: &'static str, bound: f64, found: Option<Interval>, needs: &'static str) -> Self {
+        let holds = |value: f64| match key.starts_with("min") {
+            true => value >= bound,
+            false => value <= bound,
+        };
+        let outcome = match found.map(|found| [found.low, found.high].map(holds)) {
+            Some([true, true]) => Outcome::Met,
+            Some([false, false]) | None => Outcome::Missed,
+            Some(_) => Outcome::Unsure,
+        };
+        Self {
+            key,
+            bound,
+            measured: found.map(|found| found.measured),
+            interval: found,
+            outcome,
+            passed: outcome != Outcome::Missed,
+            needs,
         }
     }
 }
 
-pub fn all(expect: &Expectations, settings: &[SettingSummary]) -> Vec<Check> {
-    let against = |other: &'static str| {
-        settings
-            .iter()
-            .filter_map(move |s| Some((s.arm(WARPER)?, s.arm(other)?)))
-    };
-    let worst =
-        |other, ratio: fn(&ArmSummary, &ArmSummary) -> Option<f64>, worse: fn(f64, f64) -> f64| {
-            let ratios: Option<Vec<_>> = against(other)
-                .map(|(own, other)| ratio(own, other))
-                .collect();
-            ratios?.into_iter().reduce(worse)
+impl fmt::Display for Check {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verdict = match self.outcome {
+            Outcome::Met => "met",
+            Outcome::Unsure => "unsure",
+            Outcome::Missed => "MISSED",
         };
+        write!(f, "{verdict}: {} {}, ", self.key, self.bound)?;
+        let Some(found) = self.interval else {
+            return write!(f, "not measured: it needs {}", self.needs);
+        };
+        let text = |value: f64| match value < f64::MAX {
+            true => format!("{value:.2}"),
+            false => "unbounded".into(),
+        };
+        write!(f, "measured {}", text(found.measured))?;
+        match found.low < found.high {
+            true => write!(f, " ({} to {})", text(found.low), text(found.high)),
+            false => Ok(()),
+        }
+    }
+}
+
+/// The settings in which more queries could settle a check. There are none once one is missed.
+pub fn unsure_settings(expect: &Expectations, settings: &[SettingSummary]) -> Vec<&'static str> {
+    let checks = all(expect, settings);
+    if checks.iter().any(|check| !check.passed) {
+        return Vec::new();
+    }
+    let unsure = checks.iter().positions(|c| c.outcome == Outcome::Unsure);
+    let unsure = unsure.collect_vec();
+    let is_open = |setting: &&SettingSummary| {
+        let alone = all(expect, std::slice::from_ref(setting));
+        let mut alone = unsure.iter().map(|at| &alone[*at]);
+        alone.any(|check| check.measured.is_some() && check.outcome != Outcome::Met)
+    };
+    settings.iter().filter(is_open).map(|s| s.name).collect()
+}
+
+pub fn all(expect: &Expectations, settings: &[SettingSummary]) -> Vec<Check> {
+    let totals = || settings.iter().map(|setting| &setting.totals);
+    let against_baseline = |ratio: fn(&ArmSummary, &ArmSummary) -> Option<f64>,
+                            worse: fn(f64, f64) -> f64| {
+        let pairs = (settings.iter()).filter_map(|s| s.arm(WARPER).zip(s.arm(BASELINE)));
+        let ratios: Option<Vec<_>> = pairs.map(|(own, other)| ratio(own, other)).collect();
+        ratios?.into_iter().reduce(worse).map(Interval::exact)
+    };
     // Settings weigh alike, however long their queries take.
     let regret_ratio = |other| {
-        let counted = settings.iter().filter(|setting| setting.counts_regret);
-        let share = |setting: &SettingSummary, arm| Some(setting.arm(arm)?.regret.as_ref()?.share);
-        let shares =
-            counted.filter_map(|setting| share(setting, WARPER).zip(share(setting, other)));
-        let (own, other) = shares.reduce(|a, b| (a.0 + b.0, a.1 + b.1))?;
-        (other > 0.0).then(|| own / other)
+        Interval::of(|at| {
+            let counted = settings.iter().filter(|setting| setting.counts_regret);
+            let shares = counted.filter_map(|setting| {
+                (setting.totals.regret(WARPER, at)).zip(setting.totals.regret(other, at))
+            });
+            let (own, other) = shares.reduce(|a, b| (a.0 + b.0, a.1 + b.1))?;
+            Some(if other > 0.0 { own / other } else { f64::MAX })
+        })
     };
-    let drives_everything = [Setting::Plan, Setting::Joins].map(Setting::name);
-    let static_regret = (settings
-        .iter()
-        .filter(|s| drives_everything.contains(&s.name)))
-    .filter_map(|setting| Some(setting.arm(STALE)?.regret.as_ref()?.share))
-    .reduce(f64::min);
-    let judged = || settings.iter().filter_map(|setting| setting.arm(WARPER));
-    let is_worse = |arm: &ArmSummary| {
-        let (stale, tuned) = (
-            arm.against_static.as_ref()?,
-            arm.against_fine_tune.as_ref()?,
-        );
-        Some(usize::from(stale.is_loss() || tuned.is_loss()))
-    };
-    let worse_settings = judged().filter_map(is_worse).sum1::<usize>();
-    let coverages = || {
+    let static_regret = Interval::of(|at| {
+        let whole = settings.iter().filter(|setting| setting.drives_all());
+        (whole.filter_map(|setting| setting.totals.regret(STALE, at))).reduce(f64::min)
+    });
+    // An app's own arm stands in where no model is adapted.
+    let has_warper = settings.iter().any(|setting| setting.arm(WARPER).is_some());
+    let judged = if has_warper { WARPER } else { "hybrid" };
+    let worse_settings = Interval::of(|at| {
+        let worse = totals().filter_map(|totals| {
+            let [stale, tuned] = [STALE, BASELINE].map(|other| totals.excess(WARPER, other, at));
+            Some(f64::from(stale?.max(tuned?) > MATERIAL_SHARE))
+        });
+        worse.sum1()
+    });
+    let latency_to_stock = Interval::of(|at| {
+        let ratios = totals().filter_map(|own| Some(own.ms(judged, at)? / own.ms("stock", at)?));
+        ratios.reduce(f64::max)
+    });
+    let coverage = |worse: fn(f64, f64) -> f64| {
         let arms = (settings.iter()).flat_map(|s| CALIBRATED.iter().filter_map(|name| s.arm(name)));
-        arms.flat_map(|arm| arm.phase_coverage.iter().copied())
+        let shares = arms.flat_map(|arm| arm.phase_coverage.iter().copied());
+        shares.reduce(worse).map(Interval::exact)
     };
-    let failures = judged().filter_map(|arm| arm.failures).sum1::<usize>();
+    let failures = settings.iter().filter_map(|s| s.arm(judged)?.failures);
     let checks = [
         (
             "min_speedup",
             expect.min_speedup,
-            worst(BASELINE, |own, _| own.speedups[2], f64::min),
+            against_baseline(|own, _| own.speedups[2], f64::min),
             "`warper` to reach the final GMQ of a `fine-tune` that gains",
         ),
         (
             "max_gmq_ratio",
             expect.max_gmq_ratio,
-            worst(
-                BASELINE,
+            against_baseline(
                 |own, other| Some(own.phase_gmq.last()? / other.phase_gmq.last()?),
                 f64::max,
             ),
@@ -99,71 +167,53 @@ pub fn all(expect: &Expectations, settings: &[SettingSummary]) -> Vec<Check> {
             "max_regret_ratio",
             expect.max_regret_ratio,
             regret_ratio(BASELINE),
-            "`warper`, `oracle`, a setting that tells estimators apart, and a `fine-tune` that has regret",
+            "the arms `warper` and `fine-tune`, and a setting that tells estimators apart",
         ),
         (
             "max_regret_to_static",
             expect.max_regret_to_static,
             regret_ratio(STALE),
-            "`warper`, `oracle`, a setting that tells estimators apart, and a `static` that has regret",
+            "the arms `warper` and `static`, and a setting that tells estimators apart",
         ),
         (
             "min_static_regret",
             expect.min_static_regret,
             static_regret,
-            "the setting `plan` or `joins`, and the arms `static` and `oracle`",
+            "the setting `plan` or `joins`, and the arm `static`",
         ),
         (
             "max_worse_settings",
             expect.max_worse_settings,
-            worse_settings.map(|n| n as f64),
+            worse_settings,
             "a setting, and the arms `warper`, `static` and `fine-tune`",
         ),
         (
             "min_coverage",
             expect.min_coverage,
-            coverages().reduce(f64::min),
+            coverage(f64::min),
             "the arm `warper`, `hybrid` or `feedback`",
         ),
         (
             "max_coverage",
             expect.max_coverage,
-            coverages().reduce(f64::max),
+            coverage(f64::max),
             "the arm `warper`, `hybrid` or `feedback`",
         ),
         (
             "max_latency_to_stock",
             expect.max_latency_to_stock,
-            worst(
-                "stock",
-                |own, stock| Some(own.latency_ms? / stock.latency_ms?),
-                f64::max,
-            ),
-            "a setting, and the arms `warper` and `stock`",
+            latency_to_stock,
+            "a setting, the arm `stock`, and `warper` or `hybrid`",
         ),
         (
             "max_failures",
             expect.max_failures,
-            failures.map(|n| n as f64),
-            "a setting, and the arm `warper`",
+            (failures.sum1::<usize>()).map(|n| Interval::exact(n as f64)),
+            "a setting, and the arm `warper` or `hybrid`",
         ),
     ];
-    let check = |(key, bound, measured, needs): (&'static str, Option<f64>, Option<f64>, _)| {
-        let bound = bound?;
-        let passed = measured.is_some_and(|m| {
-            if key.starts_with("min") {
-                m >= bound
-            } else {
-                m <= bound
-            }
-        });
-        Some(Check {
-            key,
-            bound,
-            measured,
-            passed,
-            needs,
-        })
+    let check = |(key, bound, found, needs): (_, Option<f64>, _, _)| {
+        Some(Check::new(key, bound?, found, needs))
     };
     checks.into_iter().filter_map(check).collect()
 }

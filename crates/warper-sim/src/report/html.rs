@@ -2,6 +2,7 @@ use itertools::Itertools;
 use minijinja::{Environment, Value, context};
 use plotters::style::RGBColor;
 
+use super::opening::Opening;
 use super::{Loss, Report, Run, SettingSummary, chart};
 use crate::{Result, SimError};
 
@@ -39,11 +40,26 @@ fn run(run: &Run) -> Result<Value> {
     Ok(context! {
         cell => run.cell.clone(),
         verdict => run.verdict.clone(),
+        opening => Opening::of(&run.settings).map(|own| opening(run, &own)).transpose()?,
         facts => run.facts(),
         checks => run.checks.iter().map(ToString::to_string).collect::<Vec<_>>(),
         settings => settings.collect::<Result<Vec<_>>>()?,
         scatter => Value::from_safe_string(chart::scatter(&run.clouds)?),
         legend,
+    })
+}
+
+fn opening(run: &Run, opening: &Opening<'_>) -> Result<Value> {
+    let arms = Vec::from_iter(opening.arms.iter().map(|(_, arm)| (*arm).clone()));
+    let title = "time over the best (1 = none lost)";
+    let chart = chart::timeline(&arms, &run.phases, (title, |point| point.slowdown))?;
+    let keys = arms.iter().enumerate();
+    let keys = keys.map(|(i, arm)| key(&arm.name, chart::arm_colour(&arms, i)));
+    Ok(context! {
+        chart => chart.map(Value::from_safe_string),
+        keys => keys.collect::<Vec<_>>(),
+        table => opening.table(),
+        caption => opening.caption(),
     })
 }
 

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use itertools::{Itertools, iproduct};
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::Evidence;
-use crate::latency::Slot;
 use crate::scenario::Setting;
 
 /// How many queries are shown for each arm. Arbitrary.
@@ -21,7 +20,7 @@ pub struct Loss {
     pub regret_ms: f64,
     /// The arm's plan that added most.
     pub own: TimedPlan,
-    /// The plan that true counts gave.
+    /// The plan that true counts gave, or else the best that was found.
     pub oracle: TimedPlan,
 }
 
@@ -35,28 +34,16 @@ pub struct TimedPlan {
 }
 
 /// The largest losses first.
-pub fn largest(setting: Setting, arm: usize, evidence: &Evidence<'_>) -> Vec<Loss> {
-    let Some(oracle) = evidence.oracle() else {
-        return Vec::new();
-    };
+pub fn largest(setting: Setting, arm: usize, evidence: &Evidence) -> Vec<Loss> {
     let latencies = &evidence.latencies;
-    // By query, and then by the arm's plan and the oracle's.
+    // By query, and then by the arm's plan and the reference's.
     let mut lost = BTreeMap::<usize, BTreeMap<[usize; 2], f64>>::new();
-    for (trial, step) in iproduct!(evidence.trials, 1..evidence.world.steps.len()) {
-        let seed = trial.seed;
-        let [own, best] = [arm, oracle].map(|arm| {
-            &latencies.choices[&Slot {
-                setting,
-                seed,
-                arm,
-                step,
-            }]
-        });
-        let runs = (own.len() * evidence.trials.len()) as f64;
-        for (own, best) in own.iter().zip(best) {
+    for (_, pairs) in evidence.pairs_from(1, setting, arm) {
+        let runs = (pairs.len() * evidence.trials.len()) as f64;
+        for [own, best] in pairs {
             let by_plans = lost.entry(own.query).or_default();
             *by_plans.entry([own.plan, best.plan]).or_default() +=
-                (evidence.execution_ms(own.plan) - evidence.execution_ms(best.plan)) / runs;
+                (evidence.execution_ms(own) - evidence.execution_ms(best)) / runs;
         }
     }
     let loss = |(query, by_plans): (usize, BTreeMap<[usize; 2], f64>)| {
@@ -67,7 +54,7 @@ pub fn largest(setting: Setting, arm: usize, evidence: &Evidence<'_>) -> Vec<Los
         });
         let regret_ms = by_plans.values().sum();
         (regret_ms > 0.0).then(|| Loss {
-            sql: latencies.queries[query].clone(),
+            sql: latencies.queries[query].sql.clone(),
             regret_ms,
             own,
             oracle,

@@ -4,7 +4,9 @@ mod axis;
 mod chart;
 mod check;
 mod html;
+mod interval;
 mod losses;
+mod opening;
 mod output;
 mod regret;
 mod rows;
@@ -16,37 +18,21 @@ mod tests;
 mod verdict;
 mod view;
 
-use std::collections::BTreeMap;
-
 use itertools::Itertools;
 use serde::Serialize;
 
-pub use check::Check;
+pub use check::{Check, Outcome};
+pub use interval::Interval;
 pub use losses::{Loss, TimedPlan};
 pub use regret::{Regret, Saving};
 pub use rows::Row;
 pub use summary::{ArmSummary, CurvePoint, SettingSummary};
 pub use view::{PhaseSummary, QueryCloud};
 
-use crate::latency::Latencies;
+use crate::evidence::Evidence;
 use crate::quantile::quantile;
-use crate::replay::{Replay, Score};
-use crate::scenario::{Arm, Scenario};
-use crate::trial::Trial;
-use crate::world::World;
-
-/// Everything that one cell's replay produced.
-pub(crate) struct Evidence<'a> {
-    pub scenario: &'a Scenario,
-    pub world: &'a World,
-    pub arms: &'a [Arm],
-    pub trials: &'a [Trial],
-    /// By seed and name, each arm that has a model.
-    pub replays: BTreeMap<(u64, &'a str), Replay>,
-    /// How a model trained only on the first phase does there.
-    pub retrained: Option<Vec<Score>>,
-    pub latencies: Latencies,
-}
+use crate::replay::Score;
+use crate::scenario::Scenario;
 
 /// The results of an experiment. Its `Display` is the short summary.
 #[derive(Clone, Debug, Serialize)]
@@ -66,6 +52,8 @@ pub struct Run {
     pub verdict: Vec<String>,
     /// What the data is, and whether it was generated.
     pub data: String,
+    /// Each statement of the user's that no arm ran, with the reason.
+    pub left_out: Vec<String>,
     /// The paper's delta-m: the GMQ at the first drift, less that of a model trained for it.
     pub delta_m: Option<f64>,
     /// The timeline.
@@ -83,7 +71,9 @@ pub struct Run {
 }
 
 /// The results on one data set.
+#[derive(Default)]
 pub(crate) struct Findings {
+    left_out: Vec<String>,
     delta_m: Option<f64>,
     phases: Vec<PhaseSummary>,
     clouds: Vec<QueryCloud>,
@@ -92,7 +82,7 @@ pub(crate) struct Findings {
 }
 
 impl Findings {
-    pub fn new(cell: &str, evidence: &Evidence<'_>) -> Self {
+    pub fn new(cell: &str, evidence: &Evidence) -> Self {
         let timed = evidence.scenario.settings.iter().copied().map(Some);
         let settings: Vec<_> = timed.pad_using(1, |_| None).collect();
         let rows: Vec<_> = settings
@@ -105,12 +95,15 @@ impl Findings {
             .arms
             .iter()
             .find(|arm| arm.has_model() && arm.model == evidence.scenario.model);
-        let drifted = arm.map(|arm| {
-            &evidence.replays[&(evidence.scenario.seed, arm.name.as_str())].snapshots[0]
-        });
-        let gap =
-            || Some(Score::gmq(&drifted?.scores)? - Score::gmq(evidence.retrained.as_ref()?)?);
+        let drifted = arm.and_then(|arm| evidence.replay(evidence.scenario.seed, &arm.name));
+        let gap = || {
+            Some(
+                Score::gmq(&drifted?.snapshots[0].scores)?
+                    - Score::gmq(evidence.retrained.as_ref()?)?,
+            )
+        };
         Self {
+            left_out: evidence.world.data.left_out().to_vec(),
             delta_m: gap(),
             phases: view::phases(evidence),
             clouds: view::clouds(evidence),
@@ -132,6 +125,7 @@ impl Run {
             cell: cell.into(),
             verdict: verdict::lines(&all.settings),
             data: all.settings[0].data.clone(),
+            left_out: all.left_out,
             delta_m: all.delta_m,
             phases: all.phases,
             checks: check::all(&scenario.expect, &all.settings),
@@ -141,10 +135,15 @@ impl Run {
             scenario: scenario.clone(),
         }
     }
+
+    /// The settings in which more timed queries could settle a check.
+    pub(crate) fn unsure_settings(&self) -> Vec<&'static str> {
+        check::unsure_settings(&self.scenario.expect, &self.settings)
+    }
 }
 
 impl Report {
-    /// Whether every expectation of every cell is met.
+    /// Whether no expectation of any cell is missed. One may be unsure.
     pub fn passed(&self) -> bool {
         self.runs
             .iter()

@@ -1,153 +1,186 @@
-use std::collections::BTreeMap;
+//! An arm's latency against the reference: the oracle's plan, or else the best that was found.
 
-use itertools::iproduct;
+use std::collections::HashMap;
+
+use itertools::{Itertools, iproduct};
 use serde::Serialize;
 
-use super::{Evidence, mean};
-use crate::latency::{Choice, Measured, Slot};
-use crate::scenario::{Method, Setting};
+use super::interval::{Interval, Resamples};
+use super::{Evidence, Row, mean};
+use crate::latency::{Choice, Slot};
+use crate::scenario::Setting;
 
-/// Regret is material above this share of the oracle's latency and this many times the noise.
-const MATERIAL_SHARE: f64 = 0.05;
-const MATERIAL_NOISES: f64 = 3.0;
+/// A difference is material above this share of the reference's latency, if its interval is too
+/// narrow to hold zero.
+pub const MATERIAL_SHARE: f64 = 0.05;
 
-/// An arm's latency above the oracle's. A failure counts as the time-out. Seeds are averaged.
+/// An arm's latency above the reference. A failure counts as the time-out. Seeds are averaged.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Regret {
     /// The excess of the mean latency, summed over the steps from 1.
     pub ms: f64,
-    /// That, as a share of the oracle's sum.
+    /// That, as a share of the reference's sum.
     pub share: f64,
-    /// The standard error that timing noise gives `ms`.
+    /// The share's 90% interval over queries, seeds and repeats.
+    pub interval: [f64; 2],
+    /// The standard error of `ms`.
     pub noise_ms: f64,
-    /// Whether it exceeds 5% of the oracle's latency and 3 times the noise.
+    /// Whether the share exceeds 5%, and its interval lies above zero.
     pub material: bool,
-    /// The virtual minutes in which the arm was over 5% slower than the oracle.
+    /// The virtual minutes in which the arm was over 5% slower than the reference.
     pub regressed_minutes: f64,
-    /// The largest ratio of one query's execution time to that of the oracle's plan.
+    /// The largest ratio of one query's execution time to that of the reference's plan.
     pub worst_ratio: f64,
 }
 
 /// How much faster an arm's queries were than another's. It is negative if they were slower.
 #[derive(Clone, Debug, Serialize)]
 pub struct Saving {
+    /// The other arm.
+    pub against: String,
     /// The mean for one query, from step 1.
     pub ms_per_query: f64,
     /// That, as a share of the other arm's latency.
     pub share: f64,
-    /// Whether its size exceeds 5% of the oracle's latency and 3 times the noise. With no oracle,
-    /// the faster of the two stands in.
+    /// Whether its size exceeds 5% of the reference's latency, and its interval does not hold zero.
     pub material: bool,
 }
 
-/// Two arms' mean latencies, each summed over the steps from 1 and averaged over the seeds.
-struct Comparison {
-    own_ms: f64,
-    other_ms: f64,
-    noise_ms: f64,
-    slower_steps: f64,
-    worst_ratio: f64,
+/// Mean latencies summed over the steps from 1, in the run and then in each resample of it.
+#[derive(Clone, Debug, Default)]
+pub struct Totals {
+    pub by_arm: HashMap<String, Vec<f64>>,
+    pub reference: Vec<f64>,
 }
 
-impl Comparison {
-    fn new(setting: Setting, [own, other]: [usize; 2], evidence: &Evidence<'_>) -> Option<Self> {
-        let plans = &evidence.latencies.plans;
-        let execution = |choice: &Choice| evidence.execution_ms(choice.plan);
-        let seeds = evidence.trials.len() as f64;
-        let (mut own_ms, mut other_ms, mut slower_steps, mut worst_ratio) = (0.0, 0.0, 0.0, 1.0f64);
-        // How many times each plan's figure enters the difference, less the times that it cancels.
-        let mut weights = BTreeMap::<usize, f64>::new();
-        for (trial, step) in iproduct!(evidence.trials, 0..evidence.world.steps.len()) {
-            let choices = |arm| {
-                &evidence.latencies.choices[&Slot {
-                    setting,
-                    seed: trial.seed,
-                    arm,
-                    step,
-                }]
-            };
-            let pairs = || choices(own).iter().zip(choices(other));
-            worst_ratio = pairs()
-                .map(|(own, other)| execution(own) / execution(other))
-                .fold(worst_ratio, f64::max);
-            let latency = |arm| mean(choices(arm).iter().map(|c| c.planning_ms + execution(c)));
-            let (Some(own_mean), Some(other_mean), 1..) = (latency(own), latency(other), step)
-            else {
-                continue;
-            };
-            own_ms += own_mean / seeds;
-            other_ms += other_mean / seeds;
-            slower_steps += f64::from(own_mean > other_mean * (1.0 + MATERIAL_SHARE)) / seeds;
-            for (choice, sign) in pairs().flat_map(|(own, other)| [(own, 1.0), (other, -1.0)]) {
-                *weights.entry(choice.plan).or_default() +=
-                    sign / (seeds * choices(own).len() as f64);
-            }
+impl Totals {
+    pub fn new(setting: Setting, evidence: &Evidence) -> Self {
+        let all = evidence.pairs_from(1, setting, 0);
+        let queries = all.flat_map(|(_, pairs)| pairs).map(|[own, _]| own.query);
+        let places: HashMap<_, _> = queries.unique().zip(0..).collect();
+        if places.is_empty() {
+            return Self::default();
         }
-        let variance = |(plan, weight): (usize, f64)| {
-            (weight * plans[plan].ms().unwrap_or(0.0)).powi(2) / plans[plan].runs_ms.len() as f64
+        let resamples = Resamples::new(evidence.trials.len(), places.len());
+        let sums = |arm, side: usize| {
+            let mut ms = vec![vec![0.0; places.len()]; evidence.trials.len()];
+            for (trial, pairs) in evidence.pairs_from(1, setting, arm) {
+                for choice in pairs.iter().map(|pair| pair[side]) {
+                    ms[trial][places[&choice.query]] +=
+                        evidence.latency_ms(choice) / pairs.len() as f64;
+                }
+            }
+            resamples.sums(&ms)
         };
-        let noise_ms =
-            (relative_variance(plans) * weights.into_iter().map(variance).sum::<f64>()).sqrt();
-        (other_ms > 0.0).then_some(Self {
-            own_ms,
-            other_ms,
-            noise_ms,
-            slower_steps,
-            worst_ratio,
+        let arms = evidence.arms.iter().enumerate();
+        Self {
+            by_arm: (arms.map(|(at, arm)| (arm.name.clone(), sums(at, 0)))).collect(),
+            reference: sums(0, 1),
+        }
+    }
+
+    /// An arm's total in one resample.
+    pub fn ms(&self, arm: &str, resample: usize) -> Option<f64> {
+        self.by_arm.get(arm)?.get(resample).copied()
+    }
+
+    /// Its regret there, as a share of the reference's total.
+    pub fn regret(&self, arm: &str, resample: usize) -> Option<f64> {
+        Some(self.ms(arm, resample)? / self.reference.get(resample)? - 1.0)
+    }
+
+    /// How much more regret `arm` has there than `other`.
+    pub fn excess(&self, arm: &str, other: &str, resample: usize) -> Option<f64> {
+        Some(self.regret(arm, resample)? - self.regret(other, resample)?)
+    }
+}
+
+impl Evidence {
+    /// Each of a slot's choices, and the reference's. A query that no arm finished tells nothing.
+    pub(super) fn pairs(&self, slot: Slot) -> Vec<[Choice; 2]> {
+        let choices = |arm| self.latencies.choices.get(&Slot { arm, ..slot });
+        let oracle = self.oracle().and_then(choices);
+        let own = choices(slot.arm).into_iter().flatten().enumerate();
+        let pair = |(at, own): (usize, &Choice)| {
+            let query = &self.latencies.queries[own.query];
+            let (best, oracle) = (query.best?, oracle.filter(|_| query.is_counted));
+            Some([*own, oracle.map_or(best, |oracle| oracle[at])])
+        };
+        own.filter_map(pair).collect()
+    }
+
+    /// Those of every seed and of the steps from `first`, each after its seed's position.
+    pub(super) fn pairs_from(
+        &self,
+        first: usize,
+        setting: Setting,
+        arm: usize,
+    ) -> impl Iterator<Item = (usize, Vec<[Choice; 2]>)> {
+        let slots = iproduct!(0..self.trials.len(), first..self.world.steps.len());
+        slots.map(move |(trial, step)| {
+            let seed = self.trials[trial].seed;
+            let slot = Slot {
+                setting,
+                seed,
+                arm,
+                step,
+            };
+            (trial, self.pairs(slot))
         })
     }
 
-    fn is_material(&self, ms: f64, oracle_ms: f64) -> bool {
-        ms > MATERIAL_SHARE * oracle_ms && ms > MATERIAL_NOISES * self.noise_ms
-    }
-}
-
-impl Evidence<'_> {
-    pub(super) fn oracle(&self) -> Option<usize> {
-        (self.arms.iter()).position(|arm| arm.method == Method::Oracle)
-    }
-
-    /// A plan's time, or the time-out if it failed.
-    pub(super) fn execution_ms(&self, plan: usize) -> f64 {
+    /// A choice's time to run, or the time-out if it failed.
+    pub(super) fn execution_ms(&self, choice: Choice) -> f64 {
         let timeout = self.scenario.timeout_seconds() * 1e3;
-        self.latencies.plans[plan].ms().unwrap_or(timeout)
+        self.latencies.plans[choice.plan].ms().unwrap_or(timeout)
+    }
+
+    pub(super) fn latency_ms(&self, choice: Choice) -> f64 {
+        choice.planning_ms + self.execution_ms(choice)
     }
 }
 
 impl Regret {
-    pub(super) fn new(setting: Setting, arm: usize, evidence: &Evidence<'_>) -> Option<Self> {
-        let found = Comparison::new(setting, [arm, evidence.oracle()?], evidence)?;
-        let ms = found.own_ms - found.other_ms;
+    /// `rows` are the arm's own.
+    pub(super) fn new(
+        (setting, arm): (Setting, usize),
+        totals: &Totals,
+        rows: &[&Row],
+        evidence: &Evidence,
+    ) -> Option<Self> {
+        let name = &evidence.arms[arm].name;
+        let share = Interval::of(|at| totals.regret(name, at))?;
+        let resampled = totals.by_arm[name].iter().zip(&totals.reference);
+        let ms = Vec::from_iter(resampled.map(|(own, reference)| own - reference));
+        let is_slow = |row: &&&Row| row.step > 0 && row.regret > Some(MATERIAL_SHARE);
+        let slow_steps = rows.iter().filter(is_slow).count() as f64 / evidence.trials.len() as f64;
+        let pairs = evidence
+            .pairs_from(0, setting, arm)
+            .flat_map(|(_, own)| own);
+        let ratios =
+            pairs.map(|[own, best]| evidence.execution_ms(own) / evidence.execution_ms(best));
         Some(Self {
-            ms,
-            share: ms / found.other_ms,
-            noise_ms: found.noise_ms,
-            material: found.is_material(ms, found.other_ms),
-            regressed_minutes: found.slower_steps * evidence.scenario.arrivals.period_seconds
-                / 60.0,
-            worst_ratio: found.worst_ratio,
+            ms: ms[0],
+            share: share.measured,
+            interval: [share.low, share.high],
+            noise_ms: mean(ms.iter().map(|each| (each - ms[0]).powi(2)))?.sqrt(),
+            material: share.measured > MATERIAL_SHARE && share.low > 0.0,
+            regressed_minutes: slow_steps * evidence.scenario.arrivals.period_seconds / 60.0,
+            worst_ratio: ratios.fold(1.0, f64::max),
         })
     }
 }
 
 impl Saving {
-    /// What `arm` saves against the arm named `other`.
-    pub(super) fn new(
-        setting: Setting,
-        arm: usize,
-        other: &str,
-        evidence: &Evidence<'_>,
-    ) -> Option<Self> {
-        let other = evidence.arms.iter().position(|arm| arm.name == other)?;
-        let found = Comparison::new(setting, [arm, other], evidence)?;
-        let oracle = (evidence.oracle())
-            .and_then(|oracle| Comparison::new(setting, [arm, oracle], evidence));
-        let oracle_ms = oracle.map_or(found.own_ms.min(found.other_ms), |oracle| oracle.other_ms);
-        let ms = found.other_ms - found.own_ms;
+    /// What `arm` saves against `other`, where the `totals` are of so many `steps`.
+    pub(super) fn new(totals: &Totals, arm: &str, other: &str, steps: usize) -> Option<Self> {
+        let excess = Interval::of(|at| totals.excess(arm, other, at))?;
+        let (own_ms, other_ms) = (totals.ms(arm, 0)?, totals.ms(other, 0)?);
         Some(Self {
-            ms_per_query: ms / (evidence.world.steps.len() - 1) as f64,
-            share: ms / found.other_ms,
-            material: found.is_material(ms.abs(), oracle_ms),
+            against: other.into(),
+            ms_per_query: (other_ms - own_ms) / steps as f64,
+            share: 1.0 - own_ms / other_ms,
+            material: excess.measured.abs() > MATERIAL_SHARE && excess.low * excess.high > 0.0,
         })
     }
 
@@ -158,15 +191,4 @@ impl Saving {
     pub(super) fn is_loss(&self) -> bool {
         self.material && self.ms_per_query < 0.0
     }
-}
-
-/// The variance of one run's logarithm, pooled over the plans that ran more than once.
-fn relative_variance(plans: &[Measured]) -> f64 {
-    let variance = |plan: &Measured| {
-        let logs = || plan.runs_ms.iter().map(|ms| ms.ln());
-        let centre = mean(logs())?;
-        let squares: f64 = logs().map(|log| (log - centre).powi(2)).sum();
-        (plan.runs_ms.len() > 1 && !plan.failed).then(|| squares / (plan.runs_ms.len() - 1) as f64)
-    };
-    mean(plans.iter().filter_map(variance)).unwrap_or(0.0)
 }

@@ -43,7 +43,7 @@ pub struct Row {
     pub rows_built: Option<usize>,
     /// The bytes that they spilled.
     pub bytes_spilled: Option<usize>,
-    /// The share of them that got the oracle's plan.
+    /// The share of them that got the reference's plan: the oracle's, or else the best that was found.
     pub oracle_plans: Option<f64>,
     /// The drift that each of the arm's models found.
     pub mode: String,
@@ -54,6 +54,8 @@ pub struct Row {
     pub under: Option<f64>,
     /// The share that were estimated at over twice their count.
     pub over: Option<f64>,
+    /// The timed queries' latency above the reference's, as a share of that.
+    pub regret: Option<f64>,
 }
 
 /// Keeps a spreadsheet from reading a user's name as a formula.
@@ -67,43 +69,36 @@ fn as_text<S: Serializer>(text: &str, serializer: S) -> Result<S::Ok, S::Error> 
 }
 
 impl Row {
-    pub(super) fn all(cell: &str, setting: Option<Setting>, evidence: &Evidence<'_>) -> Vec<Self> {
+    pub(super) fn all(cell: &str, setting: Option<Setting>, evidence: &Evidence) -> Vec<Self> {
         let Evidence {
             world, latencies, ..
         } = evidence;
-        let oracle = evidence
-            .arms
-            .iter()
-            .position(|arm| arm.method == Method::Oracle);
         let cases = iproduct!(
-            evidence.trials,
+            &evidence.trials,
             evidence.arms.iter().enumerate(),
             world.steps.iter().enumerate()
         );
         let rows = cases.map(|(trial, (index, arm), (step, conditions))| {
             let seed = trial.seed;
-            let snapshot = evidence
-                .replays
-                .get(&(seed, arm.name.as_str()))
-                .map(|r| &r.snapshots[step]);
+            let snapshot = (evidence.replay(seed, &arm.name)).map(|own| &own.snapshots[step]);
             let scores = snapshot.map_or(&[][..], |snapshot| &snapshot.scores);
-            let choices_of = |arm| {
-                let choices = latencies.choices.get(&Slot {
-                    setting: setting?,
-                    seed,
-                    arm,
-                    step,
-                });
-                choices.filter(|choices| !choices.is_empty())
-            };
-            let choices = choices_of(index);
+            let slot = setting.map(|setting| Slot {
+                setting,
+                seed,
+                arm: index,
+                step,
+            });
+            let choices = slot.and_then(|slot| latencies.choices.get(&slot));
+            let choices = choices.filter(|choices| !choices.is_empty());
             let timed = || {
                 choices
                     .into_iter()
                     .flatten()
                     .map(|choice| (choice, &latencies.plans[choice.plan]))
             };
-            let best = oracle.and_then(choices_of).into_iter().flatten();
+            let pairs = slot.map_or(Vec::new(), |slot| evidence.pairs(slot));
+            let [own_ms, reference_ms] =
+                [0, 1].map(|side| mean(pairs.iter().map(|pair| evidence.latency_ms(pair[side]))));
             Self {
                 seed,
                 setting: setting.map_or(UNTIMED, Setting::name),
@@ -123,14 +118,13 @@ impl Row {
                 rows_built: choices.map(|_| timed().map(|(_, plan)| plan.rows_built).sum()),
                 bytes_spilled: choices.map(|_| timed().map(|(_, plan)| plan.bytes_spilled).sum()),
                 oracle_plans: mean(
-                    timed()
-                        .zip(best)
-                        .map(|((own, _), best)| f64::from(own.plan == best.plan)),
+                    (pairs.iter()).map(|[own, best]| f64::from(own.plan == best.plan)),
                 ),
                 mode: snapshot.map_or(String::new(), |snapshot| snapshot.modes.clone()),
                 cell: cell.into(),
                 under: Score::mean(scores, |score| score.under as f64),
                 over: Score::mean(scores, |score| score.over as f64),
+                regret: own_ms.zip(reference_ms).map(|(own, best)| own / best - 1.0),
             }
         });
         rows.collect()

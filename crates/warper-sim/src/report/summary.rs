@@ -3,9 +3,10 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 use serde::Serialize;
 
+use super::regret::Totals;
 use super::speedup::{SHARES, speedup};
 use super::{Evidence, Loss, Regret, Row, Saving, losses, mean, quantile};
-use crate::scenario::{BASELINE, Method, STALE, Setting};
+use crate::scenario::{BASELINE, FROZEN, Method, STALE, Setting, WARPER};
 
 /// How many of an arm's most frequent plans are listed. Arbitrary.
 const LISTED_PLANS: usize = 4;
@@ -26,8 +27,14 @@ pub struct SettingSummary {
     pub counts_regret: bool,
     /// The paper's Table 9: the most that any model's plan slowed a query, against true counts.
     pub latency_gap: Option<f64>,
+    /// The distinct queries that were timed. One that was timed on two versions of the data is two.
+    pub timed_queries: usize,
+    /// Those whose regret is against the best plan that any arm found, for want of true counts.
+    pub against_best_found: usize,
     /// The arms, in the scenario's order.
     pub arms: Vec<ArmSummary>,
+    #[serde(skip)]
+    pub(super) totals: Totals,
 }
 
 /// One arm's results in one setting. Figures are medians over the seeds unless they say otherwise.
@@ -49,7 +56,7 @@ pub struct ArmSummary {
     pub latency_ms: Option<f64>,
     /// Its latency above the oracle's.
     pub regret: Option<Regret>,
-    /// What it saved against the arm `static`, if it adapts.
+    /// What it saved against the arm `static`, or else `frozen`, if it adapts.
     pub against_static: Option<Saving>,
     /// What it saved against the arm `fine-tune`, if it adapts.
     pub against_fine_tune: Option<Saving>,
@@ -86,13 +93,16 @@ pub struct CurvePoint {
     pub coverage: Option<[f64; 3]>,
     /// The mean latency, where no query failed.
     pub latency_ms: Option<[f64; 3]>,
+    /// That over the reference's, with a failure counted as the time-out.
+    pub slowdown: Option<[f64; 3]>,
 }
 
 impl SettingSummary {
-    pub(super) fn new(setting: Option<Setting>, rows: &[Row], evidence: &Evidence<'_>) -> Self {
+    pub(super) fn new(setting: Option<Setting>, rows: &[Row], evidence: &Evidence) -> Self {
+        let totals = setting.map_or_else(Totals::default, |own| Totals::new(own, evidence));
         let arms = 0..evidence.arms.len();
         let mut arms: Vec<_> = arms
-            .map(|arm| ArmSummary::new(setting, arm, rows, evidence))
+            .map(|arm| ArmSummary::new(setting, arm, &totals, rows, evidence))
             .collect();
         for (at, arm) in evidence.arms.iter().enumerate() {
             if let Some(baseline) = arms.iter().find(|other| other.name == arm.baseline())
@@ -104,17 +114,23 @@ impl SettingSummary {
         }
         let modelled = arms
             .iter()
-            .zip(evidence.arms)
+            .zip(&evidence.arms)
             .filter(|(_, arm)| arm.is_replayed());
         let gaps = modelled.filter_map(|(summary, _)| Some(summary.regret.as_ref()?.worst_ratio));
-        let controls = (arms.iter().zip(evidence.arms))
+        let controls = (arms.iter().zip(&evidence.arms))
             .filter(|(_, arm)| matches!(arm.method, Method::Constant(_)));
         let judged = Vec::from_iter(controls.clone().filter_map(|(own, _)| own.regret.as_ref()));
         let counts_regret = match judged[..] {
-            [] | [_] => matches!(setting, Some(Setting::Plan | Setting::Joins)),
+            [] | [_] => drives_all(rows[0].setting),
             _ => judged.iter().all(|regret| regret.material),
         };
         let near = controls.filter(|(own, _)| own.regret.as_ref().is_some_and(|r| !r.material));
+        let pairs = (setting.into_iter()).flat_map(|setting| evidence.pairs_from(1, setting, 0));
+        let timed = pairs.flat_map(|(_, pairs)| pairs).map(|[own, _]| own.query);
+        let timed = timed.unique().collect_vec();
+        let lacks_counts = |query: &&usize| {
+            evidence.oracle().is_none() || !evidence.latencies.queries[**query].is_counted
+        };
         Self {
             name: rows[0].setting,
             data: evidence.world.data.provenance(),
@@ -122,8 +138,23 @@ impl SettingSummary {
             controls_near_oracle: near.map(|(own, _)| own.name.clone()).collect(),
             counts_regret,
             latency_gap: gaps.reduce(f64::max),
+            timed_queries: timed.len(),
+            against_best_found: timed.iter().filter(lacks_counts).count(),
             arms,
+            totals,
         }
+    }
+
+    /// Whether an arm's estimates drive every decision in it.
+    pub(super) fn drives_all(&self) -> bool {
+        drives_all(self.name)
+    }
+
+    /// The arm that the verdict is about, if any adapts.
+    pub(super) fn judged(&self) -> Option<&ArmSummary> {
+        let usual = [WARPER, "hybrid"].map(|name| self.arm(name));
+        let mut arms = usual.into_iter().flatten().chain(self.arms.iter().rev());
+        arms.find(|arm| arm.adapts)
     }
 
     /// The arm named `name`.
@@ -132,8 +163,20 @@ impl SettingSummary {
     }
 }
 
+fn drives_all(setting: &str) -> bool {
+    [Setting::Plan, Setting::Joins]
+        .map(Setting::name)
+        .contains(&setting)
+}
+
 impl ArmSummary {
-    fn new(setting: Option<Setting>, index: usize, rows: &[Row], evidence: &Evidence<'_>) -> Self {
+    fn new(
+        setting: Option<Setting>,
+        index: usize,
+        totals: &Totals,
+        rows: &[Row],
+        evidence: &Evidence,
+    ) -> Self {
         let arm = &evidence.arms[index];
         let rows: Vec<_> = rows
             .iter()
@@ -166,7 +209,8 @@ impl ArmSummary {
                 .collect()
         };
         let adapts = arm.adapts();
-        let against = |other| Saving::new(setting.filter(|_| adapts)?, index, other, evidence);
+        let against =
+            |other| Saving::new(totals, &arm.name, other, steps.len() - 1).filter(|_| adapts);
         Self {
             name: arm.name.clone(),
             about: arm.about.clone(),
@@ -175,8 +219,9 @@ impl ArmSummary {
             phase_coverage: at_phase_ends(|point| point.coverage),
             speedups: [None; 3],
             latency_ms: mean(adapted().filter_map(|row| row.latency_ms)),
-            regret: setting.and_then(|setting| Regret::new(setting, index, evidence)),
-            against_static: against(STALE),
+            regret: setting
+                .and_then(|setting| Regret::new((setting, index), totals, &rows, evidence)),
+            against_static: against(STALE).or_else(|| against(FROZEN)),
             against_fine_tune: against(BASELINE),
             losses: (setting.filter(|_| arm.is_replayed())).map_or(Vec::new(), |setting| {
                 losses::largest(setting, index, evidence)
@@ -215,6 +260,7 @@ impl CurvePoint {
             gmq: quartiles(|row| row.gmq),
             coverage: quartiles(|row| row.coverage),
             latency_ms: quartiles(|row| row.latency_ms.filter(|_| row.failed == Some(0))),
+            slowdown: quartiles(|row| Some(1.0 + row.regret?)),
         }
     }
 }

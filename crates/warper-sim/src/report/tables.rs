@@ -4,6 +4,8 @@ use std::fmt;
 
 use itertools::Itertools;
 
+use super::opening::Opening;
+use super::regret::MATERIAL_SHARE;
 use super::{ArmSummary, Report, Run, SettingSummary};
 
 type Column = (&'static str, fn(&ArmSummary) -> Option<String>);
@@ -13,8 +15,9 @@ fn speedup<const SHARE: usize>(arm: &ArmSummary) -> Option<String> {
     arm.adapts.then(|| reached.unwrap_or("none".into()))
 }
 
-fn percent(share: f64) -> String {
-    format!("{:.0}%", 100.0 * share)
+pub(super) fn percent(share: f64) -> String {
+    // Adding zero turns -0 into 0.
+    format!("{}%", (100.0 * share).round() + 0.0)
 }
 
 const COLUMNS: [Column; 15] = [
@@ -35,15 +38,13 @@ const COLUMNS: [Column; 15] = [
         arm.coverage.map(|_| shares.join(" "))
     }),
     ("ms", |arm| Some(format!("{:.1}", arm.latency_ms?))),
-    ("regret ms", |arm| {
-        arm.regret
-            .as_ref()
-            .map(|r| format!("{:.0}±{:.0}", r.ms, r.noise_ms))
-    }),
-    ("of oracle", |arm| {
+    ("regret", |arm| {
         arm.regret
             .as_ref()
             .map(|r| percent(r.share) + if r.material { "*" } else { " " })
+    }),
+    ("90% interval", |arm| {
+        Some(arm.regret.as_ref()?.interval.map(percent).join(" to "))
     }),
     ("slow min", |arm| {
         Some(format!("{:.1}", arm.regret.as_ref()?.regressed_minutes))
@@ -91,6 +92,12 @@ impl SettingSummary {
             .filter(|arm| arm.adapts)
             .partition(is_material);
         let mut findings = format!("Largest latency gap {gap:.1}x.");
+        if self.against_best_found > 0 {
+            findings += &format!(
+                " For {} of {} queries, regret is against the best plan that any arm found.",
+                self.against_best_found, self.timed_queries
+            );
+        }
         for (arms, finding) in [(material, "material (*)"), (not, "not material")] {
             if !arms.is_empty() {
                 findings += &format!(
@@ -114,16 +121,17 @@ impl Run {
         let others = self.settings.iter().filter(|s| s.data != self.data);
         facts.extend(others.map(|s| format!("In {}: {}. Model: {}.", s.name, s.data, s.model)));
         for (index, phase) in self.phases.iter().enumerate() {
-            let gap = self
-                .delta_m
-                .filter(|_| index == 0)
-                .map(|gap| format!(", δm {gap:.1}"));
-            let (description, distance) = (&phase.description, phase.delta_js);
-            facts.push(format!(
-                "Phase {index}: {description} (δjs {distance:.2}{}).",
-                gap.unwrap_or_default()
-            ));
+            let distance = phase.delta_js.map(|distance| format!("δjs {distance:.2}"));
+            let gap = self.delta_m.filter(|_| index == 0);
+            let figures = distance
+                .into_iter()
+                .chain(gap.map(|gap| format!("δm {gap:.1}")));
+            facts.push(match figures.collect_vec().join(", ") {
+                none if none.is_empty() => format!("Phase {index}: {}.", phase.description),
+                figures => format!("Phase {index}: {} ({figures}).", phase.description),
+            });
         }
+        facts.extend(self.left_out.iter().map(|why| format!("Left out {why}.")));
         facts
     }
 }
@@ -132,8 +140,17 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for run in &self.runs {
             writeln!(f, "{}", format!("{} {}", self.name, run.cell).trim_end())?;
-            (run.verdict.iter()).try_for_each(|line| writeln!(f, "{line}"))?;
-            writeln!(f, "\n{}", run.facts().join("\n"))?;
+            (run.verdict.iter().take(1)).try_for_each(|line| writeln!(f, "{line}"))?;
+            if let Some(opening) = Opening::of(&run.settings) {
+                writeln!(f)?;
+                write_table(f, &opening.table(), bars(&opening))?;
+                writeln!(f, "\n{}", opening.caption())?;
+            }
+            writeln!(f)?;
+            let details = run.verdict.iter().skip(1).cloned().chain(run.facts());
+            details
+                .into_iter()
+                .try_for_each(|line| writeln!(f, "{line}"))?;
             for setting in &run.settings {
                 let heading = format!(
                     "{}. {}",
@@ -141,7 +158,7 @@ impl fmt::Display for Report {
                     setting.findings().unwrap_or_default()
                 );
                 writeln!(f, "\n{}", heading.trim_end())?;
-                write_table(f, &setting.table())?;
+                write_table(f, &setting.table(), Vec::new())?;
             }
             run.checks
                 .iter()
@@ -152,7 +169,18 @@ impl fmt::Display for Report {
     }
 }
 
-fn write_table(f: &mut fmt::Formatter<'_>, rows: &[Vec<String>]) -> fmt::Result {
+/// The picture of a terminal: a bar for each arm's regret.
+fn bars(opening: &Opening<'_>) -> Vec<String> {
+    const LONGEST: f64 = 24.0;
+    let shares = opening.regrets().map(|(_, regret)| regret.share);
+    let most = shares.clone().fold(MATERIAL_SHARE, f64::max);
+    let bar = |share: f64| "█".repeat((LONGEST * share / most).round() as usize);
+    shares.map(bar).collect()
+}
+
+/// `bars` go beside the rows below the header.
+fn write_table(f: &mut fmt::Formatter<'_>, rows: &[Vec<String>], bars: Vec<String>) -> fmt::Result {
+    let mut bars = [String::new()].into_iter().chain(bars);
     let width = |column: usize| {
         rows.iter()
             .map(|row| row[column].chars().count())
@@ -164,6 +192,7 @@ fn write_table(f: &mut fmt::Formatter<'_>, rows: &[Vec<String>]) -> fmt::Result 
         for (column, cell) in row.iter().enumerate().skip(1) {
             line += &format!("  {cell:>0$}", width(column));
         }
+        line += &format!("  {}", bars.next().unwrap_or_default());
         writeln!(f, "{}", line.trim_end())?;
     }
     Ok(())

@@ -19,8 +19,8 @@ const CLOUD_POINTS: usize = 250;
 pub struct PhaseSummary {
     /// What drifts.
     pub description: String,
-    /// The paper's delta-js between its workload and the one before.
-    pub delta_js: f64,
+    /// The paper's delta-js between its workload and the one before, if a model sees both.
+    pub delta_js: Option<f64>,
     /// The spans of virtual minutes in which its own workload arrives.
     pub drifting: Vec<(f64, f64)>,
     /// The minutes at which the data changes.
@@ -36,7 +36,7 @@ pub struct QueryCloud {
     pub points: Vec<(f32, f32)>,
 }
 
-pub fn phases(evidence: &Evidence<'_>) -> Vec<PhaseSummary> {
+pub fn phases(evidence: &Evidence) -> Vec<PhaseSummary> {
     let Evidence {
         world, scenario, ..
     } = evidence;
@@ -45,7 +45,7 @@ pub fn phases(evidence: &Evidence<'_>) -> Vec<PhaseSummary> {
         let mut random = random(("distance", stream));
         let cases = (0..DISTANCE_QUERIES).map(|_| world.streams[stream].workload.draw(&mut random));
         cases
-            .filter_map(|case| Some(scope.featurizer.features(&scope.part(&case.query)?)))
+            .filter_map(|case| Some(scope.featurizer.features(&scope.part(&case)?)))
             .collect()
     };
     let period = scenario.arrivals.period_seconds / 60.0;
@@ -77,9 +77,12 @@ pub fn phases(evidence: &Evidence<'_>) -> Vec<PhaseSummary> {
             .chunk_by(|a, b| (a.share > 0.0) == (b.share > 0.0))
             .filter(|run| run[0].share > 0.0);
         let from = std::mem::replace(&mut start, steps[steps.len() - 1].minute);
+        let [before, own] = [before, own].map(features);
+        let has_features = |rows: &[Vec<f32>]| rows.first().is_some_and(|row| !row.is_empty());
         PhaseSummary {
             description,
-            delta_js: workload_distance(&features(before), &features(own)),
+            delta_js: (has_features(&before) && has_features(&own))
+                .then(|| workload_distance(&before, &own)),
             drifting: runs
                 .map(|run| (run[0].minute - period, run[run.len() - 1].minute))
                 .collect(),
@@ -102,8 +105,11 @@ fn word(choice: &impl Serialize) -> String {
 }
 
 /// The first seed's first model, in the first phase.
-pub fn clouds(evidence: &Evidence<'_>) -> Vec<QueryCloud> {
+pub fn clouds(evidence: &Evidence) -> Vec<QueryCloud> {
     let trial = &evidence.trials[0];
+    if trial.models.is_empty() {
+        return Vec::new();
+    }
     let featurizer = &evidence.world.data.scopes()[0].featurizer;
     let features = |queries: Vec<&Query>| -> Vec<_> {
         let spread = queries
@@ -116,7 +122,7 @@ pub fn clouds(evidence: &Evidence<'_>) -> Vec<QueryCloud> {
         .iter()
         .zip(&evidence.world.steps)
         .filter(|(_, step)| step.phase == 0);
-    let warper = evidence.replays.get(&(trial.seed, WARPER));
+    let warper = evidence.replay(trial.seed, WARPER);
     let kinds = [
         (
             "training",

@@ -14,6 +14,9 @@ const FEEDBACK_BASELINE: &str = "feedback-fine-tune";
 /// The arm that never adapts.
 pub const STALE: &str = "static";
 
+/// The same among the arms that an app gets.
+pub const FROZEN: &str = "frozen";
+
 /// The arm that `--check` judges.
 pub const WARPER: &str = "warper";
 
@@ -25,7 +28,7 @@ const TINY: f64 = 1.0;
 const HUGE: f64 = 1e12;
 
 /// The built-in arms, as a report explains them.
-const BUILT_IN: [(&str, &str); 16] = [
+const BUILT_IN: [(&str, &str); 17] = [
     ("stock", "DataFusion without Warper"),
     (STALE, "the starting model, never updated"),
     (BASELINE, "the model, updated on the arrivals at every step"),
@@ -54,6 +57,10 @@ const BUILT_IN: [(&str, &str); 16] = [
         "what an app gets: sketches of the tables, and a learned correction to them",
     ),
     ("sketch", "the same sketches, with no learning"),
+    (
+        FROZEN,
+        "an app's Warper that stops sketching and learning when the drift begins",
+    ),
     (
         "feedback",
         "what an app gets where Warper may not read the tables: a model of the counts that queries show",
@@ -91,8 +98,17 @@ pub enum Method {
         scans: bool,
         learning: Option<Box<AdaptOptions>>,
     },
+    /// What an app gets, as it was before the drift.
+    Frozen,
     /// The feedback model alone, refitted at every step.
     Refit(Labels),
+}
+
+impl Method {
+    /// Whether a whole Warper serves the arrivals.
+    pub fn is_app(&self) -> bool {
+        matches!(self, Self::App { .. } | Self::Frozen | Self::Refit(_))
+    }
 }
 
 /// The counts that a baseline learns from.
@@ -115,7 +131,7 @@ pub struct Arm {
 impl Arm {
     /// Whether it goes through the timeline, and so has accuracy of its own.
     pub fn is_replayed(&self) -> bool {
-        self.has_model() || matches!(self.method, Method::App { .. } | Method::Refit(_))
+        self.has_model() || self.method.is_app()
     }
 
     /// The arm that its speed-ups are measured against.
@@ -163,6 +179,7 @@ fn built_in(name: &str) -> Option<Method> {
         WARPER => AdaptOptions::default(),
         "hybrid" => return app(true, true),
         "sketch" => return app(true, false),
+        FROZEN => return Some(Method::Frozen),
         "feedback" => return app(false, true),
         FEEDBACK_BASELINE => return Some(Method::Refit(Labels::Arrivals)),
         "feedback-refit" => return Some(Method::Refit(Labels::Subplans)),
@@ -218,7 +235,7 @@ impl Scenario {
                 format!("`{base}` has no adaptation options, so it takes only `like` and `model`");
             return Err(self.source.mistake(&format!("adapt.{name}"), message));
         }
-        if model.is_some() && matches!(method, Method::App { .. } | Method::Refit(_)) {
+        if model.is_some() && method.is_app() {
             let message =
                 format!("`{base}` has the models that an app has; use `like: warper` for another");
             return Err(self.source.mistake(&format!("adapt.{name}.model"), message));

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_yaml::{Mapping, Value};
 
-pub use arms::{Arm, BASELINE, Labels, Method, STALE, WARPER};
+pub use arms::{Arm, BASELINE, FROZEN, Labels, Method, STALE, WARPER};
 pub use load::{Experiment, SHIPPED, text_of};
 pub use plan::PlanSetting;
 pub use source::Source;
@@ -107,10 +107,9 @@ impl Default for Data {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Literals {
-    #[default]
     Vary,
     Keep,
 }
@@ -124,7 +123,7 @@ pub struct Queries {
     pub drift: String,
     pub clauses: Option<[usize; 2]>,
     pub max_tables: usize,
-    pub literals: Literals,
+    pub literals: Option<Literals>,
     pub train_queries: usize,
     pub test_queries: usize,
 }
@@ -138,7 +137,7 @@ impl Default for Queries {
             drift: "w345".into(),
             clauses: None,
             max_tables: 5,
-            literals: Literals::default(),
+            literals: None,
             train_queries: 8000,
             test_queries: 1000,
         }
@@ -269,7 +268,8 @@ pub enum Clock {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Timing {
-    pub queries: usize,
+    pub queries: Option<usize>,
+    pub max_rounds: usize,
     pub repeats: usize,
     pub partitions: usize,
     pub memory_mib: f64,
@@ -284,7 +284,8 @@ pub struct Timing {
 impl Default for Timing {
     fn default() -> Self {
         Self {
-            queries: 30,
+            queries: None,
+            max_rounds: 3,
             repeats: 2,
             partitions: 2,
             memory_mib: 64.0,
@@ -318,6 +319,11 @@ impl Scenario {
     /// How many adaptation periods fit in `minutes`.
     pub fn periods(&self, minutes: f64) -> usize {
         (minutes * 60.0 / self.arrivals.period_seconds).round() as usize
+    }
+
+    /// How many test queries one round times at each step.
+    pub fn timed_queries(&self) -> usize {
+        self.timing.queries.unwrap_or(30)
     }
 
     /// When a timed query has failed. By default it grows with generated data past scale 1.

@@ -6,7 +6,13 @@ use super::{Scenario, Setting};
 const TABLES: [usize; 2] = [4, 6];
 
 /// Its joins are many-to-many and each of its labels counts one, so its data is this much smaller.
-const SHRINK: f64 = 20.0;
+const SHRINK: f64 = 10.0;
+
+/// A few of its queries make most of an arm's regret, so more are timed than elsewhere.
+const TIMED_QUERIES: usize = 100;
+
+/// Its time-out for each unit of scale: about 200 times what a query takes with true counts.
+const TIMEOUT_SECONDS: f64 = 20.0;
 
 /// What the `plan` setting has of its own. It shares the arms, workloads and timeline.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -51,7 +57,8 @@ impl Scenario {
         own.workload.clauses = Some(self.plan.clauses);
         [own.timing.min_tables, own.workload.max_tables] = TABLES;
         own.timing.max_rows = self.plan.max_rows;
-        let by_scale = (SHRINK * own.data.scale).max(1.0);
+        own.timing.queries.get_or_insert(TIMED_QUERIES);
+        let by_scale = (TIMEOUT_SECONDS * own.data.scale).max(1.0);
         own.timing.timeout_seconds = self.plan.timeout_seconds.or(Some(by_scale));
         own
     }

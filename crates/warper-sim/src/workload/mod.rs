@@ -12,20 +12,23 @@ use warper_core::{Query, Random, TableId};
 pub use joins::Joins;
 pub use ranges::Ranges;
 pub use searches::{SearchFeatures, Searches};
-pub use statements::Statements;
+pub use statements::{Drawing, OwnStatement, Statements, is_plain};
 
 /// A query of a workload.
 #[derive(Clone, Debug, Hash)]
 pub struct Case {
-    /// What models and annotators see.
-    pub query: Query,
+    /// What models and annotators see, unless the statement is more than filters and inner joins.
+    pub query: Option<Query>,
     /// What DataFusion runs, if that is not the data set's aggregates over `query`.
     pub sql: Option<Arc<str>>,
 }
 
 impl From<Query> for Case {
     fn from(query: Query) -> Self {
-        Self { query, sql: None }
+        Self {
+            query: Some(query),
+            sql: None,
+        }
     }
 }
 

@@ -157,7 +157,7 @@ mod tests {
         let spans = (0..4000).map(|_| {
             column
                 .domain
-                .span(&ranges.draw(&mut random).query.relations[0].filters[0])
+                .span(&ranges.draw(&mut random).query.unwrap().relations[0].filters[0])
         });
         spans.flatten().fold((0.0, 0.0), |sum, span| {
             (sum.0 + span.0 / 4000.0, sum.1 + span.1 / 4000.0)

@@ -92,7 +92,7 @@ impl Workload for Searches {
             vector.iter().format(", ")
         );
         Case {
-            query,
+            query: Some(query),
             sql: Some(sql.into()),
         }
     }

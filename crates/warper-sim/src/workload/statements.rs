@@ -2,45 +2,65 @@ use std::ops::Bound;
 
 use itertools::Itertools;
 use rand::RngExt;
-use warper_core::{Filter, Random, Value};
+use warper_core::{Filter, Query, Random, TableId, Value};
 
 use super::joins::subplan;
 use super::{Case, Workload, WorkloadSpec};
 use crate::table::{Table, Tables};
 use crate::{Result, SimError};
 
-/// When literals are kept, one statement in this many is a test and never arrives.
+/// Of the statements that run as written, one in this many is a test and never arrives.
 const TEST_EVERY: usize = 4;
 
 /// Rows tried in search of a value that is not NULL. Arbitrary.
 const VALUE_DRAWS: usize = 32;
 
+/// One statement of a user's SQL.
+#[derive(Clone)]
+pub struct OwnStatement {
+    pub case: Case,
+    /// The tables that it reads.
+    pub tables: Vec<TableId>,
+}
+
+/// What becomes of a statement of plain filters and inner joins. Any other runs as written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Drawing {
+    /// It runs as written too.
+    Written,
+    /// The same, but now and then a connected part of it arrives.
+    WrittenOrParts,
+    /// It or a part of it gets fresh literals.
+    Templates,
+}
+
 /// A user's own statements, as they are or as templates.
 pub struct Statements {
     arriving: Vec<Case>,
     tests: Vec<Case>,
-    /// Where fresh literals come from, if they vary.
-    literals: Option<Tables>,
+    drawing: Drawing,
+    /// Where fresh literals come from.
+    tables: Tables,
 }
 
 impl Statements {
-    pub fn new(cases: &[Case], spec: &WorkloadSpec, vary: bool, tables: &Tables) -> Result<Self> {
-        let allowed = |(_, case): &(usize, &Case)| {
-            spec.tables.is_empty()
-                || case
-                    .query
-                    .relations
-                    .iter()
-                    .all(|r| spec.tables.contains(&r.table))
-        };
-        let part = |test: bool| -> Vec<_> {
-            let own = cases
-                .iter()
-                .enumerate()
-                .filter(|(i, _)| vary || i.is_multiple_of(TEST_EVERY) == test);
-            own.filter(allowed).map(|(_, case)| case.clone()).collect()
-        };
-        let (arriving, tests) = (part(false), part(true));
+    pub fn new(
+        statements: &[OwnStatement],
+        spec: &WorkloadSpec,
+        drawing: Drawing,
+        tables: &Tables,
+    ) -> Result<Self> {
+        let is_allowed = |table| spec.tables.is_empty() || spec.tables.contains(table);
+        let (mut arriving, mut tests) = (Vec::new(), Vec::new());
+        for (position, OwnStatement { case, tables }) in statements.iter().enumerate() {
+            if !tables.iter().all(is_allowed) {
+                continue;
+            }
+            let is_template = drawing == Drawing::Templates && plain_query(case).is_some();
+            let is_test = position.is_multiple_of(TEST_EVERY);
+            tests.extend((is_template || is_test).then(|| case.clone()));
+            arriving.extend((is_template || !is_test).then(|| case.clone()));
+        }
         if arriving.is_empty() || tests.is_empty() {
             let message = format!(
                 "{}: too few statements on the chosen tables to train and to test",
@@ -51,27 +71,42 @@ impl Statements {
         Ok(Self {
             arriving,
             tests,
-            literals: vary.then(|| tables.clone()),
+            drawing,
+            tables: tables.clone(),
         })
     }
 
-    fn draw_from(&self, cases: &[Case], random: &mut Random) -> Case {
-        let mut case = cases[random.random_range(0..cases.len())].clone();
-        if let Some(part) = subplan(&case.query, random) {
-            case = part.into();
-        }
-        let Some(tables) = &self.literals else {
-            return case;
+    fn draw_from(&self, cases: &[Case], may_be_part: bool, random: &mut Random) -> Case {
+        let case = &cases[random.random_range(0..cases.len())];
+        let Some(whole) = plain_query(case).filter(|_| may_be_part) else {
+            return case.clone();
         };
-        for relation in &mut case.query.relations {
-            let table = &tables[&relation.table];
+        let part = subplan(whole, random);
+        if self.drawing != Drawing::Templates {
+            return part.map_or_else(|| case.clone(), Case::from);
+        }
+        let mut query = part.unwrap_or_else(|| whole.clone());
+        for relation in &mut query.relations {
+            let table = &self.tables[&relation.table];
             relation
                 .filters
                 .iter_mut()
                 .for_each(|filter| redraw(filter, table, random));
         }
-        case.query.into()
+        query.into()
     }
+}
+
+/// Whether `filter` is a comparison or an IN list.
+pub fn is_plain(filter: &Filter) -> bool {
+    matches!(filter, Filter::Range { .. } | Filter::In { .. })
+}
+
+/// The query of `case`, if a plan can be built from it without the SQL.
+fn plain_query(case: &Case) -> Option<&Query> {
+    let query = case.query.as_ref()?;
+    let mut filters = query.relations.iter().flat_map(|own| &own.filters);
+    (query.residuals.is_empty() && filters.all(is_plain)).then_some(query)
 }
 
 /// Replaces a filter's literals by values of random rows. An equality stays one.
@@ -105,10 +140,10 @@ fn redraw(filter: &mut Filter, table: &Table, random: &mut Random) {
 
 impl Workload for Statements {
     fn draw(&self, random: &mut Random) -> Case {
-        self.draw_from(&self.arriving, random)
+        self.draw_from(&self.arriving, self.drawing != Drawing::Written, random)
     }
 
     fn draw_test(&self, random: &mut Random) -> Case {
-        self.draw_from(&self.tests, random)
+        self.draw_from(&self.tests, self.drawing == Drawing::Templates, random)
     }
 }

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use arrow::buffer::BooleanBuffer;
 use warper_core::{
     DistanceFilter, DistanceJoin, Estimate, Estimator, Filter, Metric, Query, Relation,
-    RelationSet, Residual, Source, Subplans,
+    RelationSet, Residual, Source, Subplans, owned_subplans,
 };
 
 use super::profile::Profile;
@@ -23,15 +23,6 @@ struct Factor {
     relations: RelationSet,
     share: Estimate,
 }
-
-self_cell::self_cell!(
-    /// The sub-plans of a query that nobody else holds. They share most of their work.
-    struct OwnedSubplans<'a> {
-        owner: (&'a dyn Estimator, Query),
-        #[not_covariant]
-        dependent: Subplans,
-    }
-);
 
 impl VectorModels {
     /// Adds or replaces the model of its column.
@@ -108,9 +99,9 @@ impl VectorModels {
             Residual::Distance(join) => !taken(residual.relations(), self.join_share(query, join)),
             Residual::Opaque(_) => true,
         });
-        let mut rest = OwnedSubplans::new((base, rest), |(base, rest)| base.subplans(rest));
+        let mut rest = owned_subplans(base, rest);
         Box::new(move |relations| {
-            let mut estimate = rest.with_dependent_mut(|_, subplans| subplans(relations))?;
+            let mut estimate = rest(relations)?;
             for Factor { share, .. } in factors.iter().filter(|f| relations.covers(f.relations)) {
                 estimate.rows *= share.rows;
                 estimate.low *= share.low;

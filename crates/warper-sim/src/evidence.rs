@@ -1,0 +1,31 @@
+use std::collections::BTreeMap;
+
+use crate::latency::Latencies;
+use crate::replay::{Replay, Score};
+use crate::scenario::{Arm, Method, Scenario};
+use crate::trial::Trial;
+use crate::world::World;
+
+/// Everything that the replay of one data set produced.
+pub struct Evidence {
+    pub scenario: Scenario,
+    pub world: World,
+    pub arms: Vec<Arm>,
+    pub trials: Vec<Trial>,
+    /// By seed and name, each arm that goes through the timeline.
+    pub replays: BTreeMap<(u64, String), Replay>,
+    /// How a model trained only on the first phase does there.
+    pub retrained: Option<Vec<Score>>,
+    pub latencies: Latencies,
+}
+
+impl Evidence {
+    pub fn replay(&self, seed: u64, arm: &str) -> Option<&Replay> {
+        self.replays.get(&(seed, arm.into()))
+    }
+
+    /// The position of the arm that knows the true counts, if it runs.
+    pub fn oracle(&self) -> Option<usize> {
+        (self.arms.iter()).position(|arm| arm.method == Method::Oracle)
+    }
+}
