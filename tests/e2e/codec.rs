@@ -327,10 +327,11 @@ async fn bytes_over_the_network_decide_between_broadcast_and_shuffle() {
 }
 
 #[tokio::test]
-async fn without_learning_a_plan_that_was_left_alone_needs_no_codec() {
+async fn without_learning_and_switches_a_plan_that_was_left_alone_needs_no_codec() {
     let (stock, _folder) = tables().await;
     let warper = believing(|_| None);
     let ctx = SessionContext::from(builder(&stock, None).with_warper(warper).build());
+    ctx.sql("SET warper.replan = false").await.unwrap();
     for sql in [
         "SELECT item, count(*) FROM sales GROUP BY item",
         "SELECT a.name FROM m_items a JOIN m_items b ON a.id = b.id",

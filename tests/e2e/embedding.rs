@@ -55,7 +55,11 @@ async fn the_apps_planner_and_providers_are_kept_even_if_installed_twice() {
         ]))
         .with_warper(Warper::new())
         .with_warper(Warper::new());
-    run(&SessionContext::new_with_state(state.build()), BAD_ORDER).await;
+    let ctx = SessionContext::new_with_state(state.build());
+    // A switch would plan the query a second time.
+    run(&ctx, "SET warper.replan = false").await;
+    planner.0.store(0, SeqCst);
+    run(&ctx, BAD_ORDER).await;
     assert_eq!(planner.0.load(SeqCst), 1);
     assert!(provider.0.load(SeqCst) > 0);
 }

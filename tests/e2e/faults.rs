@@ -251,7 +251,9 @@ async fn a_read_that_ends_with_the_app_is_no_warning() {
     let (is_armed, reader) = (Arc::new(AtomicUsize::new(0)), Arc::clone(&turns));
     let arm = Arc::clone(&is_armed);
     let before = move |_| {
-        if std::thread::current().name() == Some("warper") && is_armed.swap(0, SeqCst) > 0 {
+        let thread = std::thread::current();
+        let is_ours = thread.name().is_some_and(|name| name.starts_with("warper"));
+        if is_ours && is_armed.swap(0, SeqCst) > 0 {
             reader.wait();
             reader.wait();
         }

@@ -43,6 +43,8 @@ async fn create(ctx: &SessionContext, table: &str, name: &str) {
 }
 
 async fn query_and_save(ctx: &SessionContext, warper: &Warper, sql: &str) {
+    // A cheap statement that can switch is not planned, and so leaves no literal to forget.
+    run(ctx, "SET warper.replan = false").await;
     prepare(warper, ctx, sql).await;
     run(ctx, sql).await;
     warper.settle().await.unwrap();

@@ -132,9 +132,10 @@ async fn a_replaced_plan_keeps_no_memory() {
         SELECT count(*) FROM j x JOIN j y ON x.id = y.id";
     for sql in [BAD_ORDER, shared] {
         let mut kept = Vec::new();
-        for after_rows in [usize::MAX, 20_000] {
+        for after_rows in [None, Some(20_000)] {
             let (stock, warper) = (limited(&shop().await, 1 << 30), Warper::new());
-            let ctx = forcing(&with_warper(&stock, &warper), after_rows);
+            let ctx = with_warper(&stock, &warper);
+            let ctx = after_rows.map_or(ctx.clone(), |rows| forcing(&ctx, rows));
             run(&ctx, "SET datafusion.sql_parser.dialect = 'PostgreSQL'").await;
             // Every plan is then DataFusion's, and holds as much as any other.
             for name in [
@@ -151,7 +152,7 @@ async fn a_replaced_plan_keeps_no_memory() {
             let plan = plan.create_physical_plan().await.unwrap();
             collect(Arc::clone(&plan), ctx.task_ctx()).await.unwrap();
             let shown = displayable(plan.as_ref()).indent(false).to_string();
-            assert_eq!(shown.contains("switched=["), after_rows < usize::MAX);
+            assert_eq!(shown.contains("switched=["), after_rows.is_some());
             let pool = Arc::clone(&ctx.runtime_env().memory_pool);
             let most = kept.first().copied().unwrap_or(usize::MAX);
             eventually("the memory come back", async || pool.reserved() <= most).await;
@@ -184,10 +185,9 @@ async fn the_joins_of_a_recursive_query_are_watched_too() {
     for after_rows in [usize::MAX, 10] {
         let ctx = forcing(&with_warper(&stock, &Warper::new()), after_rows);
         assert_eq!(text(&ctx, sql).await, text(&stock, sql).await);
-        assert_eq!(
-            text(&ctx, "SELECT sum(fallbacks) FROM warper_statements()").await,
-            "0"
-        );
+        let plan = text(&ctx, &format!("EXPLAIN ANALYZE {sql}")).await;
+        assert!(plan.contains("FallbackExec"), "{plan}");
+        assert!(!plan.contains("fell_back"), "{plan}");
     }
 }
 

@@ -133,6 +133,7 @@ fn pinned(mut state: SessionState, partitions: usize) -> SessionContext {
     if let Some(warper) = options.extensions.get_mut::<WarperOptions>() {
         // This also rules out trials of DataFusion's plan.
         warper.learning = false;
+        warper.replan = false;
     }
     SessionContext::new_with_state(state)
 }

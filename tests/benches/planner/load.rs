@@ -112,7 +112,7 @@ fn background_seconds() -> Result<f64> {
     for thread in std::fs::read_dir("/proc/self/task")? {
         let thread = thread?.path();
         let read = |file| std::fs::read_to_string(thread.join(file)).unwrap_or_default();
-        if read("comm").trim() == "warper" {
+        if read("comm").starts_with("warper") {
             nanoseconds += read("schedstat")
                 .split(' ')
                 .next()

@@ -114,7 +114,7 @@ impl<'a> Request<'a> {
         let mut memory = memory_of(session);
         memory.spills &= options.spill;
 
-        let (mut tables, costs) = (Vec::new(), costs_of(session));
+        let (mut tables, mut identities, costs) = (Vec::new(), Vec::new(), costs_of(session));
         let outline = Outline::of(statement, |scan| {
             // Only a table that will be sketched is tracked, since its provider is held until then.
             let provider = source_as_provider(&scan.source).ok();
@@ -127,7 +127,10 @@ impl<'a> Request<'a> {
             let used = table.as_ref().map(TableUse::new);
             let identity = used.as_ref().map(|used| used.incarnation);
             tables.extend(used);
-            identity.unwrap_or_else(|| fingerprint(&(&scan.table_name, session.session_id())))
+            let identity =
+                identity.unwrap_or_else(|| fingerprint(&(&scan.table_name, session.session_id())));
+            identities.push(identity);
+            identity
         });
         let outline = outline.ok()?;
         let settings = (
@@ -138,10 +141,7 @@ impl<'a> Request<'a> {
             Arc::as_ptr(&warper.models(session)).addr(),
         );
         let key = fingerprint(&(outline.shape, settings));
-        let new_shape = || {
-            let incarnations = tables.iter().map(|used: &TableUse| used.incarnation);
-            Shape::new(Outline::text(statement), incarnations.collect())
-        };
+        let new_shape = || Shape::new(Outline::text(statement), identities);
         Some(Self {
             planner,
             plan,

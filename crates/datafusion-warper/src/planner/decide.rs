@@ -73,23 +73,16 @@ impl Request<'_> {
 
     /// If the statement could do without planning, whether its tables are too small to repay it.
     ///
-    /// It could if a switch would make up for a wrong guess. An app's own model is always asked,
-    /// and so is the background thread for a table that it has not seen.
+    /// It could if a switch would make up for a wrong guess. An app's own model is always asked.
+    /// A table without a sketch is learned from the runs that are planned, so it needs them all.
     pub fn may_spare(&self, snapshot: &Snapshot) -> Option<bool> {
-        let has_own_model = || self.planner.warper.models(self.session).are_set();
-        if !self.may_switch()
-            || !self.tables.iter().all(|used| snapshot.knows(used))
-            || has_own_model()
-        {
+        if !self.may_switch() || self.planner.warper.models(self.session).are_set() {
             return None;
         }
-        let sizes = self
-            .tables
-            .iter()
-            .map(|used| Some(snapshot.sketch(used)?.rows()));
-        let scanning = sizes.sum::<Option<f64>>().map(|rows| self.costs.scan(rows));
-        let is_repaid = |cost| PlanningBudget::at_stake(cost).allows(planning_cost(self.joins));
-        Some(!self.tables.is_empty() && !scanning.is_none_or(is_repaid))
+        let sizes = (self.tables.iter()).map(|used| Some(snapshot.sketch(used)?.rows()));
+        let scanning = self.costs.scan(sizes.sum::<Option<f64>>()?);
+        let is_repaid = PlanningBudget::at_stake(scanning).allows(planning_cost(self.joins));
+        Some(!self.tables.is_empty() && !is_repaid)
     }
 
     /// Why the statement keeps its written order, if it must.

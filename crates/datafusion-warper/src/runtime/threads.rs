@@ -14,7 +14,7 @@ fn pool_of_one() -> ThreadPoolBuilder {
 }
 
 pub(super) fn all_cores() -> Built {
-    pool().build()
+    pool().thread_name(|at| format!("warper-{at}")).build()
 }
 
 pub(super) fn one() -> Built {

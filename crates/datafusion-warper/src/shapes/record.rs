@@ -16,7 +16,7 @@ const LATEST: f64 = 0.25;
 #[derive(Debug)]
 pub(crate) struct Shape {
     pub text: String,
-    /// The incarnations of its tables.
+    /// The incarnations of its tables. One that is not tracked has a hash, which no caller can see.
     pub tables: Vec<u64>,
     record: Mutex<Record>,
 }

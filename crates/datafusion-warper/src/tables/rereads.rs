@@ -15,7 +15,9 @@ use parking_lot::RwLock;
 /// Whether each provider may be scanned again, by its address. The weak reference keeps any other
 /// provider from getting that address.
 #[derive(Default)]
-pub(crate) struct Rereads(RwLock<HashMap<usize, (Weak<dyn TableProvider>, bool)>>);
+pub(crate) struct Rereads(RwLock<HashMap<usize, Declared>>);
+
+type Declared = (Weak<dyn TableProvider>, bool);
 
 impl Rereads {
     pub fn declare(&self, provider: &Arc<dyn TableProvider>, is_allowed: bool) {

@@ -27,7 +27,7 @@ pub(super) struct Handle {
     history: Arc<History>,
     shapes: Shapes,
     /// Whether the thread could be started.
-    started: OnceLock<bool>,
+    pub started: OnceLock<bool>,
 }
 
 impl Drop for Handle {

@@ -78,7 +78,10 @@ impl Warper {
         self.tables()
             .find(table)
             .inspect(|table| table.note_change());
-        self.0.shared.inbox.wake();
+        // Otherwise the first round would start at once, and compete with the first query.
+        if self.0.started.get().is_some() {
+            self.0.shared.inbox.wake();
+        }
     }
 
     /// Waits until the tables of `plans` have been looked up in the stored state, if there is any.

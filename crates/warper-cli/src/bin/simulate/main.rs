@@ -30,7 +30,7 @@ struct Arguments {
     /// Overrides a key of the scenario, as in data.scale=0.1
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
-    /// Exits with 1 unless the scenario's `expect:` block is met
+    /// Exits with 1 unless the scenario's `expect:` block is met, or is left unsure
     #[arg(long)]
     check: bool,
 }
@@ -55,6 +55,10 @@ impl Progress for Bar {
 
     fn advance(&self) {
         self.0.inc(1);
+    }
+
+    fn warn(&self, message: &str) {
+        self.0.suspend(|| eprintln!("warning: {message}"));
     }
 }
 
