@@ -4,7 +4,7 @@ model: lm-mlp
 arms: [stock, static, fine-tune, warper, hybrid, feedback, tiny, huge, oracle]
 # In `spill` and `join-type`, always answering one row does as well as true counts.
 settings: [build-side, plan]
-seeds: 3
+seeds: 2
 arrivals: {per_minute: 12, period_seconds: 90}
 workload: {train: w1}
 timeline:

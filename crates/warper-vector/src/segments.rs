@@ -37,10 +37,6 @@ pub struct Segments {
 
 impl Segments {
     /// Finds about `count` centres, and groups the points around them.
-    pub fn cluster(points: &Points, count: usize) -> Self {
-        Self::cluster_while(points, count, &|| true)
-    }
-
     pub fn cluster_while(points: &Points, count: usize, may_go_on: MayGoOn) -> Self {
         let mut centres = points.take(spaced(points.len(), count));
         // Sets and strings have no mean, so some of them serve as the centres.

@@ -72,7 +72,8 @@ impl PaperModel {
         if data.is_empty() || queries.is_empty() {
             return Err(VectorError::Empty(data.metric()));
         }
-        let segments = Segments::cluster(data, if design.segments_data() { SEGMENTS } else { 1 });
+        let wanted = if design.segments_data() { SEGMENTS } else { 1 };
+        let segments = Segments::cluster_while(data, wanted, &|| true);
         let anchors = match design.segments_data() {
             true => segments.centres.clone(),
             false => data.take(spaced(data.len(), ANCHORS)),
