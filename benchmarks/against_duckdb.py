@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times queries on stock DataFusion, Warper and DuckDB, over the same Parquet files.
+"""Times queries on stock DataFusion, Warper and DuckDB, over the same Parquet tables.
 
 Prints each query's median seconds as CSV, planning included, and then the totals. Fails if a
 result is not stock's, or if Warper takes over 1.15 times stock's time plus 3 ms on some query.
@@ -40,6 +40,8 @@ class Options(argparse.Namespace):
     threads: int
     timeout: float
     runs: int
+    in_memory: bool
+    cache: str | None
     without: list[str]
 
 
@@ -59,12 +61,14 @@ class Bench:
 def parse_options() -> Options:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("data", type=Path, help="a folder of Parquet files, each a table")
+    add("data", type=Path, help="a folder whose Parquet files and folders are the tables")
     add("queries", type=Path, help="a file of SQL, or a folder of .sql files")
     add("--warper", default="warper", help="the command (default: warper)")
     add("--threads", type=int, default=2, help="for each engine (default: 2)")
     add("--timeout", type=float, default=10, help="seconds for a run (default: 10)")
     add("--runs", type=int, default=5, help="the most runs of a query (default: 5)")
+    add("--in-memory", action="store_true", help="load the tables first, in every engine")
+    add("--cache", metavar="SIZE", help="the size of Warper's cache of columns, such as 2G")
     add(
         "--without",
         action="append",
@@ -73,9 +77,18 @@ def parse_options() -> Options:
         help="add a column for Warper with warper.NAME = false; may be repeated",
     )
     options = parser.parse_args(namespace=Options())
-    if not any(options.data.glob("*.parquet")):
+    if not tables_in(options.data):
         parser.error(f"{options.data} holds no Parquet file")
     return options
+
+
+def tables_in(data: Path) -> dict[str, list[str]]:
+    """Each table's files. A folder may have partitions, in folders named like `day=2024-06-01`."""
+    tables = {file.stem: [str(file)] for file in data.glob("*.parquet") if file.is_file()}
+    for folder in filter(Path.is_dir, data.glob("*")):
+        if files := sorted(map(str, folder.rglob("*.parquet"))):
+            tables[folder.stem] = files
+    return tables
 
 
 def split_statements(script: str) -> Iterator[str]:
@@ -110,6 +123,8 @@ def run_bench(options: Options, *settings: str) -> Bench:
     command = [options.warper, "bench", f"--data={options.data}", f"--file={options.queries}"]
     command += [f"--partitions={options.threads}", f"--timeout={options.timeout}"]
     command += [f"--runs={options.runs}", *(f"--set={setting}" for setting in settings)]
+    command += ["--in-memory"] if options.in_memory else []
+    command += [f"--cache={options.cache}"] if options.cache else []
     threads = {"TOKIO_WORKER_THREADS": str(options.threads)}
     try:
         done = subprocess.run(
@@ -135,8 +150,12 @@ def open_duckdb(options: Options) -> duckdb.DuckDBPyConnection:
     connection = duckdb.connect(config={"threads": options.threads})
     # DataFusion keeps the footers of Parquet files too.
     connection.execute("SET parquet_metadata_cache = true")
-    for file in options.data.glob("*.parquet"):
-        connection.read_parquet(str(file)).create_view(file.stem)
+    for name, files in tables_in(options.data).items():
+        table = connection.read_parquet(files, hive_partitioning=True)
+        if options.in_memory:
+            table.create('"' + name.replace('"', '""') + '"')
+        else:
+            table.create_view(name)
     return connection
 
 
