@@ -1,5 +1,5 @@
-//! Says what is known of each join and grouping of the final logical plan, and marks their inputs
-//! with it.
+//! Says what is known of each join, grouping and window of the final logical plan, and marks their
+//! inputs with it.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::rewrite::map_inputs;
 
 pub(crate) type Annotations = Vec<(NodeId, AnnotatedNode)>;
 
-/// The plan's joins and groupings, each after its inputs. `explain` adds the reasons.
+/// The plan's joins, groupings and windows, each after its inputs. `explain` adds the reasons.
 pub(crate) fn annotations(estimates: &Estimates, retry: &Retry, explain: bool) -> Annotations {
     let mut annotator = Annotator {
         estimates,
@@ -78,7 +78,10 @@ impl Annotator<'_, '_> {
             }
             Kind::Operator(inputs) => {
                 inputs.iter().for_each(|input| self.node(input));
-                if matches!(node.plan, LogicalPlan::Join(_) | LogicalPlan::Aggregate(_)) {
+                if matches!(
+                    node.plan,
+                    LogicalPlan::Join(_) | LogicalPlan::Aggregate(_) | LogicalPlan::Window(_)
+                ) {
                     let annotation = AnnotatedNode {
                         output: self.estimates.rows(node),
                         inputs: self.estimates.input_rows(node, inputs),

@@ -31,8 +31,10 @@ config_namespace! {
         pub early_grouping: bool, default = true
         /// Whether a sub-plan that a query repeats is computed once, where that is cheaper.
         pub shared_subplans: bool, default = true
-        /// Whether a join on two inequalities looks its pairs up, in place of a nested loop.
+        /// Whether a join on a range or on an `OR` of equalities looks its pairs up.
         pub range_join: bool, default = true
+        /// Whether windows are computed by batches, and a rank sorts only the rows that may be first.
+        pub windows: bool, default = true
         /// Whether a large `ORDER BY ... LIMIT` selects among batches, in place of a heap.
         pub batch_top_k: bool, default = true
         /// Whether hash joins spill to disk when the memory pool is finite.
@@ -49,7 +51,7 @@ config_namespace! {
 
 impl WarperOptions {
     /// The settings that can change a plan.
-    pub(crate) fn switches(&self) -> [bool; 13] {
+    pub(crate) fn switches(&self) -> [bool; 14] {
         [
             self.join_order,
             self.outer_join_order,
@@ -61,6 +63,7 @@ impl WarperOptions {
             self.early_grouping,
             self.shared_subplans,
             self.range_join,
+            self.windows,
             self.batch_top_k,
             self.spill,
             self.replan,

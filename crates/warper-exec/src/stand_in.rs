@@ -7,8 +7,8 @@ use datafusion::physical_plan::joins::NestedLoopJoinExecBuilder;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BatchTopKExec, Nearest, RangeJoinExec, SimilarityJoinExec, SimilarityOptions, SpillOptions,
-    SpillingJoinExec,
+    AsOf, BatchTopKExec, Nearest, RangeJoinExec, SimilarityJoinExec, SimilarityOptions,
+    SortedWindowExec, SpillOptions, SpillingJoinExec,
 };
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -22,9 +22,11 @@ pub enum StandIn {
     /// For a nested loop.
     SimilarityJoin(SimilarityOptions, Option<Nearest>),
     /// For a nested loop.
-    RangeJoin,
+    RangeJoin(Option<AsOf>),
     /// For a sort with a limit.
     BatchTopK,
+    /// For a window function over sorted rows.
+    SortedWindow,
 }
 
 impl StandIn {
@@ -44,9 +46,11 @@ impl StandIn {
                     copy(own.join())?,
                 )
             } else if let Some(own) = node.downcast_ref::<RangeJoinExec>() {
-                (Self::RangeJoin, copy(own.join())?)
+                (Self::RangeJoin(own.as_of()), copy(own.join())?)
             } else if let Some(own) = node.downcast_ref::<BatchTopKExec>() {
                 (Self::BatchTopK, Arc::clone(own.sort()) as _)
+            } else if let Some(own) = node.downcast_ref::<SortedWindowExec>() {
+                (Self::SortedWindow, Arc::clone(own.window()) as _)
             } else {
                 return Ok(None);
             },
@@ -69,7 +73,10 @@ impl StandIn {
                     SimilarityJoinExec::try_new_nearest(stock.downcast_ref()?, nearest, options);
                 Arc::new(join.ok()?.with_partitions_apart(apart))
             }
-            Self::RangeJoin => Arc::new(RangeJoinExec::try_new(stock.downcast_ref()?).ok()?),
+            Self::RangeJoin(as_of) => {
+                Arc::new(RangeJoinExec::try_new_as_of(stock.downcast_ref()?, as_of).ok()?)
+            }
+            Self::SortedWindow => Arc::new(SortedWindowExec::try_new(stock.downcast_ref()?).ok()?),
             Self::BatchTopK => {
                 let sort = (Arc::clone(stock) as Arc<dyn Any + Send + Sync>).downcast();
                 Arc::new(BatchTopKExec::try_new(sort.ok()?).ok()?)

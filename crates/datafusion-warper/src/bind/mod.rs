@@ -7,6 +7,7 @@
 //! | `filter` | a predicate as a range, a set or an opaque condition |
 //! | `opaque` | evaluates any predicate on samples, with DataFusion's own functions |
 //! | `distance` | tells distances from other opaque conditions |
+//! | `alternatives` | an `OR` of equalities |
 //! | `fallible` | which expressions can fail |
 //! | `retry` | whether a statement can run twice, and which joins must stay if not |
 //! | `relation` | a scan and the filters above it |
@@ -16,6 +17,7 @@
 //! | `live_columns` | the columns that each of a region's joins must pass on |
 //! | `query` | a region's tables as one query |
 
+mod alternatives;
 mod attachment;
 mod distance;
 mod fallible;
@@ -29,6 +31,7 @@ mod relation;
 mod retry;
 mod shape;
 
+pub(crate) use alternatives::equalities_under_or;
 pub(crate) use attachment::Attachment;
 use datafusion::common::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, WriteOp};
@@ -39,7 +42,7 @@ pub(crate) use live_columns::leaves_of;
 pub(crate) use numbered::{
     NumberedFields, column_numbers, number, numbered, renumber, replace_columns, resolve,
 };
-pub(crate) use opaque::{Conditions, ExprFilter};
+pub(crate) use opaque::{Conditions, ExprFilter, is_built_in};
 pub(crate) use query::{BoundRegion, named_plainly};
 pub(crate) use region::{Member, OriginalOrder, Region};
 pub(crate) use relation::BaseRelation;

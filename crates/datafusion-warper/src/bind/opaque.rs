@@ -35,7 +35,7 @@ fn implementation(function: &dyn Any) -> TypeId {
 }
 
 /// Whether a function is DataFusion's or Warper's, and not the app's.
-pub(super) fn is_built_in(function: &ScalarUDF) -> bool {
+pub(crate) fn is_built_in(function: &ScalarUDF) -> bool {
     BUILT_IN.contains(&implementation(function.inner().as_ref()))
         || warper_exec::is_distance_function(function)
 }

@@ -63,7 +63,8 @@ impl Node {
             || own::<Gather>(node).is_some()
             || own::<SendKeys>(node).is_some()
             || own::<AwaitKeys>(node).is_some()
-            || own::<FloatKeys>(node).is_some();
+            || own::<FloatKeys>(node).is_some()
+            || node.is::<FirstRowsExec>();
         let input = || only(&node.children()).map(|input| Arc::clone(input));
         Ok(if let Some((own, stock)) = StandIn::of(node.as_ref())? {
             Self::StandIn(own, templates.encode(stock)?)

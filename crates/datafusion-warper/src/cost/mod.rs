@@ -8,7 +8,7 @@
 //! | `key_filters` | testing rows against a join's keys, above a scan or within it |
 //! | `network` | rows that pass between the workers of a cluster |
 //! | `similarity` | joins on a distance |
-//! | `sorted` | range joins and top-k, which both keep rows in order |
+//! | `sorted` | range joins, ranks and top-k, which keep rows in order |
 //! | `expression` | a condition, for each row that it meets |
 //! | `plan` | a whole plan, as a running one is judged |
 //! | `budget` | planning itself |
@@ -32,6 +32,7 @@ pub(crate) use joins::chance_of_none;
 pub(crate) use key_filters::Step;
 pub(crate) use plan::PlanSizes;
 pub(crate) use similarity::{Distance, MIN_PRUNED_PAIRS, nanos_per_search};
+pub(crate) use sorted::Lookup;
 use warper_core::Estimate;
 
 /// The costs are too crude to tell plans apart by less than this factor.

@@ -21,6 +21,7 @@ impl Side {
         };
         KeyMatch {
             matched: by_pairs.or_else(by_distinct).map(|share| share.min(1.0)),
+            distinct: self.distinct(),
             span: match &self.keys[..] {
                 [key] => key.range.map(|[least, most]| most - least + 1.0),
                 _ => None,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{Aggregate, Expr, FetchType, LogicalPlan, SkipType, Unnest};
+use datafusion::logical_expr::{Aggregate, Expr, FetchType, LogicalPlan, SkipType, Unnest, Window};
 use itertools::Itertools;
 use warper_core::{Estimate, Source, fingerprint};
 
@@ -71,7 +71,8 @@ impl Knowledge<'_> {
                 out.rows = input.rows.clone();
                 self.compute_columns(&projection.expr, projection.input.schema(), input, out);
             }
-            (LogicalPlan::Window(_), [input]) => {
+            (LogicalPlan::Window(window), [input]) => {
+                out.key_matches[0].distinct = self.partitions(window, input);
                 out.rows = input.rows.clone();
                 out.columns[..input.columns.len()].clone_from_slice(&input.columns);
             }
@@ -115,6 +116,25 @@ impl Knowledge<'_> {
             }
             _ => {}
         }
+    }
+
+    /// How many partitions the functions of `window` have, which are the same for all.
+    fn partitions(&self, window: &Window, input: &Profile) -> Option<f64> {
+        let Expr::WindowFunction(call) = window.window_expr.first()?.clone().unalias() else {
+            return None;
+        };
+        let keys = call.params.partition_by.iter();
+        let keys = keys.map(|key| self.as_key(self.column_of(key, window.input.schema(), input)));
+        let (keys, rows) = (keys.collect_vec(), input.rows.estimate?.rows);
+        let combinations = keys
+            .iter()
+            .map(|key| key.distinct)
+            .product::<Option<f64>>()?;
+        Some(if keys.len() > 1 {
+            occurring(combinations, rows)
+        } else {
+            combinations.min(rows)
+        })
     }
 
     /// A filter on a grouping or a join, told from others by the columns that it meets.

@@ -7,6 +7,7 @@ use datafusion::logical_expr::Expr;
 use warper_core::{Estimate, RelationSet, Source};
 
 use super::RegionEstimates;
+use super::nodes::{at_most, plus};
 use super::profile::{DEFAULT_SELECTIVITY, guess_selectivity, guessed, times};
 use super::values::at_least_one_in;
 
@@ -80,7 +81,10 @@ impl RegionEstimates<'_> {
             } else if !self.bound.in_query[at]
                 || !groups.iter().any(|g| g.overlaps(condition.requires))
             {
-                factors.push(guessed(guess_selectivity(&condition.expr)));
+                let alternatives = equalities_under_or(&condition.expr).into_iter().flatten();
+                let shares = alternatives.map(|[left, right]| self.share_equal(left, right));
+                let any = shares.reduce(plus).map(|share| at_most(share, 1.0));
+                factors.push(any.unwrap_or_else(|| guessed(guess_selectivity(&condition.expr))));
             }
         }
         factors.into_iter().reduce(times)
@@ -230,15 +234,19 @@ impl RegionEstimates<'_> {
 
     /// The share of pairs that pass an equality which belongs to no class.
     fn pinned_key_share(&self, equality: &Expr) -> Estimate {
+        match equality {
+            Expr::BinaryExpr(equality) => self.share_equal(&equality.left, &equality.right),
+            _ => guessed(DEFAULT_SELECTIVITY),
+        }
+    }
+
+    fn share_equal(&self, left: &Expr, right: &Expr) -> Estimate {
         let side = |key: &Expr| {
             let read = self.bound.region.leaves_read(key);
             let rows = read.filter_map(|leaf| self.unfiltered_rows(leaf));
             (rows.fold(1.0, f64::max), self.key_expr(key))
         };
-        let Expr::BinaryExpr(equality) = equality else {
-            return guessed(DEFAULT_SELECTIVITY);
-        };
-        let [left, right] = [&equality.left, &equality.right].map(|key| side(key));
+        let [left, right] = [left, right].map(side);
         (self.knowledge).equal_share([(left.0, &left.1), (right.0, &right.1)], false)
     }
 

@@ -3,6 +3,7 @@
 
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateOutputMode};
 use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -72,4 +73,9 @@ pub(crate) fn reads_all_first(node: &dyn ExecutionPlan) -> bool {
             && stage.limit_options().is_none();
     }
     Role::of(node) == Role::Selects
+}
+
+/// Whether the node adds the columns of window functions to the rows of its input.
+pub(crate) fn is_window(node: &dyn ExecutionPlan) -> bool {
+    node.is::<BoundedWindowAggExec>() || node.is::<WindowAggExec>()
 }

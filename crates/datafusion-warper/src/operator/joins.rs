@@ -26,7 +26,7 @@ pub enum JoinAlgorithm {
     SortMerge,
     /// A test of every pair of rows.
     NestedLoop,
-    /// A lookup of the pairs that two inequalities allow.
+    /// A lookup of the pairs that a range, or the equalities of an `OR`, allow.
     Range,
     /// A SIMD measurement of the distance of every pair.
     BlockedSimilarity,

@@ -12,14 +12,15 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use itertools::Itertools;
-use warper_exec::{Nearest, SpillingJoinExec, Wanted};
+use warper_exec::{AsOf, Nearest, SpillingJoinExec, Wanted};
 
+use super::lookup::as_range_join;
 use super::positions::has_position;
 use super::similarity::as_nested_loop;
 use super::{Statement, algorithm, guards};
 use crate::compat::statistics_of;
 use crate::cost::{Size, required_gain};
-use crate::operator::{JoinAlgorithm, JoinView, Plan, Wrapper};
+use crate::operator::{JoinAlgorithm, JoinView, Plan, Wrapper, is_window};
 use crate::options::Decision;
 use crate::plan::{AnnotatedInput, AnnotatedNode, Retry, RowEstimate};
 
@@ -29,8 +30,10 @@ pub(super) struct Chooser<'a> {
     pub context: &'a dyn PhysicalOptimizerContext,
     pub chose: bool,
     pub replaced: bool,
-    /// How many joins so far give only their nearest pairs.
-    nearest_joins: usize,
+    /// What `EXPLAIN` says of nodes that have no annotation.
+    pub reasons: Vec<String>,
+    /// How many joins so far give only their first pairs.
+    partial_joins: usize,
 }
 
 /// How a join is to run.
@@ -40,6 +43,15 @@ pub(super) struct Choice {
     pub algorithm: JoinAlgorithm,
     /// For the sides as they are before any swap.
     pub nearest: Option<Nearest>,
+    /// For the sides as they are after any swap.
+    pub as_of: Option<AsOf>,
+}
+
+impl Choice {
+    /// Whether the join gives only the first pairs in some order.
+    fn is_partial(self) -> bool {
+        self.nearest.is_some() || self.as_of.is_some()
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -93,7 +105,8 @@ impl<'a> Chooser<'a> {
             context,
             chose: false,
             replaced: false,
-            nearest_joins: 0,
+            reasons: Vec::new(),
+            partial_joins: 0,
         }
     }
 
@@ -129,17 +142,20 @@ impl<'a> Chooser<'a> {
             }
             _ => wanted_of_input(node.as_ref(), wanted),
         };
-        let (used, nearest_joins) = (used.of_inputs(node.as_ref()), self.nearest_joins);
+        let (used, partial_joins) = (used.of_inputs(node.as_ref()), self.partial_joins);
         let inputs = node.children().into_iter().enumerate();
         let inputs = inputs.map(|(at, input)| self.visit(Arc::clone(input), wanted_of(at), &used));
         let (inputs, mut below): (Vec<_>, Vec<_>) =
             inputs.process_results(|inputs| inputs.unzip())?;
+        let (marked, has_partial_join) = (Arc::clone(&node), self.partial_joins > partial_joins);
         let mut node = replace_children_if_necessary(node, inputs)?;
+        if is_window(node.as_ref()) && !has_partial_join {
+            let marker = AnnotatedInput::of(marked.children()[0].as_ref());
+            node = self.rank_fewer(node, &used, marker.map(|own| &own.wrapper.node.inputs[0]))?;
+        }
         match annotation.as_mut() {
-            Some(join) if choice.is_some_and(|choice| choice.nearest.is_some()) => {
-                join.output.forget_identity()
-            }
-            Some(grouping) if choice.is_none() && self.nearest_joins > nearest_joins => {
+            Some(join) if choice.is_some_and(Choice::is_partial) => join.output.forget_identity(),
+            Some(grouping) if choice.is_none() && has_partial_join => {
                 grouping.inputs[0].forget_identity()
             }
             _ => {}
@@ -199,6 +215,7 @@ impl<'a> Chooser<'a> {
             swap: false,
             algorithm: view.algorithm,
             nearest: None,
+            as_of: None,
         };
         if let Some(choice) = self.similarity_join(node, annotation.as_deref_mut(), used) {
             return Ok(Some(choice));
@@ -213,7 +230,7 @@ impl<'a> Chooser<'a> {
             return Ok(Some(choice));
         }
         let choices = self.statement.choices;
-        if choices.side && self.context.config_options().optimizer.join_reordering {
+        if self.may_swap() {
             choice.swap = self.should_swap(node, annotation, wanted)?;
         }
         if let Some(join) = node
@@ -233,7 +250,12 @@ impl<'a> Chooser<'a> {
             }
             self.explain_costs(annotation, ways);
         }
-        Ok(Some(choice))
+        let lookup = self.lookup_join(node, annotation, choice, (wanted, used))?;
+        Ok(lookup.or(Some(choice)))
+    }
+
+    pub(super) fn may_swap(&self) -> bool {
+        self.statement.choices.side && self.context.config_options().optimizer.join_reordering
     }
 
     /// Whether a wrong estimate could end the join for lack of memory, with no retry.
@@ -259,8 +281,10 @@ impl<'a> Chooser<'a> {
         let only_replaced = is_similarity && before == Some(JoinAlgorithm::NestedLoop);
         self.chose |= choice.swap || Some(choice.algorithm) != before && !only_replaced;
         self.replaced |= is_similarity;
-        self.nearest_joins += usize::from(choice.nearest.is_some());
-        if is_similarity && let Some(join) = as_nested_loop(&node) {
+        self.partial_joins += usize::from(choice.is_partial());
+        if (is_similarity || choice.algorithm == JoinAlgorithm::Range)
+            && let Some(join) = as_nested_loop(&node)
+        {
             node = Arc::new(join);
         }
         if choice.swap {
@@ -277,6 +301,7 @@ impl<'a> Chooser<'a> {
     fn with_algorithm(&self, node: Plan, choice: Choice) -> Result<Plan> {
         let algorithm = choice.algorithm;
         let node = match (node.downcast_ref::<HashJoinExec>(), algorithm) {
+            (None, JoinAlgorithm::Range) => as_range_join(node, choice)?,
             (None, _) => self.as_similarity_join(node, choice)?,
             (Some(join), _) if JoinAlgorithm::of_mode(join.mode) == algorithm => node,
             (Some(join), JoinAlgorithm::SortMerge) => algorithm::sort_merge(join)?,

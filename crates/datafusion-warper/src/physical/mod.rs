@@ -15,6 +15,8 @@
 //! | `side` | the side that a join builds on |
 //! | `algorithm` | broadcast, partitioned, sort-merge or nested loop |
 //! | `similarity` | the algorithm of a join on a distance |
+//! | `lookup` | range and as-of joins |
+//! | `first_rows` | drops rows below a rank |
 //! | `key_filters` | passes joins' keys to the scans that they can shrink |
 //! | `passes` | the steps of the last rule |
 //! | `order_use` | whose order something relies on |
@@ -23,8 +25,10 @@
 
 mod algorithm;
 mod choose;
+mod first_rows;
 pub(crate) mod guards;
 pub(crate) mod key_filters;
+mod lookup;
 mod order_use;
 mod passes;
 mod positions;

@@ -14,7 +14,7 @@ use super::passes;
 use super::positions::{Positions, has_position};
 use super::statement::{Root, Statement, replace_root};
 use crate::observe::Estimated;
-use crate::operator::{Plan, Wrapper};
+use crate::operator::{Plan, Wrapper, is_window};
 use crate::plan::{AnnotatedInput, marker_of};
 
 type Rules = Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>>;
@@ -71,6 +71,7 @@ fn attach(plan: Plan, _: &dyn PhysicalOptimizerContext) -> Result<Plan> {
                 positions: Arc::default(),
                 chose: false,
                 replaced: false,
+                reasons: Vec::new(),
             };
             root.around(Arc::clone(below))?
         } else if let Some(counter) = Estimated::of(node.as_ref()) {
@@ -78,7 +79,10 @@ fn attach(plan: Plan, _: &dyn PhysicalOptimizerContext) -> Result<Plan> {
             Arc::clone(&counter.input)
         } else if node.is::<ScalarSubqueryExec>() {
             lift::<Root>(&node)?
-        } else if node.children().len() == 1 && !has_position(node.as_ref()) {
+        } else if node.children().len() == 1
+            && !has_position(node.as_ref())
+            && !is_window(node.as_ref())
+        {
             // DataFusion has put it below a join, to compute the keys.
             lift::<AnnotatedInput>(&node)?
         } else {
@@ -112,6 +116,7 @@ fn choose(plan: Plan, context: &dyn PhysicalOptimizerContext) -> Result<Plan> {
         positions: Arc::new(Positions::new(&plan, annotations)?),
         chose: chooser.chose,
         replaced: chooser.replaced,
+        reasons: chooser.reasons,
         statement: Arc::clone(&root.statement),
     };
     replace_root(plan, |query| root.around(query))

@@ -4,7 +4,7 @@ use datafusion::common::{JoinSide, JoinType, Result};
 use datafusion::physical_plan::joins::{
     CrossJoinExec, HashJoinExec, NestedLoopJoinExec, NestedLoopJoinExecBuilder,
 };
-use warper_core::{Estimate, Metric, Source};
+use warper_core::{Metric, Source};
 use warper_exec::{Nearest, SimilarityJoinExec, SimilarityOptions, Wanted, has_narrow_dictionary};
 
 use super::algorithm::nested_loop;
@@ -47,13 +47,13 @@ impl Chooser<'_> {
             swap: false,
             algorithm: JoinAlgorithm::BlockedSimilarity,
             nearest: candidate.nearest,
+            as_of: None,
         };
         let Some((annotation, mut sizes)) = annotation.zip(sizes) else {
             return (!candidate.is_keyed || self.may_replace_hash_join(None)).then_some(choice);
         };
-        choice.swap = self.statement.choices.side
+        choice.swap = self.may_swap()
             && !annotation.kept
-            && self.context.config_options().optimizer.join_reordering
             && self.indexes_wrong_side(&candidate, annotation, sizes);
         let mut distance = self.distance(&candidate, &annotation.output);
         // Only streamed rows can each skip the segments that are beyond their own neighbours.
@@ -97,9 +97,7 @@ impl Chooser<'_> {
         choice.algorithm = named[0].0;
         choice.nearest = choice.nearest.filter(|_| ways[0].0.is_some());
         if choice.nearest.is_some() {
-            let estimate = &mut annotation.output.estimate;
-            *estimate = estimate
-                .map(|all| Estimate::log_normal(all.rows * given_share, all.sigma(), all.source));
+            annotation.output.scale(given_share);
         }
         Some(choice)
     }
@@ -245,12 +243,5 @@ pub(super) fn as_nested_loop(node: &Plan) -> Option<NestedLoopJoinExec> {
         None => NestedLoopJoinExecBuilder::from(node.downcast_ref::<NestedLoopJoinExec>()?)
             .build()
             .ok(),
-    }
-}
-
-impl RowEstimate {
-    /// For a node that leaves some of these rows out, so that its count is not taken for theirs.
-    pub(super) fn forget_identity(&mut self) {
-        (self.key, self.subplan, self.share) = (None, None, None);
     }
 }

@@ -43,6 +43,7 @@ pub(crate) struct Choices {
     /// A similarity join reads no row that the nested loop would not, so it hides the same errors.
     pub similarity_join: bool,
     pub range_join: bool,
+    pub windows: bool,
     pub batch_top_k: bool,
     /// Whether a top-k may read rows that the heap would prune, because none of them can fail.
     pub may_prune_less: bool,
@@ -86,6 +87,8 @@ pub(super) struct Root {
     pub chose: bool,
     /// Whether any has been replaced by an operator of ours.
     pub replaced: bool,
+    /// What `EXPLAIN` says at the root, of nodes that have no annotation.
+    pub reasons: Vec<String>,
 }
 
 impl Wrapper for Root {

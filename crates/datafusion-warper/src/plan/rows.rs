@@ -18,7 +18,7 @@ pub(crate) struct RowEstimate {
     /// Bytes in a row.
     pub width: f64,
     pub scans: Scans,
-    /// Set for the input of a join.
+    /// Set for the input of a join or a window.
     pub keys: KeyMatch,
     pub key: Option<RowKey>,
     /// Set if a [`Query`] says exactly which rows these are.
@@ -38,19 +38,33 @@ impl RowEstimate {
         exact.or(own.map_or(self.estimate, |(_, estimate)| *estimate))
     }
 
+    /// For a node that leaves some of these rows out, so that its count is not taken for theirs.
+    pub fn forget_identity(&mut self) {
+        (self.key, self.subplan, self.share) = (None, None, None);
+    }
+
+    /// For a node that gives only a `share` of these rows.
+    pub fn scale(&mut self, share: f64) {
+        let scaled =
+            |all: Estimate| Estimate::log_normal(all.rows * share, all.sigma(), all.source);
+        self.estimate = self.estimate.map(scaled);
+    }
+
     /// The key, as a part of another.
     pub fn key_part(&self) -> Option<u64> {
         self.key.map(|key| key.0)
     }
 }
 
-/// The keys of one side of a join.
+/// The keys of one side of a join, or those that partition a window.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct KeyMatch {
     /// The share of its rows whose key the other side has.
     pub matched: Option<f64>,
     /// How many integers lie between its least and greatest key, if it has one key column.
     pub span: Option<f64>,
+    /// How many different keys it has.
+    pub distinct: Option<f64>,
 }
 
 /// The reading of tables below a node.

@@ -9,13 +9,14 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use warper_core::fingerprint;
 
+use super::census::Census;
 use super::{WarperPlanner, explain};
 use crate::bind::{relies_on_retry, retry_of};
 use crate::cluster::{Cluster, cluster_of};
 use crate::compat::HAS_MATERIALIZED_CTES;
-use crate::cost::CostModel;
+use crate::cost::{CostModel, PlanningBudget, planning_cost};
 use crate::options::WarperOptions;
-use crate::physical::{MIN_TOP_K, Memory};
+use crate::physical::Memory;
 use crate::plan::{Counts, Retry, TimingKey, unmarked};
 use crate::shapes::{Outline, Shape};
 use crate::snapshot::Snapshot;
@@ -36,6 +37,9 @@ pub(super) struct Request<'a> {
     pub memory: Memory,
     pub costs: CostModel,
     pub joins: usize,
+    /// Whether Warper chooses how it runs. If not, it is only watched.
+    pub is_planned: bool,
+    pub has_analytics: bool,
     pub has_large_top_k: bool,
     pub explain: bool,
     pub learn: bool,
@@ -88,29 +92,17 @@ impl<'a> Request<'a> {
         options.key_filters &= cluster.is_none();
         options.replan &= cluster.is_none();
         options.shared_subplans &= cluster.is_none() && HAS_MATERIALIZED_CTES;
-        let (mut joins, mut has_large_top_k, mut is_recursive) = (0, false, false);
-        let counted = statement.apply_with_subqueries(|node| {
-            joins += usize::from(matches!(node, LogicalPlan::Join(_)));
-            is_recursive |= matches!(node, LogicalPlan::RecursiveQuery(_));
-            has_large_top_k |=
-                matches!(node, LogicalPlan::Sort(sort) if sort.fetch >= Some(MIN_TOP_K));
-            Ok(TreeNodeRecursion::Continue)
-        });
+        let census = Census::of(statement).ok()?;
+        let Census {
+            joins,
+            has_large_top_k,
+            is_recursive,
+            ..
+        } = census;
         let learn = options.learning && warper.config().learning;
-        if counted.is_err() || !(joins > 0 || has_large_top_k || explained.is_some() || learn) {
+        if !(census.has_choices() || explained.is_some() || learn) {
             return None;
         }
-        let retry = match session.as_any().is::<SessionState>() {
-            _ if joins == 0 => Retry::Always,
-            // A cluster splits the plan with its sink, which leaves no place for a retry.
-            _ if cluster.is_some()
-                && matches!(statement, LogicalPlan::Dml(_) | LogicalPlan::Copy(_)) =>
-            {
-                Retry::Never("it writes, on a cluster".into())
-            }
-            true => retry_of(statement, &|scan| warper.is_one_shot(scan, session)).ok()?,
-            false => Retry::Never("the session is not a SessionState".into()),
-        };
         let mut memory = memory_of(session);
         memory.spills &= options.spill;
 
@@ -133,6 +125,22 @@ impl<'a> Request<'a> {
             identity
         });
         let outline = outline.ok()?;
+        // Without joins, no plan is slow by more than a factor, so small tables need no planning.
+        let is_planned = joins > 0
+            || census.has_choices()
+                && is_too_small(&tables, &warper.snapshot(), costs, 0)
+                    .map_or(census.has_analytics, |is_small| !is_small);
+        let retry = match session.as_any().is::<SessionState>() {
+            _ if !is_planned => Retry::Always,
+            // A cluster splits the plan with its sink, which leaves no place for a retry.
+            _ if cluster.is_some()
+                && matches!(statement, LogicalPlan::Dml(_) | LogicalPlan::Copy(_)) =>
+            {
+                Retry::Never("it writes, on a cluster".into())
+            }
+            true => retry_of(statement, &|scan| warper.is_one_shot(scan, session)).ok()?,
+            false => Retry::Never("the session is not a SessionState".into()),
+        };
         let settings = (
             session.config_options().execution.target_partitions,
             costs.workers() as usize,
@@ -151,6 +159,8 @@ impl<'a> Request<'a> {
             memory,
             costs,
             joins,
+            is_planned,
+            has_analytics: census.has_analytics,
             has_large_top_k,
             explain: explained.is_some(),
             learn,
@@ -198,4 +208,20 @@ impl<'a> Request<'a> {
         });
         matches!(one_shot, Ok(TreeNodeRecursion::Continue))
     }
+}
+
+/// Whether reading `tables` takes too little time to repay the planning of so many `joins`. `None`
+/// if one of them has no sketch.
+pub(super) fn is_too_small(
+    tables: &[TableUse],
+    snapshot: &Snapshot,
+    costs: CostModel,
+    joins: usize,
+) -> Option<bool> {
+    let sizes = tables
+        .iter()
+        .map(|used| Some(snapshot.sketch(used)?.rows()));
+    let scanning = costs.scan(sizes.sum::<Option<f64>>()?);
+    let is_repaid = PlanningBudget::at_stake(scanning).allows(planning_cost(joins));
+    Some(!tables.is_empty() && !is_repaid)
 }

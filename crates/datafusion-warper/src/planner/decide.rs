@@ -3,9 +3,9 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use super::admit::Request;
+use super::admit::{Request, is_too_small};
 use super::wait::ColdTables;
-use crate::cost::{PlanningBudget, planning_cost};
+use crate::cost::planning_cost;
 use crate::fallback::Verdict;
 use crate::plan::{Counts, Retry, TimingKey};
 use crate::snapshot::Snapshot;
@@ -79,10 +79,8 @@ impl Request<'_> {
         if !self.may_switch() || self.planner.warper.models(self.session).are_set() {
             return None;
         }
-        let sizes = (self.tables.iter()).map(|used| Some(snapshot.sketch(used)?.rows()));
-        let scanning = self.costs.scan(sizes.sum::<Option<f64>>()?);
-        let is_repaid = PlanningBudget::at_stake(scanning).allows(planning_cost(self.joins));
-        Some(!self.tables.is_empty() && !is_repaid)
+        is_too_small(&self.tables, snapshot, self.costs, self.joins)
+            .filter(|&is_small| is_small || !self.has_analytics)
     }
 
     /// Why the statement keeps its written order, if it must.
@@ -112,9 +110,9 @@ impl Request<'_> {
             }
             true => "Warper may not read it until allow_scans says so",
         };
-        let may_rewrite = self.joins > 0 && self.why_as_written(decisions.verdict).is_none();
+        let may_rewrite = self.is_planned && self.why_as_written(decisions.verdict).is_none();
         let task = Task {
-            wants_rows: self.joins > 0 || self.explain,
+            wants_rows: self.is_planned || self.explain,
             rewrite: may_rewrite.then_some(&self.options),
             retry: &self.retry,
             table_rows: Some(&decisions.cold.rows),

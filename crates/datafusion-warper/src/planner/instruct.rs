@@ -38,6 +38,7 @@ impl Request<'_> {
             algorithm: ours && self.options.join_type,
             similarity_join: !failed && self.options.join_type,
             range_join: ours && self.options.range_join,
+            windows: !failed && self.options.windows,
             batch_top_k: !failed && self.options.batch_top_k,
             may_prune_less: self.has_large_top_k
                 && !can_fail(
@@ -110,7 +111,7 @@ impl Request<'_> {
         ours: (Choices, Memory),
         run: Option<Arc<Run>>,
     ) -> Option<Fallback> {
-        if self.joins == 0 || !self.retry.is_possible() {
+        if !self.is_planned || !self.retry.is_possible() {
             return None;
         }
         let session = self.session.as_any().downcast_ref::<SessionState>()?;

@@ -2,6 +2,7 @@
 //!
 //! | File | Job |
 //! | --- | --- |
+//! | `census` | what a statement has that could run in another way |
 //! | `admit` | what may be done with a statement |
 //! | `wait` | tables that have no sketch: how long to wait, and what stands in |
 //! | `decide` | whether to plan the statement, and its analysis if so |
@@ -14,6 +15,7 @@
 
 mod admit;
 mod again;
+mod census;
 mod decide;
 mod explain;
 mod guards;
@@ -86,17 +88,17 @@ impl Request<'_> {
             let statement = Arc::new(self.instructions(&decisions));
             let (plan, root) =
                 (decisions.analysis).map_or_else(Default::default, |own| (own.plan, own.root));
-            let marked = if plan.is_some() || self.has_large_top_k || self.joins > 0 || self.explain
-            {
-                let plan = plan.unwrap_or_else(|| self.statement.clone());
-                let marked = marked_root(plan, &statement);
-                match marked.and_then(|marked| explain::in_place_of(self.plan, marked)) {
-                    Ok(marked) => Some(marked),
-                    Err(_) => break,
-                }
-            } else {
-                None
-            };
+            let marked =
+                if plan.is_some() || self.has_large_top_k || self.is_planned || self.explain {
+                    let plan = plan.unwrap_or_else(|| self.statement.clone());
+                    let marked = marked_root(plan, &statement);
+                    match marked.and_then(|marked| explain::in_place_of(self.plan, marked)) {
+                        Ok(marked) => Some(marked),
+                        Err(_) => break,
+                    }
+                } else {
+                    None
+                };
             let (inner, logical) = (&self.planner.inner, marked.as_ref().unwrap_or(self.plan));
             let planned = match inner.create_physical_plan(logical, self.session).await {
                 Err(_) if marked.is_some() && self.may_scan_again() => break,

@@ -1,38 +1,49 @@
-use std::sync::Arc;
-
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::JoinSide;
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_expr::expressions::{BinaryExpr, Column};
-use datafusion::physical_expr::utils::{collect_columns, split_conjunction};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::utils::split_conjunction;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::joins::utils::JoinFilter;
 
-use super::ranks::Ranks;
-
-/// A filter that bounds the build side from above and from below by the probe side.
-#[derive(Debug)]
-pub struct Condition {
-    pub filter: JoinFilter,
-    /// Those that say `build <= probe`, and those that say `probe <= build`.
-    inequalities: [Vec<Inequality>; 2],
-}
-
-/// One inequality of each kind, by position.
-pub type Bounds = [usize; 2];
+use super::AsOf;
+use super::branches::Branch;
+use crate::join::{Comparison, PairTest, position};
+use crate::ranks::Ranks;
 
 /// Of each kind, the first so many inequalities may be looked up. Arbitrary.
 const MAX_INEQUALITIES: usize = 4;
 
-/// A conjunct `lesser <= greater` or `lesser < greater`. Each operand is on its own input's columns.
+/// What a join's filter lets pairs be looked up by.
+#[derive(Debug)]
+pub struct Condition {
+    pub branches: Vec<Branch>,
+    /// Those that say `build <= probe`, and those that say `probe <= build`.
+    inequalities: [Vec<Inequality>; 2],
+    /// The filter's conjuncts, in their written order, since one may guard the next.
+    tests: Vec<PairTest>,
+    pub as_of: Option<AsOf>,
+}
+
+/// What a range join would look its pairs up by.
+#[derive(Clone, Copy, Debug)]
+pub struct Lookups {
+    /// How many searches it makes for a row: one for each alternative of an `OR`.
+    pub branches: usize,
+    /// Whether the left input is bounded from above and from below.
+    pub is_bounded: bool,
+}
+
+/// At most one inequality of each kind, by position.
+pub type Bounds = [Option<usize>; 2];
+
 #[derive(Debug)]
 struct Inequality {
+    /// Which conjunct it is.
     position: usize,
-    lesser: PhysicalExprRef,
-    greater: PhysicalExprRef,
-    lesser_side: JoinSide,
+    /// The build side's operand, and the probe side's.
+    operands: [PhysicalExprRef; 2],
     is_strict: bool,
 }
 
@@ -58,108 +69,125 @@ impl Spans {
 }
 
 impl Condition {
-    pub fn of(filter: &JoinFilter) -> Option<Self> {
+    pub fn of(filter: &JoinFilter, as_of: Option<AsOf>) -> Option<Self> {
+        if is_volatile(filter.expression()) {
+            return None;
+        }
         let conjuncts = split_conjunction(filter.expression());
-        let find = |side| {
-            let all = conjuncts.iter().enumerate();
-            all.filter_map(|(at, conjunct)| Inequality::of(at, conjunct, filter))
-                .filter(|inequality| inequality.lesser_side == side)
-                .take(MAX_INEQUALITIES)
-                .collect::<Vec<_>>()
+        let mut inequalities = [Vec::new(), Vec::new()];
+        for (position, conjunct) in conjuncts.iter().enumerate() {
+            let Some(comparison) = Comparison::of(conjunct, filter) else {
+                continue;
+            };
+            let kind = match comparison.op {
+                Operator::Lt | Operator::LtEq => &mut inequalities[0],
+                Operator::Gt | Operator::GtEq => &mut inequalities[1],
+                _ => continue,
+            };
+            if Ranks::supports(&comparison.data_type)
+                && as_of.is_none_or(|as_of| bounds_order(&comparison, as_of))
+                && kind.len() < MAX_INEQUALITIES
+            {
+                kind.push(Inequality {
+                    position,
+                    is_strict: matches!(comparison.op, Operator::Lt | Operator::Gt),
+                    operands: comparison.operands,
+                });
+            }
+        }
+        let branches = Branch::all(&conjuncts, filter);
+        let kinds = inequalities.iter().filter(|kind| !kind.is_empty()).count();
+        let can_look_up = match as_of {
+            Some(_) => kinds > 0 && branches.len() == 1,
+            None => kinds == 2 || branches.iter().any(Branch::has_keys),
         };
-        let inequalities = [JoinSide::Left, JoinSide::Right].map(find);
-        let is_bounded = inequalities.iter().all(|kind| !kind.is_empty());
-        (is_bounded && !is_volatile(filter.expression())).then(|| Self {
-            filter: filter.clone(),
+        if !can_look_up {
+            return None;
+        }
+        let tests = conjuncts
+            .iter()
+            .map(|&own| PairTest::new(&[own], filter).ok()?);
+        Some(Self {
+            tests: tests.collect::<Option<_>>()?,
+            branches,
             inequalities,
+            as_of,
         })
     }
 
-    /// Every way to bound the build side.
-    pub fn bounds(&self) -> impl Iterator<Item = Bounds> + use<> {
-        let [uppers, lowers] = self.inequalities.each_ref().map(Vec::len);
-        (0..uppers).flat_map(move |upper| (0..lowers).map(move |lower| [upper, lower]))
-    }
-
-    fn inequalities(&self, bounds: Bounds) -> [&Inequality; 2] {
-        [0, 1].map(|kind| &self.inequalities[kind][bounds[kind]])
-    }
-
-    pub fn spans(&self, bounds: Bounds, side: JoinSide, batch: &RecordBatch) -> Spans {
-        let (rows, inequalities) = (batch.num_rows(), self.inequalities(bounds));
-        // The nested loop may never evaluate an operand on the row where it fails. So nothing is
-        // ruled out here, and the filter decides.
-        let ranks = |operand: &PhysicalExprRef, unknown| {
-            let ranks = || Ranks::of(&operand.evaluate(batch)?.into_array(rows)?, unknown);
-            ranks().unwrap_or_else(|_| Ranks::all(unknown, rows))
-        };
-        let own = usize::from(side == JoinSide::Right);
-        let starts = ranks(&inequalities[own].lesser, i64::MIN);
-        let ends = ranks(&inequalities[1 - own].greater, i64::MAX);
-        let gap = i64::from(inequalities[own].is_strict && starts.are_exact);
-        let spans = starts.values.into_iter().zip(ends.values);
-        Spans {
-            rows: spans
-                .map(|(start, end)| Some([start? + gap, end?]))
-                .collect(),
-            are_exact: starts.are_exact && ends.are_exact,
+    pub fn lookups(&self) -> Lookups {
+        Lookups {
+            branches: self.branches.len(),
+            is_bounded: self.inequalities.iter().all(|kind| !kind.is_empty()),
         }
     }
 
-    /// The conjuncts that rows whose spans meet must still pass, in their written order.
-    pub fn tests(&self, bounds: Bounds, spans_are_exact: bool) -> Vec<PhysicalExprRef> {
-        let looked_up = self
-            .inequalities(bounds)
-            .map(|inequality| inequality.position);
-        let is_settled = |at| spans_are_exact && looked_up.contains(&at);
-        let conjuncts = split_conjunction(self.filter.expression()).into_iter();
-        let open = conjuncts.enumerate().filter(|&(at, _)| !is_settled(at));
-        open.map(|(_, conjunct)| Arc::clone(conjunct)).collect()
+    /// Every way to bound the build side.
+    pub fn bounds(&self) -> Vec<Bounds> {
+        let [uppers, lowers] = self.inequalities.each_ref().map(|kind| match kind.len() {
+            0 => vec![None],
+            count => (0..count).map(Some).collect(),
+        });
+        let with_lowers = |&upper| lowers.iter().map(move |&lower| [upper, lower]);
+        uppers.iter().flat_map(with_lowers).collect()
     }
-}
 
-impl Inequality {
-    fn of(position: usize, conjunct: &PhysicalExprRef, filter: &JoinFilter) -> Option<Self> {
-        let binary = conjunct.downcast_ref::<BinaryExpr>()?;
-        let operands = match binary.op() {
-            Operator::Lt | Operator::LtEq => [binary.left(), binary.right()],
-            Operator::Gt | Operator::GtEq => [binary.right(), binary.left()],
-            _ => return None,
+    fn inequalities(&self, bounds: Bounds) -> [Option<&Inequality>; 2] {
+        [0, 1].map(|kind| Some(&self.inequalities[kind][bounds[kind]?]))
+    }
+
+    pub fn spans(&self, bounds: Bounds, side: JoinSide, batch: &RecordBatch) -> Spans {
+        let (rows, own) = (batch.num_rows(), position(side));
+        let inequalities = self.inequalities(bounds);
+        let [starting, ending] = [inequalities[own], inequalities[1 - own]];
+        // Where an inequality is missing, a probe row's span is open at that end. A build row's
+        // is then a point, so that the index is still in the order of the operand.
+        let ranks = |first: Option<&Inequality>, second: Option<&Inequality>, unknown| {
+            let Some(inequality) = first.or(second.filter(|_| side == JoinSide::Left)) else {
+                return Ranks::exactly(if second.is_some() { unknown } else { 0 }, rows);
+            };
+            let values = inequality.operands[own].evaluate(batch);
+            let ranks = values.and_then(|values| Ranks::of(&values.into_array(rows)?, unknown));
+            // The nested loop may never evaluate an operand on the row where it fails. So nothing
+            // is ruled out here, and the filter decides.
+            ranks.unwrap_or_else(|_| Ranks::unknown(unknown, rows))
         };
-        let [data_type, other_type] = operands.map(|e| e.data_type(filter.schema()).ok());
-        let (lesser_side, lesser) = on_one_input(operands[0], filter)?;
-        let (greater_side, greater) = on_one_input(operands[1], filter)?;
-        let is_ranked = data_type == other_type && Ranks::supports(&data_type?);
-        (is_ranked && lesser_side != greater_side).then_some(Self {
-            position,
-            lesser,
-            greater,
-            lesser_side,
-            is_strict: matches!(binary.op(), Operator::Lt | Operator::Gt),
-        })
+        let starts = ranks(starting, ending, i64::MIN);
+        let ends = ranks(ending, starting, i64::MAX);
+        let gap = i64::from(starting.is_some_and(|own| own.is_strict) && starts.are_exact);
+        // The index gives the least starts first, so the greatest values must become those.
+        let is_mirrored = self.as_of.is_some_and(|as_of| as_of.descending);
+        let span = |(start, end): (Option<i64>, Option<i64>)| {
+            let (start, end) = (start? + gap, end?);
+            Some(if is_mirrored {
+                [!end, !start]
+            } else {
+                [start, end]
+            })
+        };
+        Spans {
+            are_exact: starts.are_exact && ends.are_exact,
+            rows: starts
+                .values
+                .into_iter()
+                .zip(ends.values)
+                .map(span)
+                .collect(),
+        }
+    }
+
+    /// The conjuncts that a pair must still pass, if it is known to be within `settled`.
+    pub fn tests(&self, settled: Bounds) -> impl Iterator<Item = &PairTest> {
+        let settled = self.inequalities(settled).map(|own| Some(own?.position));
+        let tests = self.tests.iter().enumerate();
+        tests.filter_map(move |(at, test)| (!settled.contains(&Some(at))).then_some(test))
     }
 }
 
-/// The input that a part of `filter` reads, if it is one, and that part on the input's columns.
-fn on_one_input(
-    expr: &PhysicalExprRef,
-    filter: &JoinFilter,
-) -> Option<(JoinSide, PhysicalExprRef)> {
-    let sources = filter.column_indices();
-    let columns = collect_columns(expr);
-    let mut sides = columns.iter().map(|c| Some(sources.get(c.index())?.side));
-    let side = sides.next()??;
-    if sides.any(|other| other != Some(side)) {
-        return None;
-    }
-    let moved = Arc::clone(expr).transform_up(|part| {
-        Ok(match part.downcast_ref::<Column>() {
-            Some(column) => Transformed::yes(Arc::new(Column::new(
-                column.name(),
-                sources[column.index()].index,
-            )) as _),
-            None => Transformed::no(part),
-        })
-    });
-    Some((side, moved.ok()?.data))
+/// Whether the build side's operand is the column that `as_of` orders by. No NULL passes such an
+/// inequality, and so none needs a place in the order. A NaN would.
+fn bounds_order(inequality: &Comparison, as_of: AsOf) -> bool {
+    let column = inequality.operands[0].downcast_ref::<Column>();
+    column.is_some_and(|column| column.index() == as_of.column)
+        && !inequality.data_type.is_floating()
 }

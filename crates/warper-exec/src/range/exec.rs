@@ -6,7 +6,6 @@ use datafusion::common::{Result, Statistics, plan_err};
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_plan::joins::utils::build_join_schema;
 use datafusion::physical_plan::joins::{NestedLoopJoinExec, NestedLoopJoinExecBuilder};
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -17,14 +16,16 @@ use datafusion::physical_plan::{
 };
 use futures::{StreamExt, TryFutureExt};
 
-use super::condition::Condition;
+use super::AsOf;
+use super::condition::{Condition, Lookups};
 use super::index::SpanIndex;
 use super::probe::{Built, Prober, Shape};
 use crate::batches::Broadcast;
 use crate::dictionaries::has_narrow;
+use crate::join::Output;
 use crate::wrapper;
 
-/// A [`NestedLoopJoinExec`] of any type that looks up the pairs that two inequalities allow.
+/// A [`NestedLoopJoinExec`] of any type that looks up the pairs that its filter may pass.
 ///
 /// The left input is indexed in memory, and the right is streamed. It does not spill.
 pub struct RangeJoinExec {
@@ -36,15 +37,33 @@ pub struct RangeJoinExec {
 
 impl RangeJoinExec {
     /// Whether this operator can stand in for `join`. Its filter must bound one input from above
-    /// and from below by numbers, dates or times of the other.
+    /// and from below by numbers, dates or times of the other, or have equalities, which may be
+    /// under an `OR`.
     pub fn can_replace(join: &NestedLoopJoinExec) -> bool {
-        Self::condition_of(join).is_some()
+        Self::lookups(join, None).is_some()
     }
 
-    /// A stand-in for `join`, on the same inputs. Install it after all of DataFusion's rules,
-    /// since nothing is pushed into it or through it.
+    /// What it would look the pairs of `join` up by, if it can stand in for that.
+    pub fn lookups(join: &NestedLoopJoinExec, as_of: Option<AsOf>) -> Option<Lookups> {
+        Some(Self::condition_of(join, as_of)?.lookups())
+    }
+
+    /// A stand-in for `join`, on the same inputs. Nothing is pushed into it or through it.
     pub fn try_new(join: &NestedLoopJoinExec) -> Result<Self> {
-        Self::wrap(Arc::new(NestedLoopJoinExecBuilder::from(join).build()?))
+        Self::try_new_as_of(join, None)
+    }
+
+    /// The same, which may leave out the pairs that `as_of` does not ask for.
+    pub fn try_new_as_of(join: &NestedLoopJoinExec, as_of: Option<AsOf>) -> Result<Self> {
+        Self::wrap(
+            Arc::new(NestedLoopJoinExecBuilder::from(join).build()?),
+            as_of,
+        )
+    }
+
+    /// Which pairs of each right row it must give, unless it gives all.
+    pub fn as_of(&self) -> Option<AsOf> {
+        self.shape.condition.as_of
     }
 
     /// The join's inputs, type, filter and projection.
@@ -52,39 +71,32 @@ impl RangeJoinExec {
         &self.join
     }
 
-    /// The most memory that it takes to build on `rows` rows of `row_width` bytes.
-    pub fn build_bytes(rows: f64, row_width: f64) -> f64 {
-        rows * (2.0 * row_width + SpanIndex::BYTES_PER_ROW as f64)
+    /// The most memory that it takes to build so many `indexes` on `rows` of `row_width` bytes.
+    pub fn build_bytes(rows: f64, row_width: f64, indexes: usize) -> f64 {
+        rows * (2.0 * row_width + (indexes * SpanIndex::BYTES_PER_ROW) as f64)
     }
 
-    fn condition_of(join: &NestedLoopJoinExec) -> Option<Condition> {
+    fn condition_of(join: &NestedLoopJoinExec, as_of: Option<AsOf>) -> Option<Condition> {
         let properties = join.properties();
-        let suits = !properties.boundedness.is_unbounded()
-            && properties.output_ordering().is_none()
-            && !has_narrow(&join.left().schema());
-        Condition::of(join.filter().filter(|_| suits)?)
+        if properties.boundedness.is_unbounded()
+            || properties.output_ordering().is_some()
+            || has_narrow(&join.left().schema())
+        {
+            return None;
+        }
+        Condition::of(join.filter()?, as_of)
     }
 
-    fn wrap(join: Arc<NestedLoopJoinExec>) -> Result<Self> {
-        let Some(condition) = Self::condition_of(&join) else {
+    fn wrap(join: Arc<NestedLoopJoinExec>, as_of: Option<AsOf>) -> Result<Self> {
+        let Some(condition) = Self::condition_of(&join, as_of) else {
             return plan_err!(
-                "not a join on a range: {}",
+                "not a join on a range or on keys: {}",
                 displayable(join.as_ref()).one_line()
             );
         };
-        let join_type = *join.join_type();
-        let mut outputs =
-            build_join_schema(&join.left().schema(), &join.right().schema(), &join_type).1;
-        if let Some(projection) = join.projection() {
-            outputs = projection.iter().map(|&at| outputs[at].clone()).collect();
-        }
+        let output = Output::of(&join);
         Ok(Self {
-            shape: Arc::new(Shape {
-                condition,
-                join_type,
-                schema: join.schema(),
-                outputs,
-            }),
+            shape: Arc::new(Shape { condition, output }),
             join,
             metrics: ExecutionPlanMetricsSet::new(),
             built: Broadcast::new(),
@@ -92,7 +104,7 @@ impl RangeJoinExec {
     }
 
     fn rewrap(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
-        wrapper::rewrap(plan, &|join| Ok(Arc::new(Self::wrap(join)?)))
+        wrapper::rewrap(plan, &|join| Ok(Arc::new(Self::wrap(join, self.as_of())?)))
     }
 }
 
@@ -104,7 +116,18 @@ impl fmt::Debug for RangeJoinExec {
 
 impl DisplayAs for RangeJoinExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        wrapper::display(self.join(), self.name(), [], format, f)
+        let as_of = self.as_of().map(
+            |AsOf {
+                 count,
+                 column,
+                 descending,
+             }| {
+                let order = if descending { "greatest" } else { "least" };
+                let name = self.join.left().schema().field(column).name().clone();
+                format!("as_of={count} {order} {name} for each right row")
+            },
+        );
+        wrapper::display(self.join(), self.name(), as_of, format, f)
     }
 }
 

@@ -1,24 +1,20 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicUsize, Ordering::AcqRel};
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{RecordBatch, UInt32Array};
 use datafusion::arrow::compute::concat_batches;
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::{JoinSide, JoinType, Result, resources_err};
+use datafusion::common::{JoinSide, Result, resources_err};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::memory_pool::MemoryReservation;
-use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_plan::joins::utils::ColumnIndex;
 use datafusion::physical_plan::metrics::BaselineMetrics;
 use futures::stream::{self, StreamExt, TryStreamExt};
 
 use super::condition::Condition;
 use super::index::{Search, SpanIndex};
-use super::indexes::{Indexed, Indexes};
-use super::rows::{Rows, outputs_alone};
+use super::indexes::{Indexes, Lookup, entries};
 use crate::batches::{Batches, replay};
+use crate::join::{Marks, Output, Pairs};
 use crate::memory::Size;
 use crate::turn::Turn;
 
@@ -26,24 +22,19 @@ use crate::turn::Turn;
 #[derive(Debug)]
 pub struct Shape {
     pub condition: Condition,
-    pub join_type: JoinType,
-    pub schema: SchemaRef,
-    pub outputs: Vec<ColumnIndex>,
+    pub output: Output,
 }
 
 impl Shape {
-    fn gives_pairs(&self) -> bool {
-        self.join_type == JoinType::Inner || self.join_type.is_outer()
-    }
-
-    /// Whether the join asks whether a row of `side` has a match.
-    fn tracks(&self, side: JoinSide) -> bool {
-        outputs_alone(self.join_type, side).contains(&true)
-    }
-
-    /// Whether that is all that it asks.
+    /// Whether the join asks only whether a row of `side` has a match.
     fn needs_one_match(&self, side: JoinSide) -> bool {
-        self.tracks(side) && !self.gives_pairs()
+        self.output.marks(side) && !self.output.gives_pairs()
+    }
+
+    /// How many matches are enough for a probe row, unless it needs all.
+    fn enough_matches(&self) -> Option<usize> {
+        let one = self.needs_one_match(JoinSide::Right).then_some(1);
+        one.or(self.condition.as_of.map(|as_of| as_of.count))
     }
 }
 
@@ -51,7 +42,7 @@ impl Shape {
 pub struct Built {
     batch: RecordBatch,
     indexes: Indexes,
-    matched: Vec<AtomicBool>,
+    matched: Marks,
     /// The partitions that may yet match a row.
     probing: AtomicUsize,
 }
@@ -66,17 +57,17 @@ impl Built {
         let (mut batches, mut size) = (Vec::new(), Size::default());
         while let Some(batch) = input.try_next().await? {
             size = size.plus(&batch)?;
-            reservation
-                .try_resize(size.bytes + size.copied + size.rows * SpanIndex::BYTES_PER_ROW)?;
+            let indexed = size.rows * shape.condition.branches.len() * SpanIndex::BYTES_PER_ROW;
+            reservation.try_resize(size.bytes + size.copied + indexed)?;
             batches.push(batch);
         }
-        if u32::try_from(size.rows).is_err() {
+        if size.rows >= u32::MAX as usize {
             return resources_err!("a range join cannot build on {} rows", size.rows);
         }
         let batch = concat_batches(&input.schema(), &batches)?;
         Ok(Self {
             indexes: Indexes::new(&shape.condition, batch.clone(), reservation)?,
-            matched: (0..size.rows).map(|_| false.into()).collect(),
+            matched: Marks::new(size.rows),
             probing: partitions.into(),
             batch,
         })
@@ -94,15 +85,16 @@ pub struct Prober {
 /// How far one probe batch has come.
 struct Progress {
     batch: RecordBatch,
-    indexed: Arc<Indexed>,
-    tests: Vec<PhysicalExprRef>,
-    matched: Vec<bool>,
+    lookup: Lookup,
+    /// How many matches each row has so far, if the join needs to know.
+    matches: Vec<usize>,
     open: VecDeque<RowSearch>,
 }
 
-/// A probe row that may have more pairs.
+/// A probe row that may have more pairs in the index of one branch.
 struct RowSearch {
     row: u32,
+    branch: usize,
     search: Search,
     /// How many it may find before they are tested.
     at_once: usize,
@@ -111,20 +103,19 @@ struct RowSearch {
 impl Prober {
     pub fn join(self, input: Batches) -> Batches {
         // The nested loop would not read the probe side, and reading it may fail.
-        if self.built.batch.num_rows() == 0
-            && self
-                .shape
-                .join_type
-                .empty_build_side_produces_empty_result()
-        {
+        let join_type = self.shape.output.join_type;
+        if self.built.batch.num_rows() == 0 && join_type.empty_build_side_produces_empty_result() {
             return replay(Vec::new());
         }
         let prober = Arc::new(self);
-        let last = Arc::clone(&prober);
+        let (last, metrics) = (Arc::clone(&prober), prober.metrics.clone());
         let probed = input.map(move |batch| Arc::clone(&prober).join_batch(batch?));
         let build_rows = stream::once(async move { last.build_rows() }).flatten();
         let output = probed.try_flatten().chain(build_rows);
-        (output.try_filter(|batch| std::future::ready(batch.num_rows() > 0))).boxed()
+        output
+            .try_filter(|batch| std::future::ready(batch.num_rows() > 0))
+            .inspect_ok(move |batch| metrics.record_output(batch.num_rows()))
+            .boxed()
     }
 
     fn join_batch(self: Arc<Self>, batch: RecordBatch) -> Result<Batches> {
@@ -132,38 +123,43 @@ impl Prober {
         let step = |state: Option<(Arc<Self>, Progress, Turn)>| async move {
             let (prober, mut progress, mut turn) = state?;
             turn.give_way_if_over().await;
-            if progress.open.is_empty() {
-                let alone = prober.alone(JoinSide::Right, &progress.batch, 0, &progress.matched);
-                return Some((alone, None));
+            if !progress.open.is_empty() {
+                let pairs = prober.next_pairs(&mut progress);
+                return Some((pairs, Some((prober, progress, turn))));
             }
-            let pairs = prober.next_pairs(&mut progress);
-            Some((pairs, Some((prober, progress, turn))))
+            let output = &prober.shape.output;
+            output.marks(JoinSide::Right).then(|| {
+                let matched = progress.matches.iter().map(|&count| count > 0).collect();
+                (
+                    output.of_marked(JoinSide::Right, &progress.batch, matched),
+                    None,
+                )
+            })
         };
         Ok(stream::unfold(Some((self, progress, Turn::start())), step).boxed())
     }
 
     fn start(&self, batch: RecordBatch) -> Result<Progress> {
         let _timer = self.metrics.elapsed_compute().timer();
-        let condition = &self.shape.condition;
-        let indexed = self.built.indexes.narrowest(condition, &batch)?;
-        let spans = condition.spans(indexed.bounds, JoinSide::Right, &batch);
-        let at_once = match self.shape.needs_one_match(JoinSide::Right) {
-            true => 1,
-            false => self.batch_size,
-        };
-        let searches = spans.rows.iter().zip(0..).filter_map(|(span, row)| {
-            let search = indexed.index.search((*span)?);
-            (!search.is_done()).then_some(RowSearch {
-                row,
-                search,
-                at_once,
-            })
-        });
+        let lookup = self.built.indexes.lookup(&self.shape.condition, &batch)?;
+        let at_once = self.shape.enough_matches().unwrap_or(self.batch_size);
+        let mut open = VecDeque::new();
+        for (branch, index) in lookup.indexed.branches.iter().enumerate() {
+            let entries = entries(&lookup.hashes[branch], &lookup.spans).zip(0..);
+            open.extend(entries.filter_map(|(entry, row)| {
+                let search = index.search(entry?);
+                (!search.is_done()).then_some(RowSearch {
+                    row,
+                    branch,
+                    search,
+                    at_once,
+                })
+            }));
+        }
         Ok(Progress {
-            tests: condition.tests(indexed.bounds, spans.are_exact && indexed.is_exact),
-            open: searches.collect(),
-            matched: vec![false; batch.num_rows()],
-            indexed,
+            matches: vec![0; batch.num_rows()],
+            open,
+            lookup,
             batch,
         })
     }
@@ -171,51 +167,73 @@ impl Prober {
     fn next_pairs(&self, progress: &mut Progress) -> Result<RecordBatch> {
         let _timer = self.metrics.elapsed_compute().timer();
         let (shape, built) = (&self.shape, &self.built);
-        let found = self.next_found(progress);
-        let mut pairs = Rows::pairs([&built.batch, &progress.batch], found);
-        pairs.retain(&progress.tests, &shape.condition.filter)?;
-        let rows = |side: JoinSide| {
-            let picked = pairs.sides[usize::from(side == JoinSide::Right)].iter();
-            let tracked = picked.filter(move |_| shape.tracks(side));
-            tracked
-                .flat_map(|picked| picked.rows.values())
-                .map(|&row| row as usize)
-        };
-        // Reading first keeps the cache line shared among partitions.
-        let newly_matched = rows(JoinSide::Left).filter(|&row| !built.matched[row].load(Relaxed));
-        newly_matched.for_each(|row| built.matched[row].store(true, Relaxed));
-        rows(JoinSide::Right).for_each(|row| progress.matched[row] = true);
+        let rows = self.next_found(progress).map(UInt32Array::from);
+        let batches = [&built.batch, &progress.batch];
+        let mut pairs = Pairs { batches, rows };
+        let indexed = &progress.lookup.indexed;
+        let is_exact = indexed.is_exact && progress.lookup.spans.are_exact;
+        let settled = if is_exact { indexed.bounds } else { [None; 2] };
+        for test in shape.condition.tests(settled) {
+            pairs.retain(test)?;
+        }
+        let [left, right] = pairs
+            .rows
+            .each_ref()
+            .map(|rows| rows.values().iter().copied());
+        if shape.output.marks(JoinSide::Right) || shape.enough_matches().is_some() {
+            right.for_each(|row| progress.matches[row as usize] += 1);
+        }
+        if shape.output.marks(JoinSide::Left) {
+            left.clone().for_each(|row| built.matched.set(row as usize));
+        }
         if shape.needs_one_match(JoinSide::Left) {
-            rows(JoinSide::Left).for_each(|row| progress.indexed.index.remove(row as u32));
+            for index in &indexed.branches {
+                left.clone().for_each(|row| index.remove(row));
+            }
         }
-        match shape.gives_pairs() {
-            true => self.output(&pairs),
-            false => Ok(RecordBatch::new_empty(Arc::clone(&shape.schema))),
+        if shape.output.gives_pairs() {
+            return shape.output.of_pairs(&pairs);
         }
+        Ok(RecordBatch::new_empty(Arc::clone(&shape.output.schema)))
     }
 
-    /// Up to a batch of the build and probe rows whose spans meet.
+    /// Up to a batch of the build and probe rows whose entries meet.
     fn next_found(&self, progress: &mut Progress) -> [Vec<u32>; 2] {
         let [mut left, mut right] = [(); 2].map(|()| Vec::with_capacity(self.batch_size));
-        let needs_one_match = self.shape.needs_one_match(JoinSide::Right);
-        // Each row has one go, so that its pairs are tested before it looks for more.
+        let (enough, lookup) = (self.shape.enough_matches(), &progress.lookup);
+        let indexes = &lookup.indexed.branches;
+        // Each search has one go, so that its pairs are tested before it looks for more.
         let mut goes = progress.open.len();
         while goes > 0
             && left.len() < self.batch_size
             && let Some(mut next) = progress.open.pop_front()
         {
             goes -= 1;
-            if needs_one_match && progress.matched[next.row as usize] {
-                continue;
+            let (index, row) = (&indexes[next.branch], next.row as usize);
+            if enough.is_some_and(|enough| progress.matches[row] >= enough) {
+                if self.shape.condition.as_of.is_none() {
+                    continue;
+                }
+                index.keep_to_ties(&mut next.search);
             }
-            let most = self.batch_size.min(left.len() + next.at_once);
-            (progress.indexed.index).advance(&mut next.search, &mut left, most);
+            let (first, most) = (left.len(), self.batch_size.min(left.len() + next.at_once));
+            index.advance(&mut next.search, &mut left, most);
+            // A pair that an earlier branch finds must not be given twice.
+            for (earlier, hashes) in indexes.iter().zip(&lookup.hashes).take(next.branch) {
+                if let Some(hash) = hashes[row] {
+                    left.extract_if(first.., |found| earlier.has(*found, hash))
+                        .for_each(drop);
+                }
+            }
             right.resize(left.len(), next.row);
             next.at_once = self.batch_size.min(2 * next.at_once);
-            match (next.search.is_done(), needs_one_match) {
+            match (next.search.is_done(), enough) {
                 (true, _) => {}
-                (false, true) => progress.open.push_back(next),
-                (false, false) => progress.open.push_front(next),
+                (false, Some(_)) => progress.open.push_back(next),
+                (false, None) => {
+                    progress.open.push_front(next);
+                    break;
+                }
             }
         }
         [left, right]
@@ -224,42 +242,19 @@ impl Prober {
     /// The last partition to end knows which build rows have a match.
     fn build_rows(self: Arc<Self>) -> Batches {
         let is_last = self.built.probing.fetch_sub(1, AcqRel) == 1;
-        let has_any = self.shape.tracks(JoinSide::Left);
-        let rows = if is_last && has_any {
-            self.built.matched.len()
-        } else {
-            0
-        };
+        if !is_last || !self.shape.output.marks(JoinSide::Left) {
+            return replay(Vec::new());
+        }
+        let rows = self.built.batch.num_rows();
         let firsts = stream::iter((0..rows).step_by(self.batch_size));
         let batch = move |first| {
-            let matched = self.built.matched[first..].iter().take(self.batch_size);
-            let matched = Vec::from_iter(matched.map(|matched| matched.load(Relaxed)));
-            self.alone(JoinSide::Left, &self.built.batch, first, &matched)
+            let end = rows.min(first + self.batch_size);
+            let (batch, matched) = (
+                self.built.batch.slice(first, end - first),
+                self.built.matched.of(first..end),
+            );
+            self.shape.output.of_marked(JoinSide::Left, &batch, matched)
         };
         firsts.map(batch).boxed()
-    }
-
-    fn alone(
-        &self,
-        side: JoinSide,
-        batch: &RecordBatch,
-        first: usize,
-        matched: &[bool],
-    ) -> Result<RecordBatch> {
-        self.output(&Rows::alone(
-            self.shape.join_type,
-            side,
-            batch,
-            first,
-            matched,
-        ))
-    }
-
-    fn output(&self, rows: &Rows) -> Result<RecordBatch> {
-        self.metrics.record_output(rows.len());
-        match rows.len() {
-            0 => Ok(RecordBatch::new_empty(Arc::clone(&self.shape.schema))),
-            _ => rows.batch(&self.shape.schema, &self.shape.outputs),
-        }
     }
 }

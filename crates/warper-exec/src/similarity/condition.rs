@@ -1,19 +1,15 @@
-use datafusion::arrow::array::{Array, RecordBatch};
-use datafusion::arrow::datatypes::{DataType, SchemaRef};
-use datafusion::common::hash_utils::{RandomState, create_hashes};
-use datafusion::common::{JoinSide, JoinType, Result};
-use datafusion::logical_expr::Operator;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::{JoinSide, Result};
 use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_expr::expressions::{BinaryExpr, Column};
 use datafusion::physical_expr::utils::split_conjunction;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::NestedLoopJoinExec;
-use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter, build_join_schema};
+use datafusion::physical_plan::joins::utils::ColumnIndex;
 use warper_core::Metric;
 
-use super::pairs::PairTest;
 use super::{DistancePredicate, Nearest, Operand};
+use crate::join::{Comparison, Hashes, Key, Output, PairTest, hash_keys, position};
 
 /// What a join on a distance matches and outputs.
 #[derive(Debug)]
@@ -22,7 +18,6 @@ pub struct Condition {
     /// Infinite if only `nearest` bounds the distance.
     pub threshold: f64,
     pub nearest: Option<Nearest>,
-    pub join_type: JoinType,
     /// The measured column of the left input, and of the right.
     columns: [usize; 2],
     pub keys: Vec<Key>,
@@ -31,15 +26,7 @@ pub struct Condition {
     /// The filter without the keys, and without the threshold too.
     pub whole: Option<PairTest>,
     pub rest: Option<PairTest>,
-    pub schema: SchemaRef,
-    pub outputs: Vec<ColumnIndex>,
-}
-
-/// An equality of a left and a right column.
-#[derive(Debug)]
-pub struct Key {
-    columns: [usize; 2],
-    nulls_match: bool,
+    pub output: Output,
 }
 
 impl Condition {
@@ -51,7 +38,9 @@ impl Condition {
             return None;
         }
         let conjuncts = filter.map_or(Vec::new(), |f| split_conjunction(f.expression()));
-        let key = |conjunct: &&PhysicalExprRef| Key::of(conjunct, filter?);
+        let key = |conjunct: &&PhysicalExprRef| {
+            Key::of(Comparison::of(conjunct, filter?)?).filter(Key::is_stored)
+        };
         let (keys, whole): (Vec<_>, Vec<_>) = conjuncts.into_iter().partition(|c| key(c).is_some());
 
         let ordered = nearest.map(|nearest| (nearest.metric, nearest.columns));
@@ -78,14 +67,12 @@ impl Condition {
             metric,
             threshold,
             nearest,
-            join_type: *join.join_type(),
             columns,
             same_keys: test(&keys)?,
             keys: keys.iter().filter_map(key).collect(),
             whole: test(&whole)?,
             rest: test(&rest)?,
-            schema: join.schema(),
-            outputs: outputs_of(join),
+            output: Output::of(join),
         })
     }
 
@@ -94,77 +81,12 @@ impl Condition {
         self.columns[position(side)]
     }
 
-    /// Whether the join gives its pairs, and not only the rows of one side.
-    pub fn gives_pairs(&self) -> bool {
-        use JoinType::*;
-        matches!(self.join_type, Inner | Left | Right | Full)
-    }
-
-    /// Whether the join must know which rows of `side` have a match.
-    pub fn marks(&self, side: JoinSide) -> bool {
-        use JoinType::*;
-        let as_left = match side {
-            JoinSide::Left => self.join_type,
-            _ => self.join_type.swap(),
-        };
-        matches!(as_left, Left | Full | LeftSemi | LeftAnti | LeftMark)
-    }
-
     /// A hash of the keys of each row that can match, if the join has keys.
-    pub fn hash_keys(
-        &self,
-        side: JoinSide,
-        batch: &RecordBatch,
-    ) -> Result<Option<Vec<Option<u64>>>> {
-        if self.keys.is_empty() {
-            return Ok(None);
-        }
-        let column = |key: &Key| batch.column(key.columns[position(side)]);
-        let mut hashes = vec![0; batch.num_rows()];
-        create_hashes(
-            self.keys.iter().map(column),
-            &RandomState::default(),
-            &mut hashes,
-        )?;
-        let mut hashes = Vec::from_iter(hashes.into_iter().map(Some));
-        let strict = self.keys.iter().filter(|key| !key.nulls_match);
-        for valid in strict.filter_map(|key| column(key).logical_nulls()) {
-            (!valid.inner())
-                .set_indices()
-                .for_each(|row| hashes[row] = None);
-        }
-        Ok(Some(hashes))
+    pub fn hash_keys(&self, side: JoinSide, batch: &RecordBatch) -> Result<Option<Hashes>> {
+        (!self.keys.is_empty())
+            .then(|| hash_keys(&self.keys, side, batch))
+            .transpose()
     }
-}
-
-impl Key {
-    fn of(conjunct: &PhysicalExprRef, filter: &JoinFilter) -> Option<Self> {
-        let equality = conjunct.downcast_ref::<BinaryExpr>()?;
-        let nulls_match = match equality.op() {
-            Operator::Eq => false,
-            Operator::IsNotDistinctFrom => true,
-            _ => return None,
-        };
-        let at = |end: &PhysicalExprRef| Some(end.downcast_ref::<Column>()?.index());
-        let ends = [at(equality.left())?, at(equality.right())?];
-        let [a, b] = ends.map(|at| filter.schema().field(at).data_type());
-        (a == b && hashes_as_it_compares(a)).then_some(Self {
-            columns: one_of_each_side(ends, filter.column_indices())?,
-            nulls_match,
-        })
-    }
-}
-
-fn hashes_as_it_compares(data_type: &DataType) -> bool {
-    match data_type {
-        DataType::Dictionary(_, values) => hashes_as_it_compares(values),
-        DataType::Null | DataType::RunEndEncoded(..) => false,
-        other => !other.is_floating() && !other.is_nested(),
-    }
-}
-
-fn position(side: JoinSide) -> usize {
-    usize::from(side == JoinSide::Right)
 }
 
 /// The left input's column and the right's, if `distance` is between one of each of `columns`.
@@ -183,17 +105,4 @@ fn one_of_each_side(ends: [usize; 2], columns: &[ColumnIndex]) -> Option<[usize;
     ends.sort_by_key(|end| position(end.side));
     (ends.map(|end| end.side) == [JoinSide::Left, JoinSide::Right])
         .then(|| ends.map(|end| end.index))
-}
-
-/// Where each of a join's columns comes from.
-pub fn outputs_of(join: &NestedLoopJoinExec) -> Vec<ColumnIndex> {
-    let (_, all) = build_join_schema(
-        &join.left().schema(),
-        &join.right().schema(),
-        join.join_type(),
-    );
-    match join.projection() {
-        Some(projection) => projection.iter().map(|&at| all[at].clone()).collect(),
-        None => all,
-    }
 }

@@ -2,7 +2,7 @@ use std::collections::VecDeque;
 use std::mem::take;
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{RecordBatch, UInt32Array};
 use datafusion::common::{JoinSide, Result};
 use datafusion::physical_plan::metrics::Time;
 use futures::stream::{self, StreamExt, TryStreamExt};
@@ -10,9 +10,8 @@ use warper_vector::{Index, Limits, Pair, Role, Search};
 
 use super::condition::Condition;
 use super::failed;
-use super::marks::Marks;
-use super::pairs::{PairTest, Sides};
 use crate::batches::Batches;
+use crate::join::{Marks, PairTest, Pairs};
 use crate::memory::{Allowance, Size};
 use crate::turn::Turn;
 
@@ -149,8 +148,8 @@ impl Matcher {
         let condition = &self.setting.condition;
         let (side, count) = match condition.nearest {
             Some(nearest) => (nearest.side, nearest.count),
-            None if condition.gives_pairs() => return None,
-            None if condition.marks(JoinSide::Left) => (JoinSide::Left, 1),
+            None if condition.output.gives_pairs() => return None,
+            None if condition.output.marks(JoinSide::Left) => (JoinSide::Left, 1),
             None => (JoinSide::Right, 1),
         };
         Some((self.role_of(side), count))
@@ -160,7 +159,9 @@ impl Matcher {
         if let Some((_, count)) = self.limited().filter(|(limited, _)| *limited == role) {
             self.limits = Some(Limits::new(role, rows, count));
         }
-        if self.role_of(JoinSide::Right) == role && self.setting.condition.marks(JoinSide::Right) {
+        if self.role_of(JoinSide::Right) == role
+            && self.setting.condition.output.marks(JoinSide::Right)
+        {
             self.right_marks = Some(Marks::new(rows));
         }
     }
@@ -260,7 +261,8 @@ impl Matcher {
             let mut pairs = pairs.to_vec();
             retain_admitted(&mut pairs, self.limits.as_ref());
             for test in tests.clone() {
-                test.retain(setting.sides(&found.batch), &mut pairs)?;
+                let passed = test.passing(&setting.rows_of(&pairs, &found.batch))?;
+                pairs = passed.set_indices().map(|at| pairs[at]).collect();
             }
             if let Some(marks) = &setting.left_marks {
                 pairs
@@ -273,7 +275,7 @@ impl Matcher {
                     .for_each(|pair| marks.set(pair.row(right) as usize));
             }
             match &mut self.limits {
-                Some(limits) if condition.gives_pairs() => {
+                Some(limits) if condition.output.gives_pairs() => {
                     pairs.iter().for_each(|p| limits.count(p))
                 }
                 Some(limits) => pairs.iter().for_each(|pair| limits.settle(pair)),
@@ -350,8 +352,8 @@ impl Matcher {
                 let pairs = found
                     .pairs
                     .split_off(found.pairs.len().saturating_sub(most));
-                let sides = self.setting.sides(&found.batch);
-                let rows = sides.gather(&pairs, &condition.schema, &condition.outputs)?;
+                let rows =
+                    (condition.output).of_pairs(&self.setting.rows_of(&pairs, &found.batch))?;
                 (
                     rows,
                     (!found.pairs.is_empty()).then_some(Output::Pairs(found)),
@@ -360,7 +362,8 @@ impl Matcher {
             Output::Marked(marks, batch, first) => {
                 let end = batch.num_rows().min(first + most);
                 let part = batch.slice(first, end - first);
-                let rows = marks.rows(condition, JoinSide::Right, &part, first)?;
+                let rows =
+                    (condition.output).of_marked(JoinSide::Right, &part, marks.of(first..end))?;
                 (
                     rows,
                     (end < batch.num_rows()).then_some(Output::Marked(marks, batch, end)),
@@ -374,12 +377,17 @@ impl Matcher {
 }
 
 impl Setting {
-    fn sides<'a>(&'a self, queries: &'a RecordBatch) -> Sides<'a> {
-        Sides {
-            side: self.indexed.side,
-            indexed: &self.indexed.batch,
-            queries,
+    fn rows_of<'a>(&'a self, pairs: &[Pair], queries: &'a RecordBatch) -> Pairs<'a> {
+        let rows = |role| UInt32Array::from_iter_values(pairs.iter().map(|pair| pair.row(role)));
+        let mut pairs = Pairs {
+            batches: [&self.indexed.batch, queries],
+            rows: [rows(Role::Indexed), rows(Role::Query)],
+        };
+        if self.indexed.side == JoinSide::Right {
+            pairs.batches.reverse();
+            pairs.rows.reverse();
         }
+        pairs
     }
 }
 

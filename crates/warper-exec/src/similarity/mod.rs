@@ -4,29 +4,23 @@
 //! | --- | --- |
 //! | `functions` | The distances that DataFusion lacks |
 //! | `predicate` | Recognises a bound on a distance or an order by one, in logical and physical expressions |
-//! | `wanted` | Finds the nodes whose first rows alone are used |
 //! | `exec`, `options` | The join's plan node |
 //! | `condition`, `nearest` | What it matches, and how many pairs of each row it must give |
 //! | `passes` | Indexes one side, whole or a chunk at a time |
 //! | `shared` | Spreads the other side over the partitions |
 //! | `matcher` | Streams that side past the index |
-//! | `pairs` | Tests the pairs that an index finds, and turns them into rows |
-//! | `marks` | The rows of outer, semi, anti and mark joins |
 //! | `search` | Filters and top-k sorts by the distance from one point |
 
 mod condition;
 mod exec;
 mod functions;
-mod marks;
 mod matcher;
 mod nearest;
 mod options;
-mod pairs;
 mod passes;
 mod predicate;
 mod search;
 mod shared;
-mod wanted;
 
 use datafusion::common::DataFusionError;
 use warper_vector::VectorError;
@@ -37,7 +31,6 @@ pub use nearest::Nearest;
 pub use options::SimilarityOptions;
 pub use predicate::{DistancePredicate, Operand};
 pub use search::{NearestRowsExec, WithinExpr, with_kernel_searches, with_nearest_rows};
-pub use wanted::Wanted;
 
 fn failed(error: VectorError) -> DataFusionError {
     DataFusionError::Execution(error.to_string())

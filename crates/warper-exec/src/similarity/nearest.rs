@@ -1,14 +1,14 @@
-use datafusion::common::{JoinSide, JoinType};
-use datafusion::physical_expr::utils::collect_columns;
-use datafusion::physical_expr_common::physical_expr::is_volatile;
+use datafusion::common::JoinSide;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use serde::{Deserialize, Serialize};
 use warper_core::Metric;
 use warper_vector::{Nulls, Pair};
 
-use super::condition::{measured_columns, outputs_of};
-use super::{DistancePredicate, Wanted};
+use super::DistancePredicate;
+use super::condition::measured_columns;
+use crate::Wanted;
+use crate::join::Output;
 
 /// Tells a join that only the nearest pairs of each row of one side are used.
 ///
@@ -40,31 +40,20 @@ enum Side {
 
 impl Nearest {
     /// What `wanted` asks of `join`, if it is the nearest pairs of the rows of `side`.
-    ///
-    /// A group may hold several such rows, since its first pairs are among the first of theirs.
     pub fn of(join: &NestedLoopJoinExec, wanted: &Wanted, side: JoinSide) -> Option<Self> {
         let ranking = wanted.ranking()?;
-        // A row of the other side would be padded if all its pairs were left out.
-        match (join.join_type(), side) {
-            (JoinType::Inner, _)
-            | (JoinType::Left, JoinSide::Left)
-            | (JoinType::Right, JoinSide::Right) => {}
-            _ => return None,
-        }
         let (distance, nulls) = DistancePredicate::of_order(&ranking.order, &join.schema())?;
-        let outputs = outputs_of(join);
-        let is_of_side = |key| {
-            let mut columns = collect_columns(key).into_iter();
-            !is_volatile(key) && columns.all(|column| outputs[column.index()].side == side)
-        };
-        ranking.groups.iter().all(is_of_side).then_some(Self {
-            side,
-            count: ranking.count,
-            metric: distance.metric,
-            expected_distance: None,
-            columns: measured_columns(&distance, &outputs)?,
-            nulls,
-        })
+        let output = Output::of(join);
+        output
+            .needs_only_first_pairs(ranking, side)
+            .then_some(Self {
+                side,
+                count: ranking.count,
+                metric: distance.metric,
+                expected_distance: None,
+                columns: measured_columns(&distance, &output.columns)?,
+                nulls,
+            })
     }
 
     /// The same, for the join with its sides swapped.

@@ -17,13 +17,13 @@ use warper_vector::{Decoded, Index, Strategy};
 
 use super::condition::Condition;
 use super::failed;
-use super::marks::Marks;
 use super::matcher::{Indexed, Matcher, Setting};
 use super::options::SimilarityOptions;
 use crate::batches::{Batches, replay};
 use crate::dictionaries::has_narrow;
 use crate::disk::Disk;
 use crate::feed::Feed;
+use crate::join::Marks;
 use crate::memory::{Allowance, Budget, Size, compact};
 
 /// A chunk grows by at most this many rows at a time, so that it overshoots its memory by little.
@@ -87,8 +87,8 @@ impl Passes {
                 .boxed(),
         );
         let chunk = (self.read_chunk(&mut input, JoinSide::Left, self.options.budget)).await?;
-        let gives_lone_right_rows = self.condition.marks(JoinSide::Right)
-            && self.condition.join_type != JoinType::RightSemi;
+        let gives_lone_right_rows = self.condition.output.marks(JoinSide::Right)
+            && self.condition.output.join_type != JoinType::RightSemi;
         if chunk.batches.is_empty() && !gives_lone_right_rows {
             return Ok(Built::Empty);
         }
@@ -132,7 +132,7 @@ impl Passes {
         indexed: Option<Arc<Indexed>>,
         read: impl Fn() -> Result<Batches> + Send + Sync + 'static,
     ) -> Built {
-        let needs_marks = self.condition.marks(JoinSide::Left);
+        let needs_marks = self.condition.output.marks(JoinSide::Left);
         Built::Stored(Arc::new(Left {
             read: Box::new(read),
             indexed,
@@ -214,7 +214,7 @@ impl Passes {
         let rows = (left.read)()?.map(move |batch| {
             let (batch, first) = (batch?, read);
             read += batch.num_rows();
-            marks.rows(&self.condition, JoinSide::Left, &batch, first)
+            (self.condition.output).of_marked(JoinSide::Left, &batch, marks.of(first..read))
         });
         Ok(rows
             .try_filter(|rows| std::future::ready(rows.num_rows() > 0))

@@ -6,6 +6,7 @@
 //! | `key_filters`, beside this folder | passes joins' keys to the scans that they can shrink |
 //! | `batch_top_k` | selects among batches in place of a large heap |
 //! | `range_join` | looks pairs up in place of a nested loop |
+//! | `sorted_window` | computes a window by batches |
 //! | `spread_probes` | deals a probe side to idle partitions |
 //! | `guards`, beside this folder | keeps faults of DataFusion's operators from showing |
 //! | `add_fallback` | lets another plan take over |
@@ -14,6 +15,7 @@ mod add_fallback;
 mod batch_top_k;
 mod range_join;
 mod share_memory;
+mod sorted_window;
 mod spread_probes;
 
 use datafusion::common::Result;
@@ -26,6 +28,7 @@ pub(crate) use self::batch_top_k::MIN_TOP_K;
 use self::batch_top_k::batch_top_k;
 use self::range_join::range_join;
 use self::share_memory::{let_spill, share_memory};
+use self::sorted_window::sorted_window;
 use self::spread_probes::spread_probes;
 use super::guards::{guard_finished, guard_reserve};
 use super::key_filters::add_key_filters;
@@ -60,8 +63,9 @@ struct Finishing<'a> {
 type NodePass = fn(&mut Finishing, Plan, Option<usize>) -> Result<Plan>;
 
 /// Each node goes through these in order, in one walk from the leaves up.
-const NODE_PASSES: [NodePass; 6] = [
+const NODE_PASSES: [NodePass; 7] = [
     batch_top_k,
+    sorted_window,
     range_join,
     spread_probes,
     guard,
@@ -86,7 +90,7 @@ pub(super) fn finish(
         chose: statement.rewritten || root.chose,
         replaced: root.replaced,
         expected: Vec::new(),
-        reasons: Vec::new(),
+        reasons: root.reasons.clone(),
         observer: observer.across_processes(statement.split.is_some()),
     };
     let config = context.config_options();

@@ -1,8 +1,10 @@
 use datafusion::logical_expr::{Expr, Operator};
 use warper_core::{Metric, RelationSet};
 
-use crate::bind::{BoundRegion, OriginalOrder, distance_in, leaves_of, number};
-use crate::cost::{CostModel, Distance, Size, nanos_per_row};
+use crate::bind::{
+    BoundRegion, OriginalOrder, distance_in, equalities_under_or, leaves_of, number,
+};
+use crate::cost::{CostModel, Distance, Lookup, Size, nanos_per_row};
 use crate::estimate::RegionEstimates;
 use crate::options::WarperOptions;
 
@@ -46,6 +48,8 @@ struct Test {
     metric: Option<Metric>,
     /// Whether a range join could look up the pairs that pass it, with another such test.
     is_bound: bool,
+    /// How many alternatives it has, if it is an `OR` whose pairs a range join could look up.
+    branches: Option<usize>,
 }
 
 /// What a region's conditions allow.
@@ -103,6 +107,9 @@ impl JoinGraph {
                 nanos: nanos_per_row(&test.expr, &width),
                 metric,
                 is_bound: options.range_join && is_inequality(&test.expr),
+                branches: equalities_under_or(&test.expr)
+                    .filter(|_| options.range_join)
+                    .map(|all| all.len()),
             });
         }
         for (at, leaf) in region.leaves.iter().enumerate() {
@@ -204,14 +211,20 @@ impl JoinGraph {
             }
             (Link::Unkeyed, None) => {
                 let nested_loop = costs.nested_loop(left, right, output, nanos);
-                let bounds = self
-                    .tests(sides[0].0, sides[1].0)
-                    .filter(|test| test.is_bound);
-                if bounds.count() < 2 {
+                let tests = || self.tests(sides[0].0, sides[1].0);
+                let branches = tests().find_map(|test| test.branches);
+                if branches.is_none() && tests().filter(|test| test.is_bound).count() < 2 {
                     return nested_loop;
                 }
-                let ranges = [(left, right), (right, left)];
-                let ranges = ranges.map(|(build, probe)| costs.range_join(build, probe, output));
+                let ranges = [(left, right), (right, left)].map(|(build, probe)| {
+                    costs.range_join(Lookup {
+                        build,
+                        probe,
+                        found: output,
+                        keys: branches.map_or(1.0, |_| build.rows),
+                        branches: branches.unwrap_or(1),
+                    })
+                });
                 ranges.into_iter().fold(nested_loop, f64::min)
             }
             (Link::Unkeyed, Some(distance)) => costs.distance_joins(distance, sizes, output)[0].1,

@@ -15,7 +15,8 @@ use warper_core::Metric;
 pub use self::nearest_rows::NearestRowsExec;
 pub use self::within::WithinExpr;
 use self::within::with_kernels;
-use super::{DistancePredicate, Operand, Wanted};
+use super::{DistancePredicate, Operand};
+use crate::Wanted;
 
 type Plan = Arc<dyn ExecutionPlan>;
 

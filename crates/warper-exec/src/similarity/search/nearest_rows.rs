@@ -19,7 +19,8 @@ use futures::StreamExt;
 use warper_vector::{NearestRows, Nulls};
 
 use super::{FromPoint, Plan};
-use crate::similarity::{DistancePredicate, Operand, Wanted, failed};
+use crate::Wanted;
+use crate::similarity::{DistancePredicate, Operand, failed};
 
 /// Passes on the rows that may be among the nearest to a point, for a top-k sort to choose from.
 #[derive(Debug)]

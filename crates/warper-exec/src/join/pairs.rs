@@ -1,45 +1,60 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, AsArray, RecordBatch, RecordBatchOptions, UInt32Array};
+use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{JoinSide, Result};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::utils::conjunction_opt;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
-use warper_vector::{Pair, Role};
 
-/// The rows that some pairs refer to.
-#[derive(Clone, Copy)]
-pub struct Sides<'a> {
-    /// The input that is indexed.
-    pub side: JoinSide,
-    pub indexed: &'a RecordBatch,
-    pub queries: &'a RecordBatch,
+use super::position;
+
+/// Pairs of a left and a right row, before their columns are copied.
+pub struct Pairs<'a> {
+    pub batches: [&'a RecordBatch; 2],
+    pub rows: [UInt32Array; 2],
 }
 
-impl Sides<'_> {
+impl Pairs<'_> {
+    pub fn len(&self) -> usize {
+        self.rows[0].len()
+    }
+
+    /// Keeps the pairs that pass.
+    pub fn retain(&mut self, test: &PairTest) -> Result<()> {
+        let passed = test.passing(self)?;
+        if passed.count_set_bits() < self.len() {
+            for rows in &mut self.rows {
+                *rows =
+                    UInt32Array::from_iter_values(passed.set_indices().map(|at| rows.value(at)));
+            }
+        }
+        Ok(())
+    }
+
     /// One row for each pair.
-    pub fn gather(
-        self,
-        pairs: &[Pair],
+    pub(super) fn gather(
+        &self,
         schema: &SchemaRef,
         columns: &[ColumnIndex],
     ) -> Result<RecordBatch> {
-        let rows = |role| UInt32Array::from_iter_values(pairs.iter().map(|pair| pair.row(role)));
-        let (indexed, queries) = (rows(Role::Indexed), rows(Role::Query));
-        let column = |column: &ColumnIndex| match column.side == self.side {
-            true => take(self.indexed.column(column.index), &indexed, None),
-            false => take(self.queries.column(column.index), &queries, None),
+        let column = |column: &ColumnIndex| {
+            let side = position(column.side);
+            take(
+                self.batches[side].column(column.index),
+                &self.rows[side],
+                None,
+            )
         };
         let columns = columns.iter().map(column).collect::<Result<_, _>>()?;
-        let options = RecordBatchOptions::new().with_row_count(Some(pairs.len()));
+        let options = RecordBatchOptions::new().with_row_count(Some(self.len()));
+        let schema = Arc::clone(schema);
         Ok(RecordBatch::try_new_with_options(
-            Arc::clone(schema),
-            columns,
-            &options,
+            schema, columns, &options,
         )?)
     }
 }
@@ -84,22 +99,20 @@ impl PairTest {
         }
     }
 
-    /// Keeps the pairs that pass.
-    pub fn retain(&self, sides: Sides, pairs: &mut Vec<Pair>) -> Result<()> {
-        if pairs.is_empty() {
-            return Ok(());
+    pub fn passing(&self, pairs: &Pairs) -> Result<BooleanBuffer> {
+        if pairs.len() == 0 {
+            return Ok(BooleanBuffer::new_unset(0));
         }
-        let tested = sides.gather(pairs, self.0.schema(), self.0.column_indices())?;
-        let passed = self
-            .0
-            .expression()
-            .evaluate(&tested)?
-            .into_array(pairs.len())?;
-        let passed = match passed.nulls() {
-            Some(valid) => passed.as_boolean().values() & valid.inner(),
-            None => passed.as_boolean().values().clone(),
+        let tested = pairs.gather(self.0.schema(), self.0.column_indices())?;
+        let passed = self.0.expression().evaluate(&tested)?;
+        let passed = passed.into_array(pairs.len())?;
+        let Some(values) = passed.as_boolean_opt() else {
+            // The literal NULL may have no type.
+            return Ok(BooleanBuffer::new_unset(pairs.len()));
         };
-        *pairs = passed.set_indices().map(|at| pairs[at]).collect();
-        Ok(())
+        Ok(match values.nulls() {
+            Some(valid) => values.values() & valid.inner(),
+            None => values.values().clone(),
+        })
     }
 }

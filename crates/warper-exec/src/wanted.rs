@@ -1,3 +1,5 @@
+//! Finds the nodes of which only the first rows in some order are used.
+
 use std::sync::Arc;
 
 use datafusion::arrow::compute::SortOptions;
@@ -68,7 +70,12 @@ impl Wanted {
         self.ranking().is_some()
     }
 
-    pub(super) fn ranking(&self) -> Option<&Ranking> {
+    /// How many rows of each group are used, if only the first ones are.
+    pub fn count(&self) -> Option<usize> {
+        Some(self.ranking()?.count)
+    }
+
+    pub(crate) fn ranking(&self) -> Option<&Ranking> {
         match &self.0 {
             Rows::First(ranking) if (1..=MAX_COUNT).contains(&ranking.count) => Some(ranking),
             _ => None,

@@ -1,3 +1,5 @@
+//! Turns numbers, dates and times into integers in the same order.
+
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, UInt64Type};
@@ -55,10 +57,19 @@ impl Ranks {
         })
     }
 
-    pub fn all(rank: i64, rows: usize) -> Self {
+    /// For rows that all have one value.
+    pub fn exactly(rank: i64, rows: usize) -> Self {
         Self {
             values: vec![Some(rank); rows],
+            are_exact: true,
+        }
+    }
+
+    /// For rows whose values could not be computed.
+    pub fn unknown(rank: i64, rows: usize) -> Self {
+        Self {
             are_exact: false,
+            ..Self::exactly(rank, rows)
         }
     }
 
