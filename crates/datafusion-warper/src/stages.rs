@@ -169,6 +169,7 @@ impl Stages<'_> {
                     costs: self.costs,
                     retry,
                     conditions: self.catalog.conditions,
+                    tables: self.catalog.tables,
                     changes: &mut analysis.changes,
                 };
                 rewrites.find_map(|rewrite| rewrite(&estimates, &mut context).transpose())

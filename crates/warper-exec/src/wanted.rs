@@ -75,6 +75,11 @@ impl Wanted {
         Some(self.ranking()?.count)
     }
 
+    /// What the first rows are the first by, if only those are used.
+    pub fn order(&self) -> Option<&PhysicalExprRef> {
+        Some(&self.ranking()?.order.expr)
+    }
+
     pub(crate) fn ranking(&self) -> Option<&Ranking> {
         match &self.0 {
             Rows::First(ranking) if (1..=MAX_COUNT).contains(&ranking.count) => Some(ranking),

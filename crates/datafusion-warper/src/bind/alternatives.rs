@@ -2,11 +2,17 @@ use datafusion::logical_expr::utils::{split_binary, split_conjunction};
 use datafusion::logical_expr::{Expr, Operator};
 
 /// If `test` is an `OR` or an `IN` of which each alternative equates columns, one such pair of
-/// operands for each alternative.
+/// operands for each alternative. One that only asks for NULLs, as in a null-safe equality, has none.
 pub(crate) fn equalities_under_or(test: &Expr) -> Option<Vec<[&Expr; 2]>> {
     let reads_columns = |operands: &[&Expr; 2]| operands.iter().all(|own| own.any_column_refs());
     let mut found = Vec::new();
-    for alternative in split_binary(test, Operator::Or) {
+    let alternatives = split_binary(test, Operator::Or);
+    let is_for_nulls = |own: &Expr| {
+        split_conjunction(own)
+            .iter()
+            .all(|part| matches!(part, Expr::IsNull(_)))
+    };
+    for &alternative in alternatives.iter().filter(|own| !is_for_nulls(own)) {
         if let Expr::InList(listed) = alternative
             && !listed.negated
         {
@@ -24,5 +30,8 @@ pub(crate) fn equalities_under_or(test: &Expr) -> Option<Vec<[&Expr; 2]>> {
                 });
         found.push(equalities.find(reads_columns)?);
     }
-    (found.len() > 1 && found.iter().all(reads_columns)).then_some(found)
+    (found.len().max(alternatives.len()) > 1
+        && !found.is_empty()
+        && found.iter().all(reads_columns))
+    .then_some(found)
 }

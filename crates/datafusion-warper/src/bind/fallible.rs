@@ -32,6 +32,10 @@ const MAX_POSITION: i64 = i32::MAX as i64;
 const TOTAL_AGGREGATES: &str = "bit_and bit_or bit_xor bool_and bool_or count max min sum";
 const TOTAL_WINDOWS: &str = "cume_dist dense_rank percent_rank rank row_number";
 
+pub(crate) fn may_fail(expr: &Expr, schema: &dyn ExprSchema, conditions: &Conditions) -> bool {
+    culprit(expr, schema, conditions).is_some()
+}
+
 /// A part of `expr` that can fail, if there is one.
 pub(super) fn culprit<'e>(
     expr: &'e Expr,

@@ -36,6 +36,7 @@ pub(crate) use attachment::Attachment;
 use datafusion::common::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, WriteOp};
 pub(crate) use distance::distance_in;
+pub(crate) use fallible::may_fail;
 pub(crate) use filter::plain_column;
 use live_columns::LiveColumns;
 pub(crate) use live_columns::leaves_of;
@@ -45,7 +46,7 @@ pub(crate) use numbered::{
 pub(crate) use opaque::{Conditions, ExprFilter, is_built_in};
 pub(crate) use query::{BoundRegion, named_plainly};
 pub(crate) use region::{Member, OriginalOrder, Region};
-pub(crate) use relation::BaseRelation;
+pub(crate) use relation::{BaseRelation, ScanChain};
 pub(crate) use retry::{KeptJoins, can_fail, relies_on_retry, retry_of};
 pub(crate) use shape::as_imaginary_query;
 
@@ -94,8 +95,8 @@ pub(crate) fn bind<'a>(
     let conditions = catalog.conditions;
     let kept = KeptJoins::new(plan, retry, conditions);
     let may_move = |expr: &Expr, fields: &[_]| {
-        let fails = || fallible::culprit(expr, &NumberedFields(fields), conditions).is_some();
-        conditions.runs_alone(expr) && (*retry == Retry::Always || !fails())
+        conditions.runs_alone(expr)
+            && (*retry == Retry::Always || !may_fail(expr, &NumberedFields(fields), conditions))
     };
     let mut binder = Binder {
         catalog,

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 use warper_core::{Filter, Relation, fingerprint};
 
 use super::Conditions;
@@ -24,8 +24,20 @@ pub(crate) struct BaseRelation {
     pub columns: Vec<Expr>,
 }
 
-impl BaseRelation {
-    pub fn new(plan: &LogicalPlan, tables: &Tables, conditions: &Conditions) -> Option<Self> {
+/// A scan under any filters, projections and aliases. Its expressions are numbered by the table's
+/// schema.
+pub(crate) struct ScanChain<'a> {
+    pub scan: &'a TableScan,
+    /// What each output column is.
+    pub columns: Vec<Expr>,
+    /// The scan's own filters. They may read columns that it does not output.
+    pub told: Vec<Expr>,
+    /// The filters above it, which may repeat those.
+    pub tested: Vec<Expr>,
+}
+
+impl<'a> ScanChain<'a> {
+    pub fn of(plan: &'a LogicalPlan) -> Option<Self> {
         let mut above = Vec::new();
         let mut node = plan;
         let scan = loop {
@@ -42,44 +54,61 @@ impl BaseRelation {
         if scan.fetch.is_some() || skipped_rows(scan).is_some() {
             return None;
         }
+        let schema = scan.source.schema();
+        let told = scan.filters.iter().map(|filter| {
+            replace_columns(filter, |c| Ok(numbered(schema.index_of(&c.name)?))).ok()
+        });
+        let mut chain = Self {
+            scan,
+            columns: match &scan.projection {
+                Some(projection) => projection.iter().copied().map(numbered).collect(),
+                None => (0..schema.fields().len()).map(numbered).collect(),
+            },
+            told: told.collect::<Option<_>>()?,
+            tested: Vec::new(),
+        };
+        for node in above.into_iter().rev() {
+            match node {
+                LogicalPlan::Filter(filter) => {
+                    for predicate in split_conjunction(&filter.predicate) {
+                        chain
+                            .tested
+                            .push(resolve(predicate, filter.input.schema(), &chain.columns).ok()?);
+                    }
+                }
+                LogicalPlan::Projection(projection) => {
+                    let (exprs, schema) = (projection.expr.iter(), projection.input.schema());
+                    let columns = exprs.map(|expr| resolve(expr, schema, &chain.columns).ok());
+                    chain.columns = columns.collect::<Option<_>>()?;
+                }
+                _ => {}
+            }
+        }
+        Some(chain)
+    }
+}
+
+impl BaseRelation {
+    pub fn new(plan: &LogicalPlan, tables: &Tables, conditions: &Conditions) -> Option<Self> {
+        let ScanChain {
+            scan,
+            columns,
+            told: mut predicates,
+            tested,
+        } = ScanChain::of(plan)?;
         let provider = source_as_provider(&scan.source).ok()?;
         let table = tables.track(&provider, &scan.table_name, conditions.session)?;
-        let schema = Arc::clone(&table.schema);
         let by_statistics = || Some(*provider.statistics()?.num_rows.get_value()? as f64);
         let mut relation = Self {
             declared_rows: table.described_rows().or_else(by_statistics),
             table,
             filters: Vec::new(),
             private_filters: Vec::new(),
-            columns: match &scan.projection {
-                Some(projection) => projection.iter().copied().map(numbered).collect(),
-                None => (0..schema.fields().len()).map(numbered).collect(),
-            },
+            columns,
         };
-
-        // A scan's filters may read columns that it does not output, and may be repeated above.
-        let mut predicates = Vec::new();
-        for filter in &scan.filters {
-            predicates
-                .push(replace_columns(filter, |c| Ok(numbered(schema.index_of(&c.name)?))).ok()?);
-        }
-        for node in above.into_iter().rev() {
-            match node {
-                LogicalPlan::Filter(filter) => {
-                    let schema = filter.input.schema();
-                    for predicate in split_conjunction(&filter.predicate) {
-                        let predicate = resolve(predicate, schema, &relation.columns).ok()?;
-                        if !predicates.contains(&predicate) {
-                            predicates.push(predicate);
-                        }
-                    }
-                }
-                LogicalPlan::Projection(projection) => {
-                    let (exprs, schema) = (projection.expr.iter(), projection.input.schema());
-                    let columns = exprs.map(|expr| resolve(expr, schema, &relation.columns).ok());
-                    relation.columns = columns.collect::<Option<_>>()?;
-                }
-                _ => {}
+        for predicate in tested {
+            if !predicates.contains(&predicate) {
+                predicates.push(predicate);
             }
         }
         (predicates.into_iter()).for_each(|predicate| relation.add_filter(predicate, conditions));

@@ -7,7 +7,7 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
 use serde::{Deserialize, Serialize};
 use warper_core::Estimate;
-use warper_exec::{NearestRowsExec, StandIn};
+use warper_exec::{FirstRowsExec, NearestRowsExec, StandIn};
 
 use super::only;
 use super::template::Templates;

@@ -14,6 +14,9 @@ const UPDATE_TEXT: [f64; 2] = [17.0, 190.0];
 const TEXT_ROOM: f64 = 4.0;
 /// To add a new group.
 const NEW_GROUP: f64 = 15.0;
+/// To hand a group's set its rows of one batch, and to make, send and merge such a set.
+const VISIT_SET: f64 = 500.0;
+const NEW_SET: f64 = 1500.0;
 /// The bytes of one aggregate of one group, between the stages.
 const STATE_BYTES: f64 = 8.0;
 /// To set up both stages of a grouping, and the repartition between them.
@@ -42,6 +45,14 @@ impl CostModel {
         let merging = partial * (NEW_GROUP + SHUFFLE + COPY * key_width + per_row);
         let sending = self.send_by_key(partial * (key_width + STATE_BYTES * aggregates as f64));
         SETUP + sending + (rows * per_row + merging + groups * NEW_GROUP) / self.partitions
+    }
+
+    /// What one `DISTINCT` aggregate adds to a grouping, if it keeps a set of values for each group.
+    pub fn value_sets(self, rows: f64, groups: f64) -> f64 {
+        let batches = rows / self.batch_rows;
+        let visits = batches * -groups * (-self.batch_rows / groups.max(1.0)).exp_m1();
+        let sets = (groups * self.partitions).min(rows) + groups;
+        (rows * FIND[1] + visits * VISIT_SET + sets * NEW_SET) / self.partitions
     }
 
     /// To read the rows that groupings, sorts and windows take in, and to group or sort them.

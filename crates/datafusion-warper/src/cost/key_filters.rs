@@ -1,3 +1,5 @@
+use datafusion::arrow::datatypes::DataType;
+
 use super::joins::{COPY, INSERT, LOOKUP, SCAN, SHUFFLE};
 use super::{CostModel, Size};
 use crate::plan::Filtering;
@@ -66,10 +68,20 @@ impl CostModel {
         }
     }
 
+    /// To decode `columns` of some `rows`, by their weight, and to try so many `tests` on them.
+    pub fn filtered_scan(self, rows: f64, columns: f64, tests: usize) -> f64 {
+        SETUP + rows * (columns * DECODE + tests as f64 * TEST) / self.partitions
+    }
+
     /// What is saved if a Parquet scan of `rows` decodes `columns` only for the `share` that passes.
     pub fn late_decoding_gain(self, rows: f64, columns: f64, share: f64) -> f64 {
         rows * (columns * saved_per_value(share) - SECOND_PASS) / self.partitions - SETUP
     }
+}
+
+/// How many numbers take as long to decode as one value of this type.
+pub(crate) fn decoding_weight(data_type: &DataType) -> f64 {
+    if data_type.is_primitive() { 1.0 } else { 3.0 }
 }
 
 fn saved_per_value(share: f64) -> f64 {

@@ -29,7 +29,7 @@ pub(crate) use expression::nanos_per_row;
 pub(crate) use grouping::GroupShape;
 pub(crate) use joins::JoinWork;
 pub(crate) use joins::chance_of_none;
-pub(crate) use key_filters::Step;
+pub(crate) use key_filters::{Step, decoding_weight};
 pub(crate) use plan::PlanSizes;
 pub(crate) use similarity::{Distance, MIN_PRUNED_PAIRS, nanos_per_search};
 pub(crate) use sorted::Lookup;
@@ -77,6 +77,15 @@ impl Size {
             key_span: None,
             likely_share: if mean > 0.0 { rows / mean } else { 1.0 },
             sigma: estimate.sigma(),
+        }
+    }
+
+    pub fn exact(rows: f64, width: f64) -> Self {
+        Self {
+            rows,
+            width,
+            likely_share: 1.0,
+            ..Self::default()
         }
     }
 

@@ -60,6 +60,12 @@ impl CostModel {
         [sorting(rows), SETUP + dropping + sorting(kept)].map(|work| work / self.partitions)
     }
 
+    /// The share of a Parquet scan's `rows` that passes the filter of a top-k.
+    pub fn share_entering_top_k(self, rows: f64, wanted: f64) -> f64 {
+        let entering = wanted * (1.0 + (rows / wanted.max(1.0)).max(1.0).ln());
+        (self.partitions * entering / rows.max(1.0)).min(1.0)
+    }
+
     /// To find the first `wanted` of some `rows` with a heap, and by batches.
     pub fn top_k(self, rows: f64, wanted: f64) -> [f64; 2] {
         let rows = rows / self.partitions;

@@ -38,13 +38,13 @@ mod values;
 
 use std::rc::Rc;
 
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use foldhash::HashMap;
 pub(crate) use knowledge::{Knowledge, Scratch};
 use profile::Profile;
 pub(crate) use region::RegionEstimates;
 
-use crate::bind::{BoundPlan, Kind, Node};
+use crate::bind::{BaseRelation, BoundPlan, Kind, Node};
 use crate::compat::{CteId, declared_cte, scanned_cte};
 use crate::plan::{NodeId, RowEstimate};
 
@@ -83,6 +83,18 @@ impl<'a> Estimates<'a> {
             (rows.scans.skippable, rows.keys) = (join.skippable[at], join.key_matches[at]);
         }
         rows
+    }
+
+    /// The most groups that `keys` are thought to make of `input`, and the bytes of a group's keys.
+    pub fn groups(&self, input: &Node, keys: &[&Expr]) -> Option<(f64, f64)> {
+        let profile = &self.profiles[&NodeId::of(input.plan)];
+        let (groups, width) = self.knowledge.groups(keys, input.plan.schema(), profile);
+        Some((groups.unwrap_or(profile.rows.estimate?.rows), width))
+    }
+
+    /// The rows of a table in files, and the share of them that its filters do not let a scan skip.
+    pub fn read_from_files(&self, relation: &BaseRelation) -> Option<(f64, f64)> {
+        self.knowledge.read_from_files(relation)
     }
 
     /// The region that starts at `plan`, if one does.

@@ -123,18 +123,29 @@ impl Knowledge<'_> {
         let Expr::WindowFunction(call) = window.window_expr.first()?.clone().unalias() else {
             return None;
         };
-        let keys = call.params.partition_by.iter();
-        let keys = keys.map(|key| self.as_key(self.column_of(key, window.input.schema(), input)));
-        let (keys, rows) = (keys.collect_vec(), input.rows.estimate?.rows);
-        let combinations = keys
+        let keys = call.params.partition_by.iter().collect_vec();
+        self.groups(&keys, window.input.schema(), input).0
+    }
+
+    /// How many groups `keys` make of `input`, if that is known, and the bytes of a group's keys.
+    pub(super) fn groups(
+        &self,
+        keys: &[&Expr],
+        schema: &DFSchema,
+        input: &Profile,
+    ) -> (Option<f64>, f64) {
+        let keys = keys
             .iter()
-            .map(|key| key.distinct)
-            .product::<Option<f64>>()?;
-        Some(if keys.len() > 1 {
-            occurring(combinations, rows)
-        } else {
-            combinations.min(rows)
-        })
+            .map(|key| self.as_key(self.column_of(key, schema, input)))
+            .collect_vec();
+        let combinations: Option<f64> = keys.iter().map(|key| key.distinct).product();
+        let groups = combinations
+            .zip(input.rows.estimate)
+            .map(|(combinations, all)| match keys.len() {
+                0 | 1 => combinations.min(all.rows),
+                _ => occurring(combinations, all.rows),
+            });
+        (groups, width(&keys))
     }
 
     /// A filter on a grouping or a join, told from others by the columns that it meets.

@@ -1,5 +1,10 @@
+use std::ops::Bound;
+
+use warper_core::{Filter, Value};
+
 use super::Knowledge;
 use super::profile::ColumnProfile;
+use crate::bind::BaseRelation;
 use crate::tables::Storage;
 
 /// The rows of a row group, at the least that common writers use.
@@ -11,6 +16,31 @@ const ROW_GROUP: f64 = 122_880.0;
 const LUCK: f64 = 0.05;
 
 impl Knowledge<'_> {
+    pub(super) fn read_from_files(&self, relation: &BaseRelation) -> Option<(f64, f64)> {
+        let table = &relation.table;
+        let sketch = self
+            .sketch(&table.id)
+            .filter(|_| table.storage != Storage::Memory)?;
+        let number = |bound: &Bound<Value>, open: f64| match bound {
+            Bound::Included(value) | Bound::Excluded(value) => value.as_f64(),
+            Bound::Unbounded => Some(open),
+        };
+        let skipped = relation.filters.iter().filter_map(|filter| {
+            let (column, range) = match filter {
+                Filter::Range { column, low, high } => {
+                    (column, [number(low, f64::MIN)?, number(high, f64::MAX)?])
+                }
+                Filter::In { column, values } => (
+                    column,
+                    [values.first()?.as_f64()?, values.last()?.as_f64()?],
+                ),
+                _ => return None,
+            };
+            Some(sketch.share_outside(*column, range, ROW_GROUP))
+        });
+        Some((sketch.rows(), 1.0 - skipped.fold(0.0, f64::max)))
+    }
+
     /// The rows of `probe`'s table that the dynamic filter of `rows` rows of `build` may skip.
     pub(super) fn skippable(
         &self,

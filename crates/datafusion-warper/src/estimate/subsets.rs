@@ -10,6 +10,7 @@ use super::RegionEstimates;
 use super::nodes::{at_most, plus};
 use super::profile::{DEFAULT_SELECTIVITY, guess_selectivity, guessed, times};
 use super::values::at_least_one_in;
+use crate::bind::equalities_under_or;
 
 impl RegionEstimates<'_> {
     /// The rows of the join of any set of the region's leaves.

@@ -22,7 +22,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
-pub(crate) use describe::{Role, keeps_memory, passes_rows, reads_all_first};
+pub(crate) use describe::{Role, is_window, keeps_memory, passes_rows, reads_all_first};
 use futures::stream::BoxStream;
 pub(crate) use joins::JoinView;
 pub use joins::{JoinAlgorithm, JoinChoice, plan_choices};

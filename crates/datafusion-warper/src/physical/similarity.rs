@@ -1,11 +1,15 @@
 use std::sync::Arc;
 
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{JoinSide, JoinType, Result};
+use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use datafusion::physical_plan::joins::{
     CrossJoinExec, HashJoinExec, NestedLoopJoinExec, NestedLoopJoinExecBuilder,
 };
 use warper_core::{Metric, Source};
-use warper_exec::{Nearest, SimilarityJoinExec, SimilarityOptions, Wanted, has_narrow_dictionary};
+use warper_exec::{
+    Nearest, SimilarityJoinExec, SimilarityOptions, Wanted, has_narrow_dictionary, metric_of,
+};
 
 use super::algorithm::nested_loop;
 use super::choose::{Choice, Chooser, Sizes};
@@ -42,7 +46,14 @@ impl Chooser<'_> {
         wanted: &Wanted,
     ) -> Option<Choice> {
         let sizes = (annotation.as_deref()).and_then(|join| Sizes::new(join, Decision::JoinType));
-        let candidate = self.candidate(node, sizes, wanted)?;
+        let Some(candidate) = self.candidate(node, sizes, wanted) else {
+            if let Some(annotation) = annotation
+                .filter(|_| self.statement.explain.is_some() && measures_distance(node, wanted))
+            {
+                annotation.reasons.push(self.why_no_kernels().into());
+            }
+            return None;
+        };
         let mut choice = Choice {
             swap: false,
             algorithm: JoinAlgorithm::BlockedSimilarity,
@@ -143,6 +154,15 @@ impl Chooser<'_> {
         })
     }
 
+    fn why_no_kernels(&self) -> &'static str {
+        if !self.statement.choices.similarity_join {
+            "kernels=[not used: they are switched off, or an earlier run failed]"
+        } else {
+            "kernels=[not used: they need a bound or a rank that prefers near pairs, by a distance between a column of each side; \
+            it may be negated, scaled, rounded or taken from 1]"
+        }
+    }
+
     /// A hash join may prune its probe side's scan, so another plan must be able to take over from
     /// this one. It also needs fewer passes if its build side does not fit.
     fn may_replace_hash_join(&self, sizes: Option<Sizes>) -> bool {
@@ -230,6 +250,24 @@ impl Chooser<'_> {
             loops, nearest, options,
         )?))
     }
+}
+
+/// Whether the join's filter, or the order that is `wanted` of it, has a distance.
+fn measures_distance(join: &Plan, wanted: &Wanted) -> bool {
+    let is_distance = |part: &PhysicalExprRef| {
+        Ok(part
+            .downcast_ref::<ScalarFunctionExpr>()
+            .is_some_and(|call| metric_of(call.fun()).is_some()))
+    };
+    let join = as_nested_loop(join);
+    let filter = join
+        .as_ref()
+        .and_then(|join| join.filter())
+        .map(|own| own.expression());
+    filter
+        .into_iter()
+        .chain(wanted.order())
+        .any(|expr| matches!(expr.exists(is_distance), Ok(true)))
 }
 
 /// The nested loop that gives the rows of `node`, if that is a join that one can stand in for.

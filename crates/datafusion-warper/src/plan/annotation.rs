@@ -38,7 +38,8 @@ pub(crate) struct Change {
     pub kind: ChangeKind,
     pub written: String,
     pub chosen: String,
-    /// The written plan's estimated cost, over the chosen one's.
+    /// The written plan's estimated cost, over the chosen one's. It is 1 for a change that is
+    /// never worse, and so is not priced.
     pub gain: f64,
 }
 
@@ -47,6 +48,9 @@ pub(crate) enum ChangeKind {
     Order,
     Grouping,
     Sharing,
+    InnerJoins,
+    Distinct,
+    Rollup,
 }
 
 impl ChangeKind {
@@ -56,6 +60,9 @@ impl ChangeKind {
             Self::Order => ("order", "reordered"),
             Self::Grouping => ("grouping", "grouped early"),
             Self::Sharing => ("shared", "shared a sub-plan"),
+            Self::InnerJoins => ("outer joins", "made outer joins inner"),
+            Self::Distinct => ("distinct", "grouped distinct values"),
+            Self::Rollup => ("rollup", "rolled groups up"),
         }
     }
 }

@@ -125,11 +125,12 @@ impl<'a> Request<'a> {
             identity
         });
         let outline = outline.ok()?;
-        // Without joins, no plan is slow by more than a factor, so small tables need no planning.
-        let is_planned = joins > 0
-            || census.has_choices()
-                && is_too_small(&tables, &warper.snapshot(), costs, 0)
-                    .map_or(census.has_analytics, |is_small| !is_small);
+        // A plain summary of small tables cannot repay even a little planning.
+        let is_large = || {
+            let scanning = scanning_cost(&tables, &warper.snapshot(), costs);
+            scanning.is_some_and(|own| PlanningBudget::for_saving(own).allows(planning_cost(1)))
+        };
+        let is_planned = joins > 0 || census.has_analytics || census.has_summary && is_large();
         let retry = match session.as_any().is::<SessionState>() {
             _ if !is_planned => Retry::Always,
             // A cluster splits the plan with its sink, which leaves no place for a retry.
@@ -210,18 +211,14 @@ impl<'a> Request<'a> {
     }
 }
 
-/// Whether reading `tables` takes too little time to repay the planning of so many `joins`. `None`
-/// if one of them has no sketch.
-pub(super) fn is_too_small(
+/// The time to read `tables`, unless one of them has no sketch.
+pub(super) fn scanning_cost(
     tables: &[TableUse],
     snapshot: &Snapshot,
     costs: CostModel,
-    joins: usize,
-) -> Option<bool> {
+) -> Option<f64> {
     let sizes = tables
         .iter()
         .map(|used| Some(snapshot.sketch(used)?.rows()));
-    let scanning = costs.scan(sizes.sum::<Option<f64>>()?);
-    let is_repaid = PlanningBudget::at_stake(scanning).allows(planning_cost(joins));
-    Some(!tables.is_empty() && !is_repaid)
+    Some(costs.scan(sizes.sum::<Option<f64>>()?))
 }

@@ -3,9 +3,9 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use super::admit::{Request, is_too_small};
+use super::admit::{Request, scanning_cost};
 use super::wait::ColdTables;
-use crate::cost::planning_cost;
+use crate::cost::{PlanningBudget, planning_cost};
 use crate::fallback::Verdict;
 use crate::plan::{Counts, Retry, TimingKey};
 use crate::snapshot::Snapshot;
@@ -79,8 +79,11 @@ impl Request<'_> {
         if !self.may_switch() || self.planner.warper.models(self.session).are_set() {
             return None;
         }
-        is_too_small(&self.tables, snapshot, self.costs, self.joins)
-            .filter(|&is_small| is_small || !self.has_analytics)
+        let scanning = scanning_cost(&self.tables, snapshot, self.costs)?;
+        let is_repaid = PlanningBudget::at_stake(scanning).allows(planning_cost(self.joins));
+        // A run reports the work of its joins alone, which says nothing of the rest.
+        let is_large = PlanningBudget::for_saving(scanning).allows(planning_cost(self.joins));
+        (!(self.has_analytics && is_large)).then_some(!self.tables.is_empty() && !is_repaid)
     }
 
     /// Why the statement keeps its written order, if it must.

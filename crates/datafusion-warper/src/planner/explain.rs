@@ -118,5 +118,8 @@ pub(super) fn describe(change: &Change) -> String {
         gain,
         ..
     } = change;
-    format!("{written} to {chosen}, estimated {gain:.1} times cheaper")
+    match *gain == 1.0 {
+        true => format!("{written} to {chosen}"),
+        false => format!("{written} to {chosen}, estimated {gain:.1} times cheaper"),
+    }
 }

@@ -1,10 +1,16 @@
 //! Logical rewrites. Each takes a plan with its estimates, and gives a better plan or nothing.
 //! The plan is bound and estimated again before the next one.
 
+mod distance_operands;
+mod distinct_aggregates;
 mod early_grouping;
+mod inner_joins;
 mod join_order;
+mod measure;
 mod nearest;
 mod open_views;
+mod rollups;
+mod shared_scans;
 mod shared_subplans;
 
 use std::sync::Arc;
@@ -20,12 +26,18 @@ use crate::cost::{CostModel, Size};
 use crate::estimate::{Estimates, RegionEstimates};
 use crate::options::WarperOptions;
 use crate::plan::{Change, Retry};
+use crate::tables::Tables;
 
 /// The rewrites, in the order in which they run.
 pub(crate) const REWRITES: &[Rewrite] = &[
     shared_subplans::share_subplans,
+    shared_scans::share_scans,
+    inner_joins::make_joins_inner,
+    distance_operands::compute_operands,
     open_views::open_views,
     join_order::reorder_joins,
+    distinct_aggregates::group_distinct_values,
+    rollups::roll_up,
     early_grouping::group_early,
 ];
 
@@ -36,6 +48,7 @@ pub(crate) struct RewriteContext<'a> {
     pub costs: CostModel,
     pub retry: &'a Retry,
     pub conditions: &'a Conditions<'a>,
+    pub tables: &'a Tables,
     pub changes: &'a mut Vec<Change>,
 }
 
@@ -55,6 +68,38 @@ pub(crate) fn map_inputs(
     let mut inputs = inputs.into_iter();
     let replace = |old| Ok(Transformed::yes(inputs.next().flatten().unwrap_or(old)));
     Ok(Some(plan.clone().map_children(replace)?.data))
+}
+
+type NodeRewrite<'r> = dyn FnMut(&Node) -> Result<Option<LogicalPlan>> + 'r;
+
+/// The plan of `node`, with what `rewrite` gives for the nodes just below it.
+fn map_below(node: &Node, rewrite: &mut NodeRewrite) -> Result<Option<LogicalPlan>> {
+    match &node.kind {
+        Kind::Closed => Ok(None),
+        Kind::Region(bound) => replace_leaves(node.plan, bound, &mut map_leaves(bound, rewrite)?),
+        Kind::Operator(inputs) => {
+            let mut inputs = inputs.iter();
+            map_inputs(node.plan, |_| inputs.next().map_or(Ok(None), &mut *rewrite))
+        }
+    }
+}
+
+/// What `rewrite` gives for each leaf of a region that is not a table.
+fn map_leaves(bound: &BoundRegion, rewrite: &mut NodeRewrite) -> Result<Vec<Option<LogicalPlan>>> {
+    bound
+        .derived
+        .iter()
+        .map(|leaf| leaf.as_ref().map_or(Ok(None), &mut *rewrite))
+        .collect()
+}
+
+/// Gives `rewrite` each node, and its plan over the inputs that have been rewritten already.
+fn from_leaves_up(
+    node: &Node,
+    rewrite: &mut impl FnMut(&Node, &LogicalPlan) -> Result<Option<LogicalPlan>>,
+) -> Result<Option<LogicalPlan>> {
+    let below = map_below(node, &mut |input| from_leaves_up(input, rewrite))?;
+    Ok(rewrite(node, below.as_ref().unwrap_or(node.plan))?.or(below))
 }
 
 /// A part of a region as written, with the given leaves in place of its own.

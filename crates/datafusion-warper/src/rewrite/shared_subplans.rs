@@ -117,7 +117,14 @@ pub(super) fn share_subplans(
             && gain >= MIN_GAIN
             && may_share(repeat.plan)
         {
-            shared = Some(share(shared.as_ref().unwrap_or(root.plan), repeat.plan)?);
+            let instead = |node: &LogicalPlan, scan: &LogicalPlan| {
+                is_same(node, repeat.plan).then(|| Ok(scan.clone()))
+            };
+            shared = Some(share(
+                shared.as_ref().unwrap_or(root.plan),
+                repeat.plan,
+                &instead,
+            )?);
             context.changes.push(Change {
                 kind: ChangeKind::Sharing,
                 written: format!(
@@ -191,7 +198,7 @@ fn find_in_subquery(
 
 /// A query's subqueries all run at once. So one of them could start the shared `body` before
 /// another has given it the value that it needs.
-fn may_serve_subqueries(body: &LogicalPlan) -> Result<bool> {
+pub(super) fn may_serve_subqueries(body: &LogicalPlan) -> Result<bool> {
     Ok(!body.exists(has_subquery)?)
 }
 
@@ -199,8 +206,15 @@ fn has_subquery(node: &LogicalPlan) -> Result<bool> {
     Ok(node.apply_subqueries(|_| Ok(TreeNodeRecursion::Stop))? == TreeNodeRecursion::Stop)
 }
 
-/// `query`, reading each of its copies of `body` from one buffer.
-fn share(query: &LogicalPlan, body: &LogicalPlan) -> Result<LogicalPlan> {
+/// What stands for a node that can read a shared sub-plan, given a scan of that.
+type Reader<'r> = dyn Fn(&LogicalPlan, &LogicalPlan) -> Option<Result<LogicalPlan>> + 'r;
+
+/// `query` with `body` computed once, for the nodes that read it `instead`.
+pub(super) fn share(
+    query: &LogicalPlan,
+    body: &LogicalPlan,
+    instead: &Reader,
+) -> Result<LogicalPlan> {
     // These stay on top, where DataFusion looks for the sink and for the order of the result.
     if let (
         LogicalPlan::Dml(_)
@@ -211,17 +225,17 @@ fn share(query: &LogicalPlan, body: &LogicalPlan) -> Result<LogicalPlan> {
         false,
     ) = (query, has_subquery(query)?)
     {
-        let shared = map_inputs(query, |input| share(input, body).map(Some))?;
+        let shared = map_inputs(query, |input| share(input, body, instead).map(Some))?;
         return Ok(shared.unwrap_or_else(|| query.clone()));
     }
     materialized(body, |scan| {
         let replace = |node: LogicalPlan| {
-            Ok(match is_same(&node, body) {
-                true => Transformed::yes(scan.clone()),
-                false if matches!(node, LogicalPlan::RecursiveQuery(_)) => {
+            Ok(match instead(&node, &scan) {
+                Some(reader) => Transformed::yes(reader?),
+                None if matches!(node, LogicalPlan::RecursiveQuery(_)) => {
                     Transformed::new(node, false, TreeNodeRecursion::Jump)
                 }
-                false => Transformed::no(node),
+                None => Transformed::no(node),
             })
         };
         let uses = match may_serve_subqueries(body)? {
@@ -232,7 +246,7 @@ fn share(query: &LogicalPlan, body: &LogicalPlan) -> Result<LogicalPlan> {
     })
 }
 
-fn is_same(a: &LogicalPlan, b: &LogicalPlan) -> bool {
+pub(super) fn is_same(a: &LogicalPlan, b: &LogicalPlan) -> bool {
     a == b && matches!((Unseen::of(a), Unseen::of(b)), (Ok(a), Ok(b)) if a == b)
 }
 
@@ -265,7 +279,7 @@ impl Unseen {
 }
 
 /// Whether `plan` gives the same rows wherever it stands.
-fn may_share(plan: &LogicalPlan) -> bool {
+pub(super) fn may_share(plan: &LogicalPlan) -> bool {
     let found = plan.apply_with_subqueries(|node| {
         let is_bound = declared_cte(node).or(scanned_cte(node)).is_some()
             || matches!(node, LogicalPlan::RecursiveQuery(_));

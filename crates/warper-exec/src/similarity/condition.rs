@@ -55,7 +55,9 @@ impl Condition {
         let (metric, columns) = ordered.or(bound.as_ref().map(|(_, measured, _)| *measured))?;
         let mut rest = whole.clone();
         let threshold = bound.map_or(f64::INFINITY, |(at, _, bound)| {
-            rest.remove(at);
+            if bound.blur == 0.0 {
+                rest.remove(at);
+            }
             bound.threshold
         });
         let test = |conjuncts: &[_]| {

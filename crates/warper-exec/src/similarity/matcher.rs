@@ -157,7 +157,8 @@ impl Matcher {
 
     fn start_side(&mut self, role: Role, rows: usize) {
         if let Some((_, count)) = self.limited().filter(|(limited, _)| *limited == role) {
-            self.limits = Some(Limits::new(role, rows, count));
+            let blur = self.setting.condition.nearest.map_or(0.0, |own| own.blur);
+            self.limits = Some(Limits::new(role, rows, count).blurred(blur));
         }
         if self.role_of(JoinSide::Right) == role
             && self.setting.condition.output.marks(JoinSide::Right)

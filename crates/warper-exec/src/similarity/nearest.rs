@@ -28,6 +28,8 @@ pub struct Nearest {
     /// The measured column of the left input, and of the right.
     pub(super) columns: [usize; 2],
     pub(super) nulls: Nulls,
+    /// How much farther a pair may be, and still tie with another.
+    pub(super) blur: f64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -53,6 +55,7 @@ impl Nearest {
                 expected_distance: None,
                 columns: measured_columns(&distance, &output.columns)?,
                 nulls,
+                blur: distance.blur,
             })
     }
 

@@ -1,5 +1,6 @@
 use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::{Column, ScalarValue};
+use datafusion::functions::math::round;
 use datafusion::logical_expr::{Expr, Operator, ScalarUDF};
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion::physical_expr::{
@@ -19,6 +20,9 @@ pub struct DistancePredicate {
     pub operands: [Operand; 2],
     /// The largest distance that passes, but for rounding.
     pub threshold: f64,
+    /// Distances that differ by up to this may count as equal, because the query rounds them. Some
+    /// of those within the threshold then do not pass.
+    pub blur: f64,
 }
 
 /// One end of a distance.
@@ -83,7 +87,7 @@ impl DistancePredicate {
     /// Recognises an order that puts the nearest first. The threshold means nothing.
     pub(super) fn of_order(order: &PhysicalSortExpr, schema: &Schema) -> Option<(Self, Nulls)> {
         let reader = Reader(&|expr| physical_node(expr, schema));
-        let distance = reader.bounded(&order.expr, !order.options.descending, 0.0)?;
+        let distance = reader.bounded(&order.expr, !order.options.descending, 0.0, 0.0)?;
         let nulls = match order.options.nulls_first {
             true => Nulls::First,
             false => Nulls::Last,
@@ -102,7 +106,8 @@ impl DistancePredicate {
             _ => None,
         };
         let [a, b] = self.operands.each_ref().map(length);
-        matches!(self.metric, Metric::Edit | Metric::Jaccard) || (a.is_some() && a == b)
+        self.blur == 0.0
+            && (matches!(self.metric, Metric::Edit | Metric::Jaccard) || (a.is_some() && a == b))
     }
 }
 
@@ -153,7 +158,7 @@ impl<E> Reader<'_, E> {
             Operator::Gt | Operator::GtEq => (false, op == Operator::Gt),
             _ => return None,
         };
-        let mut predicate = self.bounded(measure, upper, bound)?;
+        let mut predicate = self.bounded(measure, upper, bound, 0.0)?;
         predicate.threshold = match (predicate.metric, strict) {
             (_, false) => predicate.threshold,
             (Metric::Edit | Metric::Hamming, true) => predicate.threshold.ceil() - 1.0,
@@ -162,9 +167,37 @@ impl<E> Reader<'_, E> {
         Some(predicate)
     }
 
-    /// `expr <= bound` if `upper`, and else `expr >= bound`.
-    fn bounded(&self, expr: &E, upper: bool, bound: f64) -> Option<DistancePredicate> {
+    /// `expr <= bound` if `upper`, and else `expr >= bound`. Values of `expr` that differ by up to
+    /// `blur` may count as equal.
+    fn bounded(&self, expr: &E, upper: bool, bound: f64, blur: f64) -> Option<DistancePredicate> {
+        let is_float =
+            |own: &DistancePredicate| !matches!(own.metric, Metric::Edit | Metric::Hamming);
         match self.0(expr)? {
+            Node::Call(function, inner, places) if *function == *round() => {
+                let places = self
+                    .number(places)
+                    .filter(|own| (0.0..=12.0).contains(own))?;
+                let step = 10_f64.powf(-places);
+                let bound = if upper { bound + step } else { bound - step };
+                self.bounded(inner, upper, bound, blur + 2.0 * step)
+                    .filter(is_float)
+            }
+            Node::Binary(left, op @ (Operator::Multiply | Operator::Divide), right) => {
+                let (inner, factor) = match (op, self.number(right)) {
+                    (Operator::Multiply, Some(factor)) => (left, factor),
+                    (Operator::Multiply, None) => (right, self.number(left)?),
+                    (_, divisor) => (left, divisor?.recip()),
+                };
+                // Such a factor cannot make distances that differ overflow or vanish.
+                (1e-9..=1e9).contains(&factor.abs()).then_some(())?;
+                let inner = self.bounded(
+                    inner,
+                    upper == (factor > 0.0),
+                    bound / factor,
+                    blur / factor.abs(),
+                );
+                inner.filter(is_float)
+            }
             Node::Call(function, a, b) => {
                 let metric = metric_of(function)?;
                 let threshold = match (metric == Metric::InnerProduct, upper) {
@@ -177,17 +210,18 @@ impl<E> Reader<'_, E> {
                     metric,
                     operands,
                     threshold,
+                    blur,
                 })
             }
-            Node::Cast(inner, DataType::Float64) => self.bounded(inner, upper, bound),
+            Node::Cast(inner, DataType::Float64) => self.bounded(inner, upper, bound, blur),
             Node::Cast(inner, DataType::Int64) => {
-                let inner = self.bounded(inner, upper, bound);
+                let inner = self.bounded(inner, upper, bound, blur);
                 inner.filter(|inner| matches!(inner.metric, Metric::Edit | Metric::Hamming))
             }
-            Node::Negative(inner) => self.bounded(inner, !upper, -bound),
+            Node::Negative(inner) => self.bounded(inner, !upper, -bound, blur),
             // A similarity. These distances are small, so the subtraction rounds off next to nothing.
             Node::Binary(one, Operator::Minus, inner) if self.number(one) == Some(1.0) => {
-                let inner = self.bounded(inner, !upper, 1.0 - bound);
+                let inner = self.bounded(inner, !upper, 1.0 - bound, blur);
                 inner.filter(|inner| matches!(inner.metric, Metric::Cosine | Metric::Jaccard))
             }
             _ => None,

@@ -5,6 +5,7 @@ use super::{Pair, Role};
 pub struct Limits {
     pub(super) role: Role,
     count: usize,
+    blur: f32,
     /// For each row, a max-heap of the upper bounds of its `count` nearest pairs so far.
     heaps: Vec<f32>,
 }
@@ -16,7 +17,16 @@ impl Limits {
         Self {
             role,
             count,
+            blur: 0.0,
             heaps: vec![f32::INFINITY; rows * count],
+        }
+    }
+
+    /// For distances that also tie if they differ by up to `blur`.
+    pub fn blurred(self, blur: f64) -> Self {
+        Self {
+            blur: blur as f32,
+            ..self
         }
     }
 
@@ -49,6 +59,11 @@ impl Limits {
 
     #[inline]
     pub(super) fn offer(&mut self, row: u32, upper: f32) {
+        let upper = if self.blur > 0.0 {
+            (upper + self.blur).next_up()
+        } else {
+            upper
+        };
         let heap = &mut self.heaps[row as usize * self.count..][..self.count];
         if upper >= heap[0] {
             return;

@@ -3,10 +3,13 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::Result;
+use datafusion::common::{Result, ScalarValue};
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
+use datafusion::logical_expr::{Accumulator, Operator};
 use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::expressions::{BinaryExpr, lit};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use futures::{StreamExt, TryFutureExt};
 use parking_lot::Mutex;
@@ -20,8 +23,7 @@ use crate::operator::{Batches, Plan, Wrapper, WrapperExec};
 pub(super) struct Exchange {
     pub key: PhysicalExprRef,
     pub key_type: DataType,
-    /// A build side with more rows than this gives no filter.
-    most_keys: usize,
+    sent: Sent,
     /// Whether the build side is sure to end once the join has started, so that scans may wait.
     ends_first: bool,
     state: watch::Sender<State>,
@@ -29,9 +31,19 @@ pub(super) struct Exchange {
     parts: Mutex<Vec<Part>>,
 }
 
+/// What the scans are told of the keys.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Sent {
+    /// All of them. A build side with more rows than this gives no filter.
+    Keys(usize),
+    /// The least or the greatest, for a join that wants `probed <operator> key`.
+    Bound(Operator),
+}
+
 #[derive(Debug)]
 enum State {
     Pending,
+    Bounded(ScalarValue),
     Ready(Arc<KeySet>, #[expect(dead_code)] MemoryReservation),
     /// Every row passes, from now on.
     Abandoned,
@@ -40,6 +52,7 @@ enum State {
 #[derive(Debug)]
 struct Part {
     codes: Vec<i64>,
+    bound: Option<ScalarValue>,
     memory: MemoryReservation,
 }
 
@@ -47,13 +60,13 @@ impl Exchange {
     pub fn new(
         key: PhysicalExprRef,
         key_type: DataType,
-        most_keys: usize,
+        sent: Sent,
         ends_first: bool,
     ) -> Arc<Self> {
         Arc::new(Self {
             key,
             key_type,
-            most_keys,
+            sent,
             ends_first,
             state: watch::Sender::new(State::Pending),
             parts: Mutex::default(),
@@ -72,6 +85,35 @@ impl Exchange {
         }
     }
 
+    pub fn is_bound(&self) -> bool {
+        matches!(self.sent, Sent::Bound(_))
+    }
+
+    /// What every `probed` value that has a partner satisfies, once a bound is known.
+    pub fn bound_on(&self, probed: &PhysicalExprRef) -> Option<PhysicalExprRef> {
+        match (self.sent, &*self.state.borrow()) {
+            (Sent::Bound(operator), State::Bounded(bound)) => Some(Arc::new(BinaryExpr::new(
+                Arc::clone(probed),
+                operator,
+                lit(bound.clone()),
+            ))),
+            _ => None,
+        }
+    }
+
+    fn is_upper_bound(&self) -> bool {
+        matches!(self.sent, Sent::Bound(Operator::Lt | Operator::LtEq))
+    }
+
+    /// Whichever of two bounds lets more values pass.
+    fn looser(&self, first: ScalarValue, second: ScalarValue) -> ScalarValue {
+        if (first > second) == self.is_upper_bound() {
+            first
+        } else {
+            second
+        }
+    }
+
     fn abandon(&self) {
         self.state.send_replace(State::Abandoned);
         self.parts.lock().clear();
@@ -86,12 +128,19 @@ impl Exchange {
         if parts.len() < partitions {
             return;
         }
-        let keys = KeySet::new(&Vec::from_iter(parts.iter().map(|part| &part.codes[..])));
-        let memory = parts[0].memory.new_empty();
-        parts.clear();
-        let ready = match memory.try_grow(keys.bytes()) {
-            Ok(()) => State::Ready(Arc::new(keys), memory),
-            Err(_) => State::Abandoned,
+        let ready = if self.is_bound() {
+            let bounds = parts.drain(..).filter_map(|part| part.bound);
+            bounds
+                .reduce(|a, b| self.looser(a, b))
+                .map_or(State::Abandoned, State::Bounded)
+        } else {
+            let keys = KeySet::new(&Vec::from_iter(parts.iter().map(|part| &part.codes[..])));
+            let memory = parts[0].memory.new_empty();
+            parts.clear();
+            match memory.try_grow(keys.bytes()) {
+                Ok(()) => State::Ready(Arc::new(keys), memory),
+                Err(_) => State::Abandoned,
+            }
         };
         self.state.send_modify(|state| {
             if matches!(state, State::Pending) {
@@ -150,6 +199,7 @@ impl Wrapper for SendKeys {
             partitions: exchanges.started.len(),
             part: Some(Part {
                 codes: Vec::new(),
+                bound: None,
                 memory: MemoryConsumer::new(Self::NAME).register(context.memory_pool()),
             }),
         });
@@ -181,6 +231,22 @@ impl Collector {
         let (exchange, part) = (&self.exchange, self.part.as_mut()?);
         let keys = exchange.key.evaluate(batch).ok()?;
         let keys = keys.into_array(batch.num_rows()).ok()?;
+        let Sent::Keys(most_keys) = exchange.sent else {
+            let mut extreme: Box<dyn Accumulator> = match exchange.is_upper_bound() {
+                true => Box::new(MaxAccumulator::try_new(keys.data_type()).ok()?),
+                false => Box::new(MinAccumulator::try_new(keys.data_type()).ok()?),
+            };
+            extreme.update_batch(&[keys]).ok()?;
+            let bounds = part
+                .bound
+                .take()
+                .into_iter()
+                .chain([extreme.evaluate().ok()?]);
+            part.bound = bounds
+                .filter(|own| !own.is_null())
+                .reduce(|a, b| exchange.looser(a, b));
+            return Some(());
+        };
         let new = codes(&keys).ok()?;
         match keys.logical_nulls() {
             Some(valid) => part.codes.extend(valid.valid_indices().map(|at| new[at])),
@@ -188,7 +254,7 @@ impl Collector {
         }
         let bytes = part.codes.capacity() * size_of::<i64>();
         part.memory.try_resize(bytes).ok()?;
-        (part.codes.len() <= exchange.most_keys).then_some(())
+        (part.codes.len() <= most_keys).then_some(())
     }
 
     fn end(mut self) {

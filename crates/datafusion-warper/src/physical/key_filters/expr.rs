@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{BooleanArray, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::ColumnarValue;
+use datafusion::physical_expr::expressions::lit;
+use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion::physical_expr::{PhysicalExpr, PhysicalExprRef};
 
 use super::exchange::Exchange;
@@ -22,12 +25,13 @@ pub(crate) struct ScanTest {
 
 #[derive(Clone, Debug)]
 pub(super) enum Kind {
-    /// Whether the expression may be among a build side's keys.
+    /// Whether the expression may be among a build side's keys. A bound on them only prunes.
     Keys(Arc<Exchange>),
     /// The expression's conjuncts, which the Parquet reader then tries in one pass. They prune
     /// nothing.
     Together,
-    /// Passes every row, but the expression still prunes row groups and pages.
+    /// Passes every row, but the expression still prunes row groups and pages, also by the values
+    /// of its subqueries.
     PruneOnly,
 }
 
@@ -70,6 +74,9 @@ impl Hash for ScanTest {
 impl fmt::Display for ScanTest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.kind {
+            Kind::Keys(exchange) if exchange.is_bound() => {
+                write!(f, "prune({} BY {})", self.inner, exchange.key)
+            }
             Kind::Keys(exchange) => write!(f, "{} IN keys({})", self.inner, exchange.key),
             Kind::Together => write!(f, "({})", self.inner),
             Kind::PruneOnly => write!(f, "prune({})", self.inner),
@@ -90,8 +97,14 @@ impl PhysicalExpr for ScanTest {
         match &self.kind {
             Kind::Together => return self.inner.evaluate(batch),
             Kind::Keys(exchange) if let Some(set) = exchange.keys() => {
-                let keys = self.inner.evaluate(batch)?.into_array(batch.num_rows())?;
-                if *keys.data_type() == exchange.key_type {
+                // A computed key may fail on a row that would never have come to the join.
+                let keys = self
+                    .inner
+                    .evaluate(batch)
+                    .and_then(|own| own.into_array(batch.num_rows()));
+                if let Ok(keys) = keys
+                    && *keys.data_type() == exchange.key_type
+                {
                     let found = set.test(&keys)?;
                     if found.count_set_bits() as f64 <= MOST_PASSING * keys.len() as f64 {
                         return Ok(ColumnarValue::Array(Arc::new(BooleanArray::from(found))));
@@ -120,10 +133,28 @@ impl PhysicalExpr for ScanTest {
 
     /// What pruning by statistics sees.
     fn snapshot(&self) -> Result<Option<PhysicalExprRef>> {
-        Ok(matches!(self.kind, Kind::PruneOnly).then(|| Arc::clone(&self.inner)))
+        Ok(match &self.kind {
+            Kind::Keys(exchange) => exchange.bound_on(&self.inner),
+            Kind::Together => None,
+            Kind::PruneOnly => Some(with_subquery_values(Arc::clone(&self.inner))?),
+        })
     }
 
     fn expression_id(&self) -> Option<u64> {
         matches!(self.kind, Kind::Keys(_)).then(|| self.kind.id())
     }
+}
+
+/// `expr` with a literal in place of each subquery that has run.
+fn with_subquery_values(expr: PhysicalExprRef) -> Result<PhysicalExprRef> {
+    let known = expr.transform_up(|part| {
+        let subquery = part.downcast_ref::<ScalarSubqueryExpr>();
+        Ok(
+            match subquery.and_then(|own| own.results().get(own.index())) {
+                Some(value) => Transformed::yes(lit(value)),
+                None => Transformed::no(part),
+            },
+        )
+    });
+    Ok(known?.data)
 }

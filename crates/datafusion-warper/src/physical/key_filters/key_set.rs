@@ -2,7 +2,7 @@ use std::borrow::Cow;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, downcast_integer_array};
 use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::arrow::datatypes::{ArrowNativeType, DataType, Int64Type};
+use datafusion::arrow::datatypes::{ArrowNativeType, Int64Type};
 use datafusion::common::Result;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use itertools::Itertools;
@@ -29,14 +29,6 @@ enum Layout {
         span: u64,
     },
     Bloom,
-}
-
-/// Whether keys of this type are equal only if their codes are. Zeros and NaNs are not.
-pub(super) fn has_codes(key: &DataType) -> bool {
-    match key {
-        DataType::Dictionary(_, values) => has_codes(values),
-        other => !other.is_floating() && !other.is_nested() && !other.is_null(),
-    }
 }
 
 /// A number for each key: an integer's own bits, or else a hash. That of a NULL means nothing.

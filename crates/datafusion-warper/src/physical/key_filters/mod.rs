@@ -2,7 +2,8 @@
 //! rows that the join would.
 //!
 //! DataFusion's own dynamic filters only prune Parquet by statistics. These test each row of any
-//! source. A test may pass any row, so it never replaces a join or a filter.
+//! source. A test may pass any row, so it never replaces a join or a filter. Across an
+//! inequality only a bound is passed, by which Parquet scans prune, as they do by a subquery's value.
 //!
 //! | File | Job |
 //! | --- | --- |
@@ -12,7 +13,7 @@
 //! | `route` | the inputs of a node that a column comes from |
 //! | `offer` | a join's keys on their way down, and the nodes at both ends |
 //! | `place` | follows each join's keys down, and tests them where that pays |
-//! | `parquet` | has the Parquet reader test rows before it decodes their other columns |
+//! | `parquet` | has the Parquet reader prune, and test rows before it decodes their other columns |
 
 pub mod exchange;
 pub mod expr;

@@ -3,6 +3,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{PhysicalExprRef, conjunction};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
@@ -30,8 +31,26 @@ pub(super) struct Arrival {
     pub offer: Rc<Offer>,
     /// The output column of the node at hand that the keys apply to.
     pub column: usize,
+    /// What is computed from that column on the way to the join, the last step first.
+    pub formulas: Vec<PhysicalExprRef>,
     /// What would be done with a row between here and the join.
     pub steps: Vec<Step>,
+}
+
+impl Arrival {
+    /// The test of `column`, which stands for the one that the keys apply to.
+    pub fn test(&self, column: PhysicalExprRef) -> Result<PhysicalExprRef> {
+        let key = self.formulas.iter().try_rfold(column, |operand, formula| {
+            let filled = Arc::clone(formula).transform_up(|part| {
+                Ok(match part.is::<Column>() {
+                    true => Transformed::yes(Arc::clone(&operand)),
+                    false => Transformed::no(part),
+                })
+            });
+            filled.map(|filled| filled.data)
+        })?;
+        Ok(Kind::Keys(Arc::clone(&self.offer.exchange)).around(key))
+    }
 }
 
 fn exchanges<'a>(arrivals: impl IntoIterator<Item = &'a Arrival>) -> Vec<Arc<Exchange>> {
@@ -39,10 +58,10 @@ fn exchanges<'a>(arrivals: impl IntoIterator<Item = &'a Arrival>) -> Vec<Arc<Exc
     arrivals.map(|a| Arc::clone(&a.offer.exchange)).collect()
 }
 
-pub(super) fn tests(input: &Plan, arrivals: &[Arrival]) -> Vec<PhysicalExprRef> {
-    let tests = arrivals.iter().map(|Arrival { offer, column, .. }| {
-        let column = Column::new(input.schema().field(*column).name(), *column);
-        Kind::Keys(Arc::clone(&offer.exchange)).around(Arc::new(column))
+pub(super) fn tests(input: &Plan, arrivals: &[Arrival]) -> Result<Vec<PhysicalExprRef>> {
+    let tests = arrivals.iter().map(|arrival| {
+        let column = Column::new(input.schema().field(arrival.column).name(), arrival.column);
+        arrival.test(Arc::new(column))
     });
     tests.collect()
 }
@@ -51,7 +70,7 @@ pub(super) fn filtered(input: Plan, arrivals: &[Arrival]) -> Result<Plan> {
     if arrivals.is_empty() {
         return Ok(input);
     }
-    let predicate = conjunction(tests(&input, arrivals));
+    let predicate = conjunction(tests(&input, arrivals)?);
     Ok(Arc::new(FilterExec::try_new(predicate, input)?))
 }
 

@@ -7,20 +7,20 @@ use datafusion::datasource::physical_plan::{
     FileScanConfig, FileScanConfigBuilder, FileSource, ParquetSource,
 };
 use datafusion::datasource::source::DataSourceExec;
+use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion::physical_expr::utils::{collect_columns, reassign_expr_columns};
 use datafusion::physical_expr::{PhysicalExprRef, conjunction, split_conjunction};
 use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
 use datafusion::physical_plan::ExecutionPlan;
+use foldhash::HashMap;
 use itertools::Itertools;
+use warper_exec::hashes_as_it_compares;
 
-use super::expr::Kind;
+use super::expr::{Kind, ScanTest};
 use super::offer::Arrival;
 use super::route::column_of;
-use crate::cost::CostModel;
+use crate::cost::{CostModel, decoding_weight};
 use crate::operator::Plan;
-
-/// A string takes as long to decode as this many numbers.
-const STRING_WEIGHT: f64 = 3.0;
 
 /// A scan of Parquet files.
 pub(super) struct ParquetScan<'a> {
@@ -47,19 +47,27 @@ impl<'a> ParquetScan<'a> {
     /// if that pays. It takes the `arrivals` that it tests.
     ///
     /// `filter` is the one just above the scan, and the share that passes it. That filter has to
-    /// stay, since the reader drops a test that some file cannot make.
+    /// stay, since the reader drops a test that some file cannot make. `top_k` has the rows that each
+    /// top-k wants, by the id of its dynamic filter.
     pub fn testing_rows(
         &self,
         arrivals: &mut Vec<Arrival>,
         filter: Option<(&PhysicalExprRef, f64)>,
+        top_k: &HashMap<u64, usize>,
         costs: CostModel,
         rows: f64,
     ) -> Result<Option<Plan>> {
-        let keys = arrivals.iter().filter_map(|Arrival { offer, column, .. }| {
-            let test = Kind::Keys(Arc::clone(&offer.exchange)).around(self.stored(*column)?);
-            Some((test, offer.share))
+        let keys = arrivals.iter().filter_map(|arrival| {
+            Some((
+                arrival.test(self.stored(arrival.column)?).ok()?,
+                arrival.offer.share,
+            ))
         });
-        let keys = keys.collect_vec();
+        let by_top_k = self.conjuncts().into_iter().filter_map(|test| {
+            let wanted = *top_k.get(&test.expression_id()?)?;
+            Some((test, costs.share_entering_top_k(rows, wanted as f64)))
+        });
+        let keys = keys.chain(by_top_k).collect_vec();
         let own = filter.and_then(|(filter, share)| Some((self.own_part(filter)?, share)));
         let both = keys.iter().cloned().chain(own).collect_vec();
         let gain = |tests: &[(PhysicalExprRef, f64)], pruning: &[PhysicalExprRef]| {
@@ -92,10 +100,44 @@ impl<'a> ParquetScan<'a> {
         let source = source
             .with_pushdown_filters(true)
             .with_reorder_filters(false);
+        Ok(Some(self.with_source(source)))
+    }
+
+    /// The scan that skips files, row groups and pages by `bounds`, and by the values of its
+    /// subqueries. It keeps only the bounds that it uses.
+    pub fn pruning_by(&self, bounds: &mut Vec<Arrival>) -> Option<Plan> {
+        let (mut tests, schema) = (Vec::new(), self.source.table_schema().table_schema());
+        // Parquet's statistics leave NaN out.
+        let has_no_floats = |test: &PhysicalExprRef| {
+            let mut columns = collect_columns(test).into_iter();
+            columns.all(|column| hashes_as_it_compares(schema.field(column.index()).data_type()))
+        };
+        bounds.retain(|arrival| {
+            let output = self
+                .source
+                .projection()
+                .and_then(|all| all.as_ref().get(arrival.column));
+            let test = output.and_then(|own| arrival.test(Arc::clone(&own.expr)).ok());
+            test.filter(has_no_floats)
+                .map(|test| tests.push(test))
+                .is_some()
+        });
+        let own = self.conjuncts();
+        let by_subqueries = own
+            .iter()
+            .filter(|test| has_subquery(test) && has_no_floats(test));
+        tests.extend(by_subqueries.map(|test| Kind::PruneOnly.around(Arc::clone(test))));
+        (!tests.is_empty()).then(|| {
+            self.with_source(
+                self.source
+                    .with_predicate(conjunction([own, tests].concat())),
+            )
+        })
+    }
+
+    fn with_source(&self, source: ParquetSource) -> Plan {
         let files = FileScanConfigBuilder::from(self.files.clone()).with_source(Arc::new(source));
-        Ok(Some(Arc::new(
-            self.node.clone().with_data_source(Arc::new(files.build())),
-        )))
+        Arc::new(self.node.clone().with_data_source(Arc::new(files.build())))
     }
 
     /// An output column as the files store it, if they do.
@@ -125,7 +167,7 @@ impl<'a> ParquetScan<'a> {
         let schema = Arc::clone(self.source.table_schema().table_schema());
         let pruning = PruningPredicateBuilder::new().with_file_schema(schema);
         conjunct
-            .exists(|part| Ok(part.expression_id().is_some()))
+            .exists(|part| Ok(part.expression_id().is_some() || part.is::<ScanTest>()))
             .unwrap_or(true)
             || !pruning
                 .try_build(Arc::clone(conjunct))
@@ -148,13 +190,14 @@ impl<'a> ParquetScan<'a> {
             .enumerate()
             .filter(|(at, _)| !is_read(*at));
         others
-            .map(|(_, field)| {
-                if field.data_type().is_primitive() {
-                    1.0
-                } else {
-                    STRING_WEIGHT
-                }
-            })
+            .map(|(_, field)| decoding_weight(field.data_type()))
             .sum()
     }
+}
+
+fn has_subquery(test: &PhysicalExprRef) -> bool {
+    matches!(
+        test.exists(|part| Ok(part.is::<ScalarSubqueryExpr>())),
+        Ok(true)
+    )
 }

@@ -2,22 +2,28 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{NullEquality, Result};
-use datafusion::physical_expr::conjunction;
+use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::{PhysicalExprRef, conjunction, split_conjunction};
+use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
 use foldhash::HashMap;
 use warper_core::Source;
+use warper_exec::{Comparison, hashes_as_it_compares};
 
-use super::exchange::Exchange;
-use super::key_set::has_codes;
+use super::exchange::{Exchange, Sent};
 use super::offer::{Arrival, Offer, awaiting, filtered, is_read_whole, sending, tests};
 use super::parquet::ParquetScan;
-use super::route::{column_of, origins};
+use super::route::{JoinParts, Origin, origins};
 use crate::cost::{Size, Step};
 use crate::operator::{Plan, Role, declared_rows, passes_rows};
 use crate::physical::positions::rewrite_by_position;
@@ -43,7 +49,23 @@ pub(in crate::physical) fn add_key_filters(
             .may_gain_by_key_filter(rows.max(input.scans.rows))
     };
     let mut inputs = annotations.iter().flatten().flat_map(|node| &node.inputs);
-    if statement.choices.key_tests == KeyTests::Never || !inputs.any(may_gain) {
+    if statement.choices.key_tests == KeyTests::Never {
+        return Ok(None);
+    }
+    let (mut top_k, mut has_subqueries) = (HashMap::default(), false);
+    plan.apply(|node| {
+        has_subqueries |= node.is::<ScalarSubqueryExec>();
+        if let Some(wanted) = node.fetch().filter(|_| node.is::<SortExec>()) {
+            let filters = node.dynamic_expressions_produced();
+            top_k.extend(
+                filters
+                    .iter()
+                    .filter_map(|own| Some((own.expression_id()?, wanted))),
+            );
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    if !inputs.any(may_gain) && !has_subqueries && top_k.is_empty() {
         return Ok(None);
     }
     let mut positions = HashMap::default();
@@ -55,6 +77,7 @@ pub(in crate::physical) fn add_key_filters(
         statement,
         config,
         positions,
+        top_k,
         annotations,
     };
     let filtered = placer.node(plan, Vec::new(), None)?;
@@ -66,6 +89,8 @@ struct Placer<'a> {
     config: &'a ConfigOptions,
     /// By node address.
     positions: HashMap<usize, usize>,
+    /// The rows that each top-k wants, by the id of its dynamic filter.
+    top_k: HashMap<u64, usize>,
     annotations: &'a mut [Option<AnnotatedNode>],
 }
 
@@ -94,6 +119,12 @@ impl Placer<'_> {
                 below[origin.input].push(Arrival {
                     offer: Rc::clone(&arrival.offer),
                     column: origin.column,
+                    formulas: arrival
+                        .formulas
+                        .iter()
+                        .chain(&origin.formula)
+                        .cloned()
+                        .collect(),
                     steps,
                 });
             }
@@ -101,8 +132,15 @@ impl Placer<'_> {
         }
 
         let mut offers = Vec::new();
-        if let Some((join, annotation)) = node.downcast_ref().zip(annotation.as_ref()) {
-            offers = self.offers(join, annotation, &below)?;
+        if let Some((join, annotation)) = JoinParts::of(node).zip(annotation.as_ref())
+            && self.may_send(&join, annotation)
+        {
+            let nulls_match = (node.downcast_ref::<HashJoinExec>())
+                .is_some_and(|own| own.null_equality == NullEquality::NullEqualsNull);
+            if !nulls_match && !annotation.output.blind {
+                offers = self.offers(&join, annotation, &below);
+            }
+            offers.extend(self.bounds(&join, annotation));
             below[1].extend_from_slice(&offers);
         }
         // The probe side goes first, as it tends to hold the scan that makes an offer worth sending.
@@ -121,8 +159,12 @@ impl Placer<'_> {
             inputs[0] = sending(&inputs[0], &offers)?;
             (annotation.sent_keys).extend(offers.iter().map(|each| each.offer.exchange.id()));
             let share = 100.0 * offers.iter().map(|a| a.offer.share).product::<f64>();
-            let reason =
-                || format!("filter=[its keys go to the scans, and about {share:.1}% of rows pass]");
+            let reason = || match offers.iter().all(|each| each.offer.exchange.is_bound()) {
+                true => "filter=[its bounds go to the scans, which skip row groups by them]".into(),
+                false => {
+                    format!("filter=[its keys go to the scans, and about {share:.1}% of rows pass]")
+                }
+            };
             (annotation.reasons).extend(self.statement.explain.is_some().then(reason));
         }
         let node = replace_children_if_necessary(Arc::clone(node), inputs)?;
@@ -130,28 +172,57 @@ impl Placer<'_> {
         awaiting(filtered(node, &taken)?, &taken)
     }
 
+    fn may_send(&self, join: &JoinParts, annotation: &AnnotatedNode) -> bool {
+        let is_known =
+            |rows: &RowEstimate| rows.estimate.is_some_and(|e| e.source == Source::Observed);
+        join.join_type.on_lr_is_preserved().1
+            && !(join.is_null_aware || annotation.kept)
+            && !join.build.boundedness().is_unbounded()
+            && (self.statement.choices.key_tests == KeyTests::Always
+                || is_known(&annotation.output))
+    }
+
+    /// One for each inequality of `join`. What they skip is not known, but they cost next to nothing.
+    fn bounds(&self, join: &JoinParts, annotation: &AnnotatedNode) -> Vec<Arrival> {
+        use Operator::{Gt, GtEq, Lt, LtEq};
+        let is_large = self
+            .statement
+            .costs
+            .may_gain_by_key_filter(annotation.inputs[1].scans.rows);
+        let Some(filter) = join.filter.filter(|_| is_large) else {
+            return Vec::new();
+        };
+        let bounds = split_conjunction(filter.expression())
+            .into_iter()
+            .filter_map(|part| {
+                let Comparison {
+                    operands: [key, probed],
+                    op,
+                    data_type,
+                } = Comparison::of(part, filter)?;
+                let is_ordered =
+                    data_type.is_primitive() && !matches!(data_type, DataType::Interval(_));
+                let sent = Sent::Bound(
+                    op.swap()
+                        .filter(|op| is_ordered && matches!(op, Lt | LtEq | Gt | GtEq))?,
+                );
+                offer(join, [&key, &probed], sent, 0.0, 1.0)
+            });
+        bounds.collect()
+    }
+
     /// One for each key of `join` that can filter its probe side. `below` has the offers from
     /// above, for each side.
     fn offers(
         &self,
-        join: &HashJoinExec,
+        join: &JoinParts,
         annotation: &AnnotatedNode,
         below: &[Vec<Arrival>],
-    ) -> Result<Vec<Arrival>> {
-        let is_known =
-            |rows: &RowEstimate| rows.estimate.is_some_and(|e| e.source == Source::Observed);
-        let may_send = join.join_type.on_lr_is_preserved().1
-            && join.null_equality == NullEquality::NullEqualsNothing
-            && !(join.null_aware || annotation.kept || annotation.output.blind)
-            && !join.left.boundedness().is_unbounded()
-            && (self.statement.choices.key_tests == KeyTests::Always
-                || is_known(&annotation.output));
-        let (true, Some(build), Some(matched)) = (
-            may_send,
-            size_of(&annotation.inputs[0]),
-            annotation.inputs[1].keys.matched,
-        ) else {
-            return Ok(Vec::new());
+    ) -> Vec<Arrival> {
+        let Some((build, matched)) =
+            size_of(&annotation.inputs[0]).zip(annotation.inputs[1].keys.matched)
+        else {
+            return Vec::new();
         };
         let most_keys = self
             .statement
@@ -166,27 +237,19 @@ impl Placer<'_> {
         let is_new = |each: &&Arrival| !below[1].iter().any(|a| Rc::ptr_eq(&a.offer, &each.offer));
         let share = matched * shares(&mut below[0].iter().filter(is_new));
 
-        let mut offers = Vec::new();
-        for (key, probed) in join.on.iter().filter(|_| build_rows <= most_keys as f64) {
-            let key_type = key.data_type(&join.left.schema())?;
-            if let Some(column) = column_of(probed).filter(|_| has_codes(&key_type)) {
-                let ends_first = is_read_whole(&join.left)
-                    || join.left.output_partitioning().partition_count() == 1;
-                let offer = Offer {
-                    exchange: Exchange::new(Arc::clone(key), key_type, most_keys, ends_first),
-                    build_rows,
-                    // Which of several keys drops the rows is not known.
-                    share: share.powf((join.on.len() as f64).recip()),
-                    taken: Cell::new(false),
-                };
-                offers.push(Arrival {
-                    offer: Rc::new(offer),
-                    column,
-                    steps: vec![Step::Probe],
-                });
-            }
-        }
-        Ok(offers)
+        // Which of several keys drops the rows is not known.
+        let share = share.powf((join.on.len() as f64).recip());
+        let keys = join.on.iter().filter(|_| build_rows <= most_keys as f64);
+        keys.filter_map(|(key, probed)| {
+            offer(
+                join,
+                [key, probed],
+                Sent::Keys(most_keys),
+                build_rows,
+                share,
+            )
+        })
+        .collect()
     }
 
     /// The arrivals that are worth testing on rows of `size`, the most selective first. They go
@@ -200,6 +263,7 @@ impl Placer<'_> {
         let Some(mut size) = size else {
             return Vec::new();
         };
+        arrivals.retain(|each| !each.offer.exchange.is_bound());
         arrivals.sort_by(|a, b| a.offer.share.total_cmp(&b.offer.share));
         arrivals.retain(|Arrival { offer, steps, .. }| {
             let unsent = if offer.taken.get() {
@@ -237,6 +301,11 @@ impl Placer<'_> {
         let stored = declared_rows(scan.as_ref()).map(|rows| rows as f64);
         let passing =
             (size.zip(stored)).map_or(1.0, |(size, stored)| size.likely().rows / stored.max(1.0));
+        let mut bounds = Vec::from_iter(arrivals.extract_if(.., |a| a.offer.exchange.is_bound()));
+        let pruned = ParquetScan::of(scan, self.config).and_then(|own| own.pruning_by(&mut bounds));
+        bounds.retain(|_| pruned.is_some());
+        bounds.iter().for_each(|each| each.offer.taken.set(true));
+        let scan = pruned.as_ref().unwrap_or(scan);
         let parquet = ParquetScan::of(scan, self.config);
         let columns = scan.schema().fields().len();
         for arrival in &mut arrivals {
@@ -246,15 +315,16 @@ impl Placer<'_> {
         }
         let filtering = filter.and(rows).map(|rows| rows.scans.filtering);
         let mut taken = self.take(arrivals, size, filtering.unwrap_or_default());
-        let awaited = taken.clone();
+        let awaited = [&taken[..], &bounds].concat();
 
         // Where counts are all that can be learned, a table's own filter must not hide them.
         let may_hide_counts = self.statement.choices.key_tests == KeyTests::Always;
         let own = filter.filter(|_| size.is_some() && (may_hide_counts || !taken.is_empty()));
         let own = own.map(|filter| (filter.predicate(), passing));
         let costs = self.statement.costs;
-        let staged =
-            parquet.map(|scan| scan.testing_rows(&mut taken, own, costs, stored.unwrap_or(0.0)));
+        let staged = parquet.map(|scan| {
+            scan.testing_rows(&mut taken, own, &self.top_k, costs, stored.unwrap_or(0.0))
+        });
         let staged = staged.transpose()?.flatten();
         let scan = awaiting(staged.unwrap_or_else(|| Arc::clone(scan)), &awaited)?;
         let node = with_scan(node, scan)?;
@@ -263,7 +333,7 @@ impl Placer<'_> {
             .filter(|_| !taken.is_empty())
         {
             Some(filter) => {
-                let mut tests = tests(filter.input(), &taken);
+                let mut tests = tests(filter.input(), &taken)?;
                 tests.push(Arc::clone(filter.predicate()));
                 let filter = FilterExecBuilder::from(filter).with_predicate(conjunction(tests));
                 Ok(Arc::new(filter.build()?))
@@ -271,6 +341,33 @@ impl Placer<'_> {
             None => filtered(node, &taken),
         }
     }
+}
+
+/// The offer of the build side's `key`, for the rows that the probe side computes `probed` from.
+fn offer(
+    join: &JoinParts,
+    [key, probed]: [&PhysicalExprRef; 2],
+    sent: Sent,
+    build_rows: f64,
+    share: f64,
+) -> Option<Arrival> {
+    let key_type = key.data_type(&join.build.schema()).ok()?;
+    let origin = Origin::of(probed, &join.probe.schema())
+        .filter(|_| hashes_as_it_compares(&key_type) && !is_volatile(key))?;
+    let ends_first =
+        is_read_whole(join.build) || join.build.output_partitioning().partition_count() == 1;
+    let offer = Offer {
+        exchange: Exchange::new(Arc::clone(key), key_type, sent, ends_first),
+        build_rows,
+        share,
+        taken: Cell::new(false),
+    };
+    Some(Arrival {
+        offer: Rc::new(offer),
+        column: origin.column,
+        formulas: Vec::from_iter(origin.formula),
+        steps: vec![Step::Probe],
+    })
 }
 
 fn size_of(rows: &RowEstimate) -> Option<Size> {

@@ -14,10 +14,10 @@ use itertools::Itertools;
 use warper_core::RelationSet;
 
 use super::grouping::Grouping;
-use super::measure::Measure;
 use super::search::{Shape, Way};
 use crate::bind::numbered;
 use crate::plan::{Product, SUMMED_COUNT};
+use crate::rewrite::measure::Measure;
 
 /// The plan of `way`, with the schema of the grouping that it replaces. `leaves` has the leaves
 /// that were rewritten.

@@ -3,12 +3,12 @@ use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan};
 use itertools::Itertools;
 use warper_core::RelationSet;
 
-use super::measure::{Measure, Output};
 use crate::bind::{
     Conditions, Kind, Member, Node, NumberedFields, OriginalOrder, Region, column_numbers,
     leaves_of, numbered, resolve,
 };
 use crate::estimate::{Estimates, RegionEstimates};
+use crate::rewrite::measure::{Measure, Output, is_exact_type};
 
 /// A grouping of a region's rows. Its expressions are numbered by the region's slots.
 pub(super) struct Grouping<'e, 'a> {
@@ -189,14 +189,6 @@ impl<'e, 'a> Grouping<'e, 'a> {
 /// Whether grouping by `expr` keeps its values as they are. It does not tell -0.0 from 0.0.
 pub(super) fn is_exact_key(expr: &Expr, region: &Region) -> bool {
     (expr.get_type(&NumberedFields(&region.fields))).is_ok_and(|key| is_exact_type(&key))
-}
-
-pub(super) fn is_exact_type(key: &DataType) -> bool {
-    use DataType::{Boolean, Date32, Date64, Timestamp};
-    key.is_integer()
-        || key.is_string()
-        || key.is_decimal()
-        || matches!(key, Boolean | Date32 | Date64 | Timestamp(..))
 }
 
 /// The region that `node` gives the rows of, and each of the node's columns in terms of its slots.

@@ -4,13 +4,11 @@
 //! | File | Job |
 //! | --- | --- |
 //! | `grouping` | a grouping over a region, and the columns that each part of the region owes it |
-//! | `measure` | an aggregate, as sums, counts and extremes that can be merged |
 //! | `search` | the cheapest order of joins and groupings |
 //! | `build` | its logical plan |
 
 mod build;
 mod grouping;
-mod measure;
 mod search;
 
 use datafusion::common::Result;
@@ -18,8 +16,8 @@ use datafusion::logical_expr::LogicalPlan;
 
 use self::grouping::Grouping;
 use self::search::Search;
-use super::{RewriteContext, map_inputs, replace_leaves};
-use crate::bind::{Kind, Node};
+use super::{RewriteContext, map_below, map_leaves};
+use crate::bind::Node;
 use crate::cost::MIN_GAIN;
 use crate::estimate::Estimates;
 use crate::plan::{Change, ChangeKind, Retry};
@@ -40,13 +38,6 @@ fn rewrite(
     estimates: &Estimates,
     context: &mut RewriteContext,
 ) -> Result<Option<LogicalPlan>> {
-    let rewrite_leaves = |leaves: &[Option<Node>], context: &mut RewriteContext| {
-        let leaves = leaves.iter().map(|leaf| match leaf {
-            Some(leaf) => rewrite(leaf, estimates, context),
-            None => Ok(None),
-        });
-        leaves.collect::<Result<Vec<_>>>()
-    };
     if let Some(grouping) = Grouping::of(node, estimates, context.conditions)
         && let Some((written, best)) = Search::new(&grouping, context).improve()
         && let scanning = context
@@ -61,22 +52,8 @@ fn rewrite(
             chosen: best.name(bound),
             gain: written.cost / best.cost,
         });
-        let leaves = rewrite_leaves(&bound.derived, context)?;
+        let leaves = map_leaves(bound, &mut |leaf| rewrite(leaf, estimates, context))?;
         return build::build(&grouping, leaves, &best).map(Some);
     }
-    match &node.kind {
-        Kind::Closed => Ok(None),
-        Kind::Region(bound) => replace_leaves(
-            node.plan,
-            bound,
-            &mut rewrite_leaves(&bound.derived, context)?,
-        ),
-        Kind::Operator(inputs) => {
-            let mut inputs = inputs.iter();
-            map_inputs(node.plan, |_| match inputs.next() {
-                Some(input) => rewrite(input, estimates, context),
-                None => Ok(None),
-            })
-        }
-    }
+    map_below(node, &mut |input| rewrite(input, estimates, context))
 }

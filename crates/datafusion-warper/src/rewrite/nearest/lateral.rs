@@ -1,4 +1,4 @@
-//! DataFusion cannot run `LATERAL (SELECT ... ORDER BY distance LIMIT k)`. It becomes a join, in
+//! DataFusion cannot run `LATERAL (SELECT ... ORDER BY ... LIMIT k)`. It becomes a join, in
 //! which each outer row has a number, and its pairs are ranked.
 
 use std::sync::Arc;
@@ -13,7 +13,8 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
-use super::{measures_distance, unused_prefix};
+use super::unused_prefix;
+use crate::bind::replace_columns;
 
 /// Rewrites each such join. One of another shape stays, for DataFusion to deal with.
 pub(super) fn rank_instead(
@@ -42,7 +43,7 @@ pub(super) fn rank_instead(
     })
 }
 
-/// A join whose right side is a subquery that takes the first rows of some order, and has a distance.
+/// A join whose right side is a subquery that takes the first rows of some order.
 fn as_lateral_search(node: &LogicalPlan) -> Option<&Join> {
     let LogicalPlan::Join(join) = node else {
         return None;
@@ -50,7 +51,6 @@ fn as_lateral_search(node: &LogicalPlan) -> Option<&Join> {
     let chain = Vec::from_iter(std::iter::successors(Some(join.right.as_ref()), |node| {
         only_input(node)
     }));
-    let measures = |node: &&LogicalPlan| node.expressions().iter().any(measures_distance);
     let is_search = matches!(join.join_type, JoinType::Inner | JoinType::Left)
         && chain
             .iter()
@@ -58,7 +58,10 @@ fn as_lateral_search(node: &LogicalPlan) -> Option<&Join> {
         && chain
             .iter()
             .any(|node| matches!(node, LogicalPlan::Limit(_)))
-        && chain.iter().any(measures);
+        && chain
+            .iter()
+            .any(|node| matches!(node, LogicalPlan::Sort(_)))
+        && is_correlated(&join.right);
     is_search.then_some(join)
 }
 
@@ -123,17 +126,22 @@ impl<'a> Lateral<'a> {
         } = self.join;
         let filter = filter.as_ref().filter(|test| !is_true(test));
         let is_of_left = |reference: &Expr| matches!(reference, Expr::OuterReferenceColumn(_, column) if left.schema().has_column(column));
-        // An outer row whose nearest all failed a later test would need its padded row back.
-        if !on.is_empty()
-            || self.is_outer() && filter.is_some()
-            || !is_correlated(right)
-            || !right.all_out_ref_exprs().iter().all(is_of_left)
-        {
+        if !on.is_empty() || !right.all_out_ref_exprs().iter().all(is_of_left) {
             return Ok(None);
         }
-        let Some(Joined { plan, .. }) = self.joined(right)? else {
+        let Some(Joined {
+            mut plan, carried, ..
+        }) = self.joined(right)?
+        else {
             return Ok(None);
         };
+        if let Some(filter) = filter.filter(|_| self.is_outer()) {
+            let renamed = replace_columns(filter, |column| {
+                let outer = left.schema().maybe_index_of_column(column);
+                Ok(outer.map_or_else(|| Expr::Column(column.clone()), |at| self.column(at)))
+            });
+            plan = self.keeping(plan, &carried, renamed?)?;
+        }
         let outer = (0..left.schema().fields().len()).map(|at| Ok(self.column(at)));
         let inner = columns(right.schema()).map(|column| match self.is_outer() {
             true => when(self.column("matched"), column).end(),
@@ -141,7 +149,7 @@ impl<'a> Lateral<'a> {
         });
         let all = outer.chain(inner).collect::<Result<Vec<_>>>()?;
         let mut plan = plan.project(named_as(all, &self.join.schema))?;
-        if let Some(filter) = filter {
+        if let Some(filter) = filter.filter(|_| !self.is_outer()) {
             plan = plan.filter(filter.clone())?;
         }
         plan.build().map(Some)
@@ -178,10 +186,11 @@ impl<'a> Lateral<'a> {
                 columns(input.schema()).collect(),
             )?,
             LogicalPlan::Filter(filter) if is_true(&filter.predicate) => below.plan,
-            LogicalPlan::Filter(_) if self.is_outer() => return Ok(None),
-            LogicalPlan::Filter(filter) => {
-                below.plan.filter(self.uncorrelated(&filter.predicate)?)?
-            }
+            LogicalPlan::Filter(filter) => self.keeping(
+                below.plan,
+                &below.carried,
+                self.uncorrelated(&filter.predicate)?,
+            )?,
             LogicalPlan::Sort(sort) => return self.sorted(below, sort),
             LogicalPlan::Limit(limit) => return self.limited(below, limit),
             _ => below.plan,
@@ -235,9 +244,6 @@ impl<'a> Lateral<'a> {
         ) else {
             return Ok(None);
         };
-        if self.is_outer() && (skip > 0 || fetch == 0) {
-            return Ok(None);
-        }
         let keys = below
             .carried
             .split_off(below.carried.len() - sort.expr.len());
@@ -247,19 +253,58 @@ impl<'a> Lateral<'a> {
             .zip(keys)
             .map(|(order, key)| order.with_expr(key));
         let rank = self.numbering(vec![self.column("row")], order.collect(), "rank")?;
-        let mut kept = self
-            .column("rank")
-            .lt_eq(lit(skip.saturating_add(fetch) as u64));
-        if skip > 0 {
-            kept = kept.and(self.column("rank").gt(lit(skip as u64)));
+        let last = skip.saturating_add(fetch) as u64;
+        // The first pair of each outer row stays for now, since it may have to become its padded row.
+        let mut plan = below
+            .plan
+            .window([rank])?
+            .filter(self.column("rank").lt_eq(lit(last.max(1))))?;
+        if skip > 0 || fetch == 0 {
+            let is_wanted = self.column("rank").between(lit(skip as u64 + 1), lit(last));
+            plan = self.keeping(plan, &below.carried, is_wanted)?;
         }
         let own = below
             .carried
             .iter()
             .cloned()
             .chain(columns(limit.input.schema()));
-        below.plan = below.plan.window([rank])?.filter(kept)?.project(own)?;
+        below.plan = plan.project(own)?;
         Ok(Some(below))
+    }
+
+    /// The `pairs` that pass `test`. In a left join, an outer row that loses all its pairs is padded.
+    fn keeping(
+        &self,
+        pairs: LogicalPlanBuilder,
+        carried: &[Expr],
+        test: Expr,
+    ) -> Result<LogicalPlanBuilder> {
+        if !self.is_outer() {
+            return pairs.filter(test);
+        }
+        let (schema, passes) = (Arc::clone(pairs.schema()), self.column("passes"));
+        let tested = when(self.column("matched"), test)
+            .end()?
+            .is_true()
+            .alias(self.name("passes"));
+        let turn = self.numbering(
+            vec![self.column("row")],
+            vec![passes.clone().sort(false, false)],
+            "turn",
+        )?;
+        let padded = columns(&schema).map(|column| {
+            match carried.contains(&column) && column != self.column("matched") {
+                true => Ok(column),
+                false => when(passes.clone(), column).end(),
+            }
+        });
+        let padded = named_as(padded.collect::<Result<_>>()?, &schema);
+        let pairs = pairs
+            .project(columns(&schema).chain([tested]))?
+            .window([turn])?;
+        pairs
+            .filter(passes.clone().or(self.column("turn").eq(lit(1_u64))))?
+            .project(padded)
     }
 
     fn numbering(&self, groups: Vec<Expr>, order: Vec<SortExpr>, name: &str) -> Result<Expr> {

@@ -40,7 +40,8 @@ pub(super) struct Asked {
 
 impl Asked {
     fn new(order: &PhysicalSortExpr, count: usize, input: &Plan) -> Option<Self> {
-        let (distance, nulls) = DistancePredicate::of_order(order, &input.schema())?;
+        let (distance, nulls) = DistancePredicate::of_order(order, &input.schema())
+            .filter(|(own, _)| own.blur == 0.0)?;
         Some(Self {
             order: order.clone(),
             search: FromPoint::of(&distance)?,

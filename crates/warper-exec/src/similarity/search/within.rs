@@ -34,7 +34,7 @@ pub struct WithinExpr(pub PhysicalExprRef);
 
 impl WithinExpr {
     fn search(bound: &PhysicalExprRef, schema: &Schema) -> Option<(FromPoint, f64)> {
-        let bound = DistancePredicate::of_physical(bound, schema)?;
+        let bound = DistancePredicate::of_physical(bound, schema).filter(|own| own.blur == 0.0)?;
         Some((FromPoint::of(&bound)?, bound.threshold))
     }
 }

@@ -1,7 +1,9 @@
+//! An aggregate, as sums, counts and extremes that can be merged.
+
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType};
-use datafusion::common::{ExprSchema, Result};
+use datafusion::common::{DFSchema, ExprSchema, Result};
 use datafusion::functions_aggregate::average::Avg;
 use datafusion::functions_aggregate::count::{Count, count_udaf};
 use datafusion::functions_aggregate::min_max::{Max, Min};
@@ -10,7 +12,6 @@ use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{AggregateUDF, Expr, ExprSchemable, cast, lit, when};
 
-use super::grouping::is_exact_type;
 use crate::compat::ignores_duplicates;
 use crate::plan::{Product, SUMMED_COUNT};
 
@@ -105,6 +106,17 @@ impl Output {
             }
             _ => return None,
         })
+    }
+
+    /// The same for measures that stay on the grouping's own input, and can all be merged.
+    pub fn in_place(
+        aggregate: &Expr,
+        input: &DFSchema,
+        measures: &mut Vec<Measure>,
+    ) -> Option<Self> {
+        let same = |expr: &Expr| (!expr.is_volatile()).then(|| expr.clone());
+        Self::new(aggregate, &same, input, measures)
+            .filter(|_| measures.iter().all(Measure::is_mergeable))
     }
 
     /// The aggregate, of the type that the query expects, given the column of each measure.
@@ -219,6 +231,11 @@ impl Measure {
         Ok(Expr::AggregateFunction(call))
     }
 
+    /// The measure of the rows of the grouping's own input.
+    pub fn of_input(&self, input: &DFSchema) -> Result<Expr> {
+        self.of_rows(&[], Product::Checked, &|expr| Ok(expr.clone()), input)
+    }
+
     /// The measure of groups that have each been measured as `part`, and occur as often as the
     /// product of `counts`.
     pub fn of_parts(&self, part: Expr, counts: &[Expr], product: Product) -> Result<Expr> {
@@ -231,4 +248,13 @@ impl Measure {
         };
         Ok(sum_udaf().call(vec![summand]))
     }
+}
+
+/// Whether values of this type that are equal cannot be told apart.
+pub(super) fn is_exact_type(key: &DataType) -> bool {
+    use DataType::{Boolean, Date32, Date64, Timestamp};
+    key.is_integer()
+        || key.is_string()
+        || key.is_decimal()
+        || matches!(key, Boolean | Date32 | Date64 | Timestamp(..))
 }

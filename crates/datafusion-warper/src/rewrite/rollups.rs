@@ -1,0 +1,290 @@
+//! Computes each set of a `ROLLUP`, a `CUBE` or `GROUPING SETS` from the groups of a finer one.
+//! DataFusion groups every row once for each set.
+
+use std::sync::Arc;
+
+use datafusion::common::{Column, Result, ScalarValue};
+use datafusion::logical_expr::{
+    Aggregate, Expr, ExprSchemable, GroupingSet, LogicalPlan, Projection, Union, lit,
+};
+use itertools::Itertools;
+
+use super::measure::{Measure, Output, is_exact_type};
+use super::{RewriteContext, from_leaves_up, output_as};
+use crate::bind::{Kind, Node};
+use crate::compat::materialized;
+use crate::cost::{CostModel, GroupShape, MIN_GAIN, Size};
+use crate::estimate::Estimates;
+use crate::plan::{Change, ChangeKind, Product};
+
+/// Each set is a grouping of its own, and may nest the plan one level deeper.
+const MAX_SETS: usize = 32;
+
+pub(super) fn roll_up(
+    estimates: &Estimates,
+    context: &mut RewriteContext,
+) -> Result<Option<LogicalPlan>> {
+    // The groups of a finer set are shared.
+    if !(context.options.early_grouping
+        && context.options.shared_subplans
+        && context.retry.is_possible())
+    {
+        return Ok(None);
+    }
+    from_leaves_up(&estimates.bound.root, &mut |node, plan| {
+        let (LogicalPlan::Aggregate(grouping), Kind::Operator(inputs)) = (plan, &node.kind) else {
+            return Ok(None);
+        };
+        let Some(rollup) = Rollup::of(grouping, &inputs[0], estimates) else {
+            return Ok(None);
+        };
+        let gain = rollup.gain(context.costs);
+        if gain < MIN_GAIN {
+            return Ok(None);
+        }
+        context.changes.push(Change {
+            kind: ChangeKind::Rollup,
+            written: format!("{} groupings of all rows", rollup.sets().count()),
+            chosen: "each from a finer one".into(),
+            gain,
+        });
+        rollup.build(&mut Vec::new()).map(Some)
+    })
+}
+
+struct Rollup<'a> {
+    grouping: &'a Aggregate,
+    keys: Vec<&'a Expr>,
+    measures: Vec<Measure>,
+    outputs: Vec<Output>,
+    rows: f64,
+    /// The first has all keys. Each of the others comes after the one that it is made from.
+    levels: Vec<Level>,
+}
+
+struct Level {
+    /// Positions among all keys, in order.
+    keys: Vec<usize>,
+    groups: f64,
+    key_width: f64,
+    parent: Option<usize>,
+    /// The query need not have a set with all keys.
+    is_asked_for: bool,
+}
+
+impl<'a> Rollup<'a> {
+    fn of(grouping: &'a Aggregate, input: &Node, estimates: &Estimates) -> Option<Self> {
+        let [Expr::GroupingSet(GroupingSet::GroupingSets(sets))] = &grouping.group_expr[..] else {
+            return None;
+        };
+        let (keys, schema) = (
+            sets.iter().flatten().unique().collect_vec(),
+            grouping.input.schema(),
+        );
+        let is_exact = |key: &&Expr| {
+            !key.is_volatile() && key.get_type(schema).is_ok_and(|own| is_exact_type(&own))
+        };
+        let positions =
+            |set: &Vec<Expr>| keys.iter().positions(|key| set.contains(key)).collect_vec();
+        let sets = sets.iter().map(positions).collect_vec();
+        // The id of a set that is repeated also tells which copy it is.
+        if sets.len() > MAX_SETS
+            || !(1..64).contains(&keys.len())
+            || !sets.iter().all_unique()
+            || !keys.iter().all(is_exact)
+        {
+            return None;
+        }
+        let mut measures = Vec::new();
+        let outputs = grouping
+            .aggr_expr
+            .iter()
+            .map(|own| Output::in_place(own, schema, &mut measures));
+        let outputs = outputs.collect::<Option<_>>()?;
+
+        let all = [(0..keys.len()).collect_vec()]
+            .into_iter()
+            .chain(sets.clone())
+            .unique();
+        let mut levels: Vec<Level> = Vec::new();
+        for own in all.sorted_by_key(|set| std::cmp::Reverse(set.len())) {
+            let (groups, key_width) =
+                estimates.groups(input, &own.iter().map(|&at| keys[at]).collect_vec())?;
+            let finer = levels
+                .iter()
+                .enumerate()
+                .filter(|(_, finer)| own.iter().all(|key| finer.keys.contains(key)));
+            let parent = finer
+                .rev()
+                .min_by(|a, b| a.1.groups.total_cmp(&b.1.groups))
+                .map(|(at, _)| at);
+            levels.push(Level {
+                is_asked_for: sets.contains(&own),
+                keys: own,
+                groups,
+                key_width,
+                parent,
+            });
+        }
+        let rows = estimates.rows(input).estimate?.rows;
+        Some(Self {
+            grouping,
+            keys,
+            measures,
+            outputs,
+            rows,
+            levels,
+        })
+    }
+
+    fn sets(&self) -> impl Iterator<Item = &Level> {
+        self.levels.iter().filter(|level| level.is_asked_for)
+    }
+
+    fn is_parent(&self, level: usize) -> bool {
+        self.levels.iter().any(|other| other.parent == Some(level))
+    }
+
+    fn gain(&self, costs: CostModel) -> f64 {
+        let shape = |level: &Level| GroupShape {
+            key_width: level.key_width,
+            aggregates: self.measures.len(),
+            texts: self.measures.iter().filter(|own| own.holds_text()).count(),
+        };
+        let (sets, groups) = (
+            self.sets().count() as f64,
+            self.sets().map(|level| level.groups).sum(),
+        );
+        let written = costs.grouping(sets * self.rows, groups, shape(&self.levels[0]));
+        let each = self.levels.iter().enumerate().map(|(at, level)| {
+            let rows = level
+                .parent
+                .map_or(self.rows, |parent| self.levels[parent].groups);
+            let held = Size::exact(
+                level.groups * f64::from(self.is_parent(at)),
+                level.key_width,
+            );
+            costs.grouping(rows, level.groups, shape(level)) + costs.buffer(held)
+        });
+        written / each.sum::<f64>()
+    }
+
+    /// The union of all sets, given the plans of the first levels.
+    fn build(&self, plans: &mut Vec<Arc<LogicalPlan>>) -> Result<LogicalPlan> {
+        let Some(level) = self.levels.get(plans.len()) else {
+            return self.union(plans);
+        };
+        let (keys, parts, input) = match level.parent {
+            None => {
+                let keys = self
+                    .keys
+                    .iter()
+                    .enumerate()
+                    .map(|(at, &key)| key.clone().unalias().alias(name("key", at)));
+                let parts = self
+                    .measures
+                    .iter()
+                    .map(|own| own.of_input(self.grouping.input.schema()));
+                (
+                    keys.collect(),
+                    parts.collect::<Result<Vec<_>>>()?,
+                    &self.grouping.input,
+                )
+            }
+            Some(parent) => {
+                let parts = self.measures.iter().enumerate();
+                let parts =
+                    parts.map(|(at, own)| own.of_parts(column("part", at), &[], Product::Checked));
+                (
+                    level.keys.iter().map(|&at| column("key", at)).collect_vec(),
+                    parts.collect::<Result<_>>()?,
+                    &plans[parent],
+                )
+            }
+        };
+        let mut parts = parts
+            .into_iter()
+            .enumerate()
+            .map(|(at, own)| own.alias(name("part", at)))
+            .collect_vec();
+        // A grouping needs a key or an aggregate.
+        if keys.is_empty() && parts.is_empty() {
+            parts.push(Measure::rows().of_input(input.schema())?);
+        }
+        let groups = LogicalPlan::Aggregate(Aggregate::try_new(Arc::clone(input), keys, parts)?);
+        let is_shared = self.is_parent(plans.len());
+        let rest = |groups| {
+            plans.push(Arc::new(groups));
+            self.build(plans)
+        };
+        if is_shared {
+            materialized(&groups, rest)
+        } else {
+            {
+                rest
+            }
+            (groups)
+        }
+    }
+
+    fn union(&self, plans: &[Arc<LogicalPlan>]) -> Result<LogicalPlan> {
+        let (schema, count) = (&self.grouping.schema, self.keys.len());
+        let parts = (0..self.measures.len())
+            .map(|at| column("part", at))
+            .collect_vec();
+        let mut branches = Vec::new();
+        for (level, plan) in self
+            .levels
+            .iter()
+            .zip(plans)
+            .filter(|(level, _)| level.is_asked_for)
+        {
+            let (mut exprs, mut id) = (Vec::new(), 0_u64);
+            for at in 0..count {
+                let has_key = level.keys.contains(&at);
+                id = id << 1 | u64::from(!has_key);
+                exprs.push(match has_key {
+                    true => column("key", at),
+                    false => lit(ScalarValue::try_from(schema.field(at).data_type())?),
+                });
+            }
+            exprs.push(lit(
+                ScalarValue::from(id).cast_to(schema.field(count).data_type())?
+            ));
+            for output in &self.outputs {
+                exprs.push(output.finish(
+                    &parts,
+                    schema.field(exprs.len()).data_type(),
+                    &**plan.schema(),
+                )?);
+            }
+            let exprs = exprs
+                .into_iter()
+                .enumerate()
+                .map(|(at, own)| own.alias(name("result", at)));
+            branches.push(Arc::new(LogicalPlan::Projection(Projection::try_new(
+                exprs.collect(),
+                Arc::clone(plan),
+            )?)));
+        }
+        let all = match &branches[..] {
+            [only] => Arc::clone(only),
+            _ => Arc::new(LogicalPlan::Union(Union::try_new(branches)?)),
+        };
+        output_as(
+            (0..schema.fields().len())
+                .map(|at| column("result", at))
+                .collect(),
+            all,
+            schema,
+        )
+    }
+}
+
+fn name(kind: &str, position: usize) -> String {
+    format!("__rollup_{kind}_{position}")
+}
+
+fn column(kind: &str, position: usize) -> Expr {
+    Expr::Column(Column::new_unqualified(name(kind, position)))
+}
