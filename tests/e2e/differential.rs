@@ -3,6 +3,7 @@
 //! `WARPER_CASES=100000` runs more cases of each kind, and `WARPER_FIRST_SEED` starts at another seed.
 //! `WARPER_KIND` runs only the kind of that name.
 
+mod analytics;
 mod cost;
 mod groupings;
 mod queries;
@@ -21,7 +22,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
 use self::cost::{CpuClock, Meter};
-use self::sessions::{REWRITES, Sessions, Tally};
+use self::sessions::{ANALYTIC_REWRITES, REWRITES, Sessions, Tally};
 use self::settings::{config, exaggerating, magnifying, materializing, setting, warper};
 use self::statement::{Form, PARAMETER, Statement};
 use crate::shop::reference;
@@ -36,6 +37,7 @@ enum Kind {
     Joins,
     Groupings,
     Types,
+    Analytics,
 }
 
 /// Compares the cases of one schema, and prints those that fail.
@@ -90,6 +92,7 @@ async fn compare_schema(kind: Kind, seed: u64, clock: &CpuClock, tally: &mut Tal
             Kind::Joins => queries::case(large, &mut rng),
             Kind::Groupings => groupings::case(large, &mut rng),
             Kind::Types => typed::case(&mut rng),
+            Kind::Analytics => analytics::case(large, &mut rng),
         };
         // DataFusion cannot optimize every generated query.
         let planned = warper_sql::sql(&sessions.warper, &case.sql).await;
@@ -126,7 +129,7 @@ fn compare_kind(kind: Kind, cases: u64) -> Tally {
 fn generated_queries_give_stock_results() {
     crate::faults::log::record();
     let (cases, only) = (setting("WARPER_CASES", 600), std::env::var("WARPER_KIND"));
-    let mut kinds = vec![Kind::Joins, Kind::Groupings, Kind::Types];
+    let mut kinds = vec![Kind::Joins, Kind::Groupings, Kind::Types, Kind::Analytics];
     kinds.retain(|kind| only.iter().all(|only| *only == format!("{kind:?}")));
     assert!(!kinds.is_empty(), "there is no kind {only:?}");
     let threads = kinds
@@ -150,6 +153,13 @@ fn generated_queries_give_stock_results() {
             compared * 10 >= cases * 8 && tally["with rows"] * 2 >= compared,
             "{kind:?}"
         );
+        if kind == Kind::Analytics {
+            // Half of these have no join.
+            for (rewrite, _) in ANALYTIC_REWRITES {
+                assert!(tally[rewrite] * 200 >= compared, "{rewrite}");
+            }
+            continue;
+        }
         assert!(tally["with other joins"] * 3 >= compared, "{kind:?}");
         assert!(tally["switched"] * 4 >= compared, "{kind:?}");
         if kind == Kind::Groupings {

@@ -38,6 +38,8 @@ fn outline(explained: &str) -> String {
         "Materialized",
         "TopK",
         "MergeReserve",
+        "FirstRows",
+        "Window",
     ];
     let (mut depths, mut lines) = (Vec::new(), Vec::new());
     for line in physical.lines() {

@@ -39,6 +39,18 @@ pub const REWRITES: [(&str, Sign); 11] = [
     ("batch top-k", Sign::Node("BatchTopKExec")),
 ];
 
+/// Those that only the analytic cases are written for.
+pub const ANALYTIC_REWRITES: [(&str, Sign); 8] = [
+    ("first rows", Sign::Node("FirstRowsExec")),
+    ("sorted window", Sign::Node("SortedWindowExec")),
+    ("as-of join", Sign::Explained("as_of=")),
+    ("bounds", Sign::Explained("prune(")),
+    ("inner joins", Sign::Explained("outer joins=[")),
+    ("distinct values", Sign::Explained("distinct=[")),
+    ("rollup", Sign::Explained("rollup=[")),
+    ("shared scans", Sign::Explained(" scans of t")),
+];
+
 /// All that the generators write which fails on some value.
 const FAILING: [&str; 9] = [
     " / ",
@@ -231,7 +243,7 @@ impl Sessions {
             ));
         }
         let (nodes, mut fired) = (outline(&ours.plan), Vec::new());
-        for (rewrite, sign) in REWRITES {
+        for (rewrite, sign) in REWRITES.into_iter().chain(ANALYTIC_REWRITES) {
             fired.push(match sign {
                 Sign::Explained(text) => (rewrite, explained.contains(text)),
                 Sign::Node(name) => (rewrite, nodes.iter().any(|node| node.starts_with(name))),
