@@ -15,7 +15,8 @@ pub(crate) fn distance_in(expr: &Expr, fields: &[FieldRef]) -> Option<DistancePr
 
 fn of_opaque<C>(opaque: &Opaque<C>) -> Option<DistancePredicate> {
     let condition = ExprFilter::of(opaque)?;
-    distance_in(&condition.expr, &condition.fields)
+    // The threshold of a rounded distance passes too many rows to count by.
+    distance_in(&condition.expr, &condition.fields).filter(|own| own.blur == 0.0)
 }
 
 /// A condition on one table, as a search if it is one.
@@ -25,6 +26,7 @@ pub(super) fn filter(opaque: Opaque<usize>) -> Filter {
              metric,
              operands,
              threshold,
+             ..
          }| {
             let ([Operand::Column(at, _), Operand::Literal(point)]
             | [Operand::Literal(point), Operand::Column(at, _)]) = operands
@@ -50,6 +52,7 @@ pub(super) fn residual(opaque: Opaque<ColumnRef>) -> Residual {
             metric,
             operands: [Operand::Column(left, _), Operand::Column(right, _)],
             threshold,
+            ..
         }) => {
             let (left, right) = (opaque.columns[left], opaque.columns[right]);
             Residual::Distance(DistanceJoin {

@@ -213,17 +213,13 @@ impl<'a> Rollup<'a> {
         }
         let groups = LogicalPlan::Aggregate(Aggregate::try_new(Arc::clone(input), keys, parts)?);
         let is_shared = self.is_parent(plans.len());
-        let rest = |groups| {
+        let mut rest = |groups| {
             plans.push(Arc::new(groups));
             self.build(plans)
         };
-        if is_shared {
-            materialized(&groups, rest)
-        } else {
-            {
-                rest
-            }
-            (groups)
+        match is_shared {
+            true => materialized(&groups, rest),
+            false => rest(groups),
         }
     }
 

@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, Result};
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Column, DFSchema, Result};
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::utils::{conjunction, disjunction};
@@ -236,12 +236,14 @@ fn merged(totals: &[Total]) -> Result<(LogicalPlan, Vec<Call>)> {
         .filter(is_common)
         .cloned()
         .collect();
-    let (name, source) = (
-        first.scan.table_name.clone(),
-        Arc::clone(&first.scan.source),
-    );
-    let mut plan =
-        LogicalPlanBuilder::scan_with_filters(name, source, Some(read.clone()), filters)?;
+    let schema = first.scan.source.schema().project(&read)?;
+    let schema = DFSchema::try_from_qualified_schema(first.scan.table_name.clone(), &schema)?;
+    let mut plan = LogicalPlanBuilder::from(LogicalPlan::TableScan(TableScan {
+        projection: Some(read.clone()),
+        projected_schema: Arc::new(schema),
+        filters,
+        ..first.scan.clone()
+    }));
     let columns = plan.schema().columns();
     let named = |expr: &Expr| {
         renumber(expr, |at| {

@@ -168,7 +168,7 @@ impl ExecutionPlan for FirstRowsExec {
                     }
                 };
                 let _timer = time.timer();
-                Result::Ok(Some((replay(leaders.finish()?), rest)))
+                Result::<_>::Ok(Some((replay(leaders.finish()?), rest)))
             }
         });
         let rows = rounds.try_flatten();

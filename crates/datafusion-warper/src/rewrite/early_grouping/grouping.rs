@@ -1,4 +1,3 @@
-use datafusion::arrow::datatypes::DataType;
 use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan};
 use itertools::Itertools;
 use warper_core::RelationSet;
