@@ -54,7 +54,7 @@ SELECT sum(a), sum(b) FROM (
 SELECT l_returnflag, l_linestatus, l_shipmode, sum(l_quantity) FROM lineitem GROUP BY ROLLUP (l_returnflag, l_linestatus, l_shipmode);
 
 -- name: shared_subplans, scans
-SELECT (SELECT sum(l_extendedprice) FROM lineitem WHERE l_shipmode = 'AIR'),
-  (SELECT sum(l_extendedprice) FROM lineitem WHERE l_shipmode = 'RAIL'),
-  (SELECT avg(l_extendedprice) FROM lineitem WHERE l_shipmode = 'SHIP'),
-  (SELECT max(l_extendedprice) FROM lineitem WHERE l_shipmode = 'MAIL');
+SELECT (SELECT sum(l_extendedprice) FROM lineitem WHERE l_shipmode = 'AIR') AS air,
+  (SELECT sum(l_extendedprice) FROM lineitem WHERE l_shipmode = 'RAIL') AS rail,
+  (SELECT avg(l_extendedprice) FROM lineitem WHERE l_shipmode = 'SHIP') AS ship,
+  (SELECT max(l_extendedprice) FROM lineitem WHERE l_shipmode = 'MAIL') AS mail;

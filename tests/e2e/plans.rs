@@ -45,14 +45,16 @@ fn outline(explained: &str) -> String {
     for line in physical.lines() {
         let (node, depth) = (line.trim_start(), line.len() - line.trim_start().len());
         depths.retain(|&above| above < depth);
-        // Only a rewrite's columns have numbered names.
-        let groups_early = node.starts_with("AggregateExec: mode=Partial") && node.contains('#');
+        // Only a rewrite's columns have numbered names, or start with two underscores.
+        let groups_early = node.starts_with("AggregateExec: mode=Partial")
+            && (node.contains('#') || node.contains("gby=[__") || node.contains("gby=[(__"));
         if groups_early
             || shown
                 .iter()
                 .any(|name| node.split(':').next().unwrap().contains(name))
         {
             let mut node = node.to_owned();
+            node.truncate(node.find(": wdw=[").unwrap_or(node.len()));
             for noise in [", projection=[", ", cost=["] {
                 if let Some(start) = node.find(noise) {
                     node.replace_range(start..=start + node[start..].find(']').unwrap(), "");
@@ -104,7 +106,11 @@ async fn replay(block: &str, tables: &SessionContext, folder: &Path) -> String {
                 let joins = outline
                     .lines()
                     .filter(|line| !sketches || !line.contains("Estimate"));
-                return format!("{script}\n----\n{}", Vec::from_iter(joins).join("\n"));
+                let mut nodes = Vec::from_iter(joins).join("\n");
+                if nodes.is_empty() {
+                    nodes = "None of Warper's nodes".into();
+                }
+                return format!("{script}\n----\n{nodes}");
             }
             _ => drop(run(tables, &line).await),
         }

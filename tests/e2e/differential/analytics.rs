@@ -12,7 +12,14 @@ use super::tables::TABLES;
 pub fn case(large: bool, rng: &mut StdRng) -> Case {
     // Only the first two tables can be large, and stock tries all pairs of most of these joins.
     let first = if large { 2 } else { 0 };
-    let mut tables = [0, first, first].map(|least| format!("t{}", rng.random_range(least..TABLES)));
+    let mut tables = [0, first, first].map(|least| {
+        let table = format!("t{}", rng.random_range(least..TABLES));
+        // DataFusion knows the true size of a whole table, which is too small for any rewrite.
+        match rng.random_bool(0.7) {
+            true => format!("(SELECT * FROM {table} WHERE id <> 3)"),
+            false => table,
+        }
+    });
     if rng.random_bool(0.5) {
         tables.swap(0, 1);
     }

@@ -8,6 +8,7 @@ use super::Knowledge;
 use super::nodes::{at_most, plus, thinned_columns};
 use super::profile::{ColumnProfile, Profile, derived, guess_selectivity, guessed, times};
 use super::values::{Values, at_least_one_in};
+use crate::bind::equalities_under_or;
 use crate::plan::RowKey;
 
 /// An anti join is taken to keep at least this share, because a share near 0 is the difference
@@ -146,7 +147,14 @@ impl<'a> Knowledge<'a> {
         let pairs = || {
             let pairs = times(times(rows[0], rows[1]), self.equal_keys(sides));
             filter.map_or(pairs, |filter| {
-                times(pairs, guessed(residual_share(filter)))
+                // Each equality of an `OR` is taken to give a row of the larger side one partner.
+                let alternatives = equalities_under_or(filter).filter(|_| sides[0].keys.is_empty());
+                let smaller = rows[0].rows.min(rows[1].rows).max(1.0);
+                let share = alternatives.map(|all| (all.len() as f64 / smaller).min(1.0));
+                times(
+                    pairs,
+                    guessed(share.unwrap_or_else(|| residual_share(filter))),
+                )
             })
         };
         match join_type {

@@ -54,7 +54,7 @@ impl Chooser<'_> {
                 continue;
             };
             let sizes = sizes.swapped(swap).cut_to(wanted);
-            let finds_fewer = as_of.is_some() || lookups.is_bounded || lookups.branches > 1;
+            let finds_fewer = as_of.is_some() || lookups.beats_hashing();
             if !finds_fewer || !has_room(join, lookups, Some(sizes), self.statement) {
                 continue;
             }

@@ -74,18 +74,22 @@ struct Level {
 
 impl<'a> Rollup<'a> {
     fn of(grouping: &'a Aggregate, input: &Node, estimates: &Estimates) -> Option<Self> {
-        let [Expr::GroupingSet(GroupingSet::GroupingSets(sets))] = &grouping.group_expr[..] else {
+        let [Expr::GroupingSet(written)] = &grouping.group_expr[..] else {
             return None;
         };
-        let (keys, schema) = (
-            sets.iter().flatten().unique().collect_vec(),
-            grouping.input.schema(),
-        );
+        let (keys, schema) = (written.distinct_expr(), grouping.input.schema());
+        let sets: Vec<Vec<&Expr>> = match written {
+            GroupingSet::GroupingSets(sets) => sets.iter().map(Vec::from_iter).collect(),
+            GroupingSet::Rollup(all) => (0..=all.len())
+                .map(|end| all[..end].iter().collect())
+                .collect(),
+            GroupingSet::Cube(all) => all.iter().powerset().take(MAX_SETS + 1).collect(),
+        };
         let is_exact = |key: &&Expr| {
             !key.is_volatile() && key.get_type(schema).is_ok_and(|own| is_exact_type(&own))
         };
         let positions =
-            |set: &Vec<Expr>| keys.iter().positions(|key| set.contains(key)).collect_vec();
+            |set: &Vec<&Expr>| keys.iter().positions(|key| set.contains(key)).collect_vec();
         let sets = sets.iter().map(positions).collect_vec();
         // The id of a set that is repeated also tells which copy it is.
         if sets.len() > MAX_SETS

@@ -35,6 +35,13 @@ pub struct Lookups {
     pub is_bounded: bool,
 }
 
+impl Lookups {
+    /// Whether it uses more of the filter than a hash join could.
+    pub fn beats_hashing(self) -> bool {
+        self.is_bounded || self.branches > 1
+    }
+}
+
 /// At most one inequality of each kind, by position.
 pub type Bounds = [Option<usize>; 2];
 

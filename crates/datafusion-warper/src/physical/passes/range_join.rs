@@ -28,8 +28,10 @@ fn cheaper_range_join(
 ) -> Result<Option<Plan>> {
     let join = node.downcast_ref::<NestedLoopJoinExec>();
     let join = join.filter(|_| statement.choices.range_join);
-    let Some((join, lookups)) = join.zip(join.and_then(|own| RangeJoinExec::lookups(own, None)))
-    else {
+    let Some((join, lookups)) = join.zip(
+        join.and_then(|own| RangeJoinExec::lookups(own, None))
+            .filter(|own| own.beats_hashing()),
+    ) else {
         return Ok(None);
     };
     let sizes = annotation
@@ -50,9 +52,12 @@ fn cheaper_range_join(
         };
         let lookup = describe(join, lookups, sizes, keys);
         let range = statement.costs.range_join(lookup);
-        let nested_loop = statement
-            .costs
-            .nested_loop(sizes.build, sizes.probe, lookup.found, 0.0);
+        let nested_loop = statement.costs.nested_loop(
+            sizes.build,
+            sizes.probe,
+            lookup.found,
+            lookups.branches as f64,
+        );
         if statement.explain.is_some() {
             let [range, nested_loop] = [range, nested_loop].map(|nanos| nanos / 1e6);
             (annotation.reasons).push(format!(
