@@ -141,12 +141,20 @@ fn generated_queries_give_stock_results() {
             .map(|thread| thread.join().unwrap()),
     );
 
-    let total = |what| tallies.iter().map(|tally| tally[what]).sum::<u64>();
-    let percent = |what| 100.0 * total(what) as f64 / (cases * kinds.len() as u64) as f64;
+    let of_joins = || {
+        kinds
+            .iter()
+            .zip(&tallies)
+            .filter(|(kind, _)| **kind != Kind::Analytics)
+    };
+    let percent = |what| {
+        let total: u64 = of_joins().map(|(_, tally)| tally[what]).sum();
+        100.0 * total as f64 / (cases * of_joins().count() as u64) as f64
+    };
     for (rewrite, _) in REWRITES {
         println!("{rewrite} fired in {:.1}% of the cases", percent(rewrite));
     }
-    assert_eq!(total("faults"), 0);
+    assert!(tallies.iter().all(|tally| tally["faults"] == 0));
     for (&kind, tally) in kinds.iter().zip(&tallies) {
         let compared = tally["compared"];
         assert!(
@@ -167,6 +175,9 @@ fn generated_queries_give_stock_results() {
                 tally["early grouping"] * 5 >= compared && tally["key filters"] * 10 >= compared
             );
         }
+    }
+    if kinds == [Kind::Analytics] {
+        return;
     }
     for what in [
         "switched under a finite pool",

@@ -149,7 +149,7 @@ impl<'a> Knowledge<'a> {
             filter.map_or(pairs, |filter| {
                 // Each equality of an `OR` is taken to give a row of the larger side one partner.
                 let alternatives = equalities_under_or(filter).filter(|_| sides[0].keys.is_empty());
-                let smaller = rows[0].rows.min(rows[1].rows).max(1.0);
+                let smaller = sides[0].rows.min(sides[1].rows).max(1.0);
                 let share = alternatives.map(|all| (all.len() as f64 / smaller).min(1.0));
                 times(
                     pairs,
