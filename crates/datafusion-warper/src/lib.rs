@@ -34,6 +34,7 @@
 //! | `observe` | counts the rows of a running plan |
 //! | `fallback` | replaces a plan that fails or outgrows its estimates, and tries DataFusion's |
 //! | `physical` | chooses each join's side, algorithm and memory |
+//! | `cache` | gives Parquet scans the cache of decoded columns |
 //! | `codec` | encodes our nodes for another process |
 //! | `state` | snapshots in an object store |
 //! | `error` | why work that the app asked for failed |
@@ -58,6 +59,7 @@ extern crate df55_object_store as object_store;
 
 mod annotate;
 mod bind;
+mod cache;
 mod cluster;
 #[cfg(any(feature = "proto", feature = "df55"))]
 mod codec;

@@ -3,7 +3,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use datafusion::common::config::{
-    ConfigEntry, ConfigExtension, ConfigField, ExtensionOptions, Visit,
+    ConfigEntry, ConfigExtension, ConfigField, ConfigOptions, ExtensionOptions, Visit,
 };
 use datafusion::common::{Result, config_namespace};
 use warper_core::Estimator;
@@ -40,6 +40,8 @@ config_namespace! {
         /// Whether a plan that outgrows its estimates is replaced as it runs. Without that, no
         /// statement can do without planning.
         pub replan: bool, default = true
+        /// Whether Parquet scans use and fill the cache of columns, if the Warper has one.
+        pub cache: bool, default = true
         /// Whether the session's queries report their row counts and run times.
         pub learning: bool, default = true
         /// The longest that a join waits for the first sketches of its tables, in milliseconds.
@@ -48,6 +50,10 @@ config_namespace! {
 }
 
 impl WarperOptions {
+    pub(crate) fn uses_cache(config: &ConfigOptions) -> bool {
+        (config.extensions.get::<Self>()).is_none_or(|own| own.enabled && own.cache)
+    }
+
     /// The settings that can change a plan.
     pub(crate) fn switches(&self) -> [bool; 13] {
         [

@@ -5,6 +5,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::optimizer::OptimizerRule;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 
+use crate::cache;
 use crate::cluster::{Cluster, cluster_of, set_cluster};
 use crate::drops::reporting_drops;
 use crate::observe::EstimateProvider;
@@ -87,12 +88,15 @@ impl WarperSessionExt for SessionStateBuilder {
             .table_functions()
             .get_or_insert_default()
             .extend(functions);
-        builder
+        let mut builder = builder
             .with_catalog_list(catalogs)
             .with_statistics_registry(providers)
             .with_optimizer_rules(logical_rules)
-            .with_physical_optimizer_rules(rules)
-            .with_query_planner(Arc::new(WarperPlanner { warper, inner }))
+            .with_physical_optimizer_rules(rules);
+        // A worker could not decode a scan that has the cache.
+        let (cache, owner) = (warper.cache().filter(|_| !on_cluster), warper.clone());
+        cache::install(&mut builder, cache, move || owner.tables().all());
+        builder.with_query_planner(Arc::new(WarperPlanner { warper, inner }))
     }
 }
 

@@ -161,12 +161,24 @@ fn tables(warper: &Warper, visible: &[Arc<Table>]) -> Columns {
         keys.map(|key| key.columns.iter().map(name).join(" + "))
             .join(", ")
     });
+    let counts = |count: &dyn Fn(&Table) -> u64| -> ArrayRef {
+        Arc::new(UInt64Array::from_iter_values(
+            visible.iter().map(|table| count(table)),
+        ))
+    };
+    let cached = |table: &Table| warper.cache().map_or(0, |cache| cache.bytes_of(table)) as u64;
     vec![
         ("name", text(visible.iter().map(|table| table.name()))),
         ("rows", numbers(|sketch| sketch.rows() as usize)),
         ("sampled_rows", numbers(|sketch| sketch.sampled_rows())),
         ("sketch_bytes", numbers(|sketch| sketch.bytes())),
         ("join_keys", text(keys)),
+        ("cache_bytes", counts(&cached)),
+        ("cache_hits", counts(&|table| table.cache_use.lock().hits)),
+        (
+            "cache_misses",
+            counts(&|table| table.cache_use.lock().misses),
+        ),
     ]
 }
 

@@ -134,6 +134,7 @@ fn pinned(mut state: SessionState, partitions: usize) -> SessionContext {
         // This also rules out trials of DataFusion's plan.
         warper.learning = false;
         warper.replan = false;
+        warper.cache = false;
     }
     SessionContext::new_with_state(state)
 }

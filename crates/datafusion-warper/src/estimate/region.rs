@@ -18,6 +18,7 @@ use crate::bind::{
     BaseRelation, BoundRegion, Member, as_imaginary_query, column_numbers, numbered, plain_column,
     renumber,
 };
+use crate::options::WarperOptions;
 use crate::plan::{KeyMatch, RowEstimate, RowKey, Scans, Share, Subplan, Whole};
 use crate::tables::Storage;
 
@@ -296,6 +297,8 @@ impl Knowledge<'_> {
         let public = Some(fingerprint(&(&table.id, &relation.filters)));
         let weight = if table.storage == Storage::Memory {
             MEMORY_SCAN
+        } else if WarperOptions::uses_cache(self.conditions.session.config_options()) {
+            1.0 - (1.0 - MEMORY_SCAN) * table.cache_use.lock().recent_share
         } else {
             1.0
         };

@@ -11,7 +11,7 @@
 
 mod outline;
 mod record;
-mod totals;
+pub mod totals;
 
 use std::sync::Arc;
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 #[cfg(feature = "metrics")]
-pub(super) fn count(name: &'static str, more: u64) {
+pub(crate) fn count(name: &'static str, more: u64) {
     metrics::counter!(name).increment(more);
 }
 
@@ -12,8 +12,16 @@ pub(super) fn time(name: &'static str, time: Duration) {
     metrics::histogram!(name).record(time);
 }
 
+#[cfg(all(feature = "metrics", not(feature = "df55")))]
+pub(crate) fn level(name: &'static str, level: impl FnOnce() -> usize) {
+    metrics::gauge!(name).set(level() as f64);
+}
+
+#[cfg(not(any(feature = "metrics", feature = "df55")))]
+pub(crate) fn level(_: &'static str, _: impl FnOnce() -> usize) {}
+
 #[cfg(not(feature = "metrics"))]
-pub(super) fn count(_: &'static str, _: u64) {}
+pub(crate) fn count(_: &'static str, _: u64) {}
 
 #[cfg(not(feature = "metrics"))]
 pub(super) fn time(_: &'static str, _: Duration) {}

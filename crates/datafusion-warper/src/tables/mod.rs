@@ -11,6 +11,7 @@
 //! | `part` | evenly spaced runs of a table's rows |
 //! | `source` | reads a table for sketches and counts |
 //! | `batch_size` | keeps those reads within the app's memory limit |
+//! | `cached` | what the cache of columns has done for a table |
 //! | `budget` | limits on bytes read and CPU time |
 //! | `pace` | keeps work within its CPU time as it runs, and stops it |
 //! | `failure` | says why a read failed, without quoting the data |
@@ -20,6 +21,7 @@
 
 mod batch_size;
 mod budget;
+mod cached;
 mod catalogs;
 mod content;
 mod failure;
@@ -35,12 +37,15 @@ mod source;
 mod version;
 
 pub(crate) use budget::Budget;
+pub(crate) use cached::{BackgroundScans, CacheUse};
 pub(crate) use content::Content;
 pub(crate) use failure::ReadFailure;
 pub(crate) use float_bounds::{has_floats, may_hide_nan, without_float_bounds};
 pub(crate) use forgotten::{Forgotten, imaginary_id, rests_on};
 pub(crate) use info::TableHook;
 pub use info::TableInfo;
+#[cfg(not(feature = "df55"))]
+pub(crate) use origin::StoreId;
 pub(crate) use origin::{Storage, is_transient};
 pub(crate) use pace::{Pace, Throttle};
 pub(crate) use registry::{Table, TableUse, Tables, next_incarnation, plain_name};

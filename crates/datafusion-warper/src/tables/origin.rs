@@ -139,7 +139,7 @@ fn dialect(options: &CsvOptions) -> Option<String> {
 
 /// The object store behind a provider's URLs in one session.
 #[derive(Clone, Debug, Default)]
-pub(super) enum StoreId {
+pub(crate) enum StoreId {
     #[default]
     None,
     /// Every runtime has its own instance of the file system, so this goes by its root.

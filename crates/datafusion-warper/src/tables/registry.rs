@@ -7,6 +7,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
 use datafusion::common::TableReference;
 use datafusion::datasource::TableProvider;
+use datafusion::datasource::listing::{ListingTable, ListingTableUrl};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::logical_expr::UNNAMED_TABLE;
 use foldhash::HashMap;
@@ -15,7 +16,7 @@ use warper_core::TableId;
 
 use super::catalogs::{Catalogs, full_name};
 use super::origin::{Origin, StoreId};
-use super::{Forgotten, Storage, TableHook, TableInfo};
+use super::{CacheUse, Forgotten, Storage, TableHook, TableInfo};
 
 /// Providers past this many are not tracked, and get DataFusion's own estimates.
 const MAX_PROVIDERS: usize = 4096;
@@ -31,6 +32,10 @@ pub(crate) struct Table {
     pub id: TableId,
     pub schema: SchemaRef,
     pub storage: Storage,
+    /// Where its files lie, if it is a `ListingTable`.
+    #[cfg_attr(feature = "df55", expect(dead_code))]
+    pub urls: Vec<ListingTableUrl>,
+    pub cache_use: Mutex<CacheUse>,
     origin: Origin,
     /// Tells a table from a dropped one whose id it has taken over.
     incarnation: u64,
@@ -48,6 +53,15 @@ pub(crate) struct Table {
 impl Table {
     pub fn name(&self) -> &str {
         plain_name(&self.id)
+    }
+
+    pub fn is_named(&self, name: &str) -> bool {
+        self.name() == name || self.references().iter().any(|own| own.table() == name)
+    }
+
+    #[cfg(not(feature = "df55"))]
+    pub fn store(&self) -> &StoreId {
+        &self.origin.store
     }
 
     /// Whether only its rows tell it from another table that has had its id.
@@ -284,9 +298,7 @@ impl Tables {
     /// Forgets every table of this name, and says whether any was tracked.
     pub fn forget_named(&self, name: &str) -> bool {
         let mut registry = self.registry.write();
-        let is_named = |table: &Table| {
-            table.name() == name || table.references().iter().any(|r| r.table() == name)
-        };
+        let is_named = |table: &Table| table.is_named(name);
         let named = registry.by_id.values().filter(|table| is_named(table));
         let mut labels: Vec<_> = named.map(|table| table.name().to_owned()).collect();
         let tracked = !labels.is_empty();
@@ -411,10 +423,13 @@ impl Registry {
         }
         let id = ids().find(|id| self.by_id.get(id).is_none_or(|table| !table.is_in_use()))?;
         self.retire(&id);
+        let files = provider.downcast_ref::<ListingTable>();
         let table = Arc::new(Table {
             id: id.clone(),
             schema,
             storage: Storage::of(provider),
+            urls: files.map_or_else(Vec::new, |files| files.table_paths().clone()),
+            cache_use: Mutex::default(),
             origin,
             incarnation: next_incarnation(),
             changes: AtomicU64::new(0),

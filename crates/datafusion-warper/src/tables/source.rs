@@ -18,7 +18,7 @@ use warper_scan::{BatchSource, Batches, ScanError, TablePart};
 
 use super::batch_size::BatchBytes;
 use super::part::{runs_within, thin_parquet_scan};
-use super::{Budget, Pace, ReadFailure, Storage, without_float_bounds};
+use super::{BackgroundScans, Budget, Pace, ReadFailure, Storage, without_float_bounds};
 
 /// The runs of a part for a sketch, and of a glimpse.
 const PART_RUNS: usize = 128;
@@ -100,7 +100,10 @@ impl TableSource {
             return Err(ReadFailure::BudgetSpent.into());
         }
         let batch_rows = self.batch_rows(&plan);
-        self.execute(plan, batch_rows)
+        match self.session.config().get_extension::<BackgroundScans>() {
+            Some(with_cache) => self.execute(with_cache.0(plan), batch_rows),
+            None => self.execute(plan, batch_rows),
+        }
     }
 
     fn parquet_part(

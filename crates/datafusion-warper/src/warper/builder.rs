@@ -42,6 +42,13 @@ impl WarperBuilder {
         self
     }
 
+    /// Keeps up to so many bytes of the Parquet columns that queries use again, decoded. They
+    /// count against no memory pool. The default is 0, which keeps none, as does DataFusion 55.
+    pub fn cache_bytes(mut self, bytes: usize) -> Self {
+        self.0.cache_bytes = bytes;
+        self
+    }
+
     /// Seeds samples and learning; 0 by default.
     pub fn seed(mut self, seed: u64) -> Self {
         (self.0.sketch.seed, self.0.adapt.seed) = (seed, seed);

@@ -9,6 +9,7 @@ use datafusion::logical_expr::LogicalPlan;
 use futures::channel::oneshot;
 
 use super::Warper;
+use crate::cache::Cache;
 use crate::config::Config;
 use crate::error::{Result, WarperError};
 use crate::fallback::History;
@@ -26,6 +27,7 @@ pub(super) struct Handle {
     pub clock: Arc<Clock>,
     history: Arc<History>,
     shapes: Shapes,
+    cache: Option<Cache>,
     /// Whether the thread could be started.
     pub started: OnceLock<bool>,
 }
@@ -39,6 +41,7 @@ impl Drop for Handle {
 impl Warper {
     pub(crate) fn with_config(config: Config) -> Self {
         let clock = Arc::new(Clock::new(config.manual_clock));
+        let cache = Cache::new(config.cache_bytes);
         let shared = Arc::new(Shared {
             tables: Tables::new(config.table_hook.clone(), config.sketches),
             config,
@@ -51,6 +54,7 @@ impl Warper {
             clock,
             history: Arc::default(),
             shapes: Shapes::default(),
+            cache,
             started: OnceLock::new(),
         }))
     }
@@ -77,6 +81,10 @@ impl Warper {
 
     pub(crate) fn shapes(&self) -> &Shapes {
         &self.0.shapes
+    }
+
+    pub(crate) fn cache(&self) -> Option<&Cache> {
+        self.0.cache.as_ref()
     }
 
     /// Tells the background thread of new tables and keys, and says whether any table is new.

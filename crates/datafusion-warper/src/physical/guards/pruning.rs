@@ -2,6 +2,7 @@
 //! only the bounds of the row groups that count their NaNs, and have none. A filter that no NaN
 //! passes may prune by any bounds, but they must not show that every row passes it.
 
+use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -127,8 +128,14 @@ fn without_pruning(test: PhysicalExprRef) -> Result<PhysicalExprRef> {
     Ok(Arc::new(CaseExpr::try_new(None, passes, None)?))
 }
 
-#[derive(Debug)]
 struct DoubtingReaders(Arc<dyn ParquetFileReaderFactory>);
+
+/// The cache tells DataFusion's readers from an app's by this text, and these read the same rows.
+impl fmt::Debug for DoubtingReaders {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
 
 impl ParquetFileReaderFactory for DoubtingReaders {
     fn create_reader(

@@ -46,6 +46,12 @@ impl Kind {
 }
 
 impl ScanTest {
+    /// The conjunction that it stands for, if it does.
+    #[cfg(not(feature = "df55"))]
+    pub fn conjuncts(&self) -> Option<&PhysicalExprRef> {
+        matches!(self.kind, Kind::Together).then_some(&self.inner)
+    }
+
     /// Whether it is its expression. The other kinds may pass any row.
     #[cfg(any(feature = "proto", feature = "df55"))]
     pub fn is_exact(&self) -> bool {

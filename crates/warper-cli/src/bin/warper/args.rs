@@ -47,6 +47,9 @@ pub struct Session {
     /// The size of the memory pool, such as 64M or 2G
     #[arg(long, value_name = "BYTES", value_parser = bytes)]
     pub memory_limit: Option<usize>,
+    /// Keep up to this much of the Parquet columns that queries use again, such as 2G
+    #[arg(long, value_name = "BYTES", value_parser = bytes)]
+    pub cache: Option<usize>,
     /// Partitions that a query runs in [default: the number of cores, or with a baseline its own]
     #[arg(long, value_name = "N")]
     pub partitions: Option<NonZeroU16>,

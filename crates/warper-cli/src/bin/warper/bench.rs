@@ -31,6 +31,9 @@ pub fn run(mut args: Bench, runtime: Runtime) -> Result<()> {
             let started = Instant::now();
             runtime.block_on(engine.warper.prepare(&engine.ctx.state(), &plans))?;
             bar.suspend(|| print_sketching(started.elapsed()));
+            if args.workload.session.cache.is_some() {
+                fill_cache(&queries, &engine, &mut timer, &bar);
+            }
         }
         for statement in &queries {
             if rows.is_empty() {
@@ -82,6 +85,20 @@ pub fn print_record(fields: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Resul
     let mut out = csv::Writer::from_writer(std::io::stdout());
     out.write_record(fields)?;
     Ok(out.flush()?)
+}
+
+/// A column is kept from its second use on, so the queries run twice. Their failures are reported
+/// when they are timed.
+fn fill_cache(queries: &[Statement], engine: &Engine, timer: &mut Timer, bar: &ProgressBar) {
+    bar.set_message("filling the cache");
+    let [first, second] = [(); 2].map(|()| {
+        let started = Instant::now();
+        for query in queries {
+            drop(timer.time(&engine.ctx, query));
+        }
+        started.elapsed().as_secs_f64()
+    });
+    bar.suspend(|| eprintln!("two runs to fill the cache took {first:.2} s and {second:.2} s"));
 }
 
 fn measure(

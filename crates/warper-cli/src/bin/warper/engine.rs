@@ -34,6 +34,7 @@ impl Engine {
     pub async fn open(args: &Session, learning: bool) -> Result<Self> {
         let mut builder = Warper::builder().learning(learning).seed(args.seed);
         builder = builder.sketches(!args.no_scans);
+        builder = builder.cache_bytes(args.cache.unwrap_or(0));
         if let Some(rows) = args.sample_rows {
             builder = builder.sample_rows(rows as usize);
         }

@@ -1,0 +1,214 @@
+//! Tests a block's rows before their other columns are copied.
+//!
+//! Tests run in the order of their time for each row that they drop, as measured on earlier blocks.
+//! An optional test runs again above the scan, so here it runs only if that saves time.
+
+use std::time::Instant;
+
+use datafusion::arrow::array::{Array, ArrayRef, UInt32Array};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::common::Result;
+use datafusion::common::cast::as_boolean_array;
+use datafusion::datasource::physical_plan::{FileSource, ParquetSource};
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr::{PhysicalExprRef, conjunction, split_conjunction};
+use datafusion::physical_expr_common::physical_expr::is_volatile;
+use itertools::Itertools;
+use parking_lot::Mutex;
+
+use super::layout::{Bound, Layout};
+use super::request::RowTests;
+use crate::block::{Block, Rows};
+
+/// About what it takes to copy a value out of a block, in nanoseconds.
+const COPY_NANOS: f64 = 0.5;
+/// A test that does not pay is tried again after so many blocks, since rows and keys change.
+const RETRY_BLOCKS: usize = 16;
+
+#[derive(Clone)]
+pub(super) struct Test {
+    pub expr: PhysicalExprRef,
+    pub is_required: bool,
+}
+
+/// `None` if the outcome of a required test depends on how often it runs.
+pub(super) fn tests_of(tests: &RowTests, source: &ParquetSource) -> Option<Vec<Test>> {
+    let required =
+        (tests.required.clone()).unwrap_or_else(|| Vec::from_iter(source.exact_filter()));
+    if required.iter().any(is_volatile) {
+        return None;
+    }
+    let required = required.iter().flat_map(split_conjunction).cloned();
+    // Two bounds on one column may each pass most rows, and few together.
+    let mut by_columns: Vec<(_, Vec<_>)> = Vec::new();
+    let optional = tests.optional.iter().flat_map(split_conjunction);
+    for test in optional.filter(|test| !is_volatile(test)).unique().cloned() {
+        let columns = collect_columns(&test);
+        match by_columns.iter_mut().find(|(own, _)| *own == columns) {
+            Some((_, alike)) => alike.push(test),
+            None => by_columns.push((columns, vec![test])),
+        }
+    }
+    let optional = by_columns.into_iter().map(|(_, alike)| conjunction(alike));
+    let all = (required.map(|expr| (expr, true))).chain(optional.map(|expr| (expr, false)));
+    Some(Vec::from_iter(
+        all.map(|(expr, is_required)| Test { expr, is_required }),
+    ))
+}
+
+pub(super) struct Filter {
+    tests: Vec<Test>,
+    /// How many times as many partitions run the optional tests above the scan.
+    spread: f64,
+    records: Mutex<Vec<Record>>,
+}
+
+/// How a test has done of late.
+#[derive(Clone, Copy, Default)]
+struct Record {
+    /// `None` until it has run.
+    share_passing: Option<f64>,
+    nanos_per_row: f64,
+    idle_blocks: usize,
+}
+
+impl Record {
+    fn add(&mut self, share: f64, nanos: f64) {
+        // A thread that was held up says nothing of the test, so a time may rise only slowly.
+        self.nanos_per_row = match self.share_passing {
+            Some(_) => nanos
+                .min(2.0 * self.nanos_per_row)
+                .midpoint(self.nanos_per_row),
+            None => nanos,
+        };
+        self.share_passing = Some(share.midpoint(self.share_passing.unwrap_or(share)));
+        self.idle_blocks = 0;
+    }
+
+    fn nanos_per_dropped_row(&self) -> f64 {
+        (self.share_passing).map_or(0.0, |share| self.nanos_per_row / (1.0 - share).max(1e-6))
+    }
+}
+
+impl Filter {
+    pub fn new(tests: Vec<Test>, spread: f64) -> Self {
+        let records = Mutex::new(vec![Record::default(); tests.len()]);
+        Self {
+            tests,
+            spread,
+            records,
+        }
+    }
+
+    pub fn tests(&self) -> &[Test] {
+        &self.tests
+    }
+
+    /// The rows that are left of a block of `size`, or `None` for all. `blocks` has each tested part's.
+    pub fn select<'b>(
+        &self,
+        layout: &Layout,
+        blocks: &impl Fn(usize) -> &'b Block,
+        size: usize,
+    ) -> Result<Option<UInt32Array>> {
+        let mut records = self.records.lock();
+        let tests = layout.tests.iter().enumerate();
+        let mut tests = Vec::from_iter(tests.filter_map(|(at, test)| Some((at, test.as_ref()?))));
+        let rank = |at: usize| records[at].nanos_per_dropped_row();
+        tests.sort_by(|a, b| rank(a.0).total_cmp(&rank(b.0)));
+
+        let mut left = Selection { rows: None, size };
+        let (mut put_off, mut has_failed) = (Vec::new(), false);
+        for (place, &(at, test)) in tests.iter().enumerate() {
+            if left.len() == 0 {
+                break;
+            }
+            let later = tests[place + 1..]
+                .iter()
+                .map(|(at, _)| records[*at].nanos_per_row);
+            let saved = COPY_NANOS * layout.parts.len() as f64 + later.sum::<f64>() / self.spread;
+            let record = &mut records[at];
+            let is_due = record.idle_blocks >= RETRY_BLOCKS;
+            if !(self.tests[at].is_required || is_due || self.pays(record, saved)) {
+                record.idle_blocks += 1;
+                put_off.push((at, test));
+                continue;
+            }
+            let (started, before) = (Instant::now(), left.len() as f64);
+            if left.narrow(test, blocks).is_err() {
+                has_failed = true;
+                put_off.push((at, test));
+            }
+            let nanos = started.elapsed().as_nanos() as f64;
+            record.add(left.len() as f64 / before, nanos / before);
+        }
+        // A test may fail on rows that one written before it drops. So the rest run as written.
+        put_off.sort_by_key(|(at, _)| *at);
+        for (at, test) in put_off.into_iter().filter(|_| has_failed) {
+            match left.narrow(test, blocks) {
+                Err(error) if self.tests[at].is_required => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(left.rows)
+    }
+
+    /// Whether an optional test pays, if each row that it drops saves so many nanoseconds more.
+    fn pays(&self, record: &Record, saved: f64) -> bool {
+        let own = record.nanos_per_row;
+        (record.share_passing).is_none_or(|share| (1.0 - share) * (saved + own / self.spread) > own)
+    }
+}
+
+struct Selection {
+    rows: Option<UInt32Array>,
+    size: usize,
+}
+
+impl Selection {
+    fn len(&self) -> usize {
+        self.rows.as_ref().map_or(self.size, UInt32Array::len)
+    }
+
+    fn narrow<'b>(&mut self, test: &Bound, blocks: &impl Fn(usize) -> &'b Block) -> Result<()> {
+        let passing = passing(test, blocks, self.rows.as_ref(), self.len())?;
+        let count = passing.count_set_bits();
+        if count < self.len() {
+            let mut kept = Vec::with_capacity(count);
+            match &self.rows {
+                Some(rows) => kept.extend(passing.set_indices().map(|at| rows.value(at))),
+                None => kept.extend(passing.set_indices_u32()),
+            }
+            self.rows = Some(kept.into());
+        }
+        Ok(())
+    }
+}
+
+fn passing<'b>(
+    test: &Bound,
+    blocks: &impl Fn(usize) -> &'b Block,
+    rows: Rows,
+    count: usize,
+) -> Result<BooleanBuffer> {
+    // Each distinct value is tested once. One that fails may be of a row that is already dropped.
+    if let [part] = test.parts[..]
+        && let Block::Coded(coded) = blocks(part)
+        && let distinct = coded.distinct()
+        && distinct.len() < count
+        && let Ok(outcomes) = outcomes(test, vec![distinct.clone()], distinct.len())
+    {
+        return Ok(coded.spread(&outcomes, rows));
+    }
+    let values = test.parts.iter().map(|&part| blocks(part).values(rows));
+    outcomes(test, values.try_collect()?, count)
+}
+
+fn outcomes(test: &Bound, values: Vec<ArrayRef>, count: usize) -> Result<BooleanBuffer> {
+    let outcomes = test.evaluate(values, count)?;
+    let outcomes = as_boolean_array(&outcomes[0])?;
+    Ok(match outcomes.nulls() {
+        Some(known) => outcomes.values() & known.inner(),
+        None => outcomes.values().clone(),
+    })
+}

@@ -1,0 +1,43 @@
+//! What the planner says of a scan.
+
+use std::sync::Arc;
+
+use datafusion::physical_expr::PhysicalExprRef;
+
+use crate::entries::Statement;
+use crate::key::StoredFile;
+
+/// How one scan is to use the cache.
+#[derive(Clone, Default)]
+pub struct Request {
+    /// Without a statement the scan uses what is held, and changes nothing.
+    pub statement: Option<Statement>,
+    /// The conditions by which the scan may drop rows.
+    pub tests: RowTests,
+    /// Is told of each row group that the scan reads.
+    pub listener: Option<Listener>,
+}
+
+/// Conditions on a scan's rows, in terms of all its table's columns.
+#[derive(Clone, Default)]
+pub struct RowTests {
+    /// Those that every row of the scan must pass. `None` stands for those that DataFusion's
+    /// reader would apply.
+    pub required: Option<Vec<PhysicalExprRef>>,
+    /// Those whose failing rows would be dropped above the scan. It applies them where that pays.
+    pub optional: Vec<PhysicalExprRef>,
+    /// The partitions in which the optional ones run above the scan.
+    pub partitions: usize,
+}
+
+/// How many of a row group's columns came from memory, and how many from its file.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Lookups {
+    /// From memory.
+    pub hits: usize,
+    /// From the file.
+    pub misses: usize,
+}
+
+/// A function that is told of lookups.
+pub type Listener = Arc<dyn Fn(&StoredFile, Lookups) + Send + Sync>;
