@@ -3,6 +3,7 @@
 //! `WARPER_CASES=100000` runs more cases of each kind, and `WARPER_FIRST_SEED` starts at another seed.
 //! `WARPER_KIND` runs only the kind of that name.
 
+mod changing;
 mod cost;
 mod groupings;
 mod queries;

@@ -4,6 +4,7 @@ mod baseline;
 #[path = "../support/beliefs.rs"]
 mod beliefs;
 mod bounded_work;
+mod cache;
 mod codec;
 mod copies;
 mod datasets;

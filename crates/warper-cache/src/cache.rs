@@ -57,7 +57,7 @@ impl ColumnCache {
 /// The scan that [`ColumnCache::serve`] made `scan` from, if it did.
 pub fn without_cache(scan: &DataSourceExec) -> Option<DataSourceExec> {
     let (files, cached) = scan.downcast_to_file_source::<CachedSource>()?;
-    Some(with_source(scan, files, cached.parquet()))
+    Some(with_source(scan, files, Arc::new(cached.parquet().clone())))
 }
 
 fn with_source(

@@ -14,7 +14,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 
 use crate::block::Block;
-use crate::key::{Key, StoredFile};
+use crate::key::{Key, Stamp, StoredFile};
 
 /// The demand for one absent column is remembered for each so many bytes of the cache. A record
 /// takes about 90, so all take about 2% beside the cache's size.
@@ -26,10 +26,15 @@ const FEWEST_DEMANDS: usize = 4096;
 pub struct Statement(u64);
 
 /// One column of one row group.
-pub(crate) type Chunk = Arc<[Block]>;
+pub(crate) struct Chunk {
+    pub blocks: Vec<Block>,
+    pub bytes: usize,
+    /// Of the file when it was read.
+    pub stamp: Stamp,
+}
 
 pub(crate) enum Lookup {
-    Held(Chunk),
+    Held(Arc<Chunk>),
     /// It is not held, and would be admitted.
     Wanted,
     Absent,
@@ -53,9 +58,18 @@ struct State {
     forgotten: Statement,
 }
 
+impl State {
+    fn remove(&mut self, is_removed: impl Fn(&StoredFile) -> bool) {
+        self.filling.retain(|key| !is_removed(&key.file));
+        let keys = self.held.iter().map(|(key, _)| key);
+        for key in Vec::from_iter(keys.filter(|key| is_removed(&key.file)).cloned()) {
+            self.bytes -= self.held.pop(&key).map_or(0, |entry| entry.chunk.bytes);
+        }
+    }
+}
+
 struct Entry {
-    chunk: Chunk,
-    bytes: usize,
+    chunk: Arc<Chunk>,
     used: Statement,
 }
 
@@ -124,6 +138,7 @@ impl Entries {
     pub fn claim(
         self: &Arc<Self>,
         key: Key,
+        stamp: Stamp,
         estimate: usize,
         blocks: usize,
         statement: Statement,
@@ -141,6 +156,7 @@ impl Entries {
             entries: Arc::clone(self),
             bytes: key.bytes(),
             key,
+            stamp,
             demand,
             statement,
             reserved,
@@ -156,17 +172,18 @@ impl Entries {
     pub fn bytes_of(&self, is_counted: impl Fn(&StoredFile) -> bool) -> usize {
         let state = self.state.lock();
         let counted = state.held.iter().filter(|(key, _)| is_counted(&key.file));
-        counted.map(|(_, entry)| entry.bytes).sum()
+        counted.map(|(_, entry)| entry.chunk.bytes).sum()
     }
 
     pub fn forget(&self, is_forgotten: impl Fn(&StoredFile) -> bool) {
         let mut state = self.state.lock();
         state.forgotten = state.newest;
-        state.filling.retain(|key| !is_forgotten(&key.file));
-        let keys = state.held.iter().map(|(key, _)| key);
-        for key in Vec::from_iter(keys.filter(|key| is_forgotten(&key.file)).cloned()) {
-            state.bytes -= state.held.pop(&key).map_or(0, |entry| entry.bytes);
-        }
+        state.remove(is_forgotten);
+    }
+
+    /// Drops the entries of a version that its store no longer has.
+    pub fn outdate(&self, file: &StoredFile) {
+        self.state.lock().remove(|own| own == file);
     }
 
     fn demand<'s>(&self, state: &'s mut State, key: &Key) -> &'s mut Demand {
@@ -185,7 +202,7 @@ impl Entries {
         let mut idle = (state.held.iter().rev()).take_while(|(_, entry)| Some(entry.used) < thrice);
         let (mut free, mut victims) = (self.capacity - state.bytes, 0);
         while free < bytes {
-            free += idle.next()?.1.bytes;
+            free += idle.next()?.1.chunk.bytes;
             victims += 1;
         }
         Some(victims)
@@ -194,8 +211,8 @@ impl Entries {
     fn reserve(&self, state: &mut State, demand: &Demand, bytes: usize) -> Option<()> {
         for _ in 0..self.victims(state, demand, bytes)? {
             let (key, entry) = state.held.pop_lru()?;
-            state.bytes -= entry.bytes;
-            self.demand(state, &key).bytes = Some(entry.bytes);
+            state.bytes -= entry.chunk.bytes;
+            self.demand(state, &key).bytes = Some(entry.chunk.bytes);
         }
         state.bytes += bytes;
         Some(())
@@ -206,6 +223,7 @@ impl Entries {
 pub(crate) struct Claim {
     entries: Arc<Entries>,
     key: Key,
+    stamp: Stamp,
     demand: Demand,
     statement: Statement,
     reserved: usize,
@@ -236,14 +254,17 @@ impl Claim {
         }
         if state.filling.remove(&self.key) {
             let entry = Entry {
-                chunk: std::mem::take(&mut self.blocks).into(),
-                bytes: self.bytes,
+                chunk: Arc::new(Chunk {
+                    blocks: std::mem::take(&mut self.blocks),
+                    bytes: self.bytes,
+                    stamp: self.stamp,
+                }),
                 used: self.statement,
             };
             self.reserved -= self.bytes;
             state.demands.pop(&entries.hasher.hash_one(&self.key));
             let replaced = state.held.put(self.key.clone(), entry);
-            state.bytes -= replaced.map_or(0, |entry| entry.bytes);
+            state.bytes -= replaced.map_or(0, |entry| entry.chunk.bytes);
         }
         None
     }
@@ -254,5 +275,148 @@ impl Drop for Claim {
         let mut state = self.entries.state.lock();
         state.filling.remove(&self.key);
         state.bytes -= self.reserved;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ops::Range;
+
+    use datafusion::arrow::array::Float64Array;
+    use datafusion::arrow::datatypes::DataType;
+    use datafusion::object_store::ObjectMeta;
+
+    use super::*;
+    use crate::key::{DecodedColumn, StoreKey};
+
+    /// A little over what each column here takes.
+    const BYTES: usize = 10_000;
+
+    fn key(group: usize) -> Key {
+        let listed = ObjectMeta {
+            location: "file".into(),
+            last_modified: Default::default(),
+            size: 0,
+            e_tag: None,
+            version: None,
+        };
+        let column = DecodedColumn {
+            leaves: vec![0],
+            data_type: DataType::Float64,
+        };
+        Key {
+            file: Arc::new(StoredFile::listed(StoreKey::Local(String::new()), &listed).unwrap()),
+            column: Arc::new(column),
+            group,
+            extent: Vec::new(),
+        }
+    }
+
+    fn block(rows: usize) -> Block {
+        Block::Plain(Arc::new(Float64Array::from(vec![0.5; rows])))
+    }
+
+    fn claim(entries: &Arc<Entries>, group: usize, blocks: usize, by: Statement) -> Option<Claim> {
+        let is_wanted = matches!(
+            entries.look_up(&key(group), BYTES, Some(by)),
+            Lookup::Wanted
+        );
+        is_wanted.then(|| entries.claim(key(group), Stamp::default(), BYTES, blocks, by))?
+    }
+
+    /// Runs one statement over some row groups, and counts its hits and fills.
+    fn scan(entries: &Arc<Entries>, groups: Range<usize>) -> (usize, usize) {
+        let (statement, mut hits, mut fills) = (entries.statement(), 0, 0);
+        for group in groups {
+            hits += usize::from(matches!(
+                entries.look_up(&key(group), 0, None),
+                Lookup::Held(_)
+            ));
+            if let Some(claim) = claim(entries, group, 1, statement) {
+                fills += usize::from(claim.with(block(1100)).is_none());
+            }
+            assert!(entries.bytes() <= entries.capacity);
+        }
+        (hits, fills)
+    }
+
+    fn holding(columns: usize) -> Arc<Entries> {
+        Arc::new(Entries::new(columns * BYTES))
+    }
+
+    #[test]
+    fn a_column_is_kept_from_its_second_statement_on() {
+        let entries = holding(10);
+        let first = entries.statement();
+        assert!(
+            claim(&entries, 0, 1, first)
+                .or(claim(&entries, 0, 1, first))
+                .is_none()
+        );
+        assert_eq!([(); 2].map(|()| scan(&entries, 0..1)), [(0, 1), (1, 0)]);
+    }
+
+    #[test]
+    fn large_scans_between_the_runs_of_a_dashboard_evict_nothing() {
+        let entries = holding(10);
+        for round in 0..20 {
+            assert_eq!(scan(&entries, 0..8).0, if round < 2 { 0 } else { 8 });
+            scan(&entries, 100..300);
+        }
+    }
+
+    #[test]
+    fn a_cycle_that_does_not_fit_settles_on_a_part() {
+        let entries = holding(10);
+        let cycle = || [0..10, 10..20, 20..30, 30..40].map(|own| scan(&entries, own));
+        let settled = [(); 8].map(|()| cycle());
+        for counts in &settled[2..] {
+            assert_eq!(*counts, [(10, 0), (0, 0), (0, 0), (0, 0)]);
+        }
+    }
+
+    #[test]
+    fn a_new_workload_displaces_an_old_one_however_long_that_ran() {
+        let entries = holding(10);
+        for _ in 0..1000 {
+            scan(&entries, 0..10);
+        }
+        assert_eq!([(); 4].map(|()| scan(&entries, 10..20).0), [0, 0, 0, 10]);
+    }
+
+    #[test]
+    fn a_fill_that_is_dropped_or_outgrows_the_cache_gives_its_room_back() {
+        let entries = holding(3);
+        scan(&entries, 0..2);
+        let statement = entries.statement();
+        let half = claim(&entries, 0, 2, statement).unwrap().with(block(10));
+        assert!(half.is_some() && claim(&entries, 0, 2, entries.statement()).is_none());
+        assert!(
+            claim(&entries, 1, 2, statement)
+                .unwrap()
+                .with(block(3000))
+                .is_none()
+        );
+        assert_eq!(entries.bytes(), BYTES);
+        drop(half);
+        assert_eq!(entries.bytes(), 0);
+        assert!(claim(&entries, 1, 2, entries.statement()).is_none());
+    }
+
+    #[test]
+    fn statements_that_started_before_forgetting_add_nothing() {
+        let entries = holding(10);
+        scan(&entries, 0..3);
+        scan(&entries, 0..1);
+        let running = entries.statement();
+        let filling = claim(&entries, 1, 1, running).unwrap();
+        entries.forget(|_| true);
+        assert!(
+            filling
+                .with(block(10))
+                .or(claim(&entries, 2, 1, running))
+                .is_none()
+        );
+        assert_eq!(entries.bytes(), 0);
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::object_store::path::Path;
-use datafusion::object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
+use datafusion::object_store::{GetOptions, GetResultPayload, ObjectMeta, ObjectStore};
 
 /// Some file systems keep times in steps of 2 s, so a file could change unseen within that.
 const CLOCK_STEP: Duration = Duration::from_secs(2);
@@ -63,7 +63,7 @@ pub struct StoredFile {
 
 impl StoredFile {
     /// The version that a listing names, unless it is too recent to be told from a later one.
-    /// The listing may be old, so nothing is served or kept before [`Self::is_current`] says so.
+    /// The listing may be old, so nothing is served or kept before [`Self::confirm`] agrees.
     pub(crate) fn listed(store: StoreKey, listed: &ObjectMeta) -> Option<Self> {
         let changed = SystemTime::from(listed.last_modified);
         (changed.elapsed().ok()? > CLOCK_STEP).then(|| Self {
@@ -85,11 +85,11 @@ impl StoredFile {
         &self.path
     }
 
-    /// Whether the store has this version now.
-    pub(crate) async fn is_current(&self, store: &dyn ObjectStore) -> bool {
-        let Ok(now) = store.head(&self.path).await else {
-            return false;
-        };
+    /// `None` unless the store has this version now.
+    pub(crate) async fn confirm(&self, store: &dyn ObjectStore) -> Option<Stamp> {
+        let head = GetOptions::new().with_head(true);
+        let found = store.get_opts(&self.path, head).await.ok()?;
+        let now = &found.meta;
         let changed = SystemTime::from(now.last_modified);
         let is_same = match (&self.e_tag, &now.e_tag) {
             // S3 lists times in milliseconds, and gives one file's in seconds. Some stores quote
@@ -100,7 +100,26 @@ impl StoredFile {
             }
             _ => self.changed == changed,
         };
-        is_same && self.size == now.size
+        Stamp::of(&found.payload).filter(|_| is_same && self.size == now.size)
+    }
+}
+
+/// When a local file's inode last changed. A program can set a file's time back, as `cp -p` does,
+/// but not this one. No listing shows it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Stamp(i64, i64);
+
+impl Stamp {
+    fn of(found: &GetResultPayload) -> Option<Self> {
+        match found {
+            #[cfg(unix)]
+            GetResultPayload::File(file, _) => {
+                use std::os::unix::fs::MetadataExt;
+                let status = file.metadata().ok()?;
+                Some(Self(status.ctime(), status.ctime_nsec()))
+            }
+            _ => Some(Self::default()),
+        }
     }
 }
 

@@ -16,6 +16,8 @@ mod cache;
 mod entries;
 mod key;
 mod scan;
+#[cfg(test)]
+mod tests;
 
 pub use cache::{ColumnCache, without_cache};
 pub use entries::Statement;

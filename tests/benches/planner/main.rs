@@ -1,6 +1,7 @@
 //! Measurements of the planner: `cargo bench --profile dev --bench planner -- NAME [ARGUMENTS]`.
 
 mod accuracy;
+mod cache;
 mod costs;
 mod load;
 mod lookups;
@@ -23,7 +24,9 @@ const USAGE: &str = "expected one of:
   random DATA FILE               q-error on random joins over the keys and filters of FILE
   folds DATA SUBPLANS QUERIES    what learning adds to the sketch, in 5-fold validation
   scaling                        each kind of work, on some data and on ten times as much
-  load [QUERIES [PAUSE_MS]]      latency, memory and background CPU under 16 clients";
+  load [QUERIES [PAUSE_MS]]      latency, memory and background CPU under 16 clients
+  cache DATA MIB FILE...         runs of each FILE in turn, with a cache of columns and without
+  resident DATA MIB CLIENTS FILE the most memory that those queries take, with such a cache";
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -44,6 +47,10 @@ async fn main() -> Result<()> {
         ["load", queries] => load::run(queries.parse()?, Duration::ZERO).await,
         ["load", queries, pause] => {
             load::run(queries.parse()?, Duration::from_millis(pause.parse()?)).await
+        }
+        ["cache", data, size, ref files @ ..] => cache::runs(data, size.parse()?, files).await,
+        ["resident", data, size, clients, file] => {
+            cache::resident(data, size.parse()?, clients.parse()?, file).await
         }
         [] => {
             eprintln!("{USAGE}");

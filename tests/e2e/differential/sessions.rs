@@ -52,6 +52,10 @@ const FAILING: [&str; 9] = [
     "AS DECIMAL(3, 1))",
 ];
 
+pub fn may_fail(sql: &str) -> bool {
+    FAILING.iter().any(|text| sql.contains(text))
+}
+
 /// The same tables, three ways.
 pub struct Sessions {
     /// With nothing to misreport or prune: no declared order, no files and one partition.
@@ -99,7 +103,7 @@ impl Sessions {
         note("prepared", form == Form::Prepared);
         note("inserted", form == Form::Inserted);
 
-        let may_fail = self.has_finite_pool || FAILING.iter().any(|text| case.sql.contains(text));
+        let may_fail = self.has_finite_pool || may_fail(&case.sql);
         let switching = switching(&self.warper, rng).await;
         for run in 0..=runs {
             let ctx = if run < runs { &self.warper } else { &switching };

@@ -134,26 +134,34 @@ impl Server<'_> {
         let first = files.file_groups.iter().find_map(|own| own.iter().next())?;
         let request = Request {
             statement: Some(self.statement),
-            tests: row_tests(source, filter),
+            tests: row_tests(source, filter)?,
             listener: Some(listener(self.cache, &self.tables, first.path())),
         };
         self.cache.serve(scan, request)
     }
 }
 
-fn row_tests(source: &ParquetSource, filter: Option<&FilterExec>) -> RowTests {
-    let mut tests = RowTests::default();
+fn row_tests(source: &ParquetSource, filter: Option<&FilterExec>) -> Option<RowTests> {
+    let mut tests = RowTests {
+        is_harmless: Some(|test| test.is::<ScanTest>()),
+        ..RowTests::default()
+    };
     // The tests that key filters give a reader only save work, so the cache may choose among them.
     let exact = source.exact_filter();
     let exact = exact.iter().flat_map(split_conjunction);
     let ours: Option<Vec<&ScanTest>> = exact.map(|test| test.downcast_ref()).collect();
     if let Some(ours) = ours {
-        tests.required = Some(Vec::new());
-        (tests.optional).extend(ours.into_iter().filter_map(ScanTest::conjuncts).cloned());
+        tests.covers_reader = true;
+        (tests.above).extend(ours.into_iter().filter_map(ScanTest::conjuncts).cloned());
     }
-    if let Some((filter, projection)) = filter.zip(source.projection()) {
-        (tests.optional).extend(projection.unproject_expr(filter.predicate()));
+    if let Some(filter) = filter {
+        (tests.above).push(
+            source
+                .projection()?
+                .unproject_expr(filter.predicate())
+                .ok()?,
+        );
         tests.partitions = filter.input().output_partitioning().partition_count();
     }
-    tests
+    Some(tests)
 }

@@ -59,6 +59,8 @@ pub(crate) struct Fallback {
     pub shape: Arc<Shape>,
     pub effort: Effort,
     pub may_try: bool,
+    /// The cache skips no pages, so a plan that uses it may meet rows that DataFusion's would not.
+    pub uses_cache: bool,
     /// Set if the plan may be replaced as it runs.
     pub allowance: Option<Terms>,
     /// What Warper has done to the logical plan, in words.

@@ -15,7 +15,7 @@ use crate::compat::declared_cte;
 use crate::fallback::{OtherPlans, Purpose, Replacement, Retrying};
 use crate::observe::Estimated;
 use crate::operator::{JoinView, Plan, Wrapper};
-use crate::options::ForcedSwitch;
+use crate::options::{ForcedSwitch, WarperOptions};
 use crate::physical::{Choices, Memory, Split, Statement, with_stand_ins};
 use crate::plan::{Counts, Progress, Retry, marked, unmarked};
 use crate::rewrite::map_inputs;
@@ -155,12 +155,20 @@ impl OtherPlans for Replanner {
             statement.memory = self.ours.1;
         }
         let plan = marked(self.query.clone(), Arc::new(statement))?;
+        let mut session = self.session.clone();
+        if let Some(options) = session
+            .config_mut()
+            .options_mut()
+            .extensions
+            .get_mut::<WarperOptions>()
+        {
+            options.cache &= purpose == Purpose::Trial;
+        }
         with_stand_ins(
-            (self
-                .planner
+            self.planner
                 .inner
-                .create_physical_plan(&plan, &self.session))
-            .await?,
+                .create_physical_plan(&plan, &session)
+                .await?,
         )
     }
 

@@ -136,6 +136,7 @@ impl Request<'_> {
             shape: Arc::clone(&self.shape),
             effort: self.effort(decisions),
             may_try,
+            uses_cache: self.options.cache && warper.cache().is_some(),
             allowance: self.allowance(decisions),
             changes: if kinds.is_empty() {
                 "with its own joins".into()

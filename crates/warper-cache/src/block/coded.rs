@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 use foldhash::{HashMap, HashMapExt};
 
-use super::{BLOCK_ROWS, Rows, with_own_text};
+use super::arrays::{BLOCK_ROWS, Rows, with_own_text};
 
 const _: () = assert!(BLOCK_ROWS <= u16::MAX as usize);
 

@@ -6,7 +6,7 @@ use datafusion::arrow::datatypes::{ArrowNativeType, DataType};
 use datafusion::common::Result;
 use pulp::Arch;
 
-use super::{Rows, bytes_of, nulls_of};
+use super::arrays::{Rows, bytes_of, nulls_of};
 
 #[derive(Clone)]
 pub(crate) struct Narrow {

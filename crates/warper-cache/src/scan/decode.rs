@@ -7,9 +7,10 @@ use datafusion::parquet::arrow::ProjectionMask;
 use datafusion::parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelection};
 use itertools::Itertools;
 
-use super::file::OpenFile;
 use super::layout::Part;
+use super::open::OpenFile;
 use crate::block::BLOCK_ROWS;
+use crate::key::Stamp;
 
 pub(super) struct Decoder {
     reader: ParquetRecordBatchReader,
@@ -22,6 +23,7 @@ impl Decoder {
     /// Fetches the bytes of `parts`, and fails unless they are of the version that is open.
     pub async fn fetch(
         file: &OpenFile,
+        stamp: Stamp,
         group: usize,
         parts: Vec<&Part>,
         rows: Option<RowSelection>,
@@ -38,7 +40,7 @@ impl Decoder {
         let mut stream = builder.with_batch_size(BLOCK_ROWS).build()?;
         let reader = stream.next_row_group().await?.ok_or_else(too_few_rows)?;
         // New bytes beside old entries would make rows that never existed.
-        if !file.is_current().await {
+        if file.confirm().await != Some(stamp) {
             return exec_err!("the file has changed");
         }
         Ok(Self {

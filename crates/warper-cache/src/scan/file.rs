@@ -2,19 +2,14 @@
 //!
 //! That reader also takes over wherever the cache meets an error, so that only its errors show.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::FileSource;
 use datafusion::datasource::physical_plan::parquet::ParquetAccessPlan;
-use datafusion::parquet::arrow::ParquetRecordBatchStreamBuilder;
-use datafusion::parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, RowSelection,
-};
-use datafusion::parquet::arrow::async_reader::AsyncFileReader;
-use datafusion::parquet::file::metadata::{PageIndexPolicy, ParquetMetaData};
+use datafusion::parquet::arrow::arrow_reader::RowSelection;
 use datafusion::physical_optimizer::pruning::FilePruner;
 use datafusion::physical_plan::metrics::{Count, RecordOutput};
 use futures::{StreamExt, TryStreamExt};
@@ -22,16 +17,14 @@ use futures::{StreamExt, TryStreamExt};
 use super::eligible::is_eligible;
 use super::group::{GroupScan, Input};
 use super::groups::Groups;
-use super::layout::{Layout, Part, with_partition_values};
+use super::layout::with_partition_values;
+use super::open::OpenFile;
 use super::output::Output;
+use super::partition::{Batches, Scan};
 use super::request::Lookups;
-use super::source::{Batches, Scan};
-use crate::block::{BLOCK_ROWS, Block};
+use crate::block::BLOCK_ROWS;
 use crate::entries::Lookup;
-use crate::key::{Key, StoredFile};
-
-/// The bytes of a view of text. No value of fixed width is expected to take more than half that.
-const VIEW_BYTES: usize = 16;
+use crate::key::{Stamp, StoredFile};
 
 pub(super) async fn open(scan: Arc<Scan>, file: PartitionedFile) -> Result<Batches> {
     let Ok(Some(reading)) = FileScan::open(&scan, &file).await else {
@@ -43,74 +36,19 @@ pub(super) async fn open(scan: Arc<Scan>, file: PartitionedFile) -> Result<Batch
     Ok(batches.boxed())
 }
 
-pub(super) struct OpenFile {
-    pub scan: Arc<Scan>,
-    pub listed: PartitionedFile,
-    pub footer: Arc<ParquetMetaData>,
-    pub layout: Layout,
-    version: Arc<StoredFile>,
-    decoding: OnceLock<ArrowReaderMetadata>,
-}
-
-impl OpenFile {
-    pub fn rows(&self, group: usize) -> usize {
-        usize::try_from(self.footer.row_group(group).num_rows()).unwrap_or(0)
-    }
-
-    pub async fn is_current(&self) -> bool {
-        self.version.is_current(self.scan.store.as_ref()).await
-    }
-
-    pub fn stream_builder(
-        &self,
-    ) -> Result<ParquetRecordBatchStreamBuilder<Box<dyn AsyncFileReader + Send>>> {
-        let decoding = match self.decoding.get() {
-            Some(decoding) => decoding,
-            None => {
-                let options =
-                    ArrowReaderOptions::new().with_schema(Arc::clone(&self.layout.schema));
-                let decoding = ArrowReaderMetadata::try_new(Arc::clone(&self.footer), options)?;
-                self.decoding.get_or_init(|| decoding)
-            }
-        };
-        let reader = self.scan.reader(&self.listed)?;
-        Ok(ParquetRecordBatchStreamBuilder::new_with_metadata(
-            reader,
-            decoding.clone(),
-        ))
-    }
-
-    /// The key of a part of a row group, and about the most bytes that it would take.
-    fn entry(&self, group: usize, part: &Part) -> (Key, usize) {
-        let stored = self.footer.row_group(group);
-        let leaves = part.column.leaves.iter().map(|&leaf| stored.column(leaf));
-        let extents =
-            (leaves.clone()).flat_map(|own| [own.data_page_offset(), own.compressed_size()]);
-        let key = Key {
-            file: Arc::clone(&self.version),
-            column: Arc::clone(&part.column),
-            group,
-            extent: extents.chain([stored.num_rows()]).collect(),
-        };
-        let (row_bytes, other_bytes) = match part.column.data_type.primitive_width() {
-            Some(width) => (width.min(VIEW_BYTES / 2), 0),
-            None => (
-                VIEW_BYTES,
-                leaves
-                    .map(|own| own.uncompressed_size().max(0))
-                    .fold(0, i64::saturating_add),
-            ),
-        };
-        let bytes = self.rows(group).saturating_mul(row_bytes);
-        (key, bytes.saturating_add(other_bytes as usize))
-    }
+/// What the store says of the listed version. It is asked only if the cache has a use for the file.
+#[derive(Clone, Copy, PartialEq)]
+enum Version {
+    Unasked,
+    Confirmed(Stamp),
+    /// The rest of the file is for DataFusion's reader.
+    Doubted,
 }
 
 struct FileScan {
     file: OpenFile,
     groups: Groups,
-    /// Whether the store has the listed version, once it has been asked.
-    is_current: Option<bool>,
+    version: Version,
     /// Row groups that DataFusion's reader is to read before `served`.
     unserved: Option<ParquetAccessPlan>,
     stock: Option<Batches>,
@@ -127,39 +65,28 @@ impl FileScan {
         let Some(version) = version.filter(|_| is_eligible(listed)) else {
             return Ok(None);
         };
-        let predicate = scan
-            .source
-            .filter()
-            .map(|own| with_partition_values(scan, listed, own));
+        let source = scan.parquet();
+        let predicate = (source.filter()).map(|own| with_partition_values(source, listed, own));
         let predicate = predicate.transpose()?;
-        let declared = scan.source.table_schema().file_schema();
+        let declared = source.table_schema().file_schema();
         let pruner = (predicate.clone())
             .and_then(|predicate| FilePruner::try_new(predicate, declared, listed, Count::new()));
         if pruner.map_or(Ok(false), |mut pruner| pruner.should_prune())? {
             return Ok(None);
         }
-        let options = ArrowReaderOptions::new().with_page_index_policy(PageIndexPolicy::Skip);
-        let footer = scan.reader(listed)?.get_metadata(Some(&options)).await?;
-        let file = OpenFile {
-            layout: Layout::new(scan, listed, footer.file_metadata())?,
-            scan: Arc::clone(scan),
-            listed: listed.clone(),
-            footer,
-            version: Arc::new(version),
-            decoding: OnceLock::new(),
-        };
+        let file = OpenFile::new(scan, listed, version).await?;
         if file.layout.parts.is_empty() {
             return Ok(None);
         }
         Ok(Some(Self {
             groups: Groups::new(&file, predicate)?,
             file,
-            is_current: None,
+            version: Version::Unasked,
             unserved: None,
             stock: None,
             served: None,
             waiting: None,
-            output: Output::new(&scan.schema, scan.source.batch_size),
+            output: Output::new(&scan.schema, scan.batch_size),
         }))
     }
 
@@ -191,14 +118,14 @@ impl FileScan {
     /// read. DataFusion's reader gets those before it together, since it is slow to start.
     fn look_ahead(&mut self) -> bool {
         while let Some(group) = self.groups.next(&self.file) {
-            let (file, source) = (&self.file, &self.file.scan.source);
+            let (file, source) = (&self.file, &self.file.scan.planned);
             let lookups = Vec::from_iter(file.layout.parts.iter().map(|part| {
                 let (key, bytes) = file.entry(group, part);
                 (source.entries).look_up(&key, bytes, source.request.statement)
             }));
             let is_wanted = lookups.iter().any(|own| matches!(own, Lookup::Wanted));
             let is_held = |part: usize| matches!(lookups[part], Lookup::Held(_));
-            if self.is_current != Some(false) && (is_wanted || self.holds_enough(is_held)) {
+            if self.version != Version::Doubted && (is_wanted || self.holds_enough(is_held)) {
                 self.waiting = Some((group, lookups));
                 return true;
             }
@@ -215,37 +142,25 @@ impl FileScan {
 
     async fn start(&mut self, group: usize, lookups: Vec<Lookup>) {
         let is_whole = lookups.iter().all(|own| matches!(own, Lookup::Held(_)));
-        if !is_whole
-            && self
-                .groups
-                .is_ruled_out(&self.file, group)
-                .await
-                .unwrap_or(false)
-        {
+        if !is_whole && let Ok(true) = self.groups.is_ruled_out(&self.file, group).await {
             return;
         }
-        if self.is_current.is_none() {
-            self.is_current = Some(self.file.is_current().await);
-        }
-        if self.is_current == Some(false) {
+        let Some(stamp) = self.confirm(&lookups).await else {
             return self.pass_by(group);
-        }
-        let inputs = self.claim(group, lookups);
+        };
+        let inputs = self.claim(group, stamp, lookups);
         if !inputs.iter().any(Input::is_claimed) && !self.holds_enough(|at| inputs[at].is_held()) {
             return self.pass_by(group);
         }
         let (mut hits, mut bytes) = (0, 0);
         for input in &inputs {
             if let Input::Held(chunk) = input {
-                (hits, bytes) = (
-                    hits + 1,
-                    bytes + chunk.iter().map(Block::bytes).sum::<usize>(),
-                );
+                (hits, bytes) = (hits + 1, bytes + chunk.bytes);
             }
         }
         let misses = inputs.len() - hits;
-        let Ok(served) = GroupScan::start(&self.file, group, inputs).await else {
-            self.is_current = Some(false);
+        let Ok(served) = GroupScan::start(&self.file, stamp, group, inputs).await else {
+            self.version = Version::Doubted;
             return self.pass_by(group);
         };
         let scan = &self.file.scan;
@@ -255,8 +170,25 @@ impl FileScan {
         self.served = Some(served);
     }
 
-    fn claim(&self, group: usize, lookups: Vec<Lookup>) -> Vec<Input> {
-        let (file, source) = (&self.file, &self.file.scan.source);
+    /// The file's stamp, if the store has the version that is listed and that `lookups` hold.
+    async fn confirm(&mut self, lookups: &[Lookup]) -> Option<Stamp> {
+        let stamp = match self.version {
+            Version::Unasked => self.file.confirm().await,
+            Version::Confirmed(stamp) => Some(stamp),
+            Version::Doubted => return None,
+        };
+        let is_old = |own: &Lookup| matches!(own, Lookup::Held(own) if Some(own.stamp) != stamp);
+        let has_old = lookups.iter().any(is_old);
+        if has_old {
+            self.file.scan.planned.entries.outdate(&self.file.version);
+        }
+        let stamp = stamp.filter(|_| !has_old);
+        self.version = stamp.map_or(Version::Doubted, Version::Confirmed);
+        stamp
+    }
+
+    fn claim(&self, group: usize, stamp: Stamp, lookups: Vec<Lookup>) -> Vec<Input> {
+        let (file, source) = (&self.file, &self.file.scan.planned);
         let blocks = file.rows(group).div_ceil(BLOCK_ROWS);
         let inputs = lookups
             .into_iter()
@@ -266,7 +198,8 @@ impl FileScan {
                 (Lookup::Absent, _) => Input::Decoded(None),
                 (Lookup::Wanted, part) => {
                     let (key, bytes) = file.entry(group, part);
-                    let claim = |statement| source.entries.claim(key, bytes, blocks, statement);
+                    let claim =
+                        |statement| source.entries.claim(key, stamp, bytes, blocks, statement);
                     Input::Decoded(source.request.statement.and_then(claim))
                 }
             });

@@ -9,52 +9,17 @@ use datafusion::arrow::array::{Array, ArrayRef, UInt32Array};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::common::Result;
 use datafusion::common::cast::as_boolean_array;
-use datafusion::datasource::physical_plan::{FileSource, ParquetSource};
-use datafusion::physical_expr::utils::collect_columns;
-use datafusion::physical_expr::{PhysicalExprRef, conjunction, split_conjunction};
-use datafusion::physical_expr_common::physical_expr::is_volatile;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
+use super::conditions::Test;
 use super::layout::{Bound, Layout};
-use super::request::RowTests;
 use crate::block::{Block, Rows};
 
 /// About what it takes to copy a value out of a block, in nanoseconds.
 const COPY_NANOS: f64 = 0.5;
 /// A test that does not pay is tried again after so many blocks, since rows and keys change.
 const RETRY_BLOCKS: usize = 16;
-
-#[derive(Clone)]
-pub(super) struct Test {
-    pub expr: PhysicalExprRef,
-    pub is_required: bool,
-}
-
-/// `None` if the outcome of a required test depends on how often it runs.
-pub(super) fn tests_of(tests: &RowTests, source: &ParquetSource) -> Option<Vec<Test>> {
-    let required =
-        (tests.required.clone()).unwrap_or_else(|| Vec::from_iter(source.exact_filter()));
-    if required.iter().any(is_volatile) {
-        return None;
-    }
-    let required = required.iter().flat_map(split_conjunction).cloned();
-    // Two bounds on one column may each pass most rows, and few together.
-    let mut by_columns: Vec<(_, Vec<_>)> = Vec::new();
-    let optional = tests.optional.iter().flat_map(split_conjunction);
-    for test in optional.filter(|test| !is_volatile(test)).unique().cloned() {
-        let columns = collect_columns(&test);
-        match by_columns.iter_mut().find(|(own, _)| *own == columns) {
-            Some((_, alike)) => alike.push(test),
-            None => by_columns.push((columns, vec![test])),
-        }
-    }
-    let optional = by_columns.into_iter().map(|(_, alike)| conjunction(alike));
-    let all = (required.map(|expr| (expr, true))).chain(optional.map(|expr| (expr, false)));
-    Some(Vec::from_iter(
-        all.map(|(expr, is_required)| Test { expr, is_required }),
-    ))
-}
 
 pub(super) struct Filter {
     tests: Vec<Test>,
@@ -100,10 +65,6 @@ impl Filter {
         }
     }
 
-    pub fn tests(&self) -> &[Test] {
-        &self.tests
-    }
-
     /// The rows that are left of a block of `size`, or `None` for all. `blocks` has each tested part's.
     pub fn select<'b>(
         &self,
@@ -142,8 +103,9 @@ impl Filter {
             let nanos = started.elapsed().as_nanos() as f64;
             record.add(left.len() as f64 / before, nanos / before);
         }
-        // A test may fail on rows that one written before it drops. So the rest run as written.
-        put_off.sort_by_key(|(at, _)| *at);
+        // A test may fail on rows that one written before it drops. So the optional ones
+        // go first, and the others as they are written.
+        put_off.sort_by_key(|&(at, _)| (self.tests[at].is_required, at));
         for (at, test) in put_off.into_iter().filter(|_| has_failed) {
             match left.narrow(test, blocks) {
                 Err(error) if self.tests[at].is_required => return Err(error),

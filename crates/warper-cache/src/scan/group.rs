@@ -1,6 +1,7 @@
 //! Reads one row group, block by block.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, BooleanBufferBuilder, RecordBatch, UInt32Array};
 use datafusion::common::Result;
@@ -8,14 +9,15 @@ use datafusion::parquet::arrow::arrow_reader::RowSelection;
 use itertools::Itertools;
 
 use super::decode::Decoder;
-use super::file::OpenFile;
 use super::layout::batch_of;
+use super::open::OpenFile;
 use crate::block::{BLOCK_ROWS, Block};
 use crate::entries::{Chunk, Claim};
+use crate::key::Stamp;
 
 /// Where a part's values come from.
 pub(super) enum Input {
-    Held(Chunk),
+    Held(Arc<Chunk>),
     /// The file, and then they are kept if there is a claim.
     Decoded(Option<Claim>),
 }
@@ -44,7 +46,12 @@ pub(super) struct GroupScan {
 
 impl GroupScan {
     /// Unless some input is claimed, all that are tested must be held.
-    pub async fn start(file: &OpenFile, group: usize, inputs: Vec<Input>) -> Result<Self> {
+    pub async fn start(
+        file: &OpenFile,
+        stamp: Stamp,
+        group: usize,
+        inputs: Vec<Input>,
+    ) -> Result<Self> {
         let mut scan = Self {
             group,
             done: 0,
@@ -68,7 +75,7 @@ impl GroupScan {
             }
             rows = Some(passing).filter(|passing| passing.row_count() < scan.rows);
         }
-        scan.decoder = Some(Decoder::fetch(file, group, lacking, rows).await?);
+        scan.decoder = Some(Decoder::fetch(file, stamp, group, lacking, rows).await?);
         Ok(scan)
     }
 
@@ -89,7 +96,7 @@ impl GroupScan {
 
         let decoded = self.decode(file, selected.as_ref().map_or(size, count))?;
         let block = |part: usize| match &self.inputs[part] {
-            Input::Held(chunk) => &chunk[at],
+            Input::Held(chunk) => &chunk.blocks[at],
             Input::Decoded(_) => decoded[part].as_ref().expect("a part is held or decoded"),
         };
         let rows = match selected {
@@ -141,7 +148,7 @@ impl GroupScan {
         for start in (0..self.rows).step_by(BLOCK_ROWS) {
             let size = BLOCK_ROWS.min(self.rows - start);
             let block = |part: usize| match &self.inputs[part] {
-                Input::Held(chunk) => &chunk[start / BLOCK_ROWS],
+                Input::Held(chunk) => &chunk.blocks[start / BLOCK_ROWS],
                 Input::Decoded(_) => unreachable!("all tested parts are held"),
             };
             let rows = file.scan.filter.select(&file.layout, &block, size)?;

@@ -17,8 +17,8 @@ use datafusion::physical_expr::{DynamicFilterTracking, PhysicalExprRef};
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 
-use super::file::OpenFile;
 use super::layout::in_file;
+use super::open::OpenFile;
 
 pub(super) struct Groups {
     left: VecDeque<usize>,
@@ -35,10 +35,10 @@ impl Groups {
         let stored = file.footer.row_groups();
         let mut own = RowGroupAccessPlanFilter::new(ParquetAccessPlan::new_all(stored.len()));
         if let Some(range) = &file.listed.range {
-            let options = &file.scan.source.parquet.table_parquet_options().global;
+            let options = &file.scan.parquet().table_parquet_options().global;
             own.prune_by_range(stored, range, options.row_group_range_assignment);
         }
-        let adapted = |predicate| in_file(&file.scan, &file.layout.schema, predicate);
+        let adapted = |predicate| in_file(file.scan.parquet(), &file.layout.schema, predicate);
         let predicate = predicate.map(adapted).transpose()?;
         let mut groups = Self {
             left: own
@@ -67,7 +67,7 @@ impl Groups {
 
     /// Whether the Bloom filters of `group` show that none of its rows passes.
     pub async fn is_ruled_out(&self, file: &OpenFile, group: usize) -> Result<bool> {
-        let options = &file.scan.source.parquet.table_parquet_options().global;
+        let options = &file.scan.parquet().table_parquet_options().global;
         let Some(pruning) = self
             .pruning
             .as_ref()
@@ -101,7 +101,7 @@ impl Groups {
         let Some(predicate) = self.predicate.as_ref().filter(|_| !self.left.is_empty()) else {
             return;
         };
-        let options = &file.scan.source.parquet.table_parquet_options().global;
+        let options = &file.scan.parquet().table_parquet_options().global;
         self.pruning = PruningPredicateBuilder::new()
             .with_file_schema(Arc::clone(&file.layout.schema))
             .with_max_in_list_size(options.max_in_list_size)
@@ -128,11 +128,11 @@ impl Groups {
     /// A top-k prunes the most if its best rows come first. The source knows that order only for
     /// files, so each row group stands as one, with the least values of the filtered columns.
     fn sort(&mut self, file: &OpenFile) {
-        let source = &file.scan.source;
-        if source.order.is_reversed {
+        let (source, order) = (file.scan.parquet(), file.scan.planned.order);
+        if order.is_reversed {
             self.left.make_contiguous().reverse();
         }
-        let Some(predicate) = self.predicate.as_ref().filter(|_| source.order.is_sorted) else {
+        let Some(predicate) = self.predicate.as_ref().filter(|_| order.is_sorted) else {
             return;
         };
         let (table, columns) = (

@@ -12,22 +12,23 @@ use datafusion::arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, internal_datafusion_err, not_impl_err};
 use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::FileSource;
 use datafusion::datasource::physical_plan::parquet::{
     Int96Coercer, apply_file_schema_type_coercions,
 };
+use datafusion::datasource::physical_plan::{FileSource, ParquetSource};
 use datafusion::functions::core::getfield::GetFieldFunc;
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::parquet::file::metadata::FileMetaData;
 use datafusion::parquet::schema::types::SchemaDescriptor;
 use datafusion::physical_expr::expressions::{Column, Literal};
+use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr::{PhysicalExprRef, PhysicalExprSimplifier, ScalarFunctionExpr};
 use datafusion::physical_expr_adapter::rewrite::rewrite_input_file_name_in_projection;
 use datafusion::physical_expr_adapter::schema_rewriter::replace_columns_with_literals_keeping_metadata;
 use datafusion::physical_expr_adapter::{DefaultPhysicalExprAdapter, PhysicalExprAdapter};
 use itertools::Itertools;
 
-use super::source::Scan;
+use super::conditions::Test;
 use crate::key::DecodedColumn;
 
 pub(super) struct Layout {
@@ -59,7 +60,12 @@ pub(super) struct Bound {
 }
 
 impl Layout {
-    pub fn new(scan: &Scan, file: &PartitionedFile, footer: &FileMetaData) -> Result<Self> {
+    pub fn new(
+        scan: &ParquetSource,
+        conditions: &[Test],
+        file: &PartitionedFile,
+        footer: &FileMetaData,
+    ) -> Result<Self> {
         let schema = decoded_schema(scan, footer)?;
         let mut binder = Binder {
             schema: &schema,
@@ -68,10 +74,10 @@ impl Layout {
         };
         let in_file = |expr| in_file(scan, &schema, with_partition_values(scan, file, expr)?);
         let path = file.object_meta.location.as_ref();
-        let projection = rewrite_input_file_name_in_projection(scan.projection.clone(), path)?;
+        let projection = rewrite_input_file_name_in_projection(projection_of(scan)?.clone(), path)?;
         let output = binder.bind(projection.expr_iter().map(in_file).try_collect()?)?;
         let mut tests = Vec::new();
-        for test in scan.filter.tests() {
+        for test in conditions {
             let bound = in_file(Arc::clone(&test.expr)).and_then(|test| binder.bind(vec![test]));
             tests.push(if test.is_required {
                 Some(bound?)
@@ -114,6 +120,11 @@ impl Part {
     }
 }
 
+pub(super) fn projection_of(scan: &ParquetSource) -> Result<&ProjectionExprs> {
+    (scan.projection())
+        .ok_or_else(|| internal_datafusion_err!("a Parquet source has no projection"))
+}
+
 pub(super) fn batch_of(
     schema: &SchemaRef,
     columns: Vec<ArrayRef>,
@@ -128,14 +139,14 @@ pub(super) fn batch_of(
 }
 
 pub(super) fn with_partition_values(
-    scan: &Scan,
+    scan: &ParquetSource,
     file: &PartitionedFile,
     expr: PhysicalExprRef,
 ) -> Result<PhysicalExprRef> {
     if file.partition_values.is_empty() {
         return Ok(expr);
     }
-    let table = scan.source.table_schema();
+    let table = scan.table_schema();
     let names = table
         .table_partition_cols()
         .iter()
@@ -146,11 +157,11 @@ pub(super) fn with_partition_values(
 
 /// `expr` over the columns of a file that has `schema`.
 pub(super) fn in_file(
-    scan: &Scan,
+    scan: &ParquetSource,
     schema: &SchemaRef,
     expr: PhysicalExprRef,
 ) -> Result<PhysicalExprRef> {
-    let declared = Arc::clone(scan.source.table_schema().file_schema());
+    let declared = Arc::clone(scan.table_schema().file_schema());
     let adapter = DefaultPhysicalExprAdapter::new(declared, Arc::clone(schema));
     let adapted = adapter.rewrite(Arc::clone(&expr))?;
     match Arc::ptr_eq(&adapted, &expr) {
@@ -159,15 +170,15 @@ pub(super) fn in_file(
     }
 }
 
-fn decoded_schema(scan: &Scan, footer: &FileMetaData) -> Result<SchemaRef> {
+fn decoded_schema(scan: &ParquetSource, footer: &FileMetaData) -> Result<SchemaRef> {
     let stored = footer.schema_descr();
     let mut schema = parquet_to_arrow_schema(stored, footer.key_value_metadata())?;
     if schema.fields().len() != stored.root_schema().get_fields().len() {
         return not_impl_err!("a file with an empty group");
     }
-    let declared = scan.source.table_schema().file_schema();
+    let declared = scan.table_schema().file_schema();
     schema = apply_file_schema_type_coercions(declared, &schema).unwrap_or(schema);
-    let options = &scan.source.parquet.table_parquet_options().global;
+    let options = &scan.table_parquet_options().global;
     if let Some(unit) = options.coerce_int96 {
         let zone = options
             .coerce_int96_tz

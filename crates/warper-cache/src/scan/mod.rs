@@ -4,15 +4,19 @@
 //! | --- | --- |
 //! | `request` | what the planner says of a scan |
 //! | `eligible` | the scans that the cache must pass by |
-//! | `source` | stands in for DataFusion's source of Parquet files |
+//! | `conditions` | the tests that a scan makes of its rows |
 //! | `layout` | the columns of one file that a scan needs, and its expressions over them |
-//! | `groups` | the row groups of one file that statistics leave, in order |
-//! | `file` | gives each row group to the cache or to DataFusion's reader |
-//! | `group` | reads one row group, block by block |
-//! | `decode` | decodes the columns that the cache lacks |
 //! | `filter` | tests rows before their other columns are copied |
 //! | `output` | makes batches of the session's size |
+//! | `partition` | one partition of a running scan |
+//! | `open` | a file whose footer has been read |
+//! | `groups` | the row groups of one file that statistics leave, in order |
+//! | `decode` | decodes the columns that the cache lacks |
+//! | `group` | reads one row group, block by block |
+//! | `file` | gives each row group to the cache or to DataFusion's reader |
+//! | `source` | stands in for DataFusion's source of Parquet files |
 
+mod conditions;
 mod decode;
 mod eligible;
 mod file;
@@ -20,7 +24,9 @@ mod filter;
 mod group;
 mod groups;
 mod layout;
+mod open;
 mod output;
+mod partition;
 mod request;
 mod source;
 

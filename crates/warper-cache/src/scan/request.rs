@@ -21,13 +21,14 @@ pub struct Request {
 /// Conditions on a scan's rows, in terms of all its table's columns.
 #[derive(Clone, Default)]
 pub struct RowTests {
-    /// Those that every row of the scan must pass. `None` stands for those that DataFusion's
-    /// reader would apply.
-    pub required: Option<Vec<PhysicalExprRef>>,
-    /// Those whose failing rows would be dropped above the scan. It applies them where that pays.
-    pub optional: Vec<PhysicalExprRef>,
-    /// The partitions in which the optional ones run above the scan.
+    /// Those whose failing rows would be dropped above the scan.
+    pub above: Vec<PhysicalExprRef>,
+    /// Whether those cover all that DataFusion's reader would test, which then only saves work.
+    pub covers_reader: bool,
+    /// The partitions in which they run above the scan.
     pub partitions: usize,
+    /// Says if an expression of the caller's own kind fails only where its children do.
+    pub is_harmless: Option<fn(&PhysicalExprRef) -> bool>,
 }
 
 /// How many of a row group's columns came from memory, and how many from its file.

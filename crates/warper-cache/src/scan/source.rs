@@ -1,49 +1,34 @@
 //! Stands in for DataFusion's source of Parquet files.
 
-use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::parquet::DefaultParquetFileReaderFactory;
 use datafusion::datasource::physical_plan::{
-    FileOpenFuture, FileOpener, FileScanConfig, FileSource, ParquetFileReaderFactory, ParquetSource,
+    FileOpenFuture, FileOpener, FileScanConfig, FileSource, ParquetSource,
 };
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::object_store::ObjectStore;
-use datafusion::parquet::arrow::async_reader::AsyncFileReader;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_plan::DisplayFormatType;
-use datafusion::physical_plan::metrics::{
-    BaselineMetrics, Count, ExecutionPlanMetricsSet, MetricBuilder, MetricType, PruningMetrics,
-};
-use datafusion_datasource::morsel::Morselizer;
-use futures::stream::BoxStream;
-use futures::{FutureExt, StreamExt};
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
+use futures::FutureExt;
 
-use super::eligible::{Order, order_if_eligible};
+use super::conditions::tests_of;
+use super::eligible::order_if_eligible;
 use super::file;
-use super::filter::{Filter, Test, tests_of};
-use super::request::{Lookups, Request};
+use super::partition::{Planned, Scan};
+use super::request::Request;
 use crate::block::BLOCK_ROWS;
 use crate::entries::Entries;
-use crate::key::{StoreKey, StoredFile};
-
-pub(super) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 #[derive(Clone)]
 pub(crate) struct CachedSource {
-    pub(super) parquet: Arc<ParquetSource>,
-    pub(super) entries: Arc<Entries>,
-    pub(super) request: Arc<Request>,
-    pub(super) order: Order,
-    pub(super) batch_size: usize,
-    tests: Arc<[Test]>,
+    planned: Arc<Planned>,
+    batch_size: usize,
 }
 
 impl CachedSource {
@@ -51,20 +36,29 @@ impl CachedSource {
         files: &FileScanConfig,
         parquet: &ParquetSource,
         entries: Arc<Entries>,
-        request: Request,
+        mut request: Request,
     ) -> Option<Self> {
-        Some(Self {
+        if files.limit.is_some() {
+            // The scan may end within a row group, and would then have made room for nothing.
+            request.statement = None;
+            // The limit counts the rows that a filter above would drop.
+            request.tests.above.clear();
+        }
+        let planned = Planned {
             order: order_if_eligible(files, parquet)?,
-            tests: tests_of(&request.tests, parquet)?.into(),
-            parquet: Arc::new(parquet.clone()),
+            tests: tests_of(&request.tests, parquet)?,
+            parquet: parquet.clone(),
             entries,
-            request: Arc::new(request),
+            request,
+        };
+        Some(Self {
+            planned: Arc::new(planned),
             batch_size: BLOCK_ROWS,
         })
     }
 
-    pub fn parquet(&self) -> Arc<dyn FileSource> {
-        Arc::clone(&self.parquet) as _
+    pub fn parquet(&self) -> &ParquetSource {
+        &self.planned.parquet
     }
 }
 
@@ -75,31 +69,8 @@ impl FileSource for CachedSource {
         files: &FileScanConfig,
         partition: usize,
     ) -> Result<Arc<dyn FileOpener>> {
-        let stock = self.parquet.with_batch_size(self.batch_size);
-        let readers = self.parquet.parquet_file_reader_factory().cloned();
-        let default_readers = || Arc::new(DefaultParquetFileReaderFactory::new(Arc::clone(&store)));
-        let projection = (self.parquet.projection())
-            .ok_or_else(|| internal_datafusion_err!("a Parquet source has a projection"))?;
-        let counter = || MetricBuilder::new(self.metrics()).with_type(MetricType::Summary);
-        // A limit counts the rows that a filter above would drop.
-        let tests = (self.tests.iter()).filter(|test| test.is_required || files.limit.is_none());
-        let spread = self.request.tests.partitions as f64 / files.file_groups.len().max(1) as f64;
-        let scan = Scan {
-            source: self.clone(),
-            partition,
-            stock: stock.create_morselizer(Arc::clone(&store), files, partition)?,
-            readers: readers.unwrap_or_else(|| default_readers()),
-            store_key: StoreKey::of(&store),
-            store,
-            schema: Arc::new(projection.project_schema(self.table_schema().table_schema())?),
-            projection: projection.clone(),
-            filter: Filter::new(tests.cloned().collect(), spread.max(1.0)),
-            baseline: BaselineMetrics::new(self.metrics(), partition),
-            hits: counter().counter("cache_hits", partition),
-            misses: counter().counter("cache_misses", partition),
-            hit_bytes: counter().bytes_counter("cache_hit_bytes", partition),
-            groups: counter().pruning_metrics("row_groups_pruned_statistics", partition),
-        };
+        let planned = Arc::clone(&self.planned);
+        let scan = Scan::new(planned, store, files, partition, self.batch_size)?;
         Ok(Arc::new(Opener(Arc::new(scan))))
     }
 
@@ -111,42 +82,42 @@ impl FileSource for CachedSource {
     }
 
     fn table_schema(&self) -> &TableSchema {
-        self.parquet.table_schema()
+        self.parquet().table_schema()
     }
 
     fn filter(&self) -> Option<PhysicalExprRef> {
-        self.parquet.filter()
+        self.parquet().filter()
     }
 
     fn exact_filter(&self) -> Option<PhysicalExprRef> {
-        self.parquet.exact_filter()
+        self.parquet().exact_filter()
     }
 
     fn projection(&self) -> Option<&ProjectionExprs> {
-        self.parquet.projection()
+        self.parquet().projection()
     }
 
     fn metrics(&self) -> &ExecutionPlanMetricsSet {
-        self.parquet.metrics()
+        self.parquet().metrics()
     }
 
     fn file_type(&self) -> &str {
-        self.parquet.file_type()
+        self.parquet().file_type()
     }
 
     fn fmt_extra(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        self.parquet.fmt_extra(format, f)
+        self.parquet().fmt_extra(format, f)
     }
 
     fn reorder_files(&self, files: Vec<PartitionedFile>) -> Vec<PartitionedFile> {
-        self.parquet.reorder_files(files)
+        self.parquet().reorder_files(files)
     }
 
     fn apply_expressions(
         &self,
         f: &mut dyn FnMut(&PhysicalExprRef) -> Result<TreeNodeRecursion>,
     ) -> Result<TreeNodeRecursion> {
-        self.parquet.apply_expressions(f)
+        self.parquet().apply_expressions(f)
     }
 }
 
@@ -155,59 +126,5 @@ struct Opener(Arc<Scan>);
 impl FileOpener for Opener {
     fn open(&self, file: PartitionedFile) -> Result<FileOpenFuture> {
         Ok(file::open(Arc::clone(&self.0), file).boxed())
-    }
-}
-
-/// One partition of a running scan.
-pub(super) struct Scan {
-    pub source: CachedSource,
-    pub partition: usize,
-    pub store: Arc<dyn ObjectStore>,
-    pub store_key: StoreKey,
-    pub projection: ProjectionExprs,
-    /// Of the scan's output.
-    pub schema: SchemaRef,
-    pub filter: Filter,
-    pub baseline: BaselineMetrics,
-    pub hit_bytes: Count,
-    /// The row groups that the cache has pruned or served.
-    pub groups: PruningMetrics,
-    hits: Count,
-    misses: Count,
-    stock: Box<dyn Morselizer>,
-    readers: Arc<dyn ParquetFileReaderFactory>,
-}
-
-impl Scan {
-    /// The rows of `file`, as DataFusion reads them without the cache.
-    pub async fn read_as_stock(&self, file: PartitionedFile) -> Result<Batches> {
-        let (mut planners, mut morsels) = (VecDeque::from([self.stock.plan_file(file)?]), vec![]);
-        while let Some(planner) = planners.pop_front() {
-            let Some(mut plan) = planner.plan()? else {
-                continue;
-            };
-            morsels.extend(plan.take_morsels());
-            planners.extend(plan.take_ready_planners());
-            if let Some(pending) = plan.take_pending_planner() {
-                planners.push_back(pending.await?);
-            }
-        }
-        let streams = futures::stream::iter(morsels).map(|morsel| morsel.into_stream());
-        Ok(streams.flatten().boxed())
-    }
-
-    pub fn reader(&self, file: &PartitionedFile) -> Result<Box<dyn AsyncFileReader + Send>> {
-        let (footer_bytes, metrics) = (file.metadata_size_hint, self.source.metrics());
-        let options = &self.source.parquet.table_parquet_options().global;
-        let footer_bytes = footer_bytes.or(options.metadata_size_hint);
-        (self.readers).create_reader(self.partition, file.clone(), footer_bytes, metrics)
-    }
-
-    pub fn report(&self, file: &StoredFile, lookups: Lookups) {
-        self.hits.add(lookups.hits);
-        self.misses.add(lookups.misses);
-        if let Some(listener) = &self.source.request.listener {
-            listener(file, lookups);
-        }
     }
 }

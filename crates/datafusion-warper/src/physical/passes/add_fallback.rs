@@ -23,7 +23,8 @@ pub(super) fn add_fallback(own: &mut Finishing, query: Plan) -> Result<Plan> {
     if statement.retry == Retry::Always && chose && !joins_end_first(&sent) {
         statement.sends_rows_early.store(true, SeqCst);
     }
-    let differs = chose || own.replaced;
+    let uses_cache = (statement.fallback.as_ref()).is_some_and(|fallback| fallback.uses_cache);
+    let differs = chose || own.replaced || uses_cache;
     let fallback = statement.fallback.as_ref().filter(|fallback| {
         (differs || fallback.allowance.is_some()) && !query.boundedness().is_unbounded()
     });
