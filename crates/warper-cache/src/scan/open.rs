@@ -54,7 +54,7 @@ impl OpenFile {
 
     pub fn stream_builder(
         &self,
-    ) -> Result<ParquetRecordBatchStreamBuilder<Box<dyn AsyncFileReader + Send>>> {
+    ) -> Result<ParquetRecordBatchStreamBuilder<Box<dyn AsyncFileReader>>> {
         let decoding = match self.decoding.get() {
             Some(decoding) => decoding,
             None => {
@@ -64,7 +64,7 @@ impl OpenFile {
                 self.decoding.get_or_init(|| decoding)
             }
         };
-        let reader = self.scan.reader(&self.listed)?;
+        let reader: Box<dyn AsyncFileReader> = self.scan.reader(&self.listed)?;
         Ok(ParquetRecordBatchStreamBuilder::new_with_metadata(
             reader,
             decoding.clone(),
