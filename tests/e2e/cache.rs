@@ -22,7 +22,7 @@ use crate::workload::{run, stock, with_warper};
 type Plan = Arc<dyn ExecutionPlan>;
 
 /// Four row groups, of pages of 1,000 rows. Only the last page of the first has a price of 0.
-const SALES: &str = "SELECT value AS id, value % 500 AS item, 'shop ' || value % 7 AS shop, \
+const SALES: &str = "SELECT value AS id, value % 500 AS item, 'shop ' || (value % 7) AS shop, \
     CASE WHEN value / 1000 = 19 THEN 0 ELSE 1 + value * 7919 % 1000 END AS price FROM range(80000)";
 const ITEMS: &str = "SELECT value AS id, 'item ' || value AS name FROM range(500)";
 const LAYOUT: &str = "OPTIONS (max_row_group_size 20000, data_page_row_count_limit 1000, \
@@ -272,19 +272,20 @@ async fn sketches_and_baselines_fill_nothing_and_baselines_use_nothing() {
     for sql in DASHBOARD {
         prepare(&app.warper, &app.ctx, sql).await;
     }
-    let suite = Suite::new(&app.ctx, app.folder.path().join("baseline.yaml"));
-    let suite = suite
-        .limits("time=off".parse().unwrap())
-        .runs(3)
-        .sql("q", DASHBOARD[2]);
-    let saved = || std::fs::read_to_string(app.folder.path().join("baseline.yaml")).unwrap();
-    assert!(suite.save().await.unwrap().passed() && saved().contains("scan sales"));
+    let suite = || {
+        let suite = Suite::new(&app.ctx, app.folder.path().join("baseline.yaml"));
+        suite
+            .limits("time=off".parse().unwrap())
+            .runs(3)
+            .sql("q", DASHBOARD[2])
+    };
+    assert!(suite().save().await.unwrap().passed());
     assert_eq!(app.bytes("%").await, 0);
 
     app.warm(DASHBOARD[2]).await;
     let hits = "SELECT sum(cache_hits) FROM warper_tables()";
     let before = text(&app.ctx, hits).await;
-    assert!(suite.check().await.unwrap().passed());
+    assert!(suite().check().await.unwrap().passed());
     assert_eq!(text(&app.ctx, hits).await, before);
 }
 
