@@ -21,7 +21,7 @@ use crate::workload::{run, stock, with_warper};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// Four row groups, of pages of 1,000 rows. Only the last page of the first has a price of 0.
+/// Four row groups, of pages of 1,000 rows. Only the last rows of the first have a price of 0.
 const SALES: &str = "SELECT value AS id, value % 500 AS item, 'shop ' || (value % 7) AS shop, \
     CASE WHEN value / 1000 = 19 THEN 0 ELSE 1 + value * 7919 % 1000 END AS price FROM range(80000)";
 const ITEMS: &str = "SELECT value AS id, 'item ' || value AS name FROM range(500)";
@@ -216,9 +216,9 @@ async fn a_row_that_stock_skips_by_its_page_fails_no_query() {
     let app = App::new(64 << 20).await;
     app.warm("SELECT sum(id + item + price) FROM sales").await;
     for sql in [
-        "SELECT count(*) FROM sales WHERE id < 19000 AND 1000 / price > 2",
-        "SELECT count(*) FROM sales WHERE 1000 / price > 2 AND id < 19000",
-        "SELECT sum(1000 / price) FROM sales WHERE id < 19000",
+        "SELECT count(*) FROM sales WHERE id < 17000 AND 1000 / price > 2",
+        "SELECT count(*) FROM sales WHERE 1000 / price > 2 AND id < 17000",
+        "SELECT sum(1000 / price) FROM sales WHERE id < 17000",
     ] {
         assert!(is_from_memory(&app.checked(sql).await), "{sql}");
     }

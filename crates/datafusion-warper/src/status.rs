@@ -144,7 +144,10 @@ fn known<'t>(snapshot: &Snapshot, visible: &'t [Arc<Table>]) -> Vec<&'t Arc<Tabl
 
 fn tables(warper: &Warper, visible: &[Arc<Table>]) -> Columns {
     let snapshot = warper.snapshot();
-    let visible = known(&snapshot, visible);
+    // The cache may serve a table before any snapshot knows of it.
+    let is_cached = |table: &Table| table.cache_use.lock().misses > 0;
+    let is_shown = |table: &&Arc<Table>| is_cached(table) || snapshot.knows(&TableUse::new(table));
+    let visible = Vec::from_iter(visible.iter().filter(is_shown));
     let sketches = || {
         visible
             .iter()
