@@ -15,3 +15,7 @@ struct State;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/regression-tests.md")]
 struct RegressionTests;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/cache.md")]
+struct Cache;

@@ -45,7 +45,7 @@ async fn seconds(ctx: &SessionContext, statement: &Statement) -> Result<f64> {
 async fn held_mebibytes(ctx: &SessionContext) -> String {
     let held = query(
         ctx,
-        "SELECT sum(cache_bytes) / 1048576 FROM warper_tables()",
+        "SELECT sum(cache_bytes)::BIGINT / 1048576 FROM warper_tables()",
     )
     .await;
     datafusion::arrow::util::display::array_value_to_string(held[0].column(0), 0).unwrap()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::physical_plan::ExecutionPlan;
 
 /// The weight of the newest row group in [`CacheUse::recent_share`]. Arbitrary.
-#[cfg_attr(feature = "df55", expect(dead_code))]
+#[cfg_attr(feature = "df55", allow(dead_code))]
 const NEWEST_WEIGHT: f64 = 0.25;
 
 /// Counts columns of row groups.
@@ -18,7 +18,7 @@ pub(crate) struct CacheUse {
 }
 
 impl CacheUse {
-    #[cfg_attr(feature = "df55", expect(dead_code))]
+    #[cfg_attr(feature = "df55", allow(dead_code))]
     pub fn add(&mut self, hits: u64, misses: u64) {
         let share = hits as f64 / (hits + misses).max(1) as f64;
         self.recent_share += NEWEST_WEIGHT * (share - self.recent_share);
@@ -30,5 +30,5 @@ impl CacheUse {
 type Plan = Arc<dyn ExecutionPlan>;
 
 /// An extension of a session's settings. It has a background scan use the cache and not fill it.
-#[cfg_attr(feature = "df55", expect(dead_code))]
+#[cfg_attr(feature = "df55", allow(dead_code))]
 pub(crate) struct BackgroundScans(pub Box<dyn Fn(Plan) -> Plan + Send + Sync>);

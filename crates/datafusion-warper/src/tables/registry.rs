@@ -33,7 +33,7 @@ pub(crate) struct Table {
     pub schema: SchemaRef,
     pub storage: Storage,
     /// Where its files lie, if it is a `ListingTable`.
-    #[cfg_attr(feature = "df55", expect(dead_code))]
+    #[cfg_attr(feature = "df55", allow(dead_code))]
     pub urls: Vec<ListingTableUrl>,
     pub cache_use: Mutex<CacheUse>,
     origin: Origin,
