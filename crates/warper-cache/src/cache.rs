@@ -4,7 +4,8 @@ use std::sync::Arc;
 use datafusion::datasource::physical_plan::{FileScanConfig, FileSource, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 
-use crate::entries::{Entries, Statement};
+use crate::demand::Statement;
+use crate::entries::Entries;
 use crate::key::StoredFile;
 use crate::scan::{CachedSource, Request};
 

@@ -4,6 +4,7 @@
 //! in the second statement that asks for it. It displaces an entry only if three statements have
 //! asked for it since that entry was last used. So neither one large scan nor a cycle of queries that
 //! does not fit evicts anything, and a new workload is in memory after its third run.
+//! A column that was evicted before it had paid must be asked for more often.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -14,16 +15,13 @@ use lru::LruCache;
 use parking_lot::Mutex;
 
 use crate::block::Block;
+use crate::demand::{Demand, Statement};
 use crate::key::{Key, Stamp, StoredFile};
 
 /// The demand for one absent column is remembered for each so many bytes of the cache. A record
-/// takes about 90, so all take about 2% beside the cache's size.
+/// takes about 130, so all take at most 3% beside the cache's size.
 const BYTES_PER_DEMAND: usize = 4096;
 const FEWEST_DEMANDS: usize = 4096;
-
-/// A statement, by its place among those that have used one cache.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Statement(u64);
 
 /// One column of one row group.
 pub(crate) struct Chunk {
@@ -71,23 +69,10 @@ impl State {
 struct Entry {
     chunk: Arc<Chunk>,
     used: Statement,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Demand {
-    /// The last statements that asked for the column, the newest first.
-    asked: [Option<Statement>; 3],
-    /// What it took, if it has been decoded before.
-    bytes: Option<usize>,
-}
-
-impl Demand {
-    fn add(&mut self, statement: Statement) {
-        if !self.asked.contains(&Some(statement)) {
-            self.asked[2] = self.asked[2].max(Some(statement));
-            self.asked.sort_unstable_by(|a, b| b.cmp(a));
-        }
-    }
+    /// The statements that it has served.
+    uses: u32,
+    /// The one that admitted it.
+    demand: Demand,
 }
 
 impl Entries {
@@ -122,6 +107,7 @@ impl Entries {
             return chunk.map_or(Lookup::Absent, Lookup::Held);
         };
         if let Some(entry) = state.held.get_mut(key) {
+            entry.uses = (entry.uses).saturating_add((entry.used < statement).into());
             entry.used = entry.used.max(statement);
             return Lookup::Held(Arc::clone(&entry.chunk));
         }
@@ -195,11 +181,11 @@ impl Entries {
 
     /// How many of the least recently used entries must go to admit `bytes`, if they may.
     fn victims(&self, state: &State, demand: &Demand, bytes: usize) -> Option<usize> {
-        let [_, again, thrice] = demand.asked;
-        if again.is_none() || bytes > self.capacity {
+        if !demand.may_take_free_room() || bytes > self.capacity {
             return None;
         }
-        let mut idle = (state.held.iter().rev()).take_while(|(_, entry)| Some(entry.used) < thrice);
+        let mut idle =
+            (state.held.iter().rev()).take_while(|(_, entry)| demand.may_displace(entry.used));
         let (mut free, mut victims) = (self.capacity - state.bytes, 0);
         while free < bytes {
             free += idle.next()?.1.chunk.bytes;
@@ -212,7 +198,8 @@ impl Entries {
         for _ in 0..self.victims(state, demand, bytes)? {
             let (key, entry) = state.held.pop_lru()?;
             state.bytes -= entry.chunk.bytes;
-            self.demand(state, &key).bytes = Some(entry.chunk.bytes);
+            *self.demand(state, &key) =
+                (entry.demand).after_eviction(entry.chunk.bytes, entry.uses);
         }
         state.bytes += bytes;
         Some(())
@@ -260,6 +247,8 @@ impl Claim {
                     stamp: self.stamp,
                 }),
                 used: self.statement,
+                uses: 0,
+                demand: self.demand,
             };
             self.reserved -= self.bytes;
             state.demands.pop(&entries.hasher.hash_one(&self.key));
@@ -285,6 +274,8 @@ mod tests {
     use datafusion::arrow::array::Float64Array;
     use datafusion::arrow::datatypes::DataType;
     use datafusion::object_store::ObjectMeta;
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
 
     use super::*;
     use crate::key::{DecodedColumn, StoreKey};
@@ -372,6 +363,30 @@ mod tests {
         let settled = [(); 8].map(|()| cycle());
         for counts in &settled[2..] {
             assert_eq!(*counts, [(10, 0), (0, 0), (0, 0), (0, 0)]);
+        }
+    }
+
+    #[test]
+    fn random_lookups_in_a_large_table_soon_stop_displacing_each_other() {
+        let (entries, mut rng) = (holding(25), StdRng::seed_from_u64(0));
+        let mut thousand = || {
+            let groups = (0..1000).map(|_| rng.random_range(0..100));
+            let counts = groups.map(|group| scan(&entries, group..group + 1));
+            counts.fold((0, 0), |all, own| (all.0 + own.0, all.1 + own.1))
+        };
+        let counts = [(); 12].map(|()| thousand());
+        for (hits, fills) in &counts[4..] {
+            assert!(*hits > 200 && *fills < 20, "{counts:?}");
+        }
+    }
+
+    #[test]
+    fn a_workload_that_has_paid_comes_back_as_soon_as_a_new_one() {
+        let entries = holding(10);
+        scan(&entries, 0..10);
+        for groups in [0..10, 10..20, 0..10, 10..20] {
+            let hits = [(); 30].map(|()| scan(&entries, groups.clone()).0);
+            assert_eq!(hits[3..], [10; 27]);
         }
     }
 

@@ -7,12 +7,14 @@
 //! | --- | --- |
 //! | `block` | a run of a column's values, in a compact form |
 //! | `key` | what an entry belongs to |
+//! | `demand` | how much a column that is not held has been asked for |
 //! | `entries` | holds the entries within the size, and decides which to admit |
 //! | `scan` | reads files from entries, and fills them |
 //! | `cache` | the handle that an app holds |
 
 mod block;
 mod cache;
+mod demand;
 mod entries;
 mod key;
 mod scan;
@@ -20,6 +22,6 @@ mod scan;
 mod tests;
 
 pub use cache::{ColumnCache, without_cache};
-pub use entries::Statement;
+pub use demand::Statement;
 pub use key::{StoreKey, StoredFile};
 pub use scan::{Listener, Lookups, Request, RowTests};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::physical_expr::PhysicalExprRef;
 
-use crate::entries::Statement;
+use crate::demand::Statement;
 use crate::key::StoredFile;
 
 /// How one scan is to use the cache.
