@@ -128,7 +128,7 @@ impl Entries {
         estimate: usize,
         blocks: usize,
         statement: Statement,
-    ) -> Option<Claim> {
+    ) -> Option<Box<Claim>> {
         let mut state = self.state.lock();
         if statement <= state.forgotten || state.held.contains(&key) || state.filling.contains(&key)
         {
@@ -138,7 +138,7 @@ impl Entries {
         let reserved = demand.bytes.unwrap_or(estimate);
         self.reserve(&mut state, &demand, reserved)?;
         state.filling.insert(key.clone());
-        Some(Claim {
+        Some(Box::new(Claim {
             entries: Arc::clone(self),
             bytes: key.bytes(),
             key,
@@ -148,7 +148,7 @@ impl Entries {
             reserved,
             blocks: Vec::with_capacity(blocks),
             all_blocks: blocks,
-        })
+        }))
     }
 
     pub fn bytes(&self) -> usize {
@@ -221,7 +221,7 @@ pub(crate) struct Claim {
 
 impl Claim {
     /// Adds the next block. The claim ends with its last, or if it outgrows the room it can get.
-    pub fn with(mut self, block: Block) -> Option<Self> {
+    pub fn with(mut self: Box<Self>, block: Block) -> Option<Box<Self>> {
         self.bytes += block.bytes();
         self.blocks.push(block);
         let is_whole = self.blocks.len() == self.all_blocks;
@@ -307,7 +307,12 @@ mod tests {
         Block::Plain(Arc::new(Float64Array::from(vec![0.5; rows])))
     }
 
-    fn claim(entries: &Arc<Entries>, group: usize, blocks: usize, by: Statement) -> Option<Claim> {
+    fn claim(
+        entries: &Arc<Entries>,
+        group: usize,
+        blocks: usize,
+        by: Statement,
+    ) -> Option<Box<Claim>> {
         let is_wanted = matches!(
             entries.look_up(&key(group), BYTES, Some(by)),
             Lookup::Wanted

@@ -35,7 +35,7 @@ pub(super) fn order_if_eligible(files: &FileScanConfig, source: &ParquetSource) 
         && options.crypto.file_decryption.is_none()
         && options.crypto.factory_id.is_none()
         && !options.global.enable_rle_to_dictionary
-        && (source.parquet_file_reader_factory()).is_none_or(|readers| is_stock(readers));
+        && (source.parquet_file_reader_factory()).is_none_or(is_stock);
     if !is_plain {
         return None;
     }

@@ -19,7 +19,7 @@ use crate::key::Stamp;
 pub(super) enum Input {
     Held(Arc<Chunk>),
     /// The file, and then they are kept if there is a claim.
-    Decoded(Option<Claim>),
+    Decoded(Option<Box<Claim>>),
 }
 
 impl Input {
