@@ -7,10 +7,12 @@ use std::time::{Duration, SystemTime};
 
 use datafusion::arrow::array::{BooleanArray, RecordBatch};
 use datafusion::arrow::compute::{concat_batches, filter_record_batch};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::datasource::MemTable;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::file::properties::WriterProperties;
+use datafusion::physical_plan::displayable;
 use datafusion::prelude::{ParquetReadOptions, SessionContext};
 use datafusion_warper::Warper;
 use rand::rngs::StdRng;
@@ -91,11 +93,14 @@ impl Changing {
 
     fn write(&self, rows: &RecordBatch, path: &Path, rng: &mut StdRng) {
         let group = (rows.num_rows() / [1, 1, 2, 5].choose(rng).unwrap()).max(4);
+        // Stock cannot cast an Arrow dictionary that has a NULL and is stored without one.
+        let mut types = rows.columns().iter().map(|column| column.data_type());
+        let is_coded = types.any(|own| matches!(own, DataType::Dictionary(..)));
         let layout = WriterProperties::builder()
             .set_max_row_group_row_count(Some(group))
             .set_write_batch_size(group / 4)
             .set_data_page_row_count_limit(group / 4)
-            .set_dictionary_enabled(rng.random_bool(0.7));
+            .set_dictionary_enabled(rng.random_bool(0.7) || is_coded);
         let file = File::create(path).unwrap();
         let mut writer = ArrowWriter::try_new(&file, rows.schema(), Some(layout.build())).unwrap();
         writer.write(rows).unwrap();
@@ -188,9 +193,17 @@ async fn compare_schema(seed: u64, tally: &mut Tally) {
                 continue;
             };
             let fault = match statement(&case.sql).run(&ctx).await {
-                Ok(ours) if ours.rows != expected.rows => Some("the rows differ".into()),
+                Ok(ours) if ours.rows != expected.rows => {
+                    let theirs = statement(&case.sql)
+                        .run(&stock)
+                        .await
+                        .map(|own| own.rows == ours.rows);
+                    Some(format!("the rows differ; stock gives the same: {theirs:?}"))
+                }
                 Ok(ours) if ours.says("fell_back=[") && !may_fail(&case.sql) => {
-                    Some("it fell back, though nothing in it can fail".into())
+                    let shown = displayable(ours.plan.as_ref()).indent(false).to_string();
+                    let note = shown.lines().find(|line| line.contains("fell_back=["));
+                    Some(format!("nothing in it can fail, but {note:?}"))
                 }
                 Ok(ours) if run == RUNS => {
                     let [hits, misses] =
