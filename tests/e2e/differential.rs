@@ -4,6 +4,7 @@
 //! `WARPER_KIND` runs only the kind of that name.
 
 mod analytics;
+mod changing;
 mod cost;
 mod groupings;
 mod queries;

@@ -144,7 +144,10 @@ fn known<'t>(snapshot: &Snapshot, visible: &'t [Arc<Table>]) -> Vec<&'t Arc<Tabl
 
 fn tables(warper: &Warper, visible: &[Arc<Table>]) -> Columns {
     let snapshot = warper.snapshot();
-    let visible = known(&snapshot, visible);
+    // The cache may serve a table before any snapshot knows of it.
+    let is_cached = |table: &Table| table.cache_use.lock().misses > 0;
+    let is_shown = |table: &&Arc<Table>| is_cached(table) || snapshot.knows(&TableUse::new(table));
+    let visible = Vec::from_iter(visible.iter().filter(is_shown));
     let sketches = || {
         visible
             .iter()
@@ -161,12 +164,24 @@ fn tables(warper: &Warper, visible: &[Arc<Table>]) -> Columns {
         keys.map(|key| key.columns.iter().map(name).join(" + "))
             .join(", ")
     });
+    let counts = |count: &dyn Fn(&Table) -> u64| -> ArrayRef {
+        Arc::new(UInt64Array::from_iter_values(
+            visible.iter().map(|table| count(table)),
+        ))
+    };
+    let cached = |table: &Table| warper.cache().map_or(0, |cache| cache.bytes_of(table)) as u64;
     vec![
         ("name", text(visible.iter().map(|table| table.name()))),
         ("rows", numbers(|sketch| sketch.rows() as usize)),
         ("sampled_rows", numbers(|sketch| sketch.sampled_rows())),
         ("sketch_bytes", numbers(|sketch| sketch.bytes())),
         ("join_keys", text(keys)),
+        ("cache_bytes", counts(&cached)),
+        ("cache_hits", counts(&|table| table.cache_use.lock().hits)),
+        (
+            "cache_misses",
+            counts(&|table| table.cache_use.lock().misses),
+        ),
     ]
 }
 
