@@ -178,6 +178,14 @@ async fn compare_schema(seed: u64, tally: &mut Tally) {
             1 => groupings::case(large, &mut rng),
             _ => typed::case(&mut rng),
         };
+        // The generator takes each id for its row's place, and here the ids have gaps.
+        let plain_sql = changing
+            .iter()
+            .fold(case.plain_sql, |sql, Changing { name, .. }| {
+                let first = format!("SELECT id FROM {name} ORDER BY id LIMIT 20 OFFSET 1");
+                let by_place = format!("{name} WHERE id IN ({first})");
+                sql.replace(&format!("{name} WHERE id BETWEEN 1 AND 20"), &by_place)
+            });
         let statement = |sql| Statement {
             sql,
             form: Form::Query,
@@ -189,7 +197,7 @@ async fn compare_schema(seed: u64, tally: &mut Tally) {
                 let table = rng.random_range(0..changing.len());
                 note(changing[table].change(&plain, &mut rng), true);
             }
-            let Ok(expected) = statement(&case.plain_sql).run(&plain).await else {
+            let Ok(expected) = statement(&plain_sql).run(&plain).await else {
                 continue;
             };
             let fault = match statement(&case.sql).run(&ctx).await {
