@@ -76,8 +76,19 @@ impl<M: Estimator> Calibrated<M> {
             .len()
             .div_ceil(fit.clamp(1, COARSE_BANDS).max(fit / 2))
             .max(1);
+        let (mut bands, mut rest) = (Vec::new(), &mut misses[..]);
+        while !rest.is_empty() {
+            // An estimate finds its band by its size, so equal estimates must share one.
+            let up_to = rest[size.min(rest.len()) - 1].0;
+            let end = rest.partition_point(|miss| miss.0 <= up_to);
+            let leaves_too_few = rest.len() - end < size / 2;
+            let end = if leaves_too_few { rest.len() } else { end };
+            let (own, larger) = rest.split_at_mut(end);
+            bands.push(band(own));
+            rest = larger;
+        }
         Self {
-            bands: misses.chunks_mut(size).map(band).collect(),
+            bands,
             scales: Scales::default(),
             model,
         }
@@ -206,6 +217,19 @@ mod tests {
             (range(needed), range(0.25)),
             ([250.0, 4000.0], [660.0, 1516.0])
         );
+    }
+
+    #[test]
+    fn all_the_errors_of_equal_estimates_set_their_range() {
+        let query = Query::single("1".into(), Vec::new());
+        let example = |rows| Example {
+            query: query.clone(),
+            rows,
+        };
+        let held_out = [[0.0; BAND], [500.0; BAND]].concat();
+        let held_out: Vec<_> = held_out.into_iter().map(example).collect();
+        let model = Calibrated::new(Named, &held_out, &[]);
+        assert_eq!(model.estimate(&query).unwrap().high.round(), 500.0);
     }
 
     #[test]
