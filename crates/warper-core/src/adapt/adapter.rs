@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::backoff::Backoff;
@@ -32,8 +33,8 @@ pub struct Adapter<M> {
     pub(super) data_drifted: bool,
     /// The first arrival that the detector has not weighed, and how many have come since.
     pub(super) unweighed: (Serial, usize),
-    /// Whether a model may have been trained on any of those.
-    pub(super) unweighed_are_seen: bool,
+    /// The latest of those that no model has been trained on. Only they can judge one.
+    pub(super) unseen: BTreeSet<Serial>,
     /// Whether those arrivals got the candidate published.
     pub(super) replaced: bool,
     pub(super) arrivals_since_step: usize,
@@ -56,7 +57,7 @@ impl<M: Learner> Adapter<M> {
             synthesis: QuerySynthesis::new(options.seed),
             data_drifted: false,
             unweighed: (0, 0),
-            unweighed_are_seen: false,
+            unseen: BTreeSet::new(),
             replaced: false,
             arrivals_since_step: 0,
             label_credit: 0.0,
@@ -83,6 +84,7 @@ impl<M: Learner> Adapter<M> {
         (self.pool).retain(|r| !r.query.lacks_evaluator() || model.estimate(&r.query).is_some());
         self.pool.trim(self.options.window, self.options.pool_size);
         self.unweighed = (self.pool.next_serial(), 0);
+        self.unseen.clear();
         let held_out = self.publish(self.candidate.clone());
         self.detector.expected = held_out.map_or(0.0, f64::ln);
         if self
@@ -120,7 +122,12 @@ impl<M: Learner> Adapter<M> {
 
     /// Notes a real query, with its count if running it gave one.
     pub fn observe(&mut self, query: Query, rows: Option<f64>) {
-        self.unweighed_are_seen |= self.pool.contains(&query);
+        if !self.pool.contains(&query) {
+            self.unseen.insert(self.pool.next_serial());
+        }
+        if self.unseen.len() > self.options.window {
+            self.unseen.pop_first();
+        }
         self.pool.add(
             query,
             Label::counted(rows).unwrap_or(Label::Unknown),

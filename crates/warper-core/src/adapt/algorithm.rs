@@ -183,18 +183,30 @@ impl<M: Learner> Adapter<M> {
         if let Some(model) = recalled {
             self.candidate = model;
         }
-        // A few unlucky held-out queries would otherwise keep a better model back for many steps.
-        let unseen = !std::mem::take(&mut self.unweighed_are_seen);
-        if unseen && !new_workload {
-            self.check_ranges(&latest);
+        let unseen = self.take_unseen();
+        if !new_workload {
+            self.check_ranges(&unseen);
         }
-        if unseen && gmq(&self.candidate, &latest) < gmq(&*self.published, &latest) {
+        // A few unlucky held-out queries would otherwise keep a better model back for many steps.
+        if unseen.len() >= MIN_EVIDENCE
+            && gmq(&self.candidate, &unseen) < gmq(&*self.published, &unseen)
+        {
             self.publish(self.candidate.clone());
             self.replaced = true;
         }
         self.detector.arrivals += arrivals;
         self.unweighed = (self.pool.next_serial(), 0);
         new_workload
+    }
+
+    /// The counted arrivals that no model has seen, newest first.
+    fn take_unseen(&mut self) -> Vec<Example> {
+        let unseen = std::mem::take(&mut self.unseen);
+        let latest = self.pool.since(self.unweighed.0).rev();
+        latest
+            .filter(|(serial, _)| unseen.contains(serial))
+            .filter_map(|(_, record)| record.example())
+            .collect()
     }
 
     fn synthesis(&mut self) -> (&mut QuerySynthesis, SynthesisInput<'_>) {
@@ -322,7 +334,7 @@ impl<M: Learner> Adapter<M> {
             }
         }
         self.candidate = updated;
-        self.unweighed_are_seen |= self.unweighed.1 > 0;
+        self.unseen.clear();
 
         let publish = self.is_no_worse(&self.candidate, self.published.inner());
         let winner = if publish {

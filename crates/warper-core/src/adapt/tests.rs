@@ -191,6 +191,25 @@ fn a_worse_model_is_not_published_but_the_range_widens() {
 }
 
 #[test]
+fn a_repeat_in_every_step_does_not_keep_new_arrivals_from_checking_the_ranges() {
+    let model = scaled(1.0);
+    let missed_by_a_twentieth = |i| Example {
+        rows: 1.05 * size(&query(i)),
+        query: query(i),
+    };
+    let held_out: Vec<_> = (5000..5050).map(missed_by_a_twentieth).collect();
+    let mut adapter = Adapter::new(model, no_canaries()).with_training(Vec::new(), &held_out);
+    // The arrivals are missed by more than the held-out queries, but by too little to be a drift.
+    let (truth, repeat) = (1.1, query(-1));
+    for step in 0..4 {
+        adapter.observe(repeat.clone(), Some(truth * size(&repeat)));
+        assert!(!run(&mut adapter, step, truth, true).mode.any());
+    }
+    let estimate = adapter.model().estimate(&query(-2)).unwrap();
+    assert!((estimate.high / estimate.rows - truth).abs() < 1e-9);
+}
+
+#[test]
 fn what_was_learned_survives_a_new_base_only_if_it_still_helps() {
     let mut adapter = Adapter::new(scaled(1.0), AdaptOptions::light());
     assert!(run(&mut adapter, 0, 8.0, true).published);
