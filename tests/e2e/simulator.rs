@@ -249,6 +249,46 @@ fn the_arms_of_an_app_run_any_sql_as_written() {
 }
 
 #[test]
+fn repeated_statements_all_arrive_and_are_all_timed() {
+    let folder = shop_with(&[LIKE, OUTER, SUBQUERY]);
+    let text = |arms| {
+        shop_scenario(&format!(
+            "arms: {arms}\nsweep: [{{workload.literals: [repeat]}}]"
+        ))
+    };
+    let overrides = ["seeds=1", "timing.repeats=1"].map(String::from);
+    let run = |arms| {
+        let experiment = Experiment::parse(folder.path().join("s.yaml"), &text(arms), &overrides)?;
+        Simulator::default().run(&experiment)
+    };
+    let report = run("[frozen, hybrid]").unwrap();
+    let setting = &report.runs[0].settings[0];
+    assert_eq!(setting.timed_queries, 12);
+    // Only an arrival makes an app sketch its tables.
+    assert!(
+        setting.arm("hybrid").unwrap().phase_gmq[0] < 2.0,
+        "{report}"
+    );
+    let error = run("[static]").unwrap_err().to_string();
+    assert!(
+        error.contains("leaves the arm `static` no statement"),
+        "{error}"
+    );
+}
+
+#[test]
+fn a_query_that_no_arm_finishes_is_named_with_the_cause() {
+    let folder = shop_with(&[LIKE, "SELECT ? / (price - price) FROM sales"]);
+    let (_, log) = logged(folder.path(), &shop_scenario("arms: [stock, sketch]")).unwrap();
+    let named = |line: &&String| line.starts_with("no arm finished a query");
+    let [warning] = log.iter().filter(named).collect::<Vec<_>>()[..] else {
+        panic!("{log:?}");
+    };
+    assert!(warning.contains("Divide by zero"), "{warning}");
+    assert!(warning.ends_with("SELECT 10 / (price - price) FROM sales"));
+}
+
+#[test]
 fn statements_that_an_arm_cannot_use_are_named_before_training_and_left_out_for_all() {
     let folder = shop_with(&[LIKE, OUTER, "SELECT ? FROM nowhere"]);
     for literals in ["vary", "keep"] {

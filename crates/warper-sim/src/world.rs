@@ -8,7 +8,7 @@ use rand::SeedableRng;
 use warper_core::{Annotator, Example, Query, Random, TableId, fingerprint};
 
 use crate::data::{self, DataSet, Tables};
-use crate::scenario::{Change, Phase, Scenario, Shape};
+use crate::scenario::{Change, Literals, Phase, Scenario, Shape};
 use crate::workload::{Case, Workload, WorkloadSpec};
 use crate::{Result, SimError};
 
@@ -105,7 +105,7 @@ impl World {
             world.training_streams.push(stream);
         }
         world.schedule(scenario)?;
-        world.set_tests()?;
+        world.set_tests(scenario)?;
         Ok(world)
     }
 
@@ -294,7 +294,7 @@ impl World {
     }
 
     /// Gives each step its mix of the two streams' test queries, counted on its data.
-    fn set_tests(&mut self) -> Result<()> {
+    fn set_tests(&mut self, scenario: &Scenario) -> Result<()> {
         let mut counted = HashMap::<_, Vec<_>>::new();
         for index in 0..self.steps.len() {
             let Step {
@@ -332,7 +332,9 @@ impl World {
             let parts = test.parts.iter().flatten();
             self.reserved
                 .extend(parts.map(|example| fingerprint(&example.query)));
-            self.reserved.extend(test.case.sql.iter().map(fingerprint));
+            if scenario.workload.literals != Some(Literals::Repeat) {
+                self.reserved.extend(test.case.sql.iter().map(fingerprint));
+            }
         }
         Ok(())
     }

@@ -40,6 +40,11 @@ pub async fn read(scenario: &Scenario) -> Result<Relational> {
         ScanAnnotator::new(tables.sources()),
     );
     let trained = arms.iter().find(|arm| arm.has_model());
+    if let (Some(Literals::Repeat), Some(arm)) = (scenario.workload.literals, trained) {
+        let name = &arm.name;
+        let message = format!("`repeat` leaves the arm `{name}` no statement to train on");
+        return Err(source.mistake("workload.literals", message + "; use `keep` or `vary`"));
+    }
     let mut reader = SqlReader {
         state: context.state(),
         trained: trained.map(|arm| (arm, &annotator as _)),
@@ -56,6 +61,7 @@ pub async fn read(scenario: &Scenario) -> Result<Relational> {
     let drawing = match (scenario.workload.literals, trained) {
         (Some(Literals::Vary), _) | (None, Some(_)) => Drawing::Templates,
         (Some(Literals::Keep), Some(_)) => Drawing::WrittenOrParts,
+        (Some(Literals::Repeat), _) => Drawing::Repeated,
         (_, None) => Drawing::Written,
     };
     let statements = workloads.values().flatten();

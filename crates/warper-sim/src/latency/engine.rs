@@ -34,6 +34,7 @@ pub struct Engine {
     /// Its sketches give every arm the columns' ranges and distinct counts, as an app has them.
     warper: Warper,
     join_order: bool,
+    replan: bool,
     /// The Parquet files, which are removed with the engine.
     folder: Option<TempDir>,
 }
@@ -94,6 +95,7 @@ impl Engine {
             context,
             warper: Warper::builder().learning(false).manual_clock().build(),
             join_order: timing.join_order,
+            replan: timing.replan,
             folder,
         })
     }
@@ -147,8 +149,7 @@ impl Engine {
             .extensions
             .get_mut::<WarperOptions>();
         if let Some(options) = options {
-            // The arms must differ only in their estimates.
-            (options.join_order, options.replan) = (self.join_order, false);
+            (options.join_order, options.replan) = (self.join_order, self.replan);
         }
         planner
     }

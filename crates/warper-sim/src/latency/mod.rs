@@ -217,8 +217,10 @@ impl TimingSchedule {
             let mut by_plan = HashMap::<_, Vec<_>>::new();
             for planner in asked.iter().copied().unique() {
                 let (choices, ms) = engine.choose(&self.planners[planner], &statement)?;
+                // Whether a plan is switched depends on its estimates, so no two planners share it.
+                let owner = evidence.scenario.timing.replan.then_some(planner);
                 by_plan
-                    .entry(choices)
+                    .entry((choices, owner))
                     .or_default()
                     .push((planner, statement.planning_ms + ms));
             }
@@ -238,7 +240,7 @@ impl TimingSchedule {
             let mut own = Vec::new();
             let asked = self.cases[case].1.iter().counts();
             let mut candidates = Vec::new();
-            for ((joins, _), planners) in by_plan
+            for (((joins, _), _), planners) in by_plan
                 .into_iter()
                 .sorted_by_key(|(_, planners)| planners[0].0)
             {
@@ -273,6 +275,12 @@ impl TimingSchedule {
                 ))
             });
             let best = finished.min_by(|a, b| a.1.total_cmp(&b.1));
+            if best.is_none() {
+                let plans = own.iter().map(|(_, choice)| &latencies.plans[choice.plan]);
+                let mut causes = plans.filter_map(|plan| plan.failure.as_deref()).unique();
+                let (causes, sql) = (causes.join("; "), &statement.sql);
+                progress.warn(&format!("no arm finished a query ({causes}): {sql}"));
+            }
             latencies.queries.push(TimedQuery {
                 sql: statement.sql,
                 is_counted: self.cases[case].0.is_counted(),

@@ -32,8 +32,8 @@ pub struct Measured {
     /// Its joins and scans, with their rows.
     pub outline: String,
     pub runs_ms: Vec<f64>,
-    /// Whether it failed or timed out. It is then not run again.
-    pub failed: bool,
+    /// Why it failed, if it did or timed out. It is then not run again.
+    pub failure: Option<String>,
     pub rows_built: usize,
     pub bytes_spilled: usize,
 }
@@ -41,7 +41,7 @@ pub struct Measured {
 impl Measured {
     /// The median run, unless the plan failed.
     pub fn ms(&self) -> Option<f64> {
-        quantile(self.runs_ms.iter().copied(), 0.5).filter(|_| !self.failed)
+        quantile(self.runs_ms.iter().copied(), 0.5).filter(|_| self.failure.is_none())
     }
 }
 
@@ -79,7 +79,7 @@ pub fn race(
     let mut plans: Vec<Vec<_>> = candidates.iter().map(plan).collect::<Result<_>>()?;
     for _ in 0..rounds {
         for (candidate, plans, result) in izip!(&candidates, &mut plans, &mut results) {
-            if let Some(plan) = plans.pop().filter(|_| !result.failed) {
+            if let Some(plan) = plans.pop().filter(|_| result.failure.is_none()) {
                 run(engine, candidate, plan, scenario, result);
             }
         }
@@ -94,13 +94,14 @@ fn run(
     scenario: &Scenario,
     result: &mut Measured,
 ) {
+    let timeout = scenario.timeout_seconds();
     let (wall, cpu) = (Instant::now(), ProcessTime::now());
     let outcome = engine.runtime.block_on(async {
         let drain = async {
             let batches = execute_stream(plan.clone(), candidate.planner.state.task_ctx())?;
             batches.try_for_each(|_| async { Ok(()) }).await
         };
-        tokio::time::timeout(Duration::from_secs_f64(scenario.timeout_seconds()), drain).await
+        tokio::time::timeout(Duration::from_secs_f64(timeout), drain).await
     });
     let elapsed = match scenario.timing.clock {
         Clock::Wall => wall.elapsed(),
@@ -109,14 +110,13 @@ fn run(
     result.description.clone_from(&candidate.description);
     result.outline = outline(&plan);
     result.runs_ms.push(elapsed.as_secs_f64() * 1e3);
-    result.failed = !matches!(outcome, Ok(Ok(())));
+    result.failure = match outcome {
+        Ok(finished) => finished.err().map(|error| error.strip_backtrace()),
+        Err(_) => Some(format!("it timed out after {timeout} s")),
+    };
     (result.rows_built, result.bytes_spilled) = work(&*plan);
-    if result.failed {
-        tracing::debug!(
-            plan = candidate.description,
-            ?outcome,
-            "a timed query failed"
-        );
+    if let Some(cause) = &result.failure {
+        tracing::debug!(plan = candidate.description, cause, "a timed query failed");
         drop(plan);
         wait_for_memory(candidate.planner);
     }

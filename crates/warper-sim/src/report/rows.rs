@@ -112,7 +112,7 @@ impl Row {
                 latency_ms: mean(
                     timed().filter_map(|(choice, plan)| Some(choice.planning_ms + plan.ms()?)),
                 ),
-                failed: choices.map(|_| timed().filter(|(_, plan)| plan.failed).count()),
+                failed: choices.map(|_| timed().filter(|(_, plan)| plan.failure.is_some()).count()),
                 minute: conditions.minute,
                 coverage: Score::mean(scores, |score| score.covered as f64),
                 rows_built: choices.map(|_| timed().map(|(_, plan)| plan.rows_built).sum()),

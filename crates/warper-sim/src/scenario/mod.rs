@@ -112,6 +112,7 @@ impl Default for Data {
 pub enum Literals {
     Vary,
     Keep,
+    Repeat,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -278,6 +279,8 @@ pub struct Timing {
     pub min_rows: f64,
     pub max_rows: f64,
     pub join_order: bool,
+    /// Off by default, so that the arms differ only in their estimates.
+    pub replan: bool,
     pub clock: Clock,
 }
 
@@ -294,6 +297,7 @@ impl Default for Timing {
             min_rows: 0.0,
             max_rows: 1e7,
             join_order: true,
+            replan: false,
             clock: Clock::default(),
         }
     }

@@ -28,7 +28,9 @@ pub struct OwnStatement {
 pub enum Drawing {
     /// It runs as written too.
     Written,
-    /// The same, but now and then a connected part of it arrives.
+    /// The same, but like every other statement it both arrives and is a test.
+    Repeated,
+    /// It runs as written, but now and then a connected part of it arrives.
     WrittenOrParts,
     /// It or a part of it gets fresh literals.
     Templates,
@@ -57,9 +59,10 @@ impl Statements {
                 continue;
             }
             let is_template = drawing == Drawing::Templates && plain_query(case).is_some();
+            let is_both = is_template || drawing == Drawing::Repeated;
             let is_test = position.is_multiple_of(TEST_EVERY);
-            tests.extend((is_template || is_test).then(|| case.clone()));
-            arriving.extend((is_template || !is_test).then(|| case.clone()));
+            tests.extend((is_both || is_test).then(|| case.clone()));
+            arriving.extend((is_both || !is_test).then(|| case.clone()));
         }
         if arriving.is_empty() || tests.is_empty() {
             let message = format!(
@@ -140,7 +143,8 @@ fn redraw(filter: &mut Filter, table: &Table, random: &mut Random) {
 
 impl Workload for Statements {
     fn draw(&self, random: &mut Random) -> Case {
-        self.draw_from(&self.arriving, self.drawing != Drawing::Written, random)
+        let may_be_part = matches!(self.drawing, Drawing::WrittenOrParts | Drawing::Templates);
+        self.draw_from(&self.arriving, may_be_part, random)
     }
 
     fn draw_test(&self, random: &mut Random) -> Case {
