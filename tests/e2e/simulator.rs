@@ -256,7 +256,7 @@ fn repeated_statements_all_arrive_and_are_all_timed() {
             "arms: {arms}\nsweep: [{{workload.literals: [repeat]}}]"
         ))
     };
-    let overrides = ["seeds=1", "timing.repeats=1"].map(String::from);
+    let overrides = ["seeds=1".to_owned()];
     let run = |arms| {
         let experiment = Experiment::parse(folder.path().join("s.yaml"), &text(arms), &overrides)?;
         Simulator::default().run(&experiment)
