@@ -188,18 +188,19 @@ impl<M: Learner> Adapter<M> {
         );
         let error = gmq(&model, &real);
         let calibrated = Calibrated::new(model, &real, &generated);
-        self.published = Arc::new(calibrated.with_scales(self.coverage.scales()));
+        let scales = calibrated.scales_for(&self.coverage);
+        self.published = Arc::new(calibrated.with_scales(scales));
         error
     }
 
     /// Scales the published ranges by how they did on `arrivals`, which are new and newest first.
     pub(super) fn check_ranges(&mut self, arrivals: &[Example]) {
         for arrival in arrivals.iter().rev() {
-            if let Some(needed) = self.published.scale_needed(arrival) {
-                self.coverage.push(arrival.query.relations.len(), needed);
+            if let Some(outcome) = self.published.outcome(arrival) {
+                self.coverage.push(arrival.query.relations.len(), outcome);
             }
         }
-        let scales = self.coverage.scales();
+        let scales = self.published.scales_for(&self.coverage);
         if scales != self.published.scales() {
             self.published = Arc::new(Calibrated::clone(&self.published).with_scales(scales));
         }

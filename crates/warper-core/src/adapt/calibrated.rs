@@ -1,4 +1,4 @@
-use super::coverage::Scales;
+use super::coverage::{CoverageWindow, Outcome, Scales};
 use crate::{Estimate, Estimator, Example, Query, Subplans, THETA};
 
 /// The share of counts that may lie beyond each bound.
@@ -107,14 +107,25 @@ impl<M: Estimator> Calibrated<M> {
         Self { scales, ..self }
     }
 
-    /// The scale at which the range would just hold `example`, if there is a range.
-    pub(super) fn scale_needed(&self, example: &Example) -> Option<f64> {
-        let estimate = self.model.estimate(&example.query)?.checked()?;
+    /// The scales at which its ranges hold their share of the arrivals in `window`.
+    pub(super) fn scales_for(&self, window: &CoverageWindow) -> Scales {
+        window.scales(|outcome| self.scale_needed(*outcome))
+    }
+
+    pub(super) fn outcome(&self, example: &Example) -> Option<Outcome> {
+        Some(Outcome {
+            estimate: self.model.estimate(&example.query)?.checked()?,
+            rows: example.rows,
+        })
+    }
+
+    /// The scale at which the estimate's range would just hold the count, if there is a range.
+    fn scale_needed(&self, Outcome { estimate, rows }: Outcome) -> Option<f64> {
         let (band, floor) = match own_band(estimate) {
             Some(own) => (own, estimate.rows.min(1.0)),
             None => (*self.band(estimate)?, THETA),
         };
-        let miss = (example.rows.max(floor) / estimate.rows.max(floor)).ln();
+        let miss = (rows.max(floor) / estimate.rows.max(floor)).ln();
         let bound = if miss < 0.0 { band.low } else { band.high };
         Some(match miss == 0.0 {
             true => 0.0,
@@ -173,7 +184,6 @@ impl<M: Estimator> Estimator for Calibrated<M> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::coverage::CoverageWindow;
     use super::*;
     use crate::{Source, TableId};
 
@@ -199,22 +209,17 @@ mod tests {
             }
         }
         let query = Query::single("t".into(), Vec::new());
-        let model = |scale| {
+        let range_after = |rows| {
+            let (model, query) = (Calibrated::new(Unsure, &[], &[]), query.clone());
+            let arrival = Example { query, rows };
             let mut window = CoverageWindow::default();
-            (0..100).for_each(|_| window.push(1, scale));
-            Calibrated::new(Unsure, &[], &[]).with_scales(window.scales())
-        };
-        let range = |scale| {
-            let estimate = model(scale).estimate(&query).unwrap();
+            (0..100).for_each(|_| window.push(1, model.outcome(&arrival).unwrap()));
+            let scales = model.scales_for(&window);
+            let estimate = model.with_scales(scales).estimate(&arrival.query).unwrap();
             [estimate.low.round(), estimate.high.round()]
         };
-        let missed = Example {
-            query: query.clone(),
-            rows: 4000.0,
-        };
-        let needed = model(1.0).scale_needed(&missed).unwrap();
         assert_eq!(
-            (range(needed), range(0.25)),
+            (range_after(4000.0), range_after(1000.0)),
             ([250.0, 4000.0], [660.0, 1516.0])
         );
     }

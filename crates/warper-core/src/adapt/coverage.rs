@@ -1,6 +1,6 @@
 use std::collections::VecDeque;
 
-use crate::{SIZE_CLASSES, size_class};
+use crate::{Estimate, SIZE_CLASSES, size_class};
 
 /// The share of counts that a range should hold.
 const TARGET: f64 = 0.9;
@@ -24,7 +24,7 @@ pub struct Scales {
 
 impl Default for Scales {
     fn default() -> Self {
-        CoverageWindow::default().scales()
+        CoverageWindow::default().scales(|_| None)
     }
 }
 
@@ -35,26 +35,36 @@ impl Scales {
     }
 }
 
+/// What the published model said of an arrival, before any scaling, and what was counted.
+#[derive(Clone, Copy, Debug)]
+pub struct Outcome {
+    pub estimate: Estimate,
+    pub rows: f64,
+}
+
 /// Checks ranges against arrivals, which no model has seen when they arrive.
 ///
 /// Held-out queries are few or generated, and training stops on them, so their errors can mislead.
+/// Each published model has new bands of such errors, which may mislead in another way. So the
+/// window keeps outcomes, and not the scales that they needed under earlier bands.
 #[derive(Clone, Debug, Default)]
 pub struct CoverageWindow {
-    all: Needed,
-    by_size: [Needed; SIZE_CLASSES],
+    all: Latest,
+    by_size: [Latest; SIZE_CLASSES],
 }
 
 impl CoverageWindow {
-    /// Notes the scale at which a range would just have held an arrival of so many `relations`.
-    pub fn push(&mut self, relations: usize, needed: f64) {
-        self.all.push(needed);
-        self.by_size[size_class(relations)].push(needed);
+    /// Notes an arrival of so many `relations`.
+    pub fn push(&mut self, relations: usize, outcome: Outcome) {
+        self.all.push(outcome);
+        self.by_size[size_class(relations)].push(outcome);
     }
 
-    /// The scales at which ranges would have held their share of the latest arrivals.
-    pub fn scales(&self) -> Scales {
-        let measured = self.all.scale().unwrap_or(1.0);
-        let own = |needed: &Needed| needed.scale().unwrap_or(measured.max(1.0));
+    /// The scales at which ranges would have held their share of the latest arrivals. `needed`
+    /// gives the scale at which a range would just have held one.
+    pub fn scales(&self, needed: impl Fn(&Outcome) -> Option<f64>) -> Scales {
+        let measured = self.all.scale(&needed).unwrap_or(1.0);
+        let own = |latest: &Latest| latest.scale(&needed).unwrap_or(measured.max(1.0));
         Scales {
             measured,
             own: self.by_size.each_ref().map(own),
@@ -63,19 +73,19 @@ impl CoverageWindow {
 }
 
 #[derive(Clone, Debug, Default)]
-struct Needed(VecDeque<f64>);
+struct Latest(VecDeque<Outcome>);
 
-impl Needed {
-    fn push(&mut self, scale: f64) {
+impl Latest {
+    fn push(&mut self, outcome: Outcome) {
         if self.0.len() == WINDOW {
             self.0.pop_front();
         }
-        self.0.push_back(scale);
+        self.0.push_back(outcome);
     }
 
-    fn scale(&self) -> Option<f64> {
-        (self.0.len() >= MIN_ARRIVALS).then(|| {
-            let mut needed = Vec::from(self.0.clone());
+    fn scale(&self, needed: impl Fn(&Outcome) -> Option<f64>) -> Option<f64> {
+        let mut needed = Vec::from_iter(self.0.iter().filter_map(needed));
+        (needed.len() >= MIN_ARRIVALS).then(|| {
             needed.sort_by(f64::total_cmp);
             let rank = (TARGET * (needed.len() + 1) as f64).ceil() as usize;
             needed[rank - 1].clamp(SCALES.0, SCALES.1)
@@ -86,24 +96,35 @@ impl Needed {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Source;
+
+    /// An outcome that [`scales`] takes to need a scale of `rows`.
+    fn needing(rows: f64) -> Outcome {
+        let estimate = Estimate::point(1.0, Source::Model);
+        Outcome { estimate, rows }
+    }
+
+    fn scales(window: &CoverageWindow) -> Scales {
+        window.scales(|outcome| Some(outcome.rows))
+    }
 
     #[test]
     fn the_scale_holds_nine_in_ten_of_the_latest_arrivals() {
         let mut window = CoverageWindow::default();
-        (1..MIN_ARRIVALS).for_each(|_| window.push(1, 2.5));
-        assert_eq!(window.scales().measured, 1.0);
-        (0..WINDOW).for_each(|_| window.push(1, 2.5));
-        assert_eq!(window.scales().measured, 2.5);
-        (1..=WINDOW).for_each(|i| window.push(1, i as f64 / WINDOW as f64));
-        assert!((0.9..0.91).contains(&window.scales().measured));
+        (1..MIN_ARRIVALS).for_each(|_| window.push(1, needing(2.5)));
+        assert_eq!(scales(&window).measured, 1.0);
+        (0..WINDOW).for_each(|_| window.push(1, needing(2.5)));
+        assert_eq!(scales(&window).measured, 2.5);
+        (1..=WINDOW).for_each(|i| window.push(1, needing(i as f64 / WINDOW as f64)));
+        assert!((0.9..0.91).contains(&scales(&window).measured));
     }
 
     #[test]
     fn a_models_own_range_is_narrowed_only_for_a_size_that_has_arrived() {
         let mut window = CoverageWindow::default();
-        (0..MIN_ARRIVALS).for_each(|_| window.push(5, 2.0));
-        (0..WINDOW).for_each(|_| window.push(1, 0.1));
-        let own = [1, 2, 9].map(|relations| window.scales().own(relations));
+        (0..MIN_ARRIVALS).for_each(|_| window.push(5, needing(2.0)));
+        (0..WINDOW).for_each(|_| window.push(1, needing(0.1)));
+        let own = [1, 2, 9].map(|relations| scales(&window).own(relations));
         assert_eq!(own, [SCALES.0, 1.0, 2.0]);
     }
 }

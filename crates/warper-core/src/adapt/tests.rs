@@ -210,6 +210,22 @@ fn a_repeat_in_every_step_does_not_keep_new_arrivals_from_checking_the_ranges() 
 }
 
 #[test]
+fn new_bands_of_errors_are_scaled_anew_to_hold_the_same_arrivals() {
+    let missed_by_a_fifth = |i| Example {
+        rows: 1.2 * size(&query(i)),
+        query: query(i),
+    };
+    let held_out: Vec<_> = (5000..5050).map(missed_by_a_fifth).collect();
+    let mut adapter = Adapter::new(scaled(1.0), no_canaries()).with_training(Vec::new(), &held_out);
+    let truth = 1.1;
+    (0..4).for_each(|step| assert!(!run(&mut adapter, step, truth, true).mode.any()));
+    // This takes the bands from the held-out arrivals, and so halves them.
+    adapter.rebase(scaled(1.0), scaled(1.0));
+    let estimate = adapter.model().estimate(&query(-2)).unwrap();
+    assert!((estimate.high / estimate.rows - truth).abs() < 1e-9);
+}
+
+#[test]
 fn what_was_learned_survives_a_new_base_only_if_it_still_helps() {
     let mut adapter = Adapter::new(scaled(1.0), AdaptOptions::light());
     assert!(run(&mut adapter, 0, 8.0, true).published);
