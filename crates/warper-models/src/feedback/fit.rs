@@ -21,12 +21,13 @@ const MAX_WORK: usize = 1 << 20;
 const WORK_BUDGET: usize = 60_000_000;
 /// More evaluations were no more accurate on the travel queries, and fewer much less.
 const EVALUATIONS: RangeInclusive<usize> = 100..=300;
-/// The variance of a log count about its formula: this, and as much for each join. This and the
-/// next five were tuned as the priors were.
-const NOISE: f32 = 0.0009;
-/// The variance for each clause, times each relation.
-const CLAUSE_NOISE: f32 = 0.0006;
+/// The variance of a scan's log count about its formula. With less, the fit chases single counts,
+/// and the model depends on which sub-plans happened to run. With more, it follows a change slowly.
+const NOISE: f32 = 0.0036;
+/// The same for each clause.
+const CLAUSE_NOISE: f32 = 0.0024;
 /// Weights are scaled by their evidence to this power. A full Jacobi step, at 0.5, was slower.
+/// This and the next three were tuned as the priors were.
 const PRECONDITIONING: f32 = 0.0625;
 /// The evidence that a count gives a cell, next to a term.
 const CELL_EVIDENCE: f32 = 0.01;
@@ -203,8 +204,10 @@ impl<'a> Problem<'a> {
             return;
         };
         let noise = NOISE + CLAUSE_NOISE * formula.clauses.len() as f32;
+        // The same few keys make a formula miss in each of its relations, so the deviations add up.
+        let misfit = noise * (query.relations.len() as f32).powi(2);
         // Small counts vary by chance, as a Poisson variable does.
-        let variance = noise * query.relations.len() as f32 + 1.0 / (count.rows() as f32 + 1.0);
+        let variance = misfit + 1.0 / (count.rows() as f32 + 1.0);
         let precision = importance / variance
             * if count.is_exact() {
                 1.0

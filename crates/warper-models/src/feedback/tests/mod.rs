@@ -79,6 +79,31 @@ fn ranges_hold_most_new_counts() {
 }
 
 #[test]
+fn other_plans_for_the_same_queries_teach_much_the_same() {
+    const TESTS: usize = 400;
+    let estimates = |seed, joined_first| {
+        let (mut shop, mut learner) = (Shop::new(seed), FeedbackLearner::default());
+        shop.declare(&mut learner);
+        let pair = RelationSet::of(0) | RelationSet::of(joined_first);
+        for _ in 0..100 {
+            let query = shop.query(&ALL);
+            for relations in query.all().map(RelationSet::of).chain([pair, query.all()]) {
+                let subplan = query.restrict(relations);
+                let count = Count::Exact(shop.count(&subplan));
+                learner.observe(subplan, count);
+            }
+        }
+        assert!(learner.step());
+        let rows = |_| learner.model().estimate(&shop.query(&ALL)).unwrap().rows;
+        Vec::from_iter((0..TESTS).map(rows))
+    };
+    let pairs = (0..6).flat_map(|seed| estimates(seed, 1).into_iter().zip(estimates(seed, 2)));
+    let gaps = Vec::from_iter(pairs.map(|(one, other)| q_error(one, other, 1.0).ln()));
+    let gap = (gaps.iter().sum::<f64>() / gaps.len() as f64).exp();
+    assert!(gap < 1.1, "{gap}");
+}
+
+#[test]
 fn subplans_agree_with_whole_queries() {
     let (mut shop, learner) = taught(0, 50);
     let (model, query) = (learner.model(), shop.query(&ALL));
