@@ -1,4 +1,4 @@
-use super::coverage::Scales;
+use super::coverage::{CoverageWindow, Outcome, Scales};
 use crate::{Estimate, Estimator, Example, Query, Subplans, THETA};
 
 /// The share of counts that may lie beyond each bound.
@@ -76,8 +76,19 @@ impl<M: Estimator> Calibrated<M> {
             .len()
             .div_ceil(fit.clamp(1, COARSE_BANDS).max(fit / 2))
             .max(1);
+        let (mut bands, mut rest) = (Vec::new(), &mut misses[..]);
+        while !rest.is_empty() {
+            // An estimate finds its band by its size, so equal estimates must share one.
+            let up_to = rest[size.min(rest.len()) - 1].0;
+            let end = rest.partition_point(|miss| miss.0 <= up_to);
+            let leaves_too_few = rest.len() - end < size / 2;
+            let end = if leaves_too_few { rest.len() } else { end };
+            let (own, larger) = rest.split_at_mut(end);
+            bands.push(band(own));
+            rest = larger;
+        }
         Self {
-            bands: misses.chunks_mut(size).map(band).collect(),
+            bands,
             scales: Scales::default(),
             model,
         }
@@ -96,14 +107,25 @@ impl<M: Estimator> Calibrated<M> {
         Self { scales, ..self }
     }
 
-    /// The scale at which the range would just hold `example`, if there is a range.
-    pub(super) fn scale_needed(&self, example: &Example) -> Option<f64> {
-        let estimate = self.model.estimate(&example.query)?.checked()?;
+    /// The scales at which its ranges hold their share of the arrivals in `window`.
+    pub(super) fn scales_for(&self, window: &CoverageWindow) -> Scales {
+        window.scales(|outcome| self.scale_needed(*outcome))
+    }
+
+    pub(super) fn outcome(&self, example: &Example) -> Option<Outcome> {
+        Some(Outcome {
+            estimate: self.model.estimate(&example.query)?.checked()?,
+            rows: example.rows,
+        })
+    }
+
+    /// The scale at which the estimate's range would just hold the count, if there is a range.
+    fn scale_needed(&self, Outcome { estimate, rows }: Outcome) -> Option<f64> {
         let (band, floor) = match own_band(estimate) {
             Some(own) => (own, estimate.rows.min(1.0)),
             None => (*self.band(estimate)?, THETA),
         };
-        let miss = (example.rows.max(floor) / estimate.rows.max(floor)).ln();
+        let miss = (rows.max(floor) / estimate.rows.max(floor)).ln();
         let bound = if miss < 0.0 { band.low } else { band.high };
         Some(match miss == 0.0 {
             true => 0.0,
@@ -162,7 +184,6 @@ impl<M: Estimator> Estimator for Calibrated<M> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::coverage::CoverageWindow;
     use super::*;
     use crate::{Source, TableId};
 
@@ -188,24 +209,32 @@ mod tests {
             }
         }
         let query = Query::single("t".into(), Vec::new());
-        let model = |scale| {
+        let range_after = |rows| {
+            let (model, query) = (Calibrated::new(Unsure, &[], &[]), query.clone());
+            let arrival = Example { query, rows };
             let mut window = CoverageWindow::default();
-            (0..100).for_each(|_| window.push(1, scale));
-            Calibrated::new(Unsure, &[], &[]).with_scales(window.scales())
-        };
-        let range = |scale| {
-            let estimate = model(scale).estimate(&query).unwrap();
+            (0..100).for_each(|_| window.push(1, model.outcome(&arrival).unwrap()));
+            let scales = model.scales_for(&window);
+            let estimate = model.with_scales(scales).estimate(&arrival.query).unwrap();
             [estimate.low.round(), estimate.high.round()]
         };
-        let missed = Example {
-            query: query.clone(),
-            rows: 4000.0,
-        };
-        let needed = model(1.0).scale_needed(&missed).unwrap();
         assert_eq!(
-            (range(needed), range(0.25)),
+            (range_after(4000.0), range_after(1000.0)),
             ([250.0, 4000.0], [660.0, 1516.0])
         );
+    }
+
+    #[test]
+    fn all_the_errors_of_equal_estimates_set_their_range() {
+        let query = Query::single("1".into(), Vec::new());
+        let example = |rows| Example {
+            query: query.clone(),
+            rows,
+        };
+        let held_out = [[0.0; BAND], [500.0; BAND]].concat();
+        let held_out: Vec<_> = held_out.into_iter().map(example).collect();
+        let model = Calibrated::new(Named, &held_out, &[]);
+        assert_eq!(model.estimate(&query).unwrap().high.round(), 500.0);
     }
 
     #[test]
