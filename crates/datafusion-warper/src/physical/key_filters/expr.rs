@@ -153,14 +153,14 @@ impl PhysicalExpr for ScanTest {
 
 /// `expr` with a literal in place of each subquery that has run.
 fn with_subquery_values(expr: PhysicalExprRef) -> Result<PhysicalExprRef> {
+    let no_rows = RecordBatch::new_empty(Arc::new(Schema::empty()));
     let known = expr.transform_up(|part| {
-        let subquery = part.downcast_ref::<ScalarSubqueryExpr>();
-        Ok(
-            match subquery.and_then(|own| own.results().get(own.index())) {
-                Some(value) => Transformed::yes(lit(value)),
-                None => Transformed::no(part),
-            },
-        )
+        if part.is::<ScalarSubqueryExpr>()
+            && let Ok(ColumnarValue::Scalar(value)) = part.evaluate(&no_rows)
+        {
+            return Ok(Transformed::yes(lit(value)));
+        }
+        Ok(Transformed::no(part))
     });
     Ok(known?.data)
 }
