@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::TreeNode;
@@ -7,6 +8,7 @@ use datafusion::datasource::physical_plan::{
     FileScanConfig, FileScanConfigBuilder, FileSource, ParquetSource,
 };
 use datafusion::datasource::source::DataSourceExec;
+use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr};
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion::physical_expr::utils::{collect_columns, reassign_expr_columns};
 use datafusion::physical_expr::{PhysicalExprRef, conjunction, split_conjunction};
@@ -107,25 +109,22 @@ impl<'a> ParquetScan<'a> {
     /// subqueries. It keeps only the bounds that it uses.
     pub fn pruning_by(&self, bounds: &mut Vec<Arrival>) -> Option<Plan> {
         let (mut tests, schema) = (Vec::new(), self.source.table_schema().table_schema());
-        // Parquet's statistics leave NaN out.
-        let has_no_floats = |test: &PhysicalExprRef| {
-            let mut columns = collect_columns(test).into_iter();
-            columns.all(|column| hashes_as_it_compares(schema.field(column.index()).data_type()))
-        };
         bounds.retain(|arrival| {
-            let output = self
-                .source
-                .projection()
-                .and_then(|all| all.as_ref().get(arrival.column));
+            let output =
+                (self.source.projection()).and_then(|all| all.as_ref().get(arrival.column));
             let test = output.and_then(|own| arrival.test(Arc::clone(&own.expr)).ok());
-            test.filter(has_no_floats)
-                .map(|test| tests.push(test))
-                .is_some()
+            let test = test.filter(|test| keeps_stored_order(test.children()[0], schema));
+            test.map(|test| tests.push(test)).is_some()
         });
         let own = self.conjuncts();
-        let by_subqueries = own
-            .iter()
-            .filter(|test| has_subquery(test) && has_no_floats(test));
+        let by_subqueries = own.iter().filter(|test| {
+            let operands = test.children();
+            test.is::<BinaryExpr>()
+                && operands.iter().any(|own| keeps_stored_order(own, schema))
+                && operands
+                    .iter()
+                    .any(|own| has_subquery(own) && collect_columns(own).is_empty())
+        });
         tests.extend(by_subqueries.map(|test| Kind::PruneOnly.around(Arc::clone(test))));
         (!tests.is_empty()).then(|| {
             self.with_source(
@@ -200,4 +199,22 @@ fn has_subquery(test: &PhysicalExprRef) -> bool {
         test.exists(|part| Ok(part.is::<ScalarSubqueryExpr>())),
         Ok(true)
     )
+}
+
+/// Whether the least and the greatest value of `expr` follow from a column's statistics.
+///
+/// DataFusion assumes that of any cast or negation, though a cast to a Boolean has no such order
+/// and a negation can wrap. The statistics of floats leave NaN out.
+fn keeps_stored_order(expr: &PhysicalExprRef, schema: &Schema) -> bool {
+    let is_exact_number = |of: &DataType| of.is_integer() || of.is_decimal();
+    let is_moment = |of: &DataType| matches!(of, DataType::Date32 | DataType::Timestamp(_, None));
+    let Some(cast) = expr.downcast_ref::<CastExpr>() else {
+        return column_of(expr)
+            .is_some_and(|at| hashes_as_it_compares(schema.field(at).data_type()));
+    };
+    let to = cast.cast_type();
+    keeps_stored_order(cast.expr(), schema)
+        && cast.expr().data_type(schema).is_ok_and(|from| {
+            is_exact_number(&from) && is_exact_number(to) || is_moment(&from) && is_moment(to)
+        })
 }
