@@ -39,9 +39,6 @@ SELECT max(r) FROM part JOIN (
 -- name: key_filters, bound
 SELECT count(*) FROM orders JOIN lineitem ON o_custkey = l_partkey AND l_orderkey > o_orderkey WHERE o_orderkey > 5800000;
 
--- name: key_filters, subquery
-SELECT sum(l_extendedprice), max(l_comment) FROM lineitem WHERE l_orderkey > (SELECT max(c_custkey) * 39 FROM customer);
-
 -- name: key_filters, wide top-k
 SELECT * FROM orders ORDER BY o_totalprice DESC, o_orderkey LIMIT 5;
 
