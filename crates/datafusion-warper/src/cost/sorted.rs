@@ -62,20 +62,23 @@ impl CostModel {
 
     /// The share of a Parquet scan's `rows` that passes the filter of a top-k.
     pub fn share_entering_top_k(self, rows: f64, wanted: f64) -> f64 {
-        let entering = wanted * (1.0 + (rows / wanted.max(1.0)).max(1.0).ln());
-        (self.partitions * entering / rows.max(1.0)).min(1.0)
+        (self.partitions * entering(rows, wanted) / rows.max(1.0)).min(1.0)
     }
 
     /// To find the first `wanted` of some `rows` with a heap, and by batches.
     pub fn top_k(self, rows: f64, wanted: f64) -> [f64; 2] {
         let rows = rows / self.partitions;
         let kept = wanted.min(rows).max(1.0);
-        // In a random order, so many rows are among the first of those seen before them.
-        let entering = kept * (1.0 + (rows / kept).max(1.0).ln());
+        let entering = entering(rows, kept);
         let levels = (kept + 2.0).log2();
         [
             entering * HEAP_LEVEL * levels,
             SETUP + entering * SELECT + kept * STEP * levels,
         ]
     }
+}
+
+/// How many `rows` in a random order are among the first `wanted` of those seen before them.
+fn entering(rows: f64, wanted: f64) -> f64 {
+    wanted * (1.0 + (rows / wanted.max(1.0)).max(1.0).ln())
 }

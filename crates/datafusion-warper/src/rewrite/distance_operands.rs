@@ -6,8 +6,8 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, Result};
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, Projection, build_join_schema};
-use warper_exec::metric_of;
 
+use super::nearest::{is_distance, measures_distance};
 use super::{RewriteContext, map_inputs, output_as};
 use crate::bind::{MAX_DEPTH, may_fail};
 use crate::estimate::Estimates;
@@ -53,10 +53,7 @@ impl Operands<'_, '_> {
     }
 
     fn join(&mut self, join: &Join) -> Result<Option<LogicalPlan>> {
-        let is_distance = |part: &Expr| matches!(part, Expr::ScalarFunction(call) if metric_of(&call.func).is_some());
-        let has_distance =
-            |filter: &&Expr| matches!(filter.exists(|part| Ok(is_distance(part))), Ok(true));
-        let Some(filter) = join.filter.as_ref().filter(has_distance) else {
+        let Some(filter) = join.filter.as_ref().filter(|own| measures_distance(own)) else {
             return Ok(None);
         };
         let (inputs, mut computed) = ([&join.left, &join.right], [Vec::new(), Vec::new()]);

@@ -16,10 +16,10 @@ use datafusion::logical_expr::{
 };
 use warper_core::Source;
 
-use super::measure::{Measure, Output, is_exact_type};
+use super::measure::{Measure, Output, group_shape, is_exact_key};
 use super::{RewriteContext, from_leaves_up, output_as};
 use crate::bind::{Kind, Node};
-use crate::cost::{GroupShape, MIN_GAIN};
+use crate::cost::MIN_GAIN;
 use crate::estimate::Estimates;
 use crate::plan::{Change, ChangeKind, Product};
 
@@ -73,11 +73,7 @@ enum Aggregated {
 impl<'a> Split<'a> {
     fn of(grouping: &'a Aggregate) -> Option<Self> {
         let is_exact = |key: &Expr| {
-            !matches!(key, Expr::GroupingSet(_))
-                && !key.is_volatile()
-                && key
-                    .get_type(grouping.input.schema())
-                    .is_ok_and(|own| is_exact_type(&own))
+            !matches!(key, Expr::GroupingSet(_)) && is_exact_key(key, grouping.input.schema())
         };
         if grouping.group_expr.is_empty() || !grouping.group_expr.iter().all(is_exact) {
             return None;
@@ -121,11 +117,7 @@ impl<'a> Split<'a> {
             groups.rows
         };
         let keys = Vec::from_iter(self.grouping.group_expr.iter().chain(&self.arguments));
-        let shape = GroupShape {
-            key_width: estimates.groups(&inputs[0], &keys)?.1,
-            aggregates: self.measures.len(),
-            texts: self.measures.iter().filter(|own| own.holds_text()).count(),
-        };
+        let shape = group_shape(&self.measures, estimates.groups(&inputs[0], &keys)?.1);
         // DataFusion counts the integers of all groups in one set, which is as fast as a grouping.
         let schema = self.grouping.input.schema();
         let sets = self.results.iter().filter(|result| {

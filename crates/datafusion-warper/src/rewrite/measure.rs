@@ -13,6 +13,7 @@ use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{AggregateUDF, Expr, ExprSchemable, cast, lit, when};
 
 use crate::compat::ignores_duplicates;
+use crate::cost::GroupShape;
 use crate::plan::{Product, SUMMED_COUNT};
 
 /// The digits that DataFusion's `avg` keeps free in its sum.
@@ -257,4 +258,18 @@ pub(super) fn is_exact_type(key: &DataType) -> bool {
         || key.is_string()
         || key.is_decimal()
         || matches!(key, Boolean | Date32 | Date64 | Timestamp(..))
+}
+
+/// Whether rows can be grouped by `key` twice, and keep its values.
+pub(super) fn is_exact_key(key: &Expr, input: &DFSchema) -> bool {
+    !key.is_volatile() && key.get_type(input).is_ok_and(|own| is_exact_type(&own))
+}
+
+/// What a group holds, if it has these `measures` and keys of `key_width` bytes.
+pub(super) fn group_shape(measures: &[Measure], key_width: f64) -> GroupShape {
+    GroupShape {
+        key_width,
+        aggregates: measures.len(),
+        texts: measures.iter().filter(|own| own.holds_text()).count(),
+    }
 }

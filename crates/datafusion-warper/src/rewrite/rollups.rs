@@ -4,16 +4,14 @@
 use std::sync::Arc;
 
 use datafusion::common::{Column, Result, ScalarValue};
-use datafusion::logical_expr::{
-    Aggregate, Expr, ExprSchemable, GroupingSet, LogicalPlan, Projection, Union, lit,
-};
+use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, LogicalPlan, Projection, Union, lit};
 use itertools::Itertools;
 
-use super::measure::{Measure, Output, is_exact_type};
+use super::measure::{Measure, Output, group_shape, is_exact_key};
 use super::{RewriteContext, from_leaves_up, output_as};
 use crate::bind::{Kind, Node};
 use crate::compat::materialized;
-use crate::cost::{CostModel, GroupShape, MIN_GAIN, Size};
+use crate::cost::{CostModel, MIN_GAIN, Size};
 use crate::estimate::Estimates;
 use crate::plan::{Change, ChangeKind, Product};
 
@@ -85,9 +83,7 @@ impl<'a> Rollup<'a> {
                 .collect(),
             GroupingSet::Cube(all) => all.iter().powerset().take(MAX_SETS + 1).collect(),
         };
-        let is_exact = |key: &&Expr| {
-            !key.is_volatile() && key.get_type(schema).is_ok_and(|own| is_exact_type(&own))
-        };
+        let is_exact = |key: &&Expr| is_exact_key(key, schema);
         let positions =
             |set: &Vec<&Expr>| keys.iter().positions(|key| set.contains(key)).collect_vec();
         let sets = sets.iter().map(positions).collect_vec();
@@ -150,11 +146,7 @@ impl<'a> Rollup<'a> {
     }
 
     fn gain(&self, costs: CostModel) -> f64 {
-        let shape = |level: &Level| GroupShape {
-            key_width: level.key_width,
-            aggregates: self.measures.len(),
-            texts: self.measures.iter().filter(|own| own.holds_text()).count(),
-        };
+        let shape = |level: &Level| group_shape(&self.measures, level.key_width);
         let (sets, groups) = (
             self.sets().count() as f64,
             self.sets().map(|level| level.groups).sum(),

@@ -71,11 +71,10 @@ fn unused_prefix(
     }
 }
 
-fn measures_distance(expr: &Expr) -> bool {
-    let is_distance = |part: &Expr| {
-        Ok(
-            matches!(part, Expr::ScalarFunction(call) if warper_exec::metric_of(&call.func).is_some()),
-        )
-    };
-    expr.exists(is_distance).unwrap_or(false)
+pub(super) fn is_distance(expr: &Expr) -> bool {
+    matches!(expr, Expr::ScalarFunction(call) if warper_exec::metric_of(&call.func).is_some())
+}
+
+pub(super) fn measures_distance(expr: &Expr) -> bool {
+    expr.exists(|part| Ok(is_distance(part))).unwrap_or(false)
 }
