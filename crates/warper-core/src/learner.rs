@@ -12,15 +12,11 @@ const UNANSWERED: f64 = 1e6;
 /// Why a model could not be trained or loaded.
 #[derive(Debug, thiserror::Error)]
 pub enum LearnError {
-    /// A tensor operation failed.
-    #[cfg(feature = "paper")]
-    #[error(transparent)]
-    Tensor(#[from] candle_core::Error),
-    /// The options ask for networks that were not compiled in.
+    /// The options ask for the GAN, but [`AdaptOptions::networks`](crate::AdaptOptions::networks) is not set.
     #[error(
-        "the `gan` generator and the `warper` and `entropy` pickers need the Cargo feature `paper`"
+        "the `gan` generator and the `warper` and `entropy` pickers need the Cargo feature `paper` of `datafusion-warper`, or `warper_paper::with_gan`"
     )]
-    NeedsPaperFeature,
+    NeedsNetworks,
     /// Anything else that a model wants to say.
     #[error("{0}")]
     Model(String),

@@ -11,7 +11,7 @@ mod query;
 
 pub use adapt::{
     AdaptOptions, Adapter, Calibrated, DriftMode, GanOptions, Generator, GeneratorKind, Label,
-    Origin, Picker, Pool, Record, StepReport,
+    NetworkFactory, Networks, Origin, Picker, Pool, Record, StepReport,
 };
 pub use estimate::{Estimate, SIZE_CLASSES, Source, q_error, size_class};
 pub use estimator::{Annotator, Estimator, Example, Subplans, owned_subplans};
@@ -20,9 +20,7 @@ pub use features::{
 };
 pub use fingerprint::fingerprint;
 pub use learner::{LearnError, Learner, Lesson, Random, THETA, gmq, log_rows};
-#[cfg(feature = "paper")]
-pub use nn::Trainer;
-pub use nn::{Adam, Network};
+pub use nn::{Adam, Network, NetworkShape};
 pub use query::{
     ColumnRef, DistanceFilter, DistanceJoin, Evaluator, Filter, Metric, Opaque, Point, Query,
     Relation, RelationSet, Residual, TableId, Value,

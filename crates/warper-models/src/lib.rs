@@ -1,11 +1,8 @@
-//! Learned cardinality models for Warper. Each is a [`warper_core::Learner`].
+//! The cardinality models that an app gets: [`Hybrid`] corrects the estimates of a sketch, and
+//! [`FeedbackModel`] estimates tables that Warper may not read.
 
 mod feedback;
 mod hybrid;
-#[cfg(feature = "paper")]
-mod paper;
 
 pub use feedback::{Count, FeedbackLearner, FeedbackModel};
 pub use hybrid::Hybrid;
-#[cfg(feature = "paper")]
-pub use paper::*;

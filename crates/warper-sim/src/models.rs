@@ -7,7 +7,8 @@ use rand::SeedableRng;
 use warper_core::{
     ColumnRef, Estimate, Estimator, Generator, LearnError, Learner, Lesson, Query, Random, Subplans,
 };
-use warper_models::{Hybrid, JoinSchema, Kernel, LmGbt, LmKernel, LmMlp, Mscn, TableSample};
+use warper_models::Hybrid;
+use warper_paper::{JoinSchema, Kernel, LmGbt, LmKernel, LmMlp, Mscn, TableSample};
 use warper_scan::{KeyDomains, SketchOptions, Sketches};
 use warper_vector::{NearbySearches, VectorModel};
 

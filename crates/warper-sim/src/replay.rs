@@ -233,7 +233,7 @@ fn adapter(world: &World, trial: &Trial, arm: &Arm, scope: usize) -> Adapter<Any
     let generator = model
         .generator()
         .filter(|_| options.generators.contains(&GeneratorKind::Recombine));
-    let adapter = Adapter::new(model.clone(), options)
+    let adapter = Adapter::new(model.clone(), warper_paper::with_gan(options))
         .with_featurizer(Arc::clone(&scopes[scope].featurizer))
         .with_training(set.examples.clone(), &set.held_out);
     generator.into_iter().fold(adapter, Adapter::with_generator)

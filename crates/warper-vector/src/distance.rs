@@ -51,7 +51,7 @@ pub(crate) fn is_squared(metric: Metric) -> bool {
 }
 
 /// A distance in the kernels' units. The mapping keeps order.
-pub(crate) fn to_raw(metric: Metric, distance: f64) -> f64 {
+pub fn to_raw(metric: Metric, distance: f64) -> f64 {
     match metric {
         Metric::Euclidean => distance * distance.abs(),
         Metric::Cosine => 2.0 * distance,
@@ -62,7 +62,7 @@ pub(crate) fn to_raw(metric: Metric, distance: f64) -> f64 {
 }
 
 /// The inverse of [`to_raw`].
-pub(crate) fn from_raw(metric: Metric, raw: f64) -> f64 {
+pub fn from_raw(metric: Metric, raw: f64) -> f64 {
     match metric {
         Metric::Euclidean => raw.max(0.0).sqrt(),
         Metric::Cosine => raw.max(0.0) / 2.0,

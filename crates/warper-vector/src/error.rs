@@ -36,12 +36,5 @@ fn expected(metric: Metric) -> &'static str {
     }
 }
 
-#[cfg(feature = "paper")]
-impl From<candle_core::Error> for VectorError {
-    fn from(error: candle_core::Error) -> Self {
-        Self::Learn(error.into())
-    }
-}
-
 /// The result of work on vectors.
 pub type Result<T, E = VectorError> = std::result::Result<T, E>;

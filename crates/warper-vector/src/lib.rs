@@ -7,7 +7,6 @@
 //! | `segments` | Groups points by k-means |
 //! | `join`, `annotator` | Finds pairs, and counts them |
 //! | `estimate` | The default estimator, alone and within larger queries |
-//! | `paper` | The estimators of Sun, Li and Tang (SIGMOD 2021), and their baselines, with the `paper` feature |
 
 #[cfg(feature = "df55")]
 extern crate df55_arrow as arrow;
@@ -21,10 +20,7 @@ mod estimate;
 mod join;
 mod kernel;
 mod pairwise;
-#[cfg(feature = "paper")]
-mod paper;
 mod points;
-mod search_estimator;
 mod segments;
 #[cfg(test)]
 mod tests;
@@ -40,7 +36,11 @@ pub use join::{
     Index, Keys, Limits, NearestRows, Nulls, Pair, Role, Search, Strategy, Within, within,
 };
 pub use pairwise::distances;
-#[cfg(feature = "paper")]
-pub use paper::{CardNet, Design, KernelEstimator, PaperModel, Sample};
 pub use points::Points;
-pub use search_estimator::SearchEstimator;
+
+/// The parts from which another crate can build an estimator of its own, as `warper-paper` does.
+pub mod kernels {
+    pub use crate::distance::{from_raw, to_raw};
+    pub use crate::kernel::{Block, Hit, Probe};
+    pub use crate::segments::{Segments, spaced};
+}

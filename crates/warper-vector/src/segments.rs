@@ -24,6 +24,7 @@ pub type MayGoOn<'a> = &'a (dyn Fn() -> bool + Sync);
 /// Points, each in the segment of its nearest centre.
 #[derive(Clone, Debug)]
 pub struct Segments {
+    /// The centre of each segment.
     pub centres: Points,
     /// The points, segment after segment.
     pub block: Block,
@@ -87,6 +88,7 @@ impl Segments {
         points
     }
 
+    /// The memory that the segments hold.
     pub fn bytes(&self) -> usize {
         let each = size_of::<Range<usize>>() + size_of::<f64>();
         self.centres.bytes()

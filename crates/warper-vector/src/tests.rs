@@ -9,6 +9,7 @@ use warper_core::{
 };
 use warper_scan::{MemorySource, Sources, count_filters};
 
+use super::kernels::{Block, from_raw};
 use super::*;
 
 const ROWS: usize = 6000;
@@ -66,6 +67,17 @@ impl Fixture {
             .points
     }
 
+    /// The distance from `point` to each row.
+    fn distances_from(&self, point: &Point) -> Vec<f64> {
+        let (points, mut raw) = (self.points(), Vec::new());
+        let mut query = points.take([]);
+        assert!(query.push(point));
+        Block::of(&points).distances(&[points.all()], &query, 0, &mut raw);
+        raw.into_iter()
+            .map(|raw| from_raw(self.column.metric, raw.into()))
+            .collect()
+    }
+
     fn model(&self, options: SketchOptions) -> VectorModel {
         let sketch = VectorSketch::new(self.source.as_ref(), self.column.clone(), options);
         VectorModel::new(Arc::new(sketch.unwrap()))
@@ -83,7 +95,7 @@ impl Fixture {
     }
 
     /// The geometric mean of the q-errors on some searches.
-    fn error(&self, estimator: &dyn SearchEstimator) -> f64 {
+    fn error(&self, estimator: &VectorModel) -> f64 {
         let searches = self.searches(5000..5200);
         let queries: Vec<_> = searches
             .iter()
@@ -185,9 +197,7 @@ fn the_loop_adapts_the_default_to_queries_from_elsewhere() {
     let mut random = Random::seed_from_u64(2);
     let mut outside = |_| {
         let point = Point::Dense((0..WIDTH).map(|_| random.random_range(-3.0..3.0)).collect());
-        let mut all = Sample::new(&fixture.points(), 1.0, 0)
-            .distances(&point)
-            .unwrap();
+        let mut all = fixture.distances_from(&point);
         let rank = random.random_range(20..200);
         let threshold = *all.select_nth_unstable_by(rank, f64::total_cmp).1;
         Example {
@@ -275,49 +285,15 @@ fn a_filter_that_follows_the_vectors_is_not_taken_as_independent() {
 }
 
 #[test]
-fn every_design_of_the_paper_learns() {
-    let fixture = Fixture::new(Metric::Euclidean, ROWS);
-    let data = fixture.points();
-    let (exact, training) = (Sample::new(&data, 1.0, 0), fixture.searches(0..1000));
-    assert!(fixture.error(&exact) < 1.001);
-    assert!(fixture.error(&KernelEstimator(Sample::new(&data, 0.1, 0))) < 2.5);
-    let set: Vec<_> = (5000..5060).map(|row| fixture.point(row)).collect();
-    for design in Design::ALL {
-        let model = PaperModel::train(design, &data, &training, 100, 1).unwrap();
-        let error = match design.pools() {
-            true => q_error(
-                model.join(&set, 2.1).unwrap(),
-                exact.join(&set, 2.1).unwrap(),
-                1.0,
-            ),
-            false => fixture.error(&model),
-        };
-        assert!(error < 2.0, "{design}: {error}");
-    }
-}
-
-#[test]
-fn card_net_learns_and_is_monotone() {
-    let fixture = Fixture::new(Metric::Euclidean, ROWS);
-    let train =
-        |steps| CardNet::train(&fixture.points(), &fixture.searches(0..1000), steps, 1).unwrap();
-    let (model, untrained) = (train(400), train(0));
-    let errors = [&model, &untrained].map(|model| fixture.error(model));
-    assert!(
-        errors[0] < 2.0 && errors[0].ln() < errors[1].ln() / 2.0,
-        "{errors:?}"
-    );
-    let rows = (0..100).map(|step| model.search(&fixture.point(5000), f64::from(step) / 25.0));
-    assert!(rows.is_sorted());
-}
-
-#[test]
 fn the_estimator_in_reverse_gives_a_distance_that_holds_about_that_many() {
     let fixture = Fixture::new(Metric::Euclidean, ROWS);
-    let (model, exact) = (fixture.trained(), Sample::new(&fixture.points(), 1.0, 0));
+    let model = fixture.trained();
     for wanted in [10.0, 200.0] {
         let distance = model.distance_holding(wanted / ROWS as f64);
-        let has_enough = |row: &usize| exact.search(&fixture.point(*row), distance) > Some(wanted);
+        let has_enough = |row: &usize| {
+            let all = fixture.distances_from(&fixture.point(*row));
+            all.iter().filter(|own| **own <= distance).count() as f64 > wanted
+        };
         let satisfied = (0..100).filter(has_enough).count();
         assert!((50..98).contains(&satisfied), "{satisfied} for {wanted}");
     }

@@ -57,6 +57,8 @@ impl WarperBuilder {
 
     /// How the model adapts; [`AdaptOptions::light`] by default.
     pub fn adaptation(mut self, options: AdaptOptions) -> Self {
+        #[cfg(feature = "paper")]
+        let options = warper_paper::with_gan(options);
         self.0.adapt = options;
         self
     }

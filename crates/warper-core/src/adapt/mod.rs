@@ -11,7 +11,7 @@
 //! | `backoff` | Skipping steps that gain little |
 //! | `data_drift` | Changed rows and canary predicates |
 //! | `synthesis` | The generate and pick stages, which share features and networks |
-//! | `networks`, `gan` | The encoder, generator and discriminator |
+//! | `networks` | The interface to the paper's GAN, which the crate `warper-paper` implements |
 //! | `generate` | Recombination and noise |
 //! | `reshape` | Recombination of joins |
 //! | `focus` | Favouring the counts that decide plans |
@@ -31,8 +31,6 @@ mod coverage;
 mod data_drift;
 mod detector;
 mod focus;
-#[cfg(feature = "paper")]
-mod gan;
 mod generate;
 mod impute;
 mod mixture;
@@ -51,5 +49,6 @@ pub use algorithm::StepReport;
 pub use calibrated::Calibrated;
 pub use detector::DriftMode;
 pub use generate::Generator;
-pub use options::{AdaptOptions, GanOptions, GeneratorKind, Picker};
+pub use networks::{GanOptions, NetworkFactory, Networks};
+pub use options::{AdaptOptions, GeneratorKind, Picker};
 pub use pool::{Label, Origin, Pool, Record};

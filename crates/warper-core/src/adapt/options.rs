@@ -1,5 +1,6 @@
 use serde::{Deserialize, Serialize};
 
+use super::networks::{GanOptions, NetworkFactory};
 use crate::LearnError;
 
 /// A way to make queries that resemble those that arrived.
@@ -34,37 +35,6 @@ pub enum Picker {
 impl Picker {
     pub(super) fn is_learned(self) -> bool {
         matches!(self, Self::Warper | Self::Entropy)
-    }
-}
-
-/// The sizes and training of the encoder, generator and discriminator.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct GanOptions {
-    /// The width of a hidden layer; 128 in the paper's Table 3.
-    pub width: usize,
-    /// Hidden layers in the encoder and in the generator; 3 in Table 3.
-    pub layers: usize,
-    /// The size of an embedding. The paper gives none; 32 holds the bounds of 16 columns.
-    pub embedding: usize,
-    /// The most iterations in one step; the paper's n_i, 100.
-    pub iterations: usize,
-    /// Iterations of the auto-encoder before first use. Arbitrary.
-    pub pretraining: usize,
-    /// The noise added to an embedding, in standard deviations of the embeddings; 1 in the paper.
-    pub noise: f32,
-}
-
-impl Default for GanOptions {
-    fn default() -> Self {
-        Self {
-            width: 128,
-            layers: 3,
-            embedding: 32,
-            iterations: 100,
-            pretraining: 1000,
-            noise: 1.0,
-        }
     }
 }
 
@@ -118,6 +88,9 @@ pub struct AdaptOptions {
     pub pool_size: usize,
     /// The networks, which are built only if a generator or the picker needs them.
     pub gan: GanOptions,
+    /// What builds those networks. `warper_paper::with_gan` sets it.
+    #[serde(skip)]
+    pub networks: Option<NetworkFactory>,
     /// Seeds every random choice.
     pub seed: u64,
 }
@@ -147,18 +120,19 @@ impl Default for AdaptOptions {
             canaries: 4,
             pool_size: 30_000,
             gan: GanOptions::default(),
+            networks: None,
             seed: 0,
         }
     }
 }
 
 impl AdaptOptions {
-    /// Fails if these options need the `paper` feature, and it is off. So does every step.
+    /// Fails if these options need the GAN, and `networks` is not set. Every step then fails too.
     pub fn check(&self) -> Result<(), LearnError> {
-        match self.needs_networks() && !cfg!(feature = "paper") {
-            true => Err(LearnError::NeedsPaperFeature),
-            false => Ok(()),
+        if self.needs_networks() && self.networks.is_none() {
+            return Err(LearnError::NeedsNetworks);
         }
+        Ok(())
     }
 
     pub(super) fn needs_networks(&self) -> bool {
@@ -186,7 +160,8 @@ impl AdaptOptions {
     }
 
     /// Warper as published: the GAN alone, making one query for every ten arrivals.
-    #[cfg(feature = "paper")]
+    ///
+    /// It needs the `paper` feature of `datafusion-warper`, or `warper_paper::with_gan`.
     pub fn paper() -> Self {
         Self {
             generators: vec![GeneratorKind::Gan],

@@ -6,7 +6,7 @@ use rand::seq::{IndexedRandom, IteratorRandom};
 
 use super::networks::Networks;
 use super::pool::{Label, Origin, Pool, Record, Serial};
-use super::{AdaptOptions, GanOptions, Generator, GeneratorKind, Picker, focus, generate, picker};
+use super::{AdaptOptions, Generator, GeneratorKind, Picker, focus, generate, picker};
 use crate::features::differs;
 use crate::learner::log_error;
 use crate::{
@@ -143,7 +143,10 @@ impl QuerySynthesis {
         let random = &mut self.random;
         let gan = match &mut self.gan {
             Some(gan) => gan,
-            none => none.insert(pretrained(&all, input.options.gan, random)?),
+            none => {
+                let factory = input.options.networks.ok_or(LearnError::NeedsNetworks)?;
+                none.insert(factory.0(&all, input.options.gan, random)?)
+            }
         };
         if adversarial && !new.is_empty() {
             gan.update_multi_task(&new, &train, random)
@@ -321,24 +324,4 @@ impl QuerySynthesis {
         row.push(log_rows(rows.or_else(estimate).unwrap_or(0.0)) / LOG_SCALE);
         row
     }
-}
-
-#[cfg(feature = "paper")]
-fn pretrained(
-    rows: &[Vec<f32>],
-    options: GanOptions,
-    random: &mut Random,
-) -> Result<Box<dyn Networks>, LearnError> {
-    Ok(Box::new(super::gan::Gan::pretrained(
-        rows, options, random,
-    )?))
-}
-
-#[cfg(not(feature = "paper"))]
-fn pretrained(
-    _: &[Vec<f32>],
-    _: GanOptions,
-    _: &mut Random,
-) -> Result<Box<dyn Networks>, LearnError> {
-    Err(LearnError::NeedsPaperFeature)
 }

@@ -261,16 +261,6 @@ fn no_time_means_no_labels() {
 fn the_pool_is_bounded_repeatable_and_storable_under_every_method() {
     for options in [
         no_canaries(),
-        #[cfg(feature = "paper")]
-        AdaptOptions {
-            gan: GanOptions {
-                width: 16,
-                pretraining: 20,
-                iterations: 5,
-                ..GanOptions::default()
-            },
-            ..AdaptOptions::paper()
-        },
         AdaptOptions::augment(),
         AdaptOptions::hard_examples(),
     ] {
@@ -384,4 +374,10 @@ fn the_pool_is_bounded_in_bytes_wherever_a_query_holds_them() {
         None,
     );
     assert_eq!(adapter.pool().records().len(), 0);
+}
+
+#[test]
+fn options_that_need_the_gan_fail_without_it() {
+    let step = Adapter::new(scaled(1.0), AdaptOptions::paper()).step(&scaled(1.0));
+    assert!(matches!(step, Err(LearnError::NeedsNetworks)));
 }

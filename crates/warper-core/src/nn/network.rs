@@ -12,7 +12,7 @@ const LEAK: f32 = 0.01;
 /// Fully connected layers with a leaky ReLU after each but the last.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Network {
-    pub(super) shape: Shape,
+    pub(super) shape: NetworkShape,
     /// For each layer, an inputs-by-outputs matrix and then its biases.
     pub(super) weights: Vec<f32>,
 }
@@ -20,7 +20,7 @@ pub struct Network {
 impl Network {
     /// A random network. `sizes` are the widths of the input, the hidden layers and the output.
     pub fn new(sizes: &[usize], random: &mut Random) -> Self {
-        let shape = Shape::new(sizes);
+        let shape = NetworkShape::new(sizes);
         let mut weights = Vec::new();
         for layer in shape.0.iter() {
             // LeCun's uniform initialisation.
@@ -46,8 +46,13 @@ impl Network {
 
     /// The network of these `sizes` that has these [`Self::weights`], if they are as many as it needs.
     pub fn from_weights(sizes: &[usize], weights: Vec<f32>) -> Option<Self> {
-        let shape = Shape::new(sizes);
+        let shape = NetworkShape::new(sizes);
         (weights.len() == shape.last().biases().end).then_some(Self { shape, weights })
+    }
+
+    /// The layout of [`Self::weights`], for a trainer that keeps the weights elsewhere.
+    pub fn shape(&self) -> &NetworkShape {
+        &self.shape
     }
 
     /// The width of the input.
@@ -78,27 +83,27 @@ impl Network {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Layer {
+struct Layer {
     start: usize,
-    pub inputs: usize,
-    pub outputs: usize,
+    inputs: usize,
+    outputs: usize,
 }
 
 impl Layer {
-    pub fn matrix(self) -> Range<usize> {
+    fn matrix(self) -> Range<usize> {
         self.start..self.start + self.inputs * self.outputs
     }
 
-    pub fn biases(self) -> Range<usize> {
+    fn biases(self) -> Range<usize> {
         self.matrix().end..self.matrix().end + self.outputs
     }
 }
 
 /// Where each layer lies in a flat list of weights.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Shape(pub Arc<[Layer]>);
+pub struct NetworkShape(Arc<[Layer]>);
 
-impl Shape {
+impl NetworkShape {
     fn new(sizes: &[usize]) -> Self {
         assert!(
             sizes.len() > 1 && !sizes.contains(&0),
@@ -114,6 +119,12 @@ impl Shape {
             Some(layer)
         });
         Self(layers.collect())
+    }
+
+    /// The widths of the input, the hidden layers and the output.
+    pub fn sizes(&self) -> Vec<usize> {
+        let outputs = self.0.iter().map(|layer| layer.outputs);
+        [self.0[0].inputs].into_iter().chain(outputs).collect()
     }
 
     fn last(&self) -> Layer {

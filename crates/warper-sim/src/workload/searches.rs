@@ -3,7 +3,8 @@
 use itertools::Itertools;
 use rand::RngExt;
 use warper_core::{ColumnRef, Featurizer, Filter, Point, Query, Random, Value};
-use warper_vector::{Points, Sample, VectorColumn};
+use warper_paper::Sample;
+use warper_vector::{Points, VectorColumn};
 
 use super::{Case, Workload};
 use crate::data::vectors::SIZE;

@@ -9,9 +9,9 @@ use warper_core::{
 
 use super::VectorSketch;
 use super::profile::{FEATURES, KNOTS, Knots, Profile};
+use crate::Points;
 use crate::distance::{from_raw, to_raw};
 use crate::segments::spaced;
-use crate::{Points, SearchEstimator};
 
 /// The network's layers. It runs in about a microsecond.
 pub(super) const LAYERS: [usize; 4] = [FEATURES, 64, 32, KNOTS];
@@ -72,6 +72,17 @@ impl VectorModel {
     /// Its sketch.
     pub fn sketch(&self) -> &Arc<VectorSketch> {
         &self.sketch
+    }
+
+    /// Estimates the rows within `threshold` of `point`. `None` if the point does not fit the column.
+    pub fn search(&self, point: &Point, threshold: f64) -> Option<f64> {
+        Some(self.rows(&self.profile(point)?, self.raw(threshold)).rows)
+    }
+
+    /// The memory that the model and its sketch hold.
+    pub fn bytes(&self) -> usize {
+        let weights = LAYERS.windows(2).map(|layer| (layer[0] + 1) * layer[1]);
+        self.sketch.bytes() + size_of::<f32>() * weights.sum::<usize>()
     }
 
     /// The estimator in reverse: the distance within which most of the column's points have a
@@ -225,17 +236,6 @@ impl Estimator for VectorModel {
     fn estimate(&self, query: &Query) -> Option<Estimate> {
         let search = self.sketch.of.as_search(query)?;
         Some(self.rows(&self.profile(&search.point)?, self.raw(search.threshold)))
-    }
-}
-
-impl SearchEstimator for VectorModel {
-    fn search(&self, point: &Point, threshold: f64) -> Option<f64> {
-        Some(self.rows(&self.profile(point)?, self.raw(threshold)).rows)
-    }
-
-    fn bytes(&self) -> usize {
-        let weights = LAYERS.windows(2).map(|layer| (layer[0] + 1) * layer[1]);
-        self.sketch.bytes() + size_of::<f32>() * weights.sum::<usize>()
     }
 }
 

@@ -20,6 +20,7 @@ use crate::points::Data;
 /// Points laid out to be scanned.
 #[derive(Clone, Debug)]
 pub enum Block {
+    /// Vectors of floats.
     Floats(Panels<f32>),
     /// Vectors whose items are all whole numbers from 0 to 255.
     Bytes(Panels<u8>),
@@ -53,10 +54,12 @@ impl Block {
         }
     }
 
+    /// All of `points`, in their own order.
     pub fn of(points: &Points) -> Self {
         Self::new(points, points.all())
     }
 
+    /// The memory that the block holds.
     pub fn bytes(&self) -> usize {
         match self {
             Self::Floats(panels) => panels.bytes(),

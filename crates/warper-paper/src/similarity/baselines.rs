@@ -1,10 +1,9 @@
 use rand::SeedableRng;
 use warper_core::{Point, Random};
+use warper_vector::Points;
+use warper_vector::kernels::{Block, Probe, from_raw, to_raw};
 
-use crate::Points;
-use crate::SearchEstimator;
-use crate::distance::{from_raw, to_raw};
-use crate::kernel::{Block, Probe};
+use super::search_estimator::SearchEstimator;
 
 /// Counts the matches in a uniform sample, and scales them up. With every row, it is exact but
 /// for rounding at the threshold.
@@ -42,7 +41,7 @@ impl Sample {
             .distances(&[rows], &self.query(point)?, 0, &mut raw);
         Some(
             raw.into_iter()
-                .map(|raw| from_raw(self.like.metric, raw.into()))
+                .map(|raw| from_raw(self.like.metric(), raw.into()))
                 .collect(),
         )
     }
@@ -54,7 +53,7 @@ impl SearchEstimator for Sample {
     }
 
     fn join(&self, points: &[Point], threshold: f64) -> Option<f64> {
-        let (mut queries, limit) = (self.like.clone(), to_raw(self.like.metric, threshold));
+        let (mut queries, limit) = (self.like.clone(), to_raw(self.like.metric(), threshold));
         points
             .iter()
             .all(|point| queries.push(point))

@@ -1,9 +1,6 @@
-use warper_core::fingerprint;
-
-use crate::Points;
-use crate::distance::from_raw;
-use crate::kernel::Block;
-use crate::points::Data;
+use warper_core::{Metric, Point, fingerprint};
+use warper_vector::Points;
+use warper_vector::kernels::{Block, from_raw};
 
 /// Sets and strings are hashed into this many numbers. The paper's BMS has 512.
 const HASHED_WIDTH: usize = 512;
@@ -75,21 +72,24 @@ impl Encoder {
         let inputs: Vec<_> = queries.all().map(|q| encoder.input(queries, q)).collect();
         encoder.distances = Standard::of(inputs.iter().flat_map(|i| &i.anchors).map(|&v| v.into()));
         // Hashed items are sparse and small, and best left so.
-        if matches!(queries.data, Data::Dense(_) | Data::Bits(_)) {
+        if !matches!(queries.metric(), Metric::Jaccard | Metric::Edit) {
             encoder.items = Standard::of(inputs.iter().flat_map(|i| &i.vector).map(|&v| v.into()));
         }
         encoder
     }
 
     pub fn input(&self, queries: &Points, query: usize) -> Input {
-        let mut vector = match &queries.data {
-            Data::Dense(rows) => rows.row(query).to_vec(),
-            Data::Bits(rows) => {
-                let bits = |&word: &u64| (0..64).map(move |bit| (word >> bit & 1) as f32);
-                rows.row(query).iter().flat_map(bits).collect()
+        let mut vector = match queries.get(query) {
+            Point::Dense(items) => items.to_vec(),
+            Point::Bits(bytes) => {
+                // A code is padded with zeros to whole 64-bit words.
+                let mut bytes = bytes.to_vec();
+                bytes.resize(bytes.len().next_multiple_of(8), 0);
+                let bits = |byte: u8| (0..8).map(move |bit| f32::from(byte >> bit & 1));
+                bytes.into_iter().flat_map(bits).collect()
             }
-            Data::Sets(rows) => hashed(rows.row(query).iter().map(fingerprint)),
-            Data::Texts(rows) => hashed(rows.row(query).windows(2).map(fingerprint)),
+            Point::Set(items) => hashed(items.iter().map(fingerprint)),
+            Point::Text(text) => hashed(Vec::from_iter(text.chars()).windows(2).map(fingerprint)),
         };
         vector
             .iter_mut()
@@ -101,7 +101,7 @@ impl Encoder {
         for distance in &mut anchors {
             *distance = self
                 .distances
-                .apply(from_raw(queries.metric, (*distance).into()) as f32);
+                .apply(from_raw(queries.metric(), (*distance).into()) as f32);
         }
         Input { vector, anchors }
     }

@@ -1,4 +1,5 @@
 use warper_core::Point;
+use warper_vector::VectorModel;
 
 /// Estimates searches and joins in one column, so that estimators can be compared.
 pub trait SearchEstimator {
@@ -15,4 +16,14 @@ pub trait SearchEstimator {
 
     /// The memory that the estimator holds.
     fn bytes(&self) -> usize;
+}
+
+impl SearchEstimator for VectorModel {
+    fn search(&self, point: &Point, threshold: f64) -> Option<f64> {
+        VectorModel::search(self, point, threshold)
+    }
+
+    fn bytes(&self) -> usize {
+        VectorModel::bytes(self)
+    }
 }

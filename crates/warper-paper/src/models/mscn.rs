@@ -6,11 +6,12 @@ use candle_core::{DType, Device, Tensor};
 use rand::SeedableRng;
 use warper_core::{
     ColumnRef, Estimate, Estimator, Filter, LearnError, Learner, Lesson, Network, Query, Random,
-    RangeFeaturizer, Relation, Subplans, TableId, Trainer, Value,
+    RangeFeaturizer, Relation, Subplans, TableId, Value,
 };
 
 use super::training::{estimate, target, train};
-use super::weights::{from_safetensors, to_safetensors};
+use crate::trainer::{Trainer, learn_error};
+use crate::weights::{from_safetensors, to_safetensors};
 
 /// The width of every hidden layer. The join form then comes to about the paper's 128 KB.
 const HIDDEN: usize = 64;
@@ -241,5 +242,6 @@ impl Learner for Mscn {
             |example| Some((self.encoding.sets(&example.query)?, target(example.rows))),
             |networks, batch| self.encoding.predict(networks, batch),
         )
+        .map_err(learn_error)
     }
 }

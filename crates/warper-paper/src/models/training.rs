@@ -1,8 +1,8 @@
 use candle_core::{Device, Tensor};
 use rand::{RngExt, SeedableRng};
-use warper_core::{
-    Estimate, Example, LearnError, Lesson, Network, Random, Source, Trainer, log_rows,
-};
+use warper_core::{Estimate, Example, Lesson, Network, Random, Source, log_rows};
+
+use crate::trainer::Trainer;
 
 /// The paper's batch size.
 const BATCH: usize = 32;
@@ -31,11 +31,11 @@ pub(crate) fn estimate(output: f32) -> Option<Estimate> {
 /// Fine-tunes a network with one output, for the least mean absolute error.
 ///
 /// `encode` gives an example's input row and its target, or `None` to skip it.
-pub fn regress(
+pub(crate) fn regress(
     network: &mut Network,
     lesson: &Lesson<'_>,
     encode: impl Fn(&Example) -> Option<(Vec<f32>, f32)>,
-) -> Result<(), LearnError> {
+) -> candle_core::Result<()> {
     let predict = |networks: &[Trainer], rows: &[&Vec<f32>]| {
         let values = rows
             .iter()
@@ -53,7 +53,7 @@ pub(crate) fn train<Input>(
     lesson: &Lesson<'_>,
     encode: impl Fn(&Example) -> Option<(Input, f32)>,
     predict: impl Fn(&[Trainer], &[&Input]) -> candle_core::Result<Tensor>,
-) -> Result<(), LearnError> {
+) -> candle_core::Result<()> {
     let examples: Vec<_> = lesson.examples.iter().filter_map(&encode).collect();
     let validation: Vec<_> = lesson.validation.iter().filter_map(&encode).collect();
     if examples.is_empty() {

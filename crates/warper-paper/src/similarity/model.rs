@@ -3,8 +3,8 @@ use std::fmt;
 use warper_core::Point;
 
 use super::inputs::{Encoder, Input, Standard};
+use super::search_estimator::SearchEstimator;
 use super::tower::{Set, Tower};
-use crate::SearchEstimator;
 
 /// The learned estimators that the paper compares.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

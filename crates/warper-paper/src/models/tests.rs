@@ -115,3 +115,38 @@ fn mscn_learns_joins_and_declines_what_it_cannot_see() {
         None
     );
 }
+
+#[test]
+fn adapting_with_the_gan_generates_queries_within_bounds_and_repeatably() {
+    struct Constant;
+    impl Annotator for Constant {
+        fn count(&self, queries: &[Query]) -> Vec<Option<f64>> {
+            vec![Some(3e4); queries.len()]
+        }
+    }
+    let pool = || {
+        let options = with_gan(AdaptOptions {
+            gan: GanOptions {
+                width: 16,
+                pretraining: 20,
+                iterations: 5,
+                ..GanOptions::default()
+            },
+            pool_size: 200,
+            steps: 20,
+            ..AdaptOptions::paper()
+        });
+        let mut adapter = Adapter::new(LmMlp::new(Arc::new(featurizer()), 0), options);
+        for step in 0..5 {
+            for Example { query, rows } in examples(step, 20, false) {
+                adapter.observe(query, Some(rows));
+            }
+            adapter.step(&Constant).unwrap();
+        }
+        adapter.pool().clone()
+    };
+    let first = pool();
+    assert!(first.records().len() <= 200);
+    assert!(first.records().any(|r| r.origin == Origin::Generated));
+    assert_eq!(first, pool());
+}

@@ -1,7 +1,8 @@
 use candle_core::{Device, Result, Tensor};
-use warper_core::{Network, Random, Trainer};
+use warper_core::{Network, Random};
 
 use super::inputs::Input;
+use crate::trainer::Trainer;
 
 /// The widths of the embeddings and of the head's hidden layers. The slides give none.
 const QUERY_WIDTHS: [usize; 2] = [128, 32];

@@ -1,10 +1,18 @@
+//! Trains networks through candle's automatic differentiation, so that models can combine them.
+//!
+//! Candle's own layers spend nine tenths of a step of this size on overhead, and use the global
+//! thread pool. So a whole network is one fused candle operation.
+
 use std::sync::OnceLock;
 
 use candle_core::backprop::GradStore;
 use candle_core::{CpuStorage, CustomOp2, Device, Error, Layout, Result, Tensor, Var};
+use warper_core::{Adam, LearnError, Network, NetworkShape};
 
-use super::adam::Adam;
-use super::network::{Network, Shape};
+/// Reports a failure in candle as a failure to learn.
+pub(crate) fn learn_error(error: Error) -> LearnError {
+    LearnError::Model(error.to_string())
+}
 
 /// A [`Network`] in training, with its weights as a candle variable.
 #[derive(Debug)]
@@ -18,7 +26,7 @@ impl Trainer {
     pub fn new(network: &Network) -> Result<Self> {
         Ok(Self {
             adam: Adam::new(network),
-            variable: Var::new(network.weights.as_slice(), &Device::Cpu)?,
+            variable: Var::new(network.weights(), &Device::Cpu)?,
         })
     }
 
@@ -37,7 +45,7 @@ impl Trainer {
             candle_core::bail!("{:?} does not fit the network's input", input.dims());
         }
         let pass = Pass {
-            shape: self.latest().shape.clone(),
+            shape: self.latest().shape().clone(),
             outputs: self.latest().outputs(),
             activations: OnceLock::new(),
         };
@@ -50,7 +58,7 @@ impl Trainer {
             return Ok(());
         };
         self.adam.step(&gradient.to_vec1()?, learning_rate);
-        self.variable = Var::new(self.latest().weights.as_slice(), &Device::Cpu)?;
+        self.variable = Var::new(self.latest().weights(), &Device::Cpu)?;
         Ok(())
     }
 
@@ -67,7 +75,7 @@ impl Trainer {
 
 /// One pass through a network, as a candle operation on its input and its weights.
 struct Pass {
-    shape: Shape,
+    shape: NetworkShape,
     outputs: usize,
     activations: OnceLock<Vec<Vec<f32>>>,
 }
@@ -129,19 +137,20 @@ impl CustomOp2 for Pass {
 #[cfg(test)]
 mod tests {
     use rand::SeedableRng;
+    use warper_core::Random;
 
     use super::*;
-    use crate::Random;
+    use crate::weights::tensors;
 
     #[test]
-    fn gradients_match_candles_own_layers() -> std::result::Result<(), crate::LearnError> {
+    fn gradients_match_candles_own_layers() -> Result<()> {
         let network = Network::new(&[5, 19, 3], &mut Random::seed_from_u64(1));
         let values: Vec<_> = (0..30).map(|i| (i as f32).sin()).collect();
         let input = Var::from_vec(values, (6, 5), &Device::Cpu)?;
         let trainer = Trainer::new(&network)?;
         let fused = trainer.forward(&input)?.sqr()?.sum_all()?.backward()?;
 
-        let tensors = network.tensors("n")?;
+        let tensors = tensors(&network, "n")?;
         let first = Var::from_tensor(&tensors["n.0.weight"])?;
         let bias = Var::from_tensor(&tensors["n.0.bias"])?;
         let hidden = input.matmul(&first)?.broadcast_add(&bias)?;

@@ -1,16 +1,15 @@
-use candle_core::{Device, Tensor};
+use candle_core::{Device, Result, Tensor};
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rayon::prelude::*;
-use warper_core::{Point, Random, Trainer};
+use warper_core::{Point, Random};
+use warper_vector::kernels::{Probe, Segments, spaced, to_raw};
+use warper_vector::{Points, VectorError};
 
 use super::inputs::{Encoder, Input, Standard};
 use super::tower::{Embedding, Set, Tower};
 use super::{Design, PaperModel};
-use crate::distance::to_raw;
-use crate::kernel::Probe;
-use crate::segments::{Segments, spaced};
-use crate::{Points, Result, VectorError};
+use crate::trainer::{Trainer, learn_error};
 
 /// Data segments. The paper's example code has 100, which takes six times as long to train.
 const SEGMENTS: usize = 16;
@@ -54,7 +53,7 @@ const SETS_PER_SEARCH: f64 = 0.1;
 type Lesson<'a> = (Set<'a>, Vec<f32>);
 
 /// Maps a batch's outputs and targets to its loss.
-type Loss = fn(&Tensor, &Tensor) -> candle_core::Result<Tensor>;
+type Loss = fn(&Tensor, &Tensor) -> Result<Tensor>;
 
 impl PaperModel {
     /// Trains on `searches` of `data`, which it counts itself, for each segment. A local model
@@ -65,7 +64,7 @@ impl PaperModel {
         searches: &[(Point, f64)],
         steps: usize,
         seed: u64,
-    ) -> Result<Self> {
+    ) -> warper_vector::Result<Self> {
         let mut queries = data.take([]);
         let fitting = searches.iter().filter(|(point, _)| queries.push(point));
         let thresholds: Vec<_> = fitting.map(|search| search.1).collect();
@@ -119,7 +118,8 @@ impl PaperModel {
                 weighted_cross_entropy,
                 4 * steps,
                 &mut random,
-            )?;
+            )
+            .map_err(learn_error)?;
             model.global = Some(global);
         }
         let joins = match design.pools() {
@@ -149,7 +149,8 @@ impl PaperModel {
             .into_par_iter()
             .enumerate()
             .map(local)
-            .collect::<Result<_>>()?;
+            .collect::<Result<_>>()
+            .map_err(learn_error)?;
         Ok(model)
     }
 
@@ -201,7 +202,7 @@ fn count(segments: &Segments, queries: &Points, searches: &[(usize, f64)]) -> Ve
         let queries = queries.take(searches.iter().map(|search| search.0));
         let probe = |query: usize| Probe {
             query,
-            limit: to_raw(queries.metric, searches[query].1),
+            limit: to_raw(queries.metric(), searches[query].1),
         };
         let mut probes: Vec<_> = queries.all().map(probe).collect();
         let mut counts = vec![vec![0.0; segments.rows.len()]; searches.len()];
@@ -236,7 +237,7 @@ fn global_targets(counts: &[f32]) -> Vec<f32> {
 }
 
 /// The paper's global loss: missing a segment costs more, the more matches it holds.
-fn weighted_cross_entropy(logits: &Tensor, weights: &Tensor) -> candle_core::Result<Tensor> {
+fn weighted_cross_entropy(logits: &Tensor, weights: &Tensor) -> Result<Tensor> {
     let shared = (logits.abs()?.neg()?.exp()? + 1.0)?.log()?;
     let (missed, wasted) = (
         (logits.neg()?.relu()? + &shared)?,
@@ -246,7 +247,7 @@ fn weighted_cross_entropy(logits: &Tensor, weights: &Tensor) -> candle_core::Res
     ((missed * weights)? + (wasted * empty)?)?.mean_all()
 }
 
-fn log_q_error(outputs: &Tensor, targets: &Tensor) -> candle_core::Result<Tensor> {
+fn log_q_error(outputs: &Tensor, targets: &Tensor) -> Result<Tensor> {
     (outputs - targets)?.abs()?.mean_all()
 }
 
@@ -300,7 +301,7 @@ fn fit(
         networks
             .iter()
             .map(Trainer::new)
-            .collect::<Result<Vec<_>, _>>()
+            .collect::<Result<Vec<_>>>()
     };
     let members: usize = training.iter().map(|lesson| lesson.0.members.len()).sum();
     let batch = (BATCH * training.len() / members).max(8);

@@ -6,7 +6,8 @@ use warper_core::{
 };
 
 use super::training::{estimate, regress, target};
-use super::weights::{from_safetensors, to_safetensors};
+use crate::trainer::learn_error;
+use crate::weights::{from_safetensors, to_safetensors};
 
 /// Two hidden layers of this width come to about the paper's 64 KB.
 const HIDDEN: usize = 96;
@@ -54,5 +55,6 @@ impl Learner for LmMlp {
                 target(example.rows),
             ))
         })
+        .map_err(learn_error)
     }
 }

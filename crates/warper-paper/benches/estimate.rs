@@ -6,7 +6,7 @@ use divan::{Bencher, black_box};
 use warper_core::{
     Domain, Estimator, Example, FeatureColumn, Learner, Lesson, Query, RangeFeaturizer,
 };
-use warper_models::{LmMlp, Mscn};
+use warper_paper::{LmMlp, Mscn};
 
 const DOMAIN: Domain = Domain::Floats(0.0, 100.0);
 

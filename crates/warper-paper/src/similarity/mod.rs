@@ -2,6 +2,7 @@
 //!
 //! | File | Job |
 //! | --- | --- |
+//! | `search_estimator` | The trait by which they are compared |
 //! | `baselines` | Samples, the kernel estimator and the exact count |
 //! | `card_net` | The learned baseline |
 //! | `inputs` | A query as the networks see it |
@@ -13,9 +14,13 @@ mod baselines;
 mod card_net;
 mod inputs;
 mod model;
+mod search_estimator;
+#[cfg(test)]
+mod tests;
 mod tower;
 mod train;
 
 pub use baselines::{KernelEstimator, Sample};
 pub use card_net::CardNet;
 pub use model::{Design, PaperModel};
+pub use search_estimator::SearchEstimator;

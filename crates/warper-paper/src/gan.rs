@@ -1,12 +1,15 @@
+//! The Warper paper's GAN, which generates queries and picks those that are worth counting.
+
 use candle_core::{Device, Tensor};
 use candle_nn::loss::cross_entropy;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_distr::StandardNormal;
+use warper_core::{
+    AdaptOptions, GanOptions, LearnError, Network, NetworkFactory, Networks, Random,
+};
 
-use super::GanOptions;
-use super::networks::Networks;
-use crate::{LearnError, Network, Random, Trainer};
+use crate::trainer::{Trainer, learn_error};
 
 type Result<T, E = candle_core::Error> = std::result::Result<T, E>;
 
@@ -23,6 +26,18 @@ const RECONSTRUCTION_WEIGHT: f64 = 30.0;
 /// Training ends when the mean loss of this many iterations is within 1% of the last such mean.
 const CONVERGENCE_SPAN: usize = 20;
 
+/// Lets `options` use the `gan` generator and the `warper` and `entropy` pickers.
+pub fn with_gan(options: AdaptOptions) -> AdaptOptions {
+    let factory = NetworkFactory(|rows, sizes, random| {
+        let gan = Gan::pretrained(rows, sizes, random).map_err(learn_error)?;
+        Ok(Box::new(gan))
+    });
+    AdaptOptions {
+        networks: Some(factory),
+        ..options
+    }
+}
+
 /// The discriminator's classes, in the order of its outputs.
 #[derive(Clone, Copy)]
 enum Class {
@@ -33,7 +48,7 @@ enum Class {
 
 /// The three networks of the paper's Table 3.
 #[derive(Debug)]
-pub struct Gan {
+struct Gan {
     encoder: Trainer,
     generator: Trainer,
     discriminator: Trainer,
@@ -43,7 +58,7 @@ pub struct Gan {
 
 impl Gan {
     /// New networks, with the encoder and generator pre-trained on `rows`, which is not empty.
-    pub fn pretrained(rows: &[Vec<f32>], options: GanOptions, random: &mut Random) -> Result<Self> {
+    fn pretrained(rows: &[Vec<f32>], options: GanOptions, random: &mut Random) -> Result<Self> {
         let features = rows[0].len() - 1;
         let embedding = options.embedding.max(1);
         let mut network = |inputs, layers, outputs| {
@@ -92,7 +107,7 @@ impl Gan {
         error.abs()?.mean_all()? * RECONSTRUCTION_WEIGHT
     }
 
-    fn train(&mut self, mut loss: impl FnMut(&Self) -> Result<Tensor>) -> Result<(), LearnError> {
+    fn train(&mut self, mut loss: impl FnMut(&Self) -> Result<Tensor>) -> Result<()> {
         let (mut last, mut sum) = (f32::INFINITY, 0.0);
         for iteration in 1..=self.options.iterations {
             let loss = loss(self)?;
@@ -130,6 +145,7 @@ impl Networks for Gan {
         random: &mut Random,
     ) -> Result<(), LearnError> {
         self.train(|gan| gan.auto_encoder_loss(rows, random))
+            .map_err(learn_error)
     }
 
     fn update_multi_task(
@@ -167,6 +183,7 @@ impl Networks for Gan {
             // Without the auto-encoder's loss, the encoder forgets what the generator needs.
             generator_loss + discriminator_loss + gan.reconstruction_loss(&real, &embedded)?
         })
+        .map_err(learn_error)
     }
 
     fn generate(
@@ -257,7 +274,7 @@ mod tests {
             pretraining: 200,
             ..GanOptions::default()
         };
-        let mut gan = Gan::pretrained(&train, options, &mut random)?;
+        let mut gan = Gan::pretrained(&train, options, &mut random).map_err(learn_error)?;
         for _ in 0..4 {
             gan.update_multi_task(&new, &train, &mut random)?;
         }

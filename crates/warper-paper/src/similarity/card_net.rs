@@ -4,12 +4,14 @@
 use candle_core::{Device, Tensor};
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
-use warper_core::{Network, Point, Random, Trainer};
+use warper_core::{Network, Point, Random};
+use warper_vector::{Points, Result, VectorError};
 
 use super::Sample;
 use super::inputs::Encoder;
+use super::search_estimator::SearchEstimator;
 use super::train::{BATCH, LEARNING_RATE};
-use crate::{Points, Result, SearchEstimator, VectorError};
+use crate::trainer::{Trainer, learn_error};
 
 /// The bits of a query, the width of their code, and the steps of the threshold. Arbitrary.
 const BITS: usize = 128;
@@ -92,7 +94,9 @@ impl CardNet {
             })
         });
         let lessons = Vec::from_iter(lessons);
-        model.fit(&lessons, steps, &mut random)?;
+        model
+            .fit(&lessons, steps, &mut random)
+            .map_err(learn_error)?;
         Ok(model)
     }
 

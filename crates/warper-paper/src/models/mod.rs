@@ -7,11 +7,8 @@ mod mscn;
 #[cfg(test)]
 mod tests;
 mod training;
-mod weights;
 
 pub use gbt::LmGbt;
 pub use kernel::{Kernel, LmKernel};
 pub use mlp::LmMlp;
 pub use mscn::{JoinSchema, Mscn, TableSample};
-pub use training::regress;
-pub use weights::{from_safetensors, to_safetensors};

@@ -13,6 +13,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use rand::{RngExt, SeedableRng};
 use rayon::prelude::*;
 use warper_core::{Annotator, Example, Learner, Lesson, Metric, Point, Random, q_error};
+use warper_paper::{CardNet, Design, KernelEstimator, PaperModel, Sample, SearchEstimator};
 use warper_scan::{MemorySource, Sources};
 use warper_vector::*;
 
