@@ -58,12 +58,6 @@ impl Table {
         }
     }
 
-    /// The table of this name, in any letter case.
-    pub fn named(name: &str) -> Option<Self> {
-        let mut tables = Self::ALL.into_iter();
-        tables.find(|table| table.name().eq_ignore_ascii_case(name))
-    }
-
     /// The table's columns.
     pub fn schema(self) -> SchemaRef {
         match self {

@@ -1,5 +1,5 @@
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use arrow::array::RecordBatch;
 use rayon::prelude::*;
@@ -57,13 +57,6 @@ impl Tpch {
         }
         let mut tables = Table::ALL.into_iter();
         tables.try_for_each(|table| folder.stream(&file_name(table), |to| self.stream(table, to)))
-    }
-
-    /// Streams a table to `folder/NAME.parquet`, and returns that path.
-    pub fn write_table(&self, table: Table, folder: &Path) -> Result<PathBuf> {
-        let name = file_name(table);
-        OutputFolder::claim(folder, [name.clone()])?.stream(&name, |to| self.stream(table, to))?;
-        Ok(folder.join(name))
     }
 
     fn stream(&self, table: Table, file: File) -> Result<()> {
