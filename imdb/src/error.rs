@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 use arrow::error::ArrowError;
 use parquet::errors::ParquetError;
 
-use crate::Imdb;
+use crate::scales;
 
 /// Why IMDb could not be generated or loaded.
 #[derive(Debug, thiserror::Error)]
 pub enum ImdbError {
     /// The scale is out of range.
-    #[error("the IMDb scale must be from {min} to {max}, not {0}", min = Imdb::MIN_SCALE, max = Imdb::MAX_SCALE)]
+    #[error("the IMDb scale must be from {min} to {max}, not {0}", min = scales::IMDB.start(), max = scales::IMDB.end())]
     Scale(f64),
     /// A file or folder could not be read.
     #[error("{path}: {cause}")]

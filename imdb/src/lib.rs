@@ -17,6 +17,7 @@ mod folder;
 mod generate;
 mod queries;
 mod rows;
+mod scales;
 mod schema;
 
 pub use dump::convert_dump;

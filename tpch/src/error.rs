@@ -1,16 +1,16 @@
 use arrow::error::ArrowError;
 use parquet::errors::ParquetError;
 
-use crate::{Tpcds, Tpch};
+use crate::scales;
 
 /// Why TPC-H or TPC-DS could not be generated.
 #[derive(Debug, thiserror::Error)]
 pub enum TpchError {
     /// The scale factor is out of range.
-    #[error("the TPC-H scale must be from {min} to {max}, not {0}", min = Tpch::MIN_SCALE, max = Tpch::MAX_SCALE)]
+    #[error("the TPC-H scale must be from {min} to {max}, not {0}", min = scales::TPCH.start(), max = scales::TPCH.end())]
     Scale(f64),
     /// The scale factor of TPC-DS is out of range.
-    #[error("the TPC-DS scale must be from {min} to {max}, not {0}", min = Tpcds::MIN_SCALE, max = Tpcds::MAX_SCALE)]
+    #[error("the TPC-DS scale must be from {min} to {max}, not {0}", min = scales::TPCDS.start(), max = scales::TPCDS.end())]
     TpcdsScale(f64),
     /// A file could not be written, or is not ours to replace.
     #[error(transparent)]

@@ -12,6 +12,7 @@
 mod error;
 mod parquet_file;
 mod queries;
+mod scales;
 mod table;
 mod tpcds;
 mod tpch;

@@ -14,10 +14,10 @@ pub struct Tpcds {
 
 impl Tpcds {
     /// Below this, there are too few items for the lines of one sale to differ.
-    pub const MIN_SCALE: f64 = 0.01;
+    pub const MIN_SCALE: f64 = *crate::scales::TPCDS.start();
 
     /// The largest that the specification lists.
-    pub const MAX_SCALE: f64 = 100_000.0;
+    pub const MAX_SCALE: f64 = *crate::scales::TPCDS.end();
 
     /// At scale 1, `store_sales` has 2.9 million rows.
     pub fn new(scale: f64) -> Result<Self> {

@@ -15,10 +15,10 @@ pub struct Tpch {
 
 impl Tpch {
     /// Below this, there are too few suppliers for each part to have four.
-    pub const MIN_SCALE: f64 = 0.001;
+    pub const MIN_SCALE: f64 = *crate::scales::TPCH.start();
 
     /// The largest that the specification lists.
-    pub const MAX_SCALE: f64 = 100_000.0;
+    pub const MAX_SCALE: f64 = *crate::scales::TPCH.end();
 
     /// At scale 1, `lineitem` has 6 million rows.
     pub fn new(scale: f64) -> Result<Self> {

@@ -1,8 +1,8 @@
 use std::collections::BTreeMap;
 
-use crate::latency::Latencies;
 use crate::replay::{Replay, Score};
 use crate::scenario::{Arm, Method, Scenario};
+use crate::timings::Latencies;
 use crate::trial::Trial;
 use crate::world::World;
 

@@ -25,6 +25,7 @@ mod report;
 mod scenario;
 mod simulation;
 mod table;
+mod timings;
 mod trial;
 mod workload;
 mod world;

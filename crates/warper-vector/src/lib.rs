@@ -2,7 +2,7 @@
 //!
 //! | Module | Job |
 //! | --- | --- |
-//! | `distance`, `edit`, `points`, `decode`, `pairwise` | What each distance is, and the columns that it applies to |
+//! | `distance`, `edit`, `sums`, `points`, `decode`, `pairwise` | What each distance is, and the columns that it applies to |
 //! | `kernel` | Measures from queries to many points, with SIMD chosen at run time |
 //! | `segments` | Groups points by k-means |
 //! | `join`, `annotator` | Finds pairs, and counts them |
@@ -22,6 +22,7 @@ mod kernel;
 mod pairwise;
 mod points;
 mod segments;
+mod sums;
 #[cfg(test)]
 mod tests;
 

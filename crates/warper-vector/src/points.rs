@@ -4,7 +4,7 @@ use warper_core::{Metric, Point};
 
 use crate::distance::{between_vectors, jaccard};
 use crate::edit::Pattern;
-use crate::kernel::square;
+use crate::sums::square;
 
 /// Rows of any length, end to end.
 #[derive(Clone, Debug, Default)]

@@ -1,7 +1,7 @@
 use super::Imdb;
 use super::draw::Draw;
 use super::fan_out::FanOut;
-use super::titles::{Kind, Title};
+use super::title::{Kind, Title};
 use super::words;
 use crate::rows::{Cell, Rows, push};
 use crate::{Result, Table};

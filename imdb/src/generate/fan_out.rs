@@ -1,6 +1,6 @@
 use super::Imdb;
 use super::draw::Draw;
-use super::titles::{Kind, Title};
+use super::title::{Kind, Title};
 use crate::Table;
 
 /// How a table's rows are spread over the titles. The weights are log-normal, and their terms

@@ -8,7 +8,8 @@
 //! | --- | --- |
 //! | `draw` | Random draws |
 //! | `fan_out` | How many rows of a table each title or person gets |
-//! | `titles` | The titles, with the hidden traits that tie the tables together |
+//! | `title` | The hidden traits of a title, which tie the tables together |
+//! | `titles` | The titles, and their other names |
 //! | `credits` | Companies, keywords and links |
 //! | `facts` | Facts about titles, and their ratings |
 //! | `people` | People, characters and casts |
@@ -20,6 +21,7 @@ mod facts;
 mod fan_out;
 mod lookups;
 mod people;
+mod title;
 mod titles;
 mod words;
 
@@ -33,7 +35,7 @@ use crate::folder::{self, Origin};
 use crate::rows::{Rows, Sink};
 use crate::{ImdbError, Result, Table};
 use draw::Draw;
-use titles::Title;
+use title::Title;
 
 /// Generated IMDb data. The same scale and seed give the same rows.
 pub struct Imdb {
@@ -47,10 +49,10 @@ impl Imdb {
     pub const DEFAULT_SCALE: f64 = 0.1;
 
     /// Enough for every table to have some rows.
-    pub const MIN_SCALE: f64 = 0.001;
+    pub const MIN_SCALE: f64 = *crate::scales::IMDB.start();
 
     /// The `id` of `cast_info` must fit 32 bits.
-    pub const MAX_SCALE: f64 = 50.0;
+    pub const MAX_SCALE: f64 = *crate::scales::IMDB.end();
 
     /// At scale 1, every table has as many rows as the real one.
     pub fn new(scale: f64, seed: u64) -> Result<Self> {

@@ -3,7 +3,7 @@ use std::ops::Range;
 use super::Imdb;
 use super::draw::Draw;
 use super::fan_out::{FanOut, spread};
-use super::titles::Kind;
+use super::title::Kind;
 use super::words;
 use crate::rows::{Cell, Rows, push};
 use crate::{Result, Table};

@@ -1,29 +1,10 @@
 use super::Imdb;
 use super::draw::Draw;
 use super::fan_out::FanOut;
-use super::words::{self, Country};
+use super::title::{Kind, Title};
+use super::words;
 use crate::rows::{Cell, Rows, push};
 use crate::{Result, Table};
-
-/// The ids of `kind_type`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
-    Movie = 1,
-    Series = 2,
-    TvMovie = 3,
-    Video = 4,
-    Game = 6,
-    Episode = 7,
-}
-
-/// What the other tables know of a title.
-pub struct Title {
-    pub kind: Kind,
-    pub year: Option<i32>,
-    /// Standard normal, with its extremes cut off so that no one title dominates a join.
-    pub popularity: f64,
-    pub country: &'static Country,
-}
 
 /// Spans of years, with their real titles and the percentage of those that are films.
 const YEARS: [((i32, i32, u32), u32); 14] = [

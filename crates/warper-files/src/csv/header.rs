@@ -1,5 +1,11 @@
-use super::sheet::Row;
 use super::spelling::{is_missing, is_number_or_date};
+
+/// The cells of one row, and the line of the file on which it starts.
+#[derive(Clone)]
+pub struct Row {
+    pub line: u64,
+    pub cells: Vec<String>,
+}
 
 fn filled(row: &Row) -> usize {
     row.cells.iter().filter(|c| !c.trim().is_empty()).count()

@@ -7,8 +7,9 @@ use datafusion::arrow::csv::reader::Format;
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use itertools::Itertools;
 
+use super::header::{self, Row};
 use super::spelling::{DATE_FORMATS, NUMBER_FORMATS, date, is_code, is_missing, number};
-use super::{header, values};
+use super::values;
 use crate::Cause;
 
 /// In order of preference, when several fit equally well.
@@ -18,12 +19,6 @@ const SEPARATORS: [u8; 4] = *b"\t;|,";
 pub const SAMPLE_ROWS: usize = 200;
 
 type Result<T, E = String> = std::result::Result<T, E>;
-
-#[derive(Clone)]
-pub struct Row {
-    pub line: u64,
-    pub cells: Vec<String>,
-}
 
 /// The cells of a CSV table.
 pub struct Sheet {

@@ -15,7 +15,7 @@
 //! | `rough` | a quick stand-in, from a glimpse of some columns |
 //! | `opaque`, `cache` | run the engine's own conditions within a budget, and once |
 //! | `selection` | estimates one table's filters |
-//! | `frequencies` | how often the values of a key without bins occur |
+//! | `frequencies`, `sampled_key` | how often the values of a key without bins occur |
 //! | `estimate` | estimates joins, by the counting algorithm on samples and bins |
 
 mod bins;
@@ -35,6 +35,7 @@ mod options;
 mod refresh;
 mod rough;
 mod sample;
+mod sampled_key;
 mod selection;
 mod sketches;
 mod table;
@@ -42,8 +43,9 @@ mod table;
 mod tests;
 mod work;
 
-pub use frequencies::{Frequencies, SampledKey};
+pub use frequencies::Frequencies;
 pub use key::KeyOverlap;
 pub use options::SketchOptions;
+pub use sampled_key::SampledKey;
 pub use sketches::Sketches;
 pub use table::TableSketch;

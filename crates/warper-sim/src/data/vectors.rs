@@ -24,10 +24,9 @@ use crate::{Result, SimError, files};
 /// Rows of `part` at scale 1.
 const PARTS: f64 = 200_000.0;
 
-/// The positions in `part`, after its key, of `p_size`, of `p_percent`, which says how far through
-/// the table a row is, and of `p_vector`.
-pub const SIZE: usize = 1;
+/// The position in `part` of `p_percent`, which says how far through the table a row is.
 const PERCENT: usize = 2;
+/// The position in `part` of `p_vector`.
 const VECTOR: usize = 3;
 
 /// The generated vectors' width and clusters. Arbitrary.

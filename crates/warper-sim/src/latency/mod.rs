@@ -18,48 +18,12 @@ use warper_core::{Estimator, fingerprint};
 
 use engine::{Engine, Planner, Statement};
 use oracle::{Constant, Oracle};
-pub use stopwatch::Measured;
 
 use crate::evidence::Evidence;
 use crate::scenario::{Method, Scenario, Setting};
+use crate::timings::{Choice, Latencies, Slot, TimedQuery};
 use crate::world::{Step, Test};
 use crate::{Progress, Result};
-
-/// One arm of one seed, at one step, in one setting.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Slot {
-    pub setting: Setting,
-    pub seed: u64,
-    pub arm: usize,
-    pub step: usize,
-}
-
-/// What an arm made of one timed query.
-#[derive(Clone, Copy, Debug)]
-pub struct Choice {
-    /// A position in [`Latencies::queries`].
-    pub query: usize,
-    /// A position in [`Latencies::plans`].
-    pub plan: usize,
-    pub planning_ms: f64,
-}
-
-/// A query that was timed on one version of the data.
-pub struct TimedQuery {
-    pub sql: String,
-    /// Whether its true counts can be had.
-    pub is_counted: bool,
-    /// The fastest of all arms' choices, unless they all failed.
-    pub best: Option<Choice>,
-}
-
-#[derive(Default)]
-pub struct Latencies {
-    pub queries: Vec<TimedQuery>,
-    pub plans: Vec<Measured>,
-    /// The choice for each of a step's timed queries.
-    pub choices: HashMap<Slot, Vec<Choice>>,
-}
 
 /// Times the test queries whose turn is `round`, in those of `settings` that the data set has.
 pub fn measure(

@@ -10,8 +10,9 @@ use itertools::izip;
 use super::engine::{Engine, Planner};
 use super::outline::outline;
 use crate::Result;
-use crate::quantile::quantile;
+
 use crate::scenario::{Clock, Scenario};
+use crate::timings::Measured;
 
 /// A plan with less of a query's uses than this is run once: its noise hardly counts. Arbitrary.
 const COMMON_SHARE: f64 = 0.1;
@@ -23,26 +24,6 @@ pub struct CandidatePlan<'a> {
     /// How many results it counts towards.
     pub uses: usize,
     pub only_stock: bool,
-}
-
-/// The runs of one plan.
-#[derive(Clone, Debug, Default)]
-pub struct Measured {
-    pub description: String,
-    /// Its joins and scans, with their rows.
-    pub outline: String,
-    pub runs_ms: Vec<f64>,
-    /// Why it failed, if it did or timed out. It is then not run again.
-    pub failure: Option<String>,
-    pub rows_built: usize,
-    pub bytes_spilled: usize,
-}
-
-impl Measured {
-    /// The median run, unless the plan failed.
-    pub fn ms(&self) -> Option<f64> {
-        quantile(self.runs_ms.iter().copied(), 0.5).filter(|_| self.failure.is_none())
-    }
 }
 
 /// Times a query's plans in turn, so that a slow spell of the machine falls on all alike.

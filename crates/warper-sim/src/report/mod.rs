@@ -158,3 +158,8 @@ fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
         .fold((0.0, 0.0), |(sum, count), v| (sum + v, count + 1.0));
     (count > 0.0).then_some(sum / count)
 }
+
+fn percent(share: f64) -> String {
+    // Adding zero turns -0 into 0.
+    format!("{}%", (100.0 * share).round() + 0.0)
+}

@@ -2,8 +2,7 @@
 
 use itertools::Itertools;
 
-use super::tables::percent;
-use super::{ArmSummary, Regret, SettingSummary};
+use super::{ArmSummary, Regret, SettingSummary, percent};
 use crate::scenario::{BASELINE, FROZEN, STALE, WARPER};
 
 /// The arms of the short table, in plain words.

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::interval::{Interval, Resamples};
 use super::{Evidence, Row, mean};
-use crate::latency::{Choice, Slot};
 use crate::scenario::Setting;
+use crate::timings::{Choice, Slot};
 
 /// A difference is material above this share of the reference's latency, if its interval is too
 /// narrow to hold zero.

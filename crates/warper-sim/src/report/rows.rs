@@ -2,9 +2,9 @@ use itertools::iproduct;
 use serde::{Serialize, Serializer};
 
 use super::{Evidence, mean};
-use crate::latency::Slot;
 use crate::replay::Score;
 use crate::scenario::{Method, Setting};
+use crate::timings::Slot;
 
 /// The setting's name when a scenario times nothing.
 pub const UNTIMED: &str = "accuracy";

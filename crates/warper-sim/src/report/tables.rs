@@ -6,18 +6,13 @@ use itertools::Itertools;
 
 use super::opening::Opening;
 use super::regret::MATERIAL_SHARE;
-use super::{ArmSummary, Report, Run, SettingSummary};
+use super::{ArmSummary, Report, Run, SettingSummary, percent};
 
 type Column = (&'static str, fn(&ArmSummary) -> Option<String>);
 
 fn speedup<const SHARE: usize>(arm: &ArmSummary) -> Option<String> {
     let reached = arm.speedups[SHARE].map(|ratio| format!("{ratio:.1}x"));
     arm.adapts.then(|| reached.unwrap_or("none".into()))
-}
-
-pub(super) fn percent(share: f64) -> String {
-    // Adding zero turns -0 into 0.
-    format!("{}%", (100.0 * share).round() + 0.0)
 }
 
 const COLUMNS: [Column; 15] = [

@@ -7,7 +7,7 @@ use warper_paper::Sample;
 use warper_vector::{Points, VectorColumn};
 
 use super::{Case, Workload};
-use crate::data::vectors::SIZE;
+
 use crate::scenario::SearchKind;
 
 /// Rows whose distances set a threshold. Arbitrary.
@@ -16,6 +16,8 @@ const SAMPLE_ROWS: f64 = 5000.0;
 /// Items of a vector that become features. They only tell workloads apart, so a few will do.
 const MAX_ITEMS: usize = 64;
 
+/// The position of `p_size` in the table `part` of the vector data.
+const SIZE: usize = 1;
 /// TPC-H's sizes of parts run from 1 to this.
 const MAX_SIZE: i128 = 50;
 

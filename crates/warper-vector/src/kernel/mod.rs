@@ -8,7 +8,7 @@ mod probe;
 
 use std::ops::Range;
 
-pub use lone::{bounds_from, square};
+pub use lone::bounds_from;
 use panels::Panels;
 pub use probe::{Hit, Probe};
 

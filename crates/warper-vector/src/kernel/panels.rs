@@ -5,7 +5,7 @@ mod loops;
 use warper_core::Metric;
 
 use super::probe::Hit;
-use super::square;
+use crate::sums::square;
 
 /// The vectors in a panel: two AVX-512 registers of floats.
 const PANEL: usize = 32;

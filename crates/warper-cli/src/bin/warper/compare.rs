@@ -2,18 +2,15 @@ use std::cmp::Ordering;
 
 use anyhow::Result;
 use datafusion::arrow::array::make_comparator;
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::compute::{
-    SortColumn, cast, concat_batches, lexsort_to_indices, take_record_batch,
+    SortColumn, concat_batches, lexsort_to_indices, take_record_batch,
 };
-use datafusion::arrow::datatypes::{DataType, Float64Type};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 
+use crate::floats::{floats, is_close};
 use crate::ties::Candidates;
-
-/// Sums of floats depend on the order of their terms.
-const RELATIVE_TOLERANCE: f64 = 1e-9;
 
 /// Whether `ours` is as right an answer to `query` as `expected`, which `stock` gave. Where rows
 /// may tie, that takes another query on `stock`.
@@ -70,22 +67,6 @@ fn same_values(left: &ArrayRef, right: &ArrayRef) -> Result<bool> {
     }
     let mut pairs = floats(left)?.into_iter().zip(floats(right)?);
     Ok(pairs.all(|(a, b)| is_close(a, b)))
-}
-
-pub fn floats(column: &ArrayRef) -> Result<Vec<Option<f64>>> {
-    let column = cast(column, &DataType::Float64)?;
-    Ok(column.as_primitive::<Float64Type>().iter().collect())
-}
-
-pub fn is_close(a: Option<f64>, b: Option<f64>) -> bool {
-    match (a, b) {
-        (Some(a), Some(b)) => {
-            a == b
-                || a.is_nan() && b.is_nan()
-                || (a - b).abs() <= RELATIVE_TOLERANCE * a.abs().min(b.abs())
-        }
-        (a, b) => a == b,
-    }
 }
 
 #[cfg(test)]

@@ -5,6 +5,8 @@ mod baseline;
 mod bench;
 mod compare;
 mod engine;
+mod executor;
+mod floats;
 mod generate;
 mod interrupt;
 mod print;

@@ -14,8 +14,8 @@ use warper_sql::dialect::{Typed, typed};
 use warper_sql::statement::Script;
 
 use crate::args::{Format, row_count};
+use crate::executor::Executor;
 use crate::interrupt::Interrupt;
-use crate::sql::Runner;
 
 const HELP: &str = r"End a statement with a semicolon. Ctrl-C cancels one that is running.
 
@@ -40,9 +40,9 @@ const FUNCTION: &str = "SELECT DISTINCT syntax_example, description \
 /// The status of a process that SIGINT has ended.
 const INTERRUPTED: i32 = 130;
 
-pub async fn run(runner: &mut Runner) -> Result<()> {
+pub async fn run(executor: &mut Executor) -> Result<()> {
     let shell = Shell {
-        runner,
+        executor,
         pending: String::new(),
         statements: 0,
     };
@@ -59,7 +59,7 @@ enum Entry {
 }
 
 struct Shell<'a> {
-    runner: &'a mut Runner,
+    executor: &'a mut Executor,
     /// The lines of a statement that has not ended.
     pending: String,
     statements: usize,
@@ -81,7 +81,7 @@ impl Shell<'_> {
 
     async fn converse(mut self) -> Result<()> {
         eprintln!(r"End a statement with a semicolon. \? lists the commands, and \q leaves.");
-        let interrupt = Arc::clone(&self.runner.engine.interrupt);
+        let interrupt = Arc::clone(&self.executor.engine.interrupt);
         let cancelled = listen_for_ctrl_c(Arc::clone(&interrupt))?;
         let mut editor = DefaultEditor::new()?;
         loop {
@@ -118,7 +118,7 @@ impl Shell<'_> {
     }
 
     fn add(&mut self, line: &str) -> Result<Option<Entry>> {
-        let typed = |text: &str| typed(text, &self.runner.syntax());
+        let typed = |text: &str| typed(text, &self.executor.syntax());
         let bare = line.trim().trim_end_matches(';');
         let leaves = ["exit", "quit"]
             .iter()
@@ -146,7 +146,7 @@ impl Shell<'_> {
             Entry::Command(command) => command,
         };
         let (name, rest) = first_word(command);
-        let printer = &mut self.runner.printer;
+        let printer = &mut self.executor.printer;
         match (name, first_word(rest)) {
             (r"\q", _) => return Ok(Break(())),
             (r"\?", _) => eprintln!("{HELP}"),
@@ -158,8 +158,8 @@ impl Shell<'_> {
                 self.sql(&format!("{FUNCTION} '{function}'")).await?;
             }
             (r"\i", _) if !rest.is_empty() => {
-                let script = Script::read(rest.as_ref(), self.runner.syntax())?;
-                self.runner.run(&script).await?;
+                let script = Script::read(rest.as_ref(), self.executor.syntax())?;
+                self.executor.run(&script).await?;
             }
             (r"\pset", ("format", format)) => {
                 printer.format = Format::from_str(format, true).map_err(|why| anyhow!(why))?;
@@ -175,10 +175,10 @@ impl Shell<'_> {
     }
 
     async fn sql(&mut self, sql: &str) -> Result<()> {
-        let script = Script::parse(sql, self.runner.syntax(), self.statements);
+        let script = Script::parse(sql, self.executor.syntax(), self.statements);
         let script = script.with_context(|| format!("query {}", self.statements + 1))?;
         self.statements += script.statements.len();
-        self.runner.run(&script).await
+        self.executor.run(&script).await
     }
 }
 

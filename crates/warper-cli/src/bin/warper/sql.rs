@@ -1,24 +1,11 @@
-use std::time::{Duration, Instant};
+//! The command `warper sql`, which runs a script or opens the shell.
 
-use anyhow::{Context, Result};
-use datafusion::common::TableReference;
-use datafusion::common::config::SqlParserOptions;
-use datafusion::common::tree_node::TreeNode;
-use datafusion::execution::SendableRecordBatchStream as Batches;
-use datafusion::logical_expr::{self, DdlStatement, LogicalPlan};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::prelude::SessionContext;
-use datafusion_warper::WarperOptions;
-use futures::{StreamExt, TryStreamExt, stream};
-use warper_sql::statement::{Script, Statement};
+use anyhow::Result;
+use warper_sql::statement::Script;
 
-use crate::args::{Format, Sql};
-use crate::engine::{self, Engine};
-use crate::print::Printer;
-use crate::shell;
-
-/// How long a status function waits for the sketches that are being made.
-const STATUS_WAIT: Duration = Duration::from_millis(750);
+use crate::args::Sql;
+use crate::executor::Executor;
+use crate::{engine, shell};
 
 pub async fn run(args: Sql) -> Result<()> {
     let syntax = engine::syntax(&args.session)?;
@@ -27,162 +14,16 @@ pub async fn run(args: Sql) -> Result<()> {
         (_, Some(file)) => Some(Script::read(file, syntax)?),
         _ => None,
     };
-    let mut runner = Runner {
-        engine: Engine::open(&args.session, true).await?,
-        printer: Printer::new(&args),
-        is_stock: args.stock,
-        has_state: args.session.state.is_some(),
-    };
+    let mut executor = Executor::open(&args).await?;
     let outcome = match script {
-        Some(script) => runner.run(&script).await,
-        None => shell::run(&mut runner).await,
+        Some(script) => executor.run(&script).await,
+        None => shell::run(&mut executor).await,
     };
-    if runner.has_state {
+    if args.session.state.is_some() {
         // The queries have answered, so a store that is down does not fail them.
-        let warper = &runner.engine.warper;
+        let warper = &executor.engine.warper;
         warper.settle().await.ok();
         (warper.save().await).unwrap_or_else(|error| eprintln!("warning: {error}"));
     }
     outcome
-}
-
-enum Attempt {
-    Done,
-    /// A table was opened again, so the statement must be planned again.
-    Reopened,
-}
-
-/// Runs statements, and prints their rows.
-pub struct Runner {
-    pub engine: Engine,
-    pub printer: Printer,
-    is_stock: bool,
-    has_state: bool,
-}
-
-impl Runner {
-    pub fn syntax(&self) -> SqlParserOptions {
-        self.ctx().copied_config().options().sql_parser.clone()
-    }
-
-    pub async fn run(&mut self, script: &Script) -> Result<()> {
-        for statement in &script.statements {
-            let started = Instant::now();
-            (self.execute(statement).await).with_context(|| statement.place.clone())?;
-            self.printer.finish(started.elapsed());
-        }
-        Ok(())
-    }
-
-    fn ctx(&self) -> &SessionContext {
-        match self.is_stock {
-            true => &self.engine.stock,
-            false => &self.engine.ctx,
-        }
-    }
-
-    /// A late row of a large CSV file can change a column's type. So a statement has no effect until
-    /// it has ended or all such rows have been checked, and until then it can start again.
-    async fn execute(&mut self, statement: &Statement) -> Result<()> {
-        loop {
-            self.printer.start();
-            match self.attempt(statement).await {
-                Ok(Attempt::Done) => return Ok(()),
-                Ok(Attempt::Reopened) => {}
-                Err(error) => self.engine.recover(error, [statement]).await?,
-            }
-        }
-    }
-
-    async fn attempt(&mut self, statement: &Statement) -> Result<Attempt> {
-        let plan = warper_sql::plan_statement(&self.ctx().state(), &statement.parsed).await?;
-        let unchecked = self.engine.partly_checked([statement]).await?;
-        if !unchecked.is_empty() && plan.exists(|node| Ok(cannot_be_repeated(node)))? {
-            self.engine.check_whole(unchecked).await?;
-            return Ok(Attempt::Reopened);
-        }
-        let plan = warper_sql::with_reset_of::<WarperOptions>(plan);
-        let Some(mut batches) = self.start(plan).await? else {
-            return Ok(Attempt::Done);
-        };
-        // A table is printed only once it is complete.
-        if !unchecked.is_empty() && self.printer.format != Format::Table {
-            let has_ended;
-            (batches, has_ended) = read_ahead(batches).await?;
-            if !has_ended && self.engine.check_whole(unchecked).await? {
-                return Ok(Attempt::Reopened);
-            }
-        }
-        self.printer.print(batches).await?;
-        Ok(Attempt::Done)
-    }
-
-    /// `None` if the statement is not for DataFusion.
-    async fn start(&self, plan: LogicalPlan) -> Result<Option<Batches>> {
-        // A table that an earlier run made may now be nowhere but in the state.
-        if let LogicalPlan::Ddl(DdlStatement::DropTable(drop)) = &plan
-            && let TableReference::Bare { table } = &drop.name
-            && self.has_state
-            && !self.ctx().table_exist(drop.name.clone())?
-            && self.engine.warper.forget(table).await?
-        {
-            eprintln!("{table} was only in the state, and has been removed from it");
-            return Ok(None);
-        }
-        if !self.is_stock {
-            self.wait_for_warper(&plan).await?;
-        }
-        let rows = self.ctx().execute_logical_plan(plan).await?;
-        Ok(Some(rows.execute_stream().await?))
-    }
-
-    /// What Warper shows of itself, and what it saves, must not depend on how fast its thread is.
-    async fn wait_for_warper(&self, plan: &LogicalPlan) -> Result<()> {
-        let (state, warper) = (self.ctx().state(), &self.engine.warper);
-        if matches!(plan, LogicalPlan::Explain(_) | LogicalPlan::Analyze(_)) {
-            let queries = plan.inputs().into_iter();
-            let queries: Vec<_> = queries.flat_map(|query| state.optimize(query)).collect();
-            warper.prepare(&state, &queries).await.ok();
-        } else if plan.exists(|node| Ok(is_status_scan(node)))? {
-            let sketched = tokio::time::timeout(STATUS_WAIT, warper.prepare(&state, &[]));
-            if sketched.await.is_err() {
-                eprintln!("Warper is still sketching tables; this is what it knows so far");
-            }
-        } else if self.has_state && !matches!(plan, LogicalPlan::Ddl(_)) {
-            let queries = Vec::from_iter(state.optimize(plan));
-            warper.recognise(&state, &queries).await.ok();
-        }
-        Ok(())
-    }
-}
-
-/// Whether the node writes, or keeps its tables for later statements.
-fn cannot_be_repeated(node: &LogicalPlan) -> bool {
-    matches!(
-        node,
-        LogicalPlan::Dml(_)
-            | LogicalPlan::Copy(_)
-            | LogicalPlan::Ddl(DdlStatement::CreateView(_))
-            | LogicalPlan::Statement(logical_expr::Statement::Prepare(_))
-    )
-}
-
-/// The same batches, of which the first have been computed, and whether those are all.
-async fn read_ahead(batches: Batches) -> Result<(Batches, bool)> {
-    /// Enough for any result that a person reads.
-    const ROWS: usize = 10_000;
-    let (schema, mut rest) = (batches.schema(), batches.fuse());
-    let (mut first, mut rows) = (Vec::new(), 0);
-    while rows <= ROWS
-        && let Some(batch) = rest.try_next().await?
-    {
-        rows += batch.num_rows();
-        first.push(Ok(batch));
-    }
-    let all = RecordBatchStreamAdapter::new(schema, stream::iter(first).chain(rest));
-    Ok((Box::pin(all), rows <= ROWS))
-}
-
-fn is_status_scan(node: &LogicalPlan) -> bool {
-    matches!(node, LogicalPlan::TableScan(scan) if scan.table_name.table().starts_with("warper_"))
 }

@@ -13,7 +13,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, SkipType, 
 use datafusion::physical_plan::execute_stream;
 use futures::TryStreamExt;
 
-use crate::compare::{floats, is_close};
+use crate::floats::{floats, is_close};
 
 /// A query without its `LIMIT`, and with its sort keys as further columns.
 pub struct Candidates {
