@@ -204,9 +204,9 @@ fn main() -> Result<()> {
     println!("| --- | --- | --- | --- | --- | --- |");
     for (name, max_share) in [("default", 1.0), ("default, 10% kept", 0.1)] {
         let start = Instant::now();
-        let options = SketchOptions {
+        let options = VectorSketchOptions {
             max_share,
-            ..SketchOptions::default()
+            ..VectorSketchOptions::default()
         };
         let untrained = VectorModel::new(Arc::new(VectorSketch::new(
             source.as_ref(),

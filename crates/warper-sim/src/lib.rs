@@ -14,12 +14,12 @@
 mod app;
 mod data;
 mod error;
-mod evidence;
 mod latency;
 mod logical;
 mod models;
 mod progress;
 mod quantile;
+mod recording;
 mod replay;
 mod report;
 mod scenario;

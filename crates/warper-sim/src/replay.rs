@@ -100,7 +100,7 @@ impl Score {
 
 /// An arm at the end of one step. Labels and CPU time are totals so far.
 #[derive(Clone)]
-pub struct Snapshot {
+pub struct StepResult {
     pub published: Arc<Published>,
     pub scores: Vec<Score>,
     pub modes: String,
@@ -110,7 +110,7 @@ pub struct Snapshot {
 
 #[derive(Default)]
 pub struct Replay {
-    pub snapshots: Vec<Snapshot>,
+    pub snapshots: Vec<StepResult>,
     /// The first scope's synthetic queries in the first phase: the latest candidates, and all picks.
     pub generated: Vec<Query>,
     pub picked: Vec<Query>,
@@ -190,7 +190,7 @@ pub fn replay(
             Some(last) if last.published.is(&now) => Arc::clone(&last.published),
             _ => Arc::new(now),
         };
-        replay.snapshots.push(Snapshot {
+        replay.snapshots.push(StepResult {
             scores: Score::of(published.0.iter().map(|(_, model)| &**model), step),
             modes: modes.join(" "),
             published,

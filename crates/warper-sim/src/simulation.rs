@@ -6,8 +6,8 @@ use itertools::Itertools;
 use tokio::runtime::{Builder, Handle};
 use warper_core::{Generator, Learner};
 
-use crate::evidence::Evidence;
 use crate::models::{ModelSetup, Models};
+use crate::recording::Recording;
 use crate::replay::{Score, replay};
 use crate::report::{Findings, Report, Run};
 use crate::scenario::{Experiment, Scenario};
@@ -113,7 +113,7 @@ impl Simulator {
         }
     }
 
-    fn replay_data_set(&self, cell: &str, own: Scenario, runtime: &Handle) -> Result<Evidence> {
+    fn replay_data_set(&self, cell: &str, own: Scenario, runtime: &Handle) -> Result<Recording> {
         let (scenario, arms) = (&own, own.resolve_arms()?);
         let progress = &*self.progress;
         let begin =
@@ -151,7 +151,7 @@ impl Simulator {
         let keys = jobs
             .iter()
             .map(|(trial, arm)| (trial.seed, arm.name.clone()));
-        Ok(Evidence {
+        Ok(Recording {
             replays: keys.zip(replays).collect(),
             scenario: own,
             world,

@@ -10,7 +10,7 @@ use warper_core::{Domain, FeatureColumn, Random, TableId, Value};
 use warper_scan::{BatchSource, MemorySource, Sources, value_at};
 
 use crate::Result;
-use crate::scenario::Source;
+use crate::scenario::ScenarioFile;
 
 /// A table in memory.
 #[derive(Debug)]
@@ -88,7 +88,12 @@ impl Table {
     }
 
     /// The position of the column that the scenario names at `key`, in any letter case.
-    pub(crate) fn column_named(&self, name: &str, source: &Source, key: &str) -> Result<usize> {
+    pub(crate) fn column_named(
+        &self,
+        name: &str,
+        source: &ScenarioFile,
+        key: &str,
+    ) -> Result<usize> {
         let names = || self.schema.fields().iter().map(|field| field.name());
         let exact = names().position(|known| known == name);
         let found = exact.or_else(|| names().position(|known| known.eq_ignore_ascii_case(name)));
@@ -177,7 +182,12 @@ impl Tables {
     }
 
     /// The table that the scenario names at `key`, in any letter case.
-    pub(crate) fn named(&self, name: &str, source: &Source, key: &str) -> Result<&Arc<Table>> {
+    pub(crate) fn named(
+        &self,
+        name: &str,
+        source: &ScenarioFile,
+        key: &str,
+    ) -> Result<&Arc<Table>> {
         let found = self
             .iter()
             .find(|table| table.name.as_str().eq_ignore_ascii_case(name));

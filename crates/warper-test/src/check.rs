@@ -5,7 +5,7 @@ use crate::limits::Limits;
 use crate::machine::{Calibration, Machine};
 use crate::query::Query;
 use crate::report::{Finding, Verdict};
-use crate::session::{Failure, Run, Session, Threads};
+use crate::session::{Failure, Measurement, Session, Threads};
 use crate::work::{Counter, Work, rounded};
 
 /// The runs that follow a first one, for as long as none has been within a limit on work.
@@ -21,7 +21,7 @@ const CONFIRMATIONS: usize = 7;
 const MAX_NOISY_RUNS: usize = 3;
 
 /// Another plan trades one kind of rows for another. It is no worse if their sum is within this.
-const TRADE_RATIO: f64 = 1.05;
+const MAX_OTHER_PLAN_RATIO: f64 = 1.05;
 
 pub(crate) struct Checker<'a> {
     pub baseline: &'a Baseline,
@@ -90,7 +90,7 @@ impl Checker<'_> {
         session: &mut Session,
         query: &Query,
         entry: &Entry,
-        best: &mut Run,
+        best: &mut Measurement,
         finding: &mut Finding,
     ) -> Result<(), Failure> {
         let (limit, expected) = (query.limits.of_time(), self.expected_ms(entry));
@@ -151,16 +151,16 @@ fn is_surely_slower(
 }
 
 /// Noise only adds, so each figure is judged by its least.
-fn keep_least(best: &mut Run, run: &Run) {
+fn keep_least(best: &mut Measurement, run: &Measurement) {
     best.ms = best.ms.min(run.ms);
     best.work = Work::from_fn(|counter| best.work[counter].min(run.work[counter]));
 }
 
 /// The counters that are over their limits.
-fn exceeded(entry: &Entry, run: &Run, limits: &Limits) -> Vec<Counter> {
+fn exceeded(entry: &Entry, run: &Measurement, limits: &Limits) -> Vec<Counter> {
     let then = entry.most_work();
-    let is_trade =
-        !run.plan.has_shape_of(&entry.plan) && run.work.rows() <= then.rows() * TRADE_RATIO;
+    let is_trade = !run.plan.has_shape_of(&entry.plan)
+        && run.work.rows() <= then.rows() * MAX_OTHER_PLAN_RATIO;
     let judged = Counter::ALL
         .into_iter()
         .filter(|own| !(is_trade && own.counts_rows()));
@@ -169,7 +169,7 @@ fn exceeded(entry: &Entry, run: &Run, limits: &Limits) -> Vec<Counter> {
 
 fn growth_note(
     entry: &Entry,
-    run: &Run,
+    run: &Measurement,
     counter: Counter,
     limits: &Limits,
     place: Option<usize>,

@@ -16,12 +16,12 @@ use warper_exec::{Stop, Watcher, watch_pairs};
 type Plan = Arc<dyn ExecutionPlan>;
 
 #[derive(Debug, Default)]
-pub(crate) struct Probe {
+pub(crate) struct WorkProbe {
     pub stop: Stop,
     pairs: Arc<Pairs>,
 }
 
-impl Probe {
+impl WorkProbe {
     /// The pairs on which joins have tried their conditions.
     pub fn pairs(&self) -> usize {
         self.pairs.0.load(Relaxed)
@@ -38,7 +38,7 @@ impl Watcher for Pairs {
     }
 }
 
-impl PhysicalOptimizerRule for Probe {
+impl PhysicalOptimizerRule for WorkProbe {
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
         let pairs = Arc::clone(&self.pairs) as Arc<dyn Watcher>;
         let probed = plan.transform_up(|node| match node.children().len() {

@@ -34,12 +34,12 @@ pub(crate) struct Query {
     pub name: String,
     /// Its place among the statements, from 1.
     pub number: usize,
-    pub source: Source,
+    pub source: QuerySource,
     pub limits: Limits,
 }
 
 #[derive(Clone)]
-pub(crate) enum Source {
+pub(crate) enum QuerySource {
     Sql(Arc<parser::Statement>),
     Plan(Arc<LogicalPlan>),
 }
@@ -51,13 +51,13 @@ impl Query {
         Ok(Self {
             name: statement.name.clone(),
             number,
-            source: Source::Sql(Arc::clone(&statement.parsed)),
+            source: QuerySource::Sql(Arc::clone(&statement.parsed)),
             limits: limits.map_err(invalid)?,
         })
     }
 }
 
-impl Source {
+impl QuerySource {
     pub async fn plan(&self, ctx: &SessionContext) -> Result<LogicalPlan, DataFusionError> {
         match self {
             Self::Sql(statement) => warper_sql::plan_query(ctx, statement).await,

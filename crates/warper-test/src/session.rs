@@ -19,8 +19,8 @@ use warper_sql::statement::Statement;
 use crate::error::{Result, TestError, shown};
 use crate::outline::Outline;
 use crate::outliner::outline;
-use crate::probe::Probe;
-use crate::query::{Query, Source};
+use crate::probe::WorkProbe;
+use crate::query::{Query, QuerySource};
 use crate::runner::{self, Runner};
 use crate::work::{Counter, Work};
 
@@ -30,7 +30,7 @@ type AnyError = Box<dyn std::error::Error + Send + Sync>;
 pub(crate) type Failure = String;
 
 /// One run of a query.
-pub(crate) struct Run {
+pub(crate) struct Measurement {
     /// Planning included.
     pub ms: f64,
     pub work: Work,
@@ -96,8 +96,8 @@ impl Session {
         self.runtime.block_on(prepare).map_err(failed)
     }
 
-    pub fn run(&mut self, query: &Query, threads: Threads) -> Result<Run, Failure> {
-        let probe = Arc::new(Probe::default());
+    pub fn run(&mut self, query: &Query, threads: Threads) -> Result<Measurement, Failure> {
+        let probe = Arc::new(WorkProbe::default());
         let run = run(self.ctx.clone(), query.source.clone(), Arc::clone(&probe));
         let runner = match threads {
             Threads::All => &mut self.on_all_threads,
@@ -139,7 +139,11 @@ fn pinned(mut state: SessionState, partitions: usize) -> SessionContext {
     SessionContext::new_with_state(state)
 }
 
-async fn run(ctx: SessionContext, source: Source, probe: Arc<Probe>) -> Result<Run, AnyError> {
+async fn run(
+    ctx: SessionContext,
+    source: QuerySource,
+    probe: Arc<WorkProbe>,
+) -> Result<Measurement, AnyError> {
     let state = SessionStateBuilder::new_from_existing(ctx.state())
         .with_session_id(ctx.session_id())
         .with_physical_optimizer_rule(Arc::clone(&probe) as _)
@@ -162,5 +166,5 @@ async fn run(ctx: SessionContext, source: Source, probe: Arc<Probe>) -> Result<R
     let (plan, mut work) = outline(&physical, &logical, None);
     work[Counter::Compared] = probe.pairs() as f64;
     work[Counter::Memory] = pool.peak_reserved() as f64;
-    Ok(Run { ms, work, plan })
+    Ok(Measurement { ms, work, plan })
 }

@@ -18,7 +18,7 @@ use crate::check::Checker;
 use crate::error::{Result, TestError};
 use crate::limits::Limits;
 use crate::machine::{Calibration, Machine};
-use crate::query::{Query, Source, Step, check_names};
+use crate::query::{Query, QuerySource, Step, check_names};
 use crate::report::{Finding, Report, Verdict};
 use crate::runner::STACK_BYTES;
 use crate::save::Recorder;
@@ -87,7 +87,7 @@ impl Suite {
     /// The same, with limits of its own.
     pub fn dataframe_within(mut self, name: &str, dataframe: DataFrame, limits: Limits) -> Self {
         let plan = Arc::new(dataframe.into_unoptimized_plan());
-        self.add(name, Source::Plan(plan), limits);
+        self.add(name, QuerySource::Plan(plan), limits);
         self
     }
 
@@ -179,7 +179,7 @@ impl Suite {
         self.state.config_options().sql_parser.clone()
     }
 
-    fn add(&mut self, name: &str, source: Source, limits: Limits) {
+    fn add(&mut self, name: &str, source: QuerySource, limits: Limits) {
         self.statements += 1;
         self.steps.push(Step::Query(Query {
             name: name.into(),

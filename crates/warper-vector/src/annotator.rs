@@ -25,19 +25,19 @@ pub struct VectorAnnotator {
 }
 
 /// A relation's first distance filter, and its other filters.
-struct Search<'a> {
+struct FilteredSearch<'a> {
     position: usize,
     distance: &'a DistanceFilter,
     others: Vec<Filter>,
 }
 
 /// A batch of some of a table's columns.
-struct Rows<'a> {
+struct ProjectedBatch<'a> {
     columns: &'a [usize],
     batch: RecordBatch,
 }
 
-impl Rows<'_> {
+impl ProjectedBatch<'_> {
     fn column(&self, column: usize) -> ArrayRef {
         Arc::clone(
             self.batch
@@ -71,7 +71,7 @@ impl VectorAnnotator {
     fn count_searches(
         &self,
         column: &VectorColumn,
-        searches: &[Search],
+        searches: &[FilteredSearch],
     ) -> Result<Vec<Option<u64>>> {
         let filters = searches.iter().flat_map(|search| &search.others);
         let columns = columns_of(filters, column.column);
@@ -86,7 +86,7 @@ impl VectorAnnotator {
                 source,
                 column,
                 searches,
-                &Rows {
+                &ProjectedBatch {
                     columns: &columns,
                     batch,
                 },
@@ -107,7 +107,7 @@ impl VectorAnnotator {
         let columns = columns_of(&relation.filters, column);
         let batches = self.sources.get(&relation.table)?.scan(&columns)?;
         Ok(batches.map(move |batch| {
-            let rows = Rows {
+            let rows = ProjectedBatch {
                 columns: &columns,
                 batch: batch?,
             };
@@ -149,8 +149,8 @@ fn columns_of<'a>(filters: impl IntoIterator<Item = &'a Filter>, also: usize) ->
 fn count_batch(
     source: &dyn BatchSource,
     column: &VectorColumn,
-    searches: &[Search],
-    rows: &Rows,
+    searches: &[FilteredSearch],
+    rows: &ProjectedBatch,
 ) -> Result<Vec<Option<u64>>> {
     let values = rows.column(column.column);
     let Decoded {
@@ -178,7 +178,7 @@ fn count_batch(
             .is_none_or(|m| m.value(row as usize))
     };
 
-    let probe = |(query, (_, search)): (usize, &(usize, &Search))| Probe {
+    let probe = |(query, (_, search)): (usize, &(usize, &FilteredSearch))| Probe {
         query,
         limit: to_raw(column.metric, search.distance.threshold),
     };
@@ -199,7 +199,7 @@ fn count_batch(
     }
 
     let mut counts = vec![None; searches.len()];
-    for (query, (at, Search { distance, .. })) in fitting.into_iter().enumerate() {
+    for (query, (at, FilteredSearch { distance, .. })) in fitting.into_iter().enumerate() {
         let unsure = unsure[query].iter().copied();
         let odd = irregular.iter().copied().filter(|&row| passes(query, row));
         let settled = match distance
@@ -290,7 +290,7 @@ impl Annotator for VectorAnnotator {
                     };
                     let is_other = |f: &&Filter| !matches!(f, Filter::Distance(d) if std::ptr::eq(d, distance));
                     let others = relation.filters.iter().filter(is_other).cloned().collect();
-                    searches.entry(column).or_default().push(Search {
+                    searches.entry(column).or_default().push(FilteredSearch {
                         position,
                         distance,
                         others,

@@ -30,11 +30,12 @@ pub use annotator::VectorAnnotator;
 pub use decode::{Decoded, point_at, supports};
 pub use error::{Result, VectorError};
 pub use estimate::{
-    NearbySearches, SavedModel, SketchOptions, VectorColumn, VectorModel, VectorModels,
-    VectorSketch,
+    NearbySearches, SavedModel, VectorColumn, VectorModel, VectorModels, VectorSketch,
+    VectorSketchOptions,
 };
 pub use join::{
-    Index, Keys, Limits, NearestRows, Nulls, Pair, Role, Search, Strategy, Within, within,
+    DistanceLimits, Index, Keys, NearestRows, Nulls, Pair, PairSearch, Role, Strategy, Within,
+    within,
 };
 pub use pairwise::distances;
 pub use points::Points;

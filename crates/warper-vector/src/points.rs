@@ -177,17 +177,17 @@ impl Points {
             _ => 1.0,
         };
         let narrow = values.iter().map(|&v| (v.into() * scale) as f32);
-        let tame = narrow
+        let is_safe = narrow
             .clone()
             .fold(true, |all, v| all & (v.abs() <= Self::MAX_MAGNITUDE));
-        if tame {
+        if is_safe {
             rows.push(narrow);
         }
-        tame
+        is_safe
     }
 
     /// Adds a vector as it is, such as the mean of some others.
-    pub(crate) fn push_mean(&mut self, values: impl IntoIterator<Item = f32>) {
+    pub(crate) fn push_unchecked(&mut self, values: impl IntoIterator<Item = f32>) {
         if let Data::Dense(rows) = &mut self.data {
             rows.push(values);
         }

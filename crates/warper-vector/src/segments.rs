@@ -19,7 +19,7 @@ const TRAINING_POINTS: usize = 40;
 const TASK_POINTS: usize = 384;
 
 /// Is asked between the steps of a clustering. If it says no, the segments are of no use.
-pub type MayGoOn<'a> = &'a (dyn Fn() -> bool + Sync);
+pub type ShouldContinue<'a> = &'a (dyn Fn() -> bool + Sync);
 
 /// Points, each in the segment of its nearest centre.
 #[derive(Clone, Debug)]
@@ -38,22 +38,22 @@ pub struct Segments {
 
 impl Segments {
     /// Finds about `count` centres, and groups the points around them.
-    pub fn cluster_while(points: &Points, count: usize, may_go_on: MayGoOn) -> Self {
+    pub fn cluster_while(points: &Points, count: usize, should_continue: ShouldContinue) -> Self {
         let mut centres = points.take(spaced(points.len(), count));
         // Sets and strings have no mean, so some of them serve as the centres.
         if matches!(points.data, Data::Dense(_) | Data::Bits(_)) {
             let sample = points.take(spaced(points.len(), count * TRAINING_POINTS));
             for _ in 0..ROUNDS {
-                let nearest = nearest(&sample, &centres, may_go_on);
+                let nearest = nearest(&sample, &centres, should_continue);
                 centres = means(&sample, &groups(&nearest, centres.len()));
             }
         }
-        Self::around(points, &centres, may_go_on)
+        Self::around(points, &centres, should_continue)
     }
 
     /// Groups the points around centres that are given. Centres with no point are dropped.
-    pub fn around(points: &Points, centres: &Points, may_go_on: MayGoOn) -> Self {
-        let nearest = nearest(points, centres, may_go_on);
+    pub fn around(points: &Points, centres: &Points, should_continue: ShouldContinue) -> Self {
+        let nearest = nearest(points, centres, should_continue);
         let groups = groups(&nearest, centres.len());
         let used = || {
             groups
@@ -118,7 +118,7 @@ pub fn spaced(len: usize, count: usize) -> impl ExactSizeIterator<Item = usize> 
 }
 
 /// Each point's nearest centre, and an upper bound on its raw distance.
-fn nearest(points: &Points, centres: &Points, may_go_on: MayGoOn) -> Vec<(u32, f64)> {
+fn nearest(points: &Points, centres: &Points, should_continue: ShouldContinue) -> Vec<(u32, f64)> {
     let mut centres = centres.clone();
     if centres.metric == Metric::InnerProduct {
         centres.metric = Metric::Euclidean;
@@ -128,7 +128,7 @@ fn nearest(points: &Points, centres: &Points, may_go_on: MayGoOn) -> Vec<(u32, f
     nearest
         .par_chunks_mut(TASK_POINTS)
         .enumerate()
-        .filter(|_| may_go_on())
+        .filter(|_| should_continue())
         .for_each(|(task, nearest)| {
             let first = task * TASK_POINTS;
             let probe = |query| Probe {
@@ -170,7 +170,7 @@ fn means(points: &Points, groups: &[Vec<u32>]) -> Points {
                 }
                 // The centres of bytes are bytes too, which scan faster.
                 let mean = sums.into_iter().map(|sum| sum / group.len() as f32);
-                means.push_mean(mean.map(|mean| if whole { mean.round() } else { mean }));
+                means.push_unchecked(mean.map(|mean| if whole { mean.round() } else { mean }));
             }
             Data::Bits(rows) => {
                 let has = |point: &&u32, bit: usize| {

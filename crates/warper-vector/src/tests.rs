@@ -78,13 +78,13 @@ impl Fixture {
             .collect()
     }
 
-    fn model(&self, options: SketchOptions) -> VectorModel {
+    fn model(&self, options: VectorSketchOptions) -> VectorModel {
         let sketch = VectorSketch::new(self.source.as_ref(), self.column.clone(), options);
         VectorModel::new(Arc::new(sketch.unwrap()))
     }
 
     fn trained(&self) -> VectorModel {
-        let mut model = self.model(SketchOptions::default());
+        let mut model = self.model(VectorSketchOptions::default());
         model.practise(&self.annotator, 1).unwrap();
         model
     }
@@ -183,7 +183,7 @@ fn counts_are_exact_at_the_threshold() {
 #[test]
 fn the_default_is_usable_untrained_and_better_trained() {
     let fixture = Fixture::new(Metric::Euclidean, ROWS);
-    let untrained = fixture.error(&fixture.model(SketchOptions::default()));
+    let untrained = fixture.error(&fixture.model(VectorSketchOptions::default()));
     let trained = fixture.error(&fixture.trained());
     assert!(
         untrained < 1.6 && trained < untrained && trained < 1.2,
@@ -206,7 +206,7 @@ fn the_loop_adapts_the_default_to_queries_from_elsewhere() {
         }
     };
     let (arrivals, tests) = ([(); 120].map(&mut outside), [(); 100].map(&mut outside));
-    let model = fixture.model(SketchOptions::default());
+    let model = fixture.model(VectorSketchOptions::default());
     let generator = Arc::new(NearbySearches(Arc::clone(model.sketch())));
     let mut adapter = Adapter::new(model, AdaptOptions::light()).with_generator(generator);
     let before = gmq(&*adapter.model(), &tests).unwrap();
@@ -224,7 +224,10 @@ fn the_loop_adapts_the_default_to_queries_from_elsewhere() {
 fn an_estimate_never_falls_as_the_threshold_grows() {
     let fixture = Fixture::new(Metric::Euclidean, ROWS);
     let outside = Point::Dense([3.0; WIDTH].into());
-    for model in [fixture.model(SketchOptions::default()), fixture.trained()] {
+    for model in [
+        fixture.model(VectorSketchOptions::default()),
+        fixture.trained(),
+    ] {
         for point in (0..20)
             .map(|row| fixture.point(row))
             .chain([outside.clone()])
@@ -240,7 +243,7 @@ fn an_estimate_never_falls_as_the_threshold_grows() {
 #[test]
 fn a_sketch_keeps_to_its_cap_and_takes_new_rows() {
     let fixture = Fixture::new(Metric::Euclidean, ROWS);
-    let model = fixture.model(SketchOptions {
+    let model = fixture.model(VectorSketchOptions {
         max_bytes: 60_000,
         max_share: 1.0,
     });

@@ -6,8 +6,8 @@ use warper_core::{Adapter, Query, TableId};
 use warper_exec::Stop;
 use warper_scan::Sources;
 use warper_vector::{
-    NearbySearches, SavedModel, SketchOptions, VectorAnnotator, VectorColumn, VectorModel,
-    VectorSketch,
+    NearbySearches, SavedModel, VectorAnnotator, VectorColumn, VectorModel, VectorSketch,
+    VectorSketchOptions,
 };
 
 use super::adapt::ARRIVALS_PER_STEP;
@@ -123,7 +123,7 @@ impl VectorLearning {
                     .refreshed(source)
                     .map(|new| old.on(Arc::new(new))),
                 None => {
-                    let mut options = SketchOptions::default();
+                    let mut options = VectorSketchOptions::default();
                     // The points are held up to three times while they are sorted into segments.
                     options.max_bytes = options.max_bytes.min(room).min(reading.working_bytes / 4);
                     let sketch = VectorSketch::new(source, of.clone(), options);

@@ -32,7 +32,7 @@ pub struct Adapter<M> {
     pub(super) synthesis: QuerySynthesis,
     pub(super) data_drifted: bool,
     /// The first arrival that the detector has not weighed, and how many have come since.
-    pub(super) unweighed: (Serial, usize),
+    pub(super) unjudged: (Serial, usize),
     /// The latest of those that no model has been trained on. Only they can judge one.
     pub(super) unseen: BTreeSet<Serial>,
     /// Whether those arrivals got the candidate published.
@@ -56,7 +56,7 @@ impl<M: Learner> Adapter<M> {
             signals: DataSignals::default(),
             synthesis: QuerySynthesis::new(options.seed),
             data_drifted: false,
-            unweighed: (0, 0),
+            unjudged: (0, 0),
             unseen: BTreeSet::new(),
             replaced: false,
             arrivals_since_step: 0,
@@ -83,7 +83,7 @@ impl<M: Learner> Adapter<M> {
         let model = &self.candidate;
         (self.pool).retain(|r| !r.query.lacks_evaluator() || model.estimate(&r.query).is_some());
         self.pool.trim(self.options.window, self.options.pool_size);
-        self.unweighed = (self.pool.next_serial(), 0);
+        self.unjudged = (self.pool.next_serial(), 0);
         self.unseen.clear();
         let held_out = self.publish(self.candidate.clone());
         self.detector.expected = held_out.map_or(0.0, f64::ln);
@@ -133,7 +133,7 @@ impl<M: Learner> Adapter<M> {
             Label::counted(rows).unwrap_or(Label::Unknown),
             Origin::Arrival,
         );
-        self.unweighed.1 += 1;
+        self.unjudged.1 += 1;
         self.arrivals_since_step += 1;
         if self.pool.exceeds(self.options.pool_size.saturating_mul(2)) {
             self.pool.trim(self.options.window, self.options.pool_size);

@@ -3,7 +3,7 @@ use rand::seq::SliceRandom;
 
 use super::adapter::MIN_HELD_OUT;
 use super::backoff::Backoff;
-use super::counter::Counter;
+use super::budget::BudgetedAnnotator;
 use super::coverage::CoverageWindow;
 use super::detector::{Detector, MIN_EVIDENCE};
 use super::focus::favour_large_counts;
@@ -39,30 +39,34 @@ impl<M: Learner> Adapter<M> {
     /// One invocation of the paper's Algorithm 1. After an error the published model is unchanged.
     pub fn step(&mut self, annotator: &dyn Annotator) -> Result<StepReport, LearnError> {
         self.options.check()?;
-        let mut counter = self.open_budget(annotator);
-        let mode = self.detect(&mut counter);
+        let mut budget = self.open_budget(annotator);
+        let mode = self.detect(&mut budget);
         let mut report = StepReport {
             mode,
             ..StepReport::default()
         };
         let skips = mode.any() && (self.backoff.skips() || self.is_accurate());
         if mode.any() && !skips {
-            if (mode.data || mode.few_queries || mode.few_labels) && counter.left() > 0 {
+            if (mode.data || mode.few_queries || mode.few_labels) && budget.left() > 0 {
                 let (synthesis, input) = self.synthesis();
                 synthesis.update_networks(input, mode.few_queries)?;
-                if self.annotate_real(mode, &mut counter) {
-                    report.generated = self.annotate_generated(&mut counter);
+                if self.annotate_real(mode, &mut budget) {
+                    report.generated = self.annotate_generated(&mut budget);
                 }
             }
             report.published = self.update_and_validate(mode, !report.generated.is_empty())?;
         }
         report.published |= std::mem::take(&mut self.replaced);
         report.held_out_gmq = gmq(&*self.published, &self.held_out(Record::is_real));
-        if skips && report.held_out_gmq.is_some_and(|gmq| !self.matters(gmq)) {
+        if skips
+            && report
+                .held_out_gmq
+                .is_some_and(|gmq| !self.exceeds_threshold(gmq))
+        {
             self.detector.note_gain(mode, 0.0);
         }
-        report.labels = counter.spent;
-        self.label_credit -= counter.spent as f64;
+        report.labels = budget.spent;
+        self.label_credit -= budget.spent as f64;
         self.pool.trim(self.options.window, self.options.pool_size);
         tracing::debug!(%mode, report.labels, report.published, report.held_out_gmq, "adapted");
         Ok(report)
@@ -78,32 +82,32 @@ impl<M: Learner> Adapter<M> {
         !self.options.periodic
             && held_out.len() >= MIN_EVIDENCE
             && (errors.sum::<Option<f64>>())
-                .is_some_and(|sum| !self.matters((sum / held_out.len() as f64).exp()))
+                .is_some_and(|sum| !self.exceeds_threshold((sum / held_out.len() as f64).exp()))
     }
 
     /// An error too small to count as a drift is too small to change a plan.
-    fn matters(&self, gmq: f64) -> bool {
+    fn exceeds_threshold(&self, gmq: f64) -> bool {
         gmq.ln() > self.options.threshold
     }
 
-    fn open_budget<'a>(&mut self, annotator: &'a dyn Annotator) -> Counter<'a> {
+    fn open_budget<'a>(&mut self, annotator: &'a dyn Annotator) -> BudgetedAnnotator<'a> {
         let options = &self.options;
         let arrivals = std::mem::take(&mut self.arrivals_since_step) as f64;
         let most = options.max_labels as f64;
         self.label_credit = (self.label_credit + arrivals * options.labels_per_arrival).min(most);
         self.generation_credit =
             self.generation_credit.fract() + arrivals * options.generated_per_arrival;
-        Counter::new(annotator, self.label_credit as usize, options.max_seconds)
+        BudgetedAnnotator::new(annotator, self.label_credit as usize, options.max_seconds)
     }
 
     /// The paper's `det_drft`.
-    fn detect(&mut self, counter: &mut Counter<'_>) -> DriftMode {
-        let wanted = self.options.canaries.min(counter.left() / 4);
+    fn detect(&mut self, budget: &mut BudgetedAnnotator<'_>) -> DriftMode {
+        let wanted = self.options.canaries.min(budget.left() / 4);
         let tolerance = self.options.changed_rows;
         let (asked, moved) =
             self.signals
-                .check_canaries(&self.pool, counter.annotator, wanted, tolerance);
-        counter.spent += asked;
+                .check_canaries(&self.pool, budget.annotator, wanted, tolerance);
+        budget.spent += asked;
         moved.iter().for_each(|table| self.data_changed(table, 1.0));
 
         // Held-out arrivals are a fair sample, so they are counted first and never picked.
@@ -114,10 +118,10 @@ impl<M: Learner> Adapter<M> {
             .filter(|(_, r)| r.held_out && r.needs_label());
         let held_out = held_out
             .map(|(serial, _)| serial)
-            .take(counter.left().div_ceil(4));
-        self.annotate(held_out.collect(), counter);
+            .take(budget.left().div_ceil(4));
+        self.annotate(held_out.collect(), budget);
 
-        let new_workload = self.weigh_arrivals();
+        let new_workload = self.judge_arrivals();
         self.data_drifted &= self.detector.adapting;
         if !self.detector.adapting && !self.options.periodic {
             return DriftMode::default();
@@ -139,7 +143,7 @@ impl<M: Learner> Adapter<M> {
         let Detector {
             arrivals, gamma, ..
         } = self.detector;
-        let arrivals = arrivals + self.unweighed.1;
+        let arrivals = arrivals + self.unjudged.1;
         let few_labels = uncounted > 0 && arrivals.saturating_sub(uncounted) < gamma;
         DriftMode {
             data,
@@ -150,8 +154,8 @@ impl<M: Learner> Adapter<M> {
     }
 
     /// Judges the models on new arrivals. Says whether a new workload began.
-    fn weigh_arrivals(&mut self) -> bool {
-        let (first, arrivals) = self.unweighed;
+    fn judge_arrivals(&mut self) -> bool {
+        let (first, arrivals) = self.unjudged;
         let latest = self
             .pool
             .since(first)
@@ -173,7 +177,7 @@ impl<M: Learner> Adapter<M> {
             .clearly_better(&self.candidate, &latest, self.options.threshold)
             .cloned();
         let shifted = self.detector.adapting && self.synthesis.arrivals_moved(&self.pool, first);
-        let new_workload = self.detector.weigh(&errors, shifted || recalled.is_some());
+        let new_workload = self.detector.judge(&errors, shifted || recalled.is_some());
         if new_workload {
             self.pool.start_present_at(first);
             (self.backoff, self.coverage) = (Backoff::default(), CoverageWindow::default());
@@ -195,14 +199,14 @@ impl<M: Learner> Adapter<M> {
             self.replaced = true;
         }
         self.detector.arrivals += arrivals;
-        self.unweighed = (self.pool.next_serial(), 0);
+        self.unjudged = (self.pool.next_serial(), 0);
         new_workload
     }
 
     /// The counted arrivals that no model has seen, newest first.
     fn take_unseen(&mut self) -> Vec<Example> {
         let unseen = std::mem::take(&mut self.unseen);
-        let latest = self.pool.since(self.unweighed.0).rev();
+        let latest = self.pool.since(self.unjudged.0).rev();
         latest
             .filter(|(serial, _)| unseen.contains(serial))
             .filter_map(|(_, record)| record.example())
@@ -220,42 +224,43 @@ impl<M: Learner> Adapter<M> {
 
     /// Counts the present workload's queries, and then earlier ones if only the data has moved.
     /// Says whether the labels that are left should go to generated queries.
-    fn annotate_real(&mut self, mode: DriftMode, counter: &mut Counter<'_>) -> bool {
+    fn annotate_real(&mut self, mode: DriftMode, budget: &mut BudgetedAnnotator<'_>) -> bool {
         let wanted =
             |(serial, r): (Serial, &Record)| (r.needs_label() && !r.held_out).then_some(serial);
         let mut groups = vec![(self.pool.present().filter_map(wanted).collect(), 1)];
-        let can_generate = self.generation_credit >= counter.left() as f64 / 2.0;
+        let can_generate = self.generation_credit >= budget.left() as f64 / 2.0;
         // A few arrivals cannot show that the workload stayed, so earlier queries get only half.
-        let hedges = mode.data && can_generate && self.detector.arrivals < self.detector.gamma;
+        let splits_budget =
+            mode.data && can_generate && self.detector.arrivals < self.detector.gamma;
         if mode.data && !(mode.few_queries && can_generate) {
-            let parts = if hedges { 2 } else { 1 };
+            let parts = if splits_budget { 2 } else { 1 };
             groups.push((self.pool.past().filter_map(wanted).collect(), parts));
         }
         for (candidates, parts) in groups {
             let (synthesis, input) = self.synthesis();
-            let picked = synthesis.pick_real(input, candidates, counter.left() / parts);
-            self.annotate(picked, counter);
+            let picked = synthesis.pick_real(input, candidates, budget.left() / parts);
+            self.annotate(picked, budget);
         }
-        mode.few_queries || hedges
+        mode.few_queries || splits_budget
     }
 
-    fn annotate(&mut self, serials: Vec<Serial>, counter: &mut Counter<'_>) {
+    fn annotate(&mut self, serials: Vec<Serial>, budget: &mut BudgetedAnnotator<'_>) {
         let queries: Vec<_> = serials
             .iter()
             .map(|s| self.pool.get(*s).query.clone())
             .collect();
-        for (serial, label) in serials.into_iter().zip(counter.count(&queries)) {
+        for (serial, label) in serials.into_iter().zip(budget.count(&queries)) {
             self.pool.set_label(serial, label);
         }
     }
 
     /// Generates, picks and counts synthetic queries. Returns all the candidates.
-    fn annotate_generated(&mut self, counter: &mut Counter<'_>) -> Vec<Query> {
-        let wanted = counter.left().min(self.generation_credit as usize);
+    fn annotate_generated(&mut self, budget: &mut BudgetedAnnotator<'_>) -> Vec<Query> {
+        let wanted = budget.left().min(self.generation_credit as usize);
         let (synthesis, input) = self.synthesis();
         let candidates = synthesis.generate(input, wanted);
         let picked = synthesis.pick_generated(input, &candidates, wanted);
-        for (label, query) in counter.count(&picked).into_iter().zip(picked) {
+        for (label, query) in budget.count(&picked).into_iter().zip(picked) {
             self.pool.add(query, label, Origin::Generated);
         }
         candidates
@@ -263,7 +268,7 @@ impl<M: Learner> Adapter<M> {
 
     /// Estimated counts for the queries that [`Self::annotate_real`] had no labels left for, and
     /// for further generated ones if the workload is learned for plans.
-    fn stand_ins(&mut self, mode: DriftMode, generated: bool) -> Vec<Example> {
+    fn imputed_examples(&mut self, mode: DriftMode, generated: bool) -> Vec<Example> {
         if !self.options.impute {
             return Vec::new();
         }
@@ -302,7 +307,7 @@ impl<M: Learner> Adapter<M> {
         if examples.is_empty() {
             return Ok(false);
         }
-        examples.extend(self.stand_ins(mode, generated));
+        examples.extend(self.imputed_examples(mode, generated));
         let mut validation = self.held_out(|_| true);
         if self.synthesis().1.is_for_plans() {
             favour_large_counts(&mut examples, &mut self.synthesis.random);
@@ -329,8 +334,9 @@ impl<M: Learner> Adapter<M> {
             let gain = (before / after).ln();
             self.detector.note_gain(mode, gain);
             if generated && self.options.min_gain > 0.0 && !self.options.periodic {
-                let matters = self.matters(after);
-                self.backoff.note(matters && gain >= self.options.min_gain);
+                let exceeds_threshold = self.exceeds_threshold(after);
+                self.backoff
+                    .note(exceeds_threshold && gain >= self.options.min_gain);
             }
         }
         self.candidate = updated;

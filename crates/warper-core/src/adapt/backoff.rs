@@ -1,5 +1,5 @@
 /// The fewest and most steps that are skipped after one that did not pay. Arbitrary.
-const SKIPPED: (usize, usize) = (2, 16);
+const SKIPPED_STEPS: (usize, usize) = (2, 16);
 
 /// Spaces out the steps that generate queries, once they gain little for their cost.
 ///
@@ -15,7 +15,7 @@ impl Backoff {
     pub fn note(&mut self, paid: bool) {
         self.interval = match paid {
             true => self.interval / 2,
-            false => (2 * self.interval).clamp(SKIPPED.0, SKIPPED.1),
+            false => (2 * self.interval).clamp(SKIPPED_STEPS.0, SKIPPED_STEPS.1),
         };
         self.left = self.interval;
     }

@@ -5,7 +5,7 @@ use crate::{Estimate, Estimator, Example, Query, Subplans, THETA};
 const TAIL: f64 = 0.05;
 
 /// The fewest errors in a band of size at which the tails show.
-const BAND: usize = 19;
+const MIN_BAND_ERRORS: usize = 19;
 
 /// Beyond this many bands, further errors first go to making them twice as steady. Arbitrary.
 const COARSE_BANDS: usize = 4;
@@ -15,8 +15,8 @@ const MAX_STRETCH: f64 = 2.0;
 
 /// A model whose own range reaches past this factor may know that the query is unlike the arrivals.
 /// Such a range keeps this much of its width, in logarithms. Both are arbitrary.
-const DOUBTFUL: f64 = 1.5;
-const MIN_DOUBTFUL_SCALE: f64 = 0.6;
+const WIDE_RANGE: f64 = 1.5;
+const MIN_WIDE_RANGE_SCALE: f64 = 0.6;
 
 /// A published model. Where it gives one number, its held-out errors supply the range. Ranges of
 /// either kind are scaled to hold nine in ten of the latest arrivals.
@@ -71,7 +71,7 @@ impl<M: Estimator> Calibrated<M> {
                 high: misses[misses.len() - 1 - beyond].1.max(0.0).exp(),
             }
         };
-        let fit = misses.len() / BAND;
+        let fit = misses.len() / MIN_BAND_ERRORS;
         let size = misses
             .len()
             .div_ceil(fit.clamp(1, COARSE_BANDS).max(fit / 2))
@@ -142,7 +142,7 @@ impl<M: Estimator> Calibrated<M> {
     fn widen(&self, estimate: Estimate, relations: usize) -> Estimate {
         let (band, scale, floor, reach) = match (own_band(estimate), self.band(estimate)) {
             (Some(own), _) => {
-                let least = MIN_DOUBTFUL_SCALE * f64::from(own.high > DOUBTFUL);
+                let least = MIN_WIDE_RANGE_SCALE * f64::from(own.high > WIDE_RANGE);
                 let scale = self.scales.own(relations).max(least);
                 (own, scale, 1.0, estimate.rows)
             }
@@ -231,7 +231,7 @@ mod tests {
             query: query.clone(),
             rows,
         };
-        let held_out = [[0.0; BAND], [500.0; BAND]].concat();
+        let held_out = [[0.0; MIN_BAND_ERRORS], [500.0; MIN_BAND_ERRORS]].concat();
         let held_out: Vec<_> = held_out.into_iter().map(example).collect();
         let model = Calibrated::new(Named, &held_out, &[]);
         assert_eq!(model.estimate(&query).unwrap().high.round(), 500.0);
@@ -245,7 +245,7 @@ mod tests {
             rows,
         };
         let held_out: Vec<_> = [(100.0, 5000.0), (1e6, 2e6)]
-            .repeat(BAND)
+            .repeat(MIN_BAND_ERRORS)
             .into_iter()
             .map(example)
             .collect();

@@ -12,7 +12,7 @@ const WINDOW: usize = 180;
 const MIN_ARRIVALS: usize = 40;
 
 /// The least and most that ranges are scaled by, in logarithms. Arbitrary.
-const SCALES: (f64, f64) = (0.25, 3.0);
+const SCALE_LIMITS: (f64, f64) = (0.25, 3.0);
 
 /// The factors on the logarithms of ranges' bounds.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,8 +49,8 @@ pub struct Outcome {
 /// window keeps outcomes, and not the scales that they needed under earlier bands.
 #[derive(Clone, Debug, Default)]
 pub struct CoverageWindow {
-    all: Latest,
-    by_size: [Latest; SIZE_CLASSES],
+    all: RecentOutcomes,
+    by_size: [RecentOutcomes; SIZE_CLASSES],
 }
 
 impl CoverageWindow {
@@ -64,7 +64,7 @@ impl CoverageWindow {
     /// gives the scale at which a range would just have held one.
     pub fn scales(&self, needed: impl Fn(&Outcome) -> Option<f64>) -> Scales {
         let measured = self.all.scale(&needed).unwrap_or(1.0);
-        let own = |latest: &Latest| latest.scale(&needed).unwrap_or(measured.max(1.0));
+        let own = |latest: &RecentOutcomes| latest.scale(&needed).unwrap_or(measured.max(1.0));
         Scales {
             measured,
             own: self.by_size.each_ref().map(own),
@@ -73,9 +73,9 @@ impl CoverageWindow {
 }
 
 #[derive(Clone, Debug, Default)]
-struct Latest(VecDeque<Outcome>);
+struct RecentOutcomes(VecDeque<Outcome>);
 
-impl Latest {
+impl RecentOutcomes {
     fn push(&mut self, outcome: Outcome) {
         if self.0.len() == WINDOW {
             self.0.pop_front();
@@ -88,7 +88,7 @@ impl Latest {
         (needed.len() >= MIN_ARRIVALS).then(|| {
             needed.sort_by(f64::total_cmp);
             let rank = (TARGET * (needed.len() + 1) as f64).ceil() as usize;
-            needed[rank - 1].clamp(SCALES.0, SCALES.1)
+            needed[rank - 1].clamp(SCALE_LIMITS.0, SCALE_LIMITS.1)
         })
     }
 }
@@ -125,6 +125,6 @@ mod tests {
         (0..MIN_ARRIVALS).for_each(|_| window.push(5, needing(2.0)));
         (0..WINDOW).for_each(|_| window.push(1, needing(0.1)));
         let own = [1, 2, 9].map(|relations| scales(&window).own(relations));
-        assert_eq!(own, [SCALES.0, 1.0, 2.0]);
+        assert_eq!(own, [SCALE_LIMITS.0, 1.0, 2.0]);
     }
 }

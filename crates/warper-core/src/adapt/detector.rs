@@ -6,7 +6,7 @@ use serde::Serialize;
 pub const MIN_EVIDENCE: usize = 8;
 
 /// While adapting, a jump of this many standard errors is another drift. Arbitrary.
-const JUMP: f64 = 2.5;
+const JUMP_STANDARD_ERRORS: f64 = 2.5;
 
 /// A step that lowers the log of the held-out GMQ by less than this has stalled. Arbitrary.
 const MIN_GAIN: f64 = 0.002;
@@ -14,12 +14,12 @@ const MIN_GAIN: f64 = 0.002;
 /// Stalled steps in a row before adaptation stops. One alone is usually noise.
 const PATIENCE: usize = 5;
 
-/// An early stop multiplies the threshold by this, up to `MAX_RAISE` in all. Arbitrary.
-const RAISE: f64 = 2.0;
-const MAX_RAISE: f64 = 8.0;
+/// An early stop multiplies the threshold by this, up to `MAX_THRESHOLD_RAISE` in all. Arbitrary.
+const THRESHOLD_RAISE: f64 = 2.0;
+const MAX_THRESHOLD_RAISE: f64 = 8.0;
 
 /// Each quiet step keeps this much of a raised threshold. Arbitrary.
-const RELAX: f64 = 0.9;
+const THRESHOLD_DECAY: f64 = 0.9;
 
 /// Which of the paper's four cases hold. Any of the first three can hold together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -92,15 +92,15 @@ impl Detector {
 
     /// Weighs the errors on the latest arrivals, and whether their features have `shifted`.
     /// Says whether they are of a new workload.
-    pub fn weigh(&mut self, errors: &[f64], shifted: bool) -> bool {
+    pub fn judge(&mut self, errors: &[f64], shifted: bool) -> bool {
         let (mean, error) = mean_and_error(errors);
         let gap = mean - self.expected;
         let drifted = gap > self.threshold * self.raise;
-        let jumped = shifted || (drifted && gap > JUMP * error);
+        let jumped = shifted || (drifted && gap > JUMP_STANDARD_ERRORS * error);
         if jumped || (drifted && !self.adapting) {
             self.start();
         } else if !self.adapting {
-            self.raise = (self.raise * RELAX).max(1.0);
+            self.raise = (self.raise * THRESHOLD_DECAY).max(1.0);
         }
         if jumped {
             self.arrivals = 0;
@@ -130,7 +130,7 @@ impl Detector {
         }
         self.adapting = false;
         self.stalls = 0;
-        self.raise = (self.raise * RAISE).min(MAX_RAISE);
+        self.raise = (self.raise * THRESHOLD_RAISE).min(MAX_THRESHOLD_RAISE);
     }
 }
 
@@ -153,16 +153,16 @@ mod tests {
     #[test]
     fn an_early_stop_raises_the_threshold_until_quiet_steps_relax_it() {
         let mut detector = Detector::new(0.1, 100);
-        assert!(detector.weigh(&[1.0; 8], false));
+        assert!(detector.judge(&[1.0; 8], false));
         stall(&mut detector, DriftMode::default());
-        assert!(!detector.weigh(&[1.15; 8], false) && !detector.adapting);
-        assert!((0..5).any(|_| detector.weigh(&[1.15; 8], false)));
+        assert!(!detector.judge(&[1.15; 8], false) && !detector.adapting);
+        assert!((0..5).any(|_| detector.judge(&[1.15; 8], false)));
     }
 
     #[test]
     fn one_outlier_does_not_discard_the_present_workload() {
         let mut detector = Detector::new(0.1, 100);
-        assert!(!detector.weigh(&[0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 9.0], false));
+        assert!(!detector.judge(&[0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 9.0], false));
     }
 
     #[test]

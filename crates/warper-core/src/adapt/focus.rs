@@ -16,7 +16,7 @@ const COSTLY_ROWS: f64 = 1e5;
 
 /// A smaller count is kept with its share of that, to this power. So a tenth of the rows is kept
 /// half as often, and the model still learns which joins are small.
-const POWER: f64 = 0.3;
+const KEEP_EXPONENT: f64 = 0.3;
 
 /// Replaces some of the joins among `queries` by one of their sub-plans.
 pub fn mix_in_subplans(queries: &mut [Query], random: &mut Random) {
@@ -31,7 +31,7 @@ pub fn mix_in_subplans(queries: &mut [Query], random: &mut Random) {
 
 /// Drops examples at random, the more often the smaller their counts are. It never drops them all.
 pub fn favour_large_counts(examples: &mut Vec<Example>, random: &mut Random) {
-    let chance = |rows: f64| (rows.max(THETA) / COSTLY_ROWS).powf(POWER).min(1.0);
+    let chance = |rows: f64| (rows.max(THETA) / COSTLY_ROWS).powf(KEEP_EXPONENT).min(1.0);
     let best = (examples.iter().map(|own| chance(own.rows))).fold(0.0, f64::max);
     examples.retain(|own| random.random_bool(chance(own.rows) / best));
 }

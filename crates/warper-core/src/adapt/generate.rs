@@ -5,7 +5,7 @@ use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_distr::StandardNormal;
 
-use super::reshape::Shapes;
+use super::reshape::JoinShapes;
 use crate::{DistanceFilter, Featurizer, Filter, Query, Random, TableId, Value};
 
 /// The chance that a clause stays with the query that it came in, which keeps some correlations.
@@ -39,7 +39,7 @@ pub fn recombine(arrivals: &[&Query], count: usize, random: &mut Random) -> Vec<
             by_column.entry(column).or_default().push(filter);
         }
     }
-    let shapes = Shapes::of(arrivals);
+    let shapes = JoinShapes::of(arrivals);
     let one = |_| {
         let shape = shapes.near(arrivals.choose(random)?, random);
         let mut query = shape.clone();

@@ -31,7 +31,7 @@ const PRIOR: f32 = 0.1;
 const SMALL_ERROR: f32 = 0.2;
 
 /// One number for each component.
-type Lanes = [f32; COMPONENTS];
+type PerComponent = [f32; COMPONENTS];
 
 #[derive(Clone)]
 pub struct Mixture {
@@ -40,13 +40,13 @@ pub struct Mixture {
     /// Each join shape's place in `logits`.
     shapes: BTreeMap<u64, usize>,
     /// The bins of all columns, and then the log size of each shape.
-    logits: Vec<Lanes>,
+    logits: Vec<PerComponent>,
     /// `logits` as shares of a column's rows, and as numbers of rows.
-    masses: Vec<Lanes>,
+    masses: Vec<PerComponent>,
 }
 
 /// A query, as its shape's place and the covered bins of each clause.
-struct Placed {
+struct BinnedQuery {
     shape: usize,
     clauses: Vec<Vec<(usize, f32)>>,
 }
@@ -67,7 +67,7 @@ impl Mixture {
                 }
             }
         }
-        let mut logits = Vec::<Lanes>::new();
+        let mut logits = Vec::<PerComponent>::new();
         for (first, literals) in columns.values_mut() {
             *first = logits.len();
             literals.sort_unstable();
@@ -124,7 +124,10 @@ impl Mixture {
     }
 
     /// The gradient by `logits` of the mean error in the log count.
-    fn gradient<'a>(&self, batch: impl Iterator<Item = &'a (Placed, f32)>) -> Vec<Lanes> {
+    fn gradient<'a>(
+        &self,
+        batch: impl Iterator<Item = &'a (BinnedQuery, f32)>,
+    ) -> Vec<PerComponent> {
         let mut gradient = vec![[0.0; COMPONENTS]; self.logits.len()];
         for (placed, truth) in batch {
             let parts = self.rows(placed);
@@ -173,7 +176,7 @@ impl Mixture {
     }
 
     /// `None` for an unknown shape or column, and for any condition but ranges and join keys.
-    fn place(&self, query: &Query) -> Option<Placed> {
+    fn place(&self, query: &Query) -> Option<BinnedQuery> {
         let mut clauses = Vec::new();
         for relation in &query.relations {
             for filter in &relation.filters {
@@ -188,11 +191,11 @@ impl Mixture {
             }
         }
         let shape = *self.shapes.get(&shape(query))?;
-        (query.residuals.is_empty()).then_some(Placed { shape, clauses })
+        (query.residuals.is_empty()).then_some(BinnedQuery { shape, clauses })
     }
 
     /// The share of each component's rows that a clause lets through.
-    fn share(&self, clause: &[(usize, f32)]) -> Lanes {
+    fn share(&self, clause: &[(usize, f32)]) -> PerComponent {
         let mut share = [1e-9; COMPONENTS];
         for &(bin, covered) in clause {
             add(&mut share, self.masses[bin], covered);
@@ -200,7 +203,7 @@ impl Mixture {
         share
     }
 
-    fn rows(&self, placed: &Placed) -> Lanes {
+    fn rows(&self, placed: &BinnedQuery) -> PerComponent {
         let shares = placed.clauses.iter().map(|clause| self.share(clause));
         shares.fold(self.masses[placed.shape], |rows, share| {
             zip(rows, share, |rows, share| rows * share)
@@ -236,10 +239,10 @@ fn edge(literals: &[Value], bound: &Bound<Value>, is_high: bool) -> f32 {
     BINS as f32 * (rank + 1) as f32 / (literals.len() + 2) as f32
 }
 
-fn add(sum: &mut Lanes, term: Lanes, factor: f32) {
+fn add(sum: &mut PerComponent, term: PerComponent, factor: f32) {
     *sum = zip(*sum, term, |sum, term| sum + factor * term);
 }
 
-fn zip(a: Lanes, b: Lanes, combine: impl Fn(f32, f32) -> f32) -> Lanes {
+fn zip(a: PerComponent, b: PerComponent, combine: impl Fn(f32, f32) -> f32) -> PerComponent {
     std::array::from_fn(|lane| combine(a[lane], b[lane]))
 }

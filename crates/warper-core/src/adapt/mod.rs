@@ -4,7 +4,7 @@
 //! | --- | --- |
 //! | `adapter` | What goes into the loop, and the published model that comes out |
 //! | `algorithm` | Algorithm 1 |
-//! | `counter` | The annotator under a budget |
+//! | `budget` | The annotator under a budget |
 //! | `options` | Budgets, ablation switches and the baselines |
 //! | `pool` | The queries seen and generated, with their labels |
 //! | `detector` | The error gap, drift modes, early stop and gamma |
@@ -25,8 +25,8 @@
 mod adapter;
 mod algorithm;
 mod backoff;
+mod budget;
 mod calibrated;
-mod counter;
 mod coverage;
 mod data_drift;
 mod detector;

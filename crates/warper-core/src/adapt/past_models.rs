@@ -2,7 +2,7 @@ use crate::learner::log_error;
 use crate::{Estimator, Example};
 
 /// A past model must win by this many standard errors. The usual two.
-const CLEARLY: f64 = 2.0;
+const MIN_STANDARD_ERRORS: f64 = 2.0;
 
 /// The models of earlier workloads, which save relearning one that returns.
 pub struct PastModels<M>(Vec<M>);
@@ -27,7 +27,7 @@ impl<M: Estimator> PastModels<M> {
                 .iter()
                 .filter_map(|e| Some(log_error(present, e)? - log_error(model, e)?));
             let (mean, error) = super::detector::mean_and_error(&gains.collect::<Vec<_>>());
-            (mean > margin && mean > CLEARLY * error).then_some(mean)
+            (mean > margin && mean > MIN_STANDARD_ERRORS * error).then_some(mean)
         };
         let gains = self
             .0

@@ -103,14 +103,14 @@ pub struct Pool {
 }
 
 #[derive(Deserialize)]
-struct Stored {
+struct StoredPool {
     records: BTreeMap<Serial, Record>,
     present_from: Serial,
     distinct_arrivals: u64,
 }
 
-impl From<Stored> for Pool {
-    fn from(stored: Stored) -> Self {
+impl From<StoredPool> for Pool {
+    fn from(stored: StoredPool) -> Self {
         let records = stored.records.iter();
         Self {
             by_fingerprint: records.map(|(s, r)| (fingerprint(&r.query), *s)).collect(),

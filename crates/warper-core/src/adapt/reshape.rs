@@ -6,7 +6,7 @@ use rand::seq::{IndexedRandom, IteratorRandom};
 use crate::{ColumnRef, Query, Random, Relation, RelationSet, TableId};
 
 /// The chance of each further change to a shape, so that half stay as they arrived. Arbitrary.
-const CHANGE: f64 = 0.5;
+const CHANGE_CHANCE: f64 = 0.5;
 
 /// Draws to find an edge that leads out of a query. Arbitrary.
 const DRAWS: usize = 16;
@@ -18,12 +18,12 @@ struct Edge<'a> {
 }
 
 /// Makes join shapes that are near those of some queries.
-pub struct Shapes<'a> {
+pub struct JoinShapes<'a> {
     edges: Vec<Edge<'a>>,
     most_tables: usize,
 }
 
-impl<'a> Shapes<'a> {
+impl<'a> JoinShapes<'a> {
     pub fn of(arrivals: &[&'a Query]) -> Self {
         let mut edges = Vec::new();
         for query in arrivals {
@@ -51,7 +51,7 @@ impl<'a> Shapes<'a> {
     /// `query`, or a connected join with some tables dropped, and others added with their filters.
     pub fn near(&self, query: &Query, random: &mut Random) -> Query {
         let mut query = query.clone();
-        while self.most_tables > 1 && random.random_bool(CHANGE) {
+        while self.most_tables > 1 && random.random_bool(CHANGE_CHANCE) {
             if random.random() {
                 drop_table(&mut query, random);
             } else {

@@ -6,7 +6,7 @@ use datafusion::arrow::array::{RecordBatch, UInt32Array};
 use datafusion::common::{JoinSide, Result};
 use datafusion::physical_plan::metrics::Time;
 use futures::stream::{self, StreamExt, TryStreamExt};
-use warper_vector::{Index, Limits, Pair, Role, Search};
+use warper_vector::{DistanceLimits, Index, Pair, PairSearch, Role};
 
 use super::condition::Condition;
 use super::failed;
@@ -54,7 +54,7 @@ pub struct Matcher {
     slice: Option<Slice>,
     /// The rows of the earlier slices.
     streamed_rows: usize,
-    limits: Option<Limits>,
+    limits: Option<DistanceLimits>,
     /// For the right input's rows in the index, or in the slice.
     right_marks: Option<Marks>,
     /// Earlier slices with their pairs, and their size.
@@ -66,7 +66,7 @@ pub struct Matcher {
 
 /// Some streamed rows that are being searched for.
 struct Slice {
-    search: Search,
+    search: PairSearch,
     /// Pairs that have yet to be tested.
     certain: Vec<Pair>,
     unsure: Vec<Pair>,
@@ -158,7 +158,7 @@ impl Matcher {
     fn start_side(&mut self, role: Role, rows: usize) {
         if let Some((_, count)) = self.limited().filter(|(limited, _)| *limited == role) {
             let blur = self.setting.condition.nearest.map_or(0.0, |own| own.blur);
-            self.limits = Some(Limits::new(role, rows, count).blurred(blur));
+            self.limits = Some(DistanceLimits::new(role, rows, count).blurred(blur));
         }
         if self.role_of(JoinSide::Right) == role
             && self.setting.condition.output.marks(JoinSide::Right)
@@ -392,7 +392,7 @@ impl Setting {
     }
 }
 
-fn retain_admitted(pairs: &mut Vec<Pair>, limits: Option<&Limits>) {
+fn retain_admitted(pairs: &mut Vec<Pair>, limits: Option<&DistanceLimits>) {
     if let Some(limits) = limits {
         pairs.retain(|pair| limits.admits(pair));
     }

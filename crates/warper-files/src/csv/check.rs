@@ -11,7 +11,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 use super::sheet::{self, SAMPLE_ROWS, Sheet};
 use super::spelling::is_missing;
-use super::text::Text;
+use super::text::CsvFile;
 use super::{SMALL_BYTES, is_small, values};
 use crate::Cause;
 
@@ -38,9 +38,9 @@ pub struct Clean {
 }
 
 /// Fails if the table needs tidying, or cannot be read at all.
-pub fn check(texts: &[Text], extent: Extent) -> Result<Clean, Cause> {
+pub fn check(texts: &[CsvFile], extent: Extent) -> Result<Clean, Cause> {
     let (mut room, is_small) = (SMALL_BYTES, is_small(texts));
-    let mut table = Table::new(&texts[0], is_small).map_err(texts[0].blame())?;
+    let mut table = Table::new(&texts[0], is_small).map_err(texts[0].name_in_error())?;
     let mut is_whole = true;
     for text in texts {
         let most = match extent {
@@ -48,7 +48,7 @@ pub fn check(texts: &[Text], extent: Extent) -> Result<Clean, Cause> {
             Extent::Ends if is_small => room,
             Extent::Ends => START_BYTES / texts.len() as u64,
         };
-        let (bytes, has_ended) = table.check(text, most).map_err(text.blame())?;
+        let (bytes, has_ended) = table.check(text, most).map_err(text.name_in_error())?;
         room = room.saturating_sub(bytes);
         is_whole &= has_ended;
     }
@@ -73,7 +73,7 @@ struct Table {
 }
 
 impl Table {
-    fn new(first: &Text, may_be_tidied: bool) -> Result<Self, Cause> {
+    fn new(first: &CsvFile, may_be_tidied: bool) -> Result<Self, Cause> {
         let (bytes, is_cut) = head_of(first)?;
         let head = Sheet::parse(&bytes, is_cut)?;
         head.untidy().map(too_large_to_tidy).transpose()?;
@@ -85,7 +85,7 @@ impl Table {
     }
 
     /// Checks the header and about `most` bytes. Says how many they were, and whether that was all.
-    fn check(&mut self, text: &Text, most: u64) -> Result<(u64, bool), Cause> {
+    fn check(&mut self, text: &CsvFile, most: u64) -> Result<(u64, bool), Cause> {
         let mut records = sheet::reader(text.open()?, self.head.separator());
         let mut record = StringRecord::new();
         sheet::read_record(&mut records, &mut record)?;
@@ -121,7 +121,7 @@ impl Table {
     }
 
     /// Totals, empty rows and the codes of a sorted file gather at its end.
-    fn holds_the_end_of(&self, last: &Text) -> bool {
+    fn holds_the_end_of(&self, last: &CsvFile) -> bool {
         let Some(tail) = last.tail(END_BYTES) else {
             return true;
         };
@@ -174,7 +174,7 @@ fn too_large_to_tidy(cause: &str) -> Result<(), String> {
 }
 
 /// Enough of a file to choose its separator and header, and whether it has more.
-fn head_of(text: &Text) -> Result<(Vec<u8>, bool), Cause> {
+fn head_of(text: &CsvFile) -> Result<(Vec<u8>, bool), Cause> {
     let (mut head, mut line_ends) = (Vec::new(), 0);
     for byte in BufReader::new(text.open()?).bytes() {
         // A line may end in two bytes.

@@ -30,7 +30,7 @@ use datafusion::datasource::file_format::file_compression_type::FileCompressionT
 pub use self::check::Extent;
 pub use self::format::StrictCsv;
 use self::sheet::Sheet;
-use self::text::Text;
+use self::text::CsvFile;
 use crate::Cause;
 use crate::listing::Listing;
 
@@ -51,7 +51,7 @@ pub async fn read(
     extent: Extent,
     batch_rows: usize,
 ) -> Result<(SchemaRef, Csv), Cause> {
-    let texts = Text::all(listing, compression);
+    let texts = CsvFile::all(listing, compression);
     let read = move || match check::check(&texts, extent) {
         Ok(clean) => {
             warn(&texts, &clean.warnings);
@@ -69,33 +69,33 @@ pub async fn read(
     tokio::task::spawn_blocking(read).await?
 }
 
-fn warn(texts: &[Text], warnings: &[String]) {
+fn warn(texts: &[CsvFile], warnings: &[String]) {
     (warnings.iter()).for_each(|warning| tracing::warn!("{}: {warning}", texts[0].name));
 }
 
-fn is_small(texts: &[Text]) -> bool {
-    texts.iter().map(Text::stored_bytes).sum::<u64>() <= SMALL_BYTES
+fn is_small(texts: &[CsvFile]) -> bool {
+    texts.iter().map(CsvFile::stored_bytes).sum::<u64>() <= SMALL_BYTES
 }
 
 /// `None` if the table is too large to be tidied.
-fn parse_all(texts: &[Text]) -> Result<Option<Sheet>, Cause> {
+fn parse_all(texts: &[CsvFile]) -> Result<Option<Sheet>, Cause> {
     if !is_small(texts) {
         return Ok(None);
     }
     let (mut files, mut room) = (Vec::new(), SMALL_BYTES);
     for text in texts {
         let mut bytes = Vec::new();
-        (text.open()?.take(room + 1).read_to_end(&mut bytes)).map_err(text.blame())?;
+        (text.open()?.take(room + 1).read_to_end(&mut bytes)).map_err(text.name_in_error())?;
         let Some(left) = room.checked_sub(bytes.len() as u64) else {
             return Ok(None);
         };
         room = left;
         files.push(bytes);
     }
-    let mut all = Sheet::parse(&files[0], false).map_err(texts[0].blame())?;
+    let mut all = Sheet::parse(&files[0], false).map_err(texts[0].name_in_error())?;
     for (text, bytes) in texts.iter().zip(&files).skip(1) {
         let appended = Sheet::parse(bytes, false).and_then(|sheet| all.append(sheet));
-        appended.map_err(text.blame())?;
+        appended.map_err(text.name_in_error())?;
     }
     Ok(Some(all))
 }

@@ -25,13 +25,16 @@ const MAX_REMEMBERED: usize = 4096;
 pub struct Splitter {
     separator: u8,
     /// Hashes of the parts that end between two rows, if they start so.
-    sound: Mutex<HashSet<u64>>,
+    safe_parts: Mutex<HashSet<u64>>,
 }
 
 impl Splitter {
     pub fn new(separator: u8) -> Self {
-        let sound = Mutex::default();
-        Self { separator, sound }
+        let safe_parts = Mutex::default();
+        Self {
+            separator,
+            safe_parts,
+        }
     }
 
     /// The files as DataFusion would split them, unless a value would then be cut.
@@ -60,15 +63,15 @@ impl Splitter {
                 file: part.object_meta.clone(),
                 bytes: range.start as u64..range.end as u64,
             };
-            (part.bytes.end < part.file.size).then(|| self.is_sound(part))
+            (part.bytes.end < part.file.size).then(|| self.ends_between_rows(part))
         });
-        let is_sound = !try_join_all(parts).await?.contains(&false);
-        Ok(is_sound.then_some(groups))
+        let ends_between_rows = !try_join_all(parts).await?.contains(&false);
+        Ok(ends_between_rows.then_some(groups))
     }
 
-    async fn is_sound(&self, part: Part) -> Result<bool> {
+    async fn ends_between_rows(&self, part: Part) -> Result<bool> {
         let hash = XxHash64::oneshot(0, format!("{:?} {:?}", part.file, part.bytes).as_bytes());
-        if self.sound.lock().contains(&hash) {
+        if self.safe_parts.lock().contains(&hash) {
             return Ok(true);
         }
         let search = SpawnedTask::spawn(part.ends_within_quotes(self.separator)).join_unwind();
@@ -78,11 +81,11 @@ impl Splitter {
         {
             return Ok(false);
         }
-        let mut sound = self.sound.lock();
-        if sound.len() >= MAX_REMEMBERED {
-            sound.clear();
+        let mut safe_parts = self.safe_parts.lock();
+        if safe_parts.len() >= MAX_REMEMBERED {
+            safe_parts.clear();
         }
-        sound.insert(hash);
+        safe_parts.insert(hash);
         Ok(true)
     }
 }

@@ -15,14 +15,14 @@ const REQUEST_BYTES: [u64; 2] = [64 << 10, 2 << 20];
 
 /// One file. Reading it blocks.
 #[derive(Clone)]
-pub struct Text {
+pub struct CsvFile {
     pub name: String,
     store: Arc<dyn ObjectStore>,
     file: ObjectMeta,
     compression: FileCompressionType,
 }
 
-impl Text {
+impl CsvFile {
     pub fn all(listing: &Listing, compression: FileCompressionType) -> Vec<Self> {
         let text = |file: &ObjectMeta| Self {
             name: listing.name(file),
@@ -48,7 +48,7 @@ impl Text {
     }
 
     /// Puts the file's name before a cause.
-    pub fn blame<E: Display>(&self) -> impl Fn(E) -> String {
+    pub fn name_in_error<E: Display>(&self) -> impl Fn(E) -> String {
         |cause| format!("{}: {cause}", self.name)
     }
 
@@ -62,7 +62,7 @@ impl Text {
 }
 
 struct Stored {
-    text: Text,
+    text: CsvFile,
     fetched: Cursor<Bytes>,
     /// Where the next request starts.
     next: u64,
@@ -70,7 +70,7 @@ struct Stored {
 
 impl Read for Stored {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Text { store, file, .. } = &self.text;
+        let CsvFile { store, file, .. } = &self.text;
         let is_used_up = self.fetched.position() == self.fetched.get_ref().len() as u64;
         if is_used_up && self.next < file.size {
             let [least, most] = REQUEST_BYTES;

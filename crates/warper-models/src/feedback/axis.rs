@@ -8,7 +8,7 @@ use nalgebra::{SMatrix, SVector};
 use warper_core::Value;
 
 use super::condition::{Cut, Test};
-use super::name::Name;
+use super::feature_id::FeatureId;
 
 /// Arbitrary: a few vector registers' worth.
 pub(super) const CELLS: usize = 32;
@@ -48,7 +48,7 @@ enum Layout {
     /// A cell lies below each knot, and one above the last.
     Ordered { knots: Vec<f64>, prefix: Vec<u8> },
     /// A cell for each of the values that were named most.
-    Values(Vec<Name>),
+    Values(Vec<FeatureId>),
 }
 
 /// What a test passes of an axis.
@@ -108,7 +108,7 @@ impl Axis {
     }
 
     fn of_values(tests: &[Test]) -> Self {
-        let mut uses = BTreeMap::<Name, f32>::new();
+        let mut uses = BTreeMap::<FeatureId, f32>::new();
         for test in tests {
             if let Test::Set(values) = test {
                 (values.iter()).for_each(|value| *uses.entry(*value).or_default() += 1.0);

@@ -4,7 +4,7 @@ use std::ops::Bound;
 
 use warper_core::{Filter, Relation, Value};
 
-use super::name::Name;
+use super::feature_id::FeatureId;
 
 const SET: u64 = 0;
 const RANGE: u64 = 1;
@@ -23,7 +23,7 @@ pub(super) enum Test {
     /// Between two cuts, of which either may be missing.
     Range(Option<Cut>, Option<Cut>),
     /// One of some values.
-    Set(Vec<Name>),
+    Set(Vec<FeatureId>),
     Opaque,
 }
 
@@ -40,32 +40,32 @@ impl Test {
 
 pub(super) struct Condition {
     /// The table, the columns and the form.
-    pub subject: Name,
+    pub subject: FeatureId,
     /// The subject with the literals.
-    pub identity: Name,
+    pub identity: FeatureId,
     pub test: Test,
 }
 
 /// The subjects of ranges that have a bound.
-pub(super) type Ordered = foldhash::HashSet<Name>;
+pub(super) type Ordered = foldhash::HashSet<FeatureId>;
 
 /// The relation's conditions. Ranges on one column become one, as they are not independent.
 /// An equality with an integer is a range if its column is `ordered`, so that both teach one axis.
 pub(super) fn conditions(relation: &Relation, ordered: &Ordered) -> Vec<Condition> {
-    let table = Name::of(&relation.table);
+    let table = FeatureId::of(&relation.table);
     let mut conditions: Vec<Condition> = Vec::new();
     for filter in &relation.filters {
-        let columns = table.with(Name::of(filter.columns()));
+        let columns = table.with(FeatureId::of(filter.columns()));
         let (form, test) = match only_value(filter) {
             Some(value @ Value::Int(_)) if ordered.contains(&columns.numbered(RANGE)) => {
                 let point = Bound::Included(value.clone());
                 (RANGE, Test::Range(cut(&point, false), cut(&point, true)))
             }
-            Some(value) => (SET, Test::Set(vec![Name::of(value)])),
+            Some(value) => (SET, Test::Set(vec![FeatureId::of(value)])),
             None => classify(filter),
         };
         let subject = columns.numbered(form);
-        let identity = subject.with(Name::of(filter));
+        let identity = subject.with(FeatureId::of(filter));
         let earlier = conditions.iter_mut().find(|c| c.subject == subject);
         if let Some(earlier) = earlier
             && let (Test::Range(low, high), Test::Range(from, to)) = (&mut earlier.test, &test)
@@ -99,7 +99,7 @@ fn only_value(filter: &Filter) -> Option<&Value> {
 fn classify(filter: &Filter) -> (u64, Test) {
     match filter {
         Filter::In { values, .. } => {
-            let mut values: Vec<_> = values.iter().map(Name::of).collect();
+            let mut values: Vec<_> = values.iter().map(FeatureId::of).collect();
             values.sort_unstable();
             values.dedup();
             (SET, Test::Set(values))

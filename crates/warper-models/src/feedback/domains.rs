@@ -5,52 +5,52 @@ use std::collections::BTreeMap;
 
 use warper_core::{ColumnRef, Query, Relation};
 
+use super::feature_id::{FeatureId, FeatureMap};
 use super::history::Observation;
-use super::name::{Name, NameMap};
 
 /// A table is taken to list a domain's values if its size is this near to their number, as a
 /// logarithm. It allows for filters that correlate with the join. Arbitrary.
 const OWNER_TOLERANCE: f64 = 0.7;
 /// Added to the misfit of one count, and less to that of many, as one may fit by chance. Arbitrary.
-const CHANCE: f64 = 0.4;
+const CHANCE_PENALTY: f64 = 0.4;
 
 /// The values that some join keys share.
 #[derive(Clone, Copy)]
 pub(super) struct Domain {
-    pub name: Name,
+    pub name: FeatureId,
     /// The logarithm of how many there are now. The fit corrects it.
     pub log_values: f64,
     /// The table that has a row for each value, so that the domain grows with it.
-    pub owner: Option<Name>,
+    pub owner: Option<FeatureId>,
     /// The owner's key, if counts bear out that it is unique.
-    pub unique_key: Option<Name>,
+    pub unique_key: Option<FeatureId>,
 }
 
 struct Member<'a> {
-    key: Name,
-    table: Name,
+    key: FeatureId,
+    table: FeatureId,
     log_rows: f64,
     /// For each key that it was joined with, the log values that each count implies.
     joins: Vec<&'a [f64]>,
 }
 
-pub(super) fn key_name(query: &Query, column: ColumnRef) -> Name {
-    Name::of(&(&query.relations[column.relation].table, column.column))
+pub(super) fn key_name(query: &Query, column: ColumnRef) -> FeatureId {
+    FeatureId::of(&(&query.relations[column.relation].table, column.column))
 }
 
 /// The domain of each key that a query with an exact count joined on.
 pub(super) fn domains(
     observations: &[&Observation],
-    log_size: impl Fn(Name) -> f64,
-) -> NameMap<Domain> {
+    log_size: impl Fn(FeatureId) -> f64,
+) -> FeatureMap<Domain> {
     let exact = || observations.iter().filter(|o| o.count.is_exact());
-    let mut parents = NameMap::default();
+    let mut parents = FeatureMap::default();
     let mut tables = BTreeMap::new();
     for Observation { query, .. } in exact() {
         for class in &query.classes {
             for &column in class {
                 let key = key_name(query, column);
-                tables.insert(key, Name::of(&query.relations[column.relation].table));
+                tables.insert(key, FeatureId::of(&query.relations[column.relation].table));
                 let [a, b] = [key, key_name(query, class[0])].map(|key| root(&parents, key));
                 if a != b {
                     parents.insert(a.max(b), a.min(b));
@@ -60,10 +60,10 @@ pub(super) fn domains(
     }
 
     let implied = implied_log_values(exact().copied(), &log_size);
-    let mut members = BTreeMap::<Name, Vec<_>>::new();
+    let mut members = BTreeMap::<FeatureId, Vec<_>>::new();
     for (key, table) in tables {
         let joins = implied
-            .range((key, Name::default())..)
+            .range((key, FeatureId::default())..)
             .take_while(|(join, _)| join.0 == key);
         let member = Member {
             key,
@@ -80,7 +80,7 @@ pub(super) fn domains(
     keys.collect()
 }
 
-fn domain(name: Name, members: &[Member<'_>]) -> Domain {
+fn domain(name: FeatureId, members: &[Member<'_>]) -> Domain {
     let misfits = members.iter().flat_map(|member| {
         member.joins.iter().filter_map(move |implied| {
             let misfit = median(
@@ -88,7 +88,10 @@ fn domain(name: Name, members: &[Member<'_>]) -> Domain {
                     .iter()
                     .map(|values| (values - member.log_rows).abs()),
             )?;
-            Some((member, misfit + CHANCE / (implied.len() as f64).sqrt()))
+            Some((
+                member,
+                misfit + CHANCE_PENALTY / (implied.len() as f64).sqrt(),
+            ))
         })
     });
     let best = misfits.min_by(|a, b| a.1.total_cmp(&b.1));
@@ -118,7 +121,7 @@ fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
     values.get(values.len() / 2).copied()
 }
 
-fn root(parents: &NameMap<Name>, mut key: Name) -> Name {
+fn root(parents: &FeatureMap<FeatureId>, mut key: FeatureId) -> FeatureId {
     while let Some(&parent) = parents.get(&key) {
         key = parent;
     }
@@ -128,16 +131,16 @@ fn root(parents: &NameMap<Name>, mut key: Name) -> Name {
 /// For each pair of keys, the log of the inputs' product over the output in each join of the two.
 fn implied_log_values<'a>(
     exact: impl Iterator<Item = &'a Observation> + Clone,
-    log_size: impl Fn(Name) -> f64,
-) -> BTreeMap<(Name, Name), Vec<f64>> {
+    log_size: impl Fn(FeatureId) -> f64,
+) -> BTreeMap<(FeatureId, FeatureId), Vec<f64>> {
     let with_rows = exact.filter(|o| o.count.rows() > 0.0);
     let scans = with_rows.clone().filter(|o| o.query.relations.len() == 1);
-    let scans: NameMap<f64> = scans
-        .map(|o| (Name::of(&o.query.relations[0]), o.count.rows().ln()))
+    let scans: FeatureMap<f64> = scans
+        .map(|o| (FeatureId::of(&o.query.relations[0]), o.count.rows().ln()))
         .collect();
     let input = |relation: &Relation| {
-        let whole = || log_size(Name::of(&relation.table));
-        (scans.get(&Name::of(relation)).copied()).or(relation.filters.is_empty().then(whole))
+        let whole = || log_size(FeatureId::of(&relation.table));
+        (scans.get(&FeatureId::of(relation)).copied()).or(relation.filters.is_empty().then(whole))
     };
     let mut implied = BTreeMap::<_, Vec<f64>>::new();
     for Observation { query, count, .. } in with_rows {

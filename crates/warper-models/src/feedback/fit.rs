@@ -6,10 +6,10 @@ use std::ops::{Range, RangeInclusive};
 use nalgebra::SVector;
 
 use super::axis::{Axis, CELLS, Cells, REST, SHAPES, UNUSED};
+use super::feature_id::{FeatureId, FeatureMap};
 use super::formula::Formula;
 use super::history::Observation;
 use super::minimize::{Vector, minimize};
-use super::name::{Name, NameMap};
 use super::parts::{Clause, Layer, Term, overlap};
 use super::vocabulary::Vocabulary;
 
@@ -51,17 +51,17 @@ pub(super) struct Fitted<T> {
 
 #[derive(Default)]
 pub(super) struct Weights {
-    pub terms: NameMap<Fitted<f32>>,
+    pub terms: FeatureMap<Fitted<f32>>,
     /// Each layer's shift of the log shares.
-    pub layers: NameMap<Fitted<Cells>>,
+    pub layers: FeatureMap<Fitted<Cells>>,
     /// How many counts had each join graph, and each combination of layers.
-    pub uses: NameMap<f32>,
+    pub uses: FeatureMap<f32>,
 }
 
 /// The position of a weight, and the factor on it.
 type Slot = (u32, f32);
 
-struct Case {
+struct CountCase {
     /// The logarithm of one more than the count, so that 0 has one.
     target: f32,
     is_exact: bool,
@@ -82,7 +82,7 @@ struct PlacedLayer<'a> {
 /// The formulas of all counts, with positions for names, and each shared part once.
 #[derive(Default)]
 struct Problem<'a> {
-    cases: Vec<Case>,
+    cases: Vec<CountCase>,
     terms: Vec<Slot>,
     /// Positions in `selections`.
     clauses: Vec<u32>,
@@ -94,11 +94,11 @@ struct Problem<'a> {
     layers: Vec<PlacedLayer<'a>>,
     /// The rough curvature of the loss along each weight.
     evidence: Vec<f32>,
-    uses: NameMap<f32>,
-    term_at: NameMap<u32>,
-    layer_at: NameMap<usize>,
-    curve_at: NameMap<usize>,
-    selection_at: NameMap<u32>,
+    uses: FeatureMap<f32>,
+    term_at: FeatureMap<u32>,
+    layer_at: FeatureMap<usize>,
+    curve_at: FeatureMap<usize>,
+    selection_at: FeatureMap<u32>,
 }
 
 /// Fits counts with their importance, which come newest first.
@@ -162,7 +162,7 @@ impl PlacedLayer<'_> {
     }
 }
 
-impl Case {
+impl CountCase {
     /// The loss at an estimate of `log_rows`, and its derivative. It is pseudo-Huber: counts that
     /// the formula cannot explain pull no harder than those that it nearly can.
     fn loss(&self, log_rows: f32) -> (f32, f32) {
@@ -231,7 +231,7 @@ impl<'a> Problem<'a> {
             let slot = self.slot(pair.term, precision * SHAPE_EVIDENCE);
             self.pairs.push((clauses, slot));
         }
-        self.cases.push(Case {
+        self.cases.push(CountCase {
             target: count.rows().ln_1p() as f32,
             is_exact: count.is_exact(),
             constant: constant as f32,
@@ -254,7 +254,7 @@ impl<'a> Problem<'a> {
 
     fn selection(&mut self, clause: &Clause<'a>, precision: f32, uses: f32) -> u32 {
         let layers = clause.layers.iter().map(|layer| layer.1);
-        let name = (layers.clone()).fold(Name::default(), |name, layer| name.and(layer.name));
+        let name = (layers.clone()).fold(FeatureId::default(), |name, layer| name.and(layer.name));
         let layers: Vec<_> = layers
             .map(|layer| self.layer(layer, clause.axis, precision))
             .collect();

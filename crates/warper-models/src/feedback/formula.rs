@@ -4,9 +4,9 @@ use warper_core::{Query, RelationSet, Residual};
 
 use super::axis::Axis;
 use super::condition::{Condition, Test, conditions};
+use super::feature_id::FeatureId;
 use super::history::TableState;
 use super::joins::Joins;
-use super::name::Name;
 use super::parts::{Clause, Layer, Pair, Scope, Term};
 use super::priors;
 use super::vocabulary::{ERA_BOUNDS, Table, Vocabulary, residual_subject};
@@ -30,9 +30,9 @@ pub(super) struct Formula<'a> {
 /// A condition, as far as its pairs need it.
 struct Paired {
     relation: usize,
-    subject: Name,
+    subject: FeatureId,
     /// The subject, with the literals unless they are a range's.
-    variant: Name,
+    variant: FeatureId,
     clause: Option<usize>,
 }
 
@@ -93,7 +93,7 @@ impl<'a> Formula<'a> {
     }
 
     /// Names a sub-plan's tables and joins.
-    pub fn graph(&self, relations: RelationSet) -> Name {
+    pub fn graph(&self, relations: RelationSet) -> FeatureId {
         self.joins.graph(relations)
     }
 
@@ -115,14 +115,14 @@ impl<'a> Formula<'a> {
         if table.is_declared {
             self.max_log_rows[index] = log_rows;
         }
-        let doubt = if table.is_declared {
+        let uncertainty = if table.is_declared {
             priors::DECLARED_ROWS
         } else {
             priors::GUESSED_ROWS
         };
-        self.terms.push((scope, Term::new(name, doubt)));
+        self.terms.push((scope, Term::new(name, uncertainty)));
         for change in changes {
-            let factor = change.factor * doubt.min(1.0);
+            let factor = change.factor * uncertainty.min(1.0);
             self.terms
                 .push((scope, Term::new(name.with(change.name), factor)));
             for link in self.joins.links.iter().filter(|link| link.from == index) {
@@ -192,7 +192,7 @@ impl<'a> Formula<'a> {
             )
         });
         let shifts = contexts.iter().copied().chain(changes);
-        let mut add_shifted = |name: Name, own: f32, shifted: f32| {
+        let mut add_shifted = |name: FeatureId, own: f32, shifted: f32| {
             self.terms.push((scope, Term::new(name, own)));
             if shifted > 0.0 {
                 let terms = shifts.clone().map(|(scope, shift)| {
@@ -266,7 +266,7 @@ impl<'a> Formula<'a> {
         };
         let is_local = a.relation == b.relation;
         let (path, scale) = match self.joins.link(a.relation, b.relation) {
-            _ if is_local => (Name::default(), 1.0),
+            _ if is_local => (FeatureId::default(), 1.0),
             Some(link) => (link.name, priors::ACROSS_JOIN),
             None => return,
         };
@@ -295,7 +295,7 @@ impl<'a> Formula<'a> {
         }
     }
 
-    fn add_residual(&mut self, residual: &Residual, subject: Name, vocabulary: &Vocabulary) {
+    fn add_residual(&mut self, residual: &Residual, subject: FeatureId, vocabulary: &Vocabulary) {
         let scope = Scope::of(residual.relations());
         if !vocabulary.subjects.contains_key(&subject) {
             return self.unknown.push(scope);
@@ -320,7 +320,7 @@ fn changes_before(table: &Table, state: Option<&TableState>) -> Vec<Term> {
     passed
         .map(|(bound, _)| {
             Term::new(
-                Name::of(&bound.to_bits()),
+                FeatureId::of(&bound.to_bits()),
                 (2.0 * bound).min(1.0).sqrt() as f32,
             )
         })

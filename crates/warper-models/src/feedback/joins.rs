@@ -3,8 +3,8 @@
 use warper_core::{Query, RelationSet};
 
 use super::domains::{Domain, key_name};
+use super::feature_id::FeatureId;
 use super::history::TableState;
-use super::name::Name;
 use super::parts::Term;
 use super::priors;
 use super::vocabulary::Vocabulary;
@@ -14,9 +14,9 @@ pub(super) struct Link {
     pub from: usize,
     pub to: usize,
     /// The keys of `from`.
-    pub keys: Name,
+    pub keys: FeatureId,
     /// The keys of both.
-    pub name: Name,
+    pub name: FeatureId,
     /// Whether a row of `from` meets at most one of `to`, so that the join barely weighs rows.
     pub is_lookup: bool,
     is_composite: bool,
@@ -24,7 +24,7 @@ pub(super) struct Link {
 
 /// Tells apart the weights that the same keys have.
 #[derive(Clone, Copy)]
-enum Kind {
+enum TermKind {
     Key,
     Domain,
     Skew,
@@ -35,15 +35,15 @@ enum Kind {
     Graph,
 }
 
-impl Kind {
-    fn term(self, name: Name, factor: f32) -> Term {
+impl TermKind {
+    fn term(self, name: FeatureId, factor: f32) -> Term {
         Term::new(name.numbered(self as u64), factor)
     }
 }
 
 struct Key {
     relation: usize,
-    name: Name,
+    name: FeatureId,
     domain: Option<Domain>,
 }
 
@@ -55,7 +55,7 @@ impl Key {
 
 pub(super) struct Joins {
     /// The table of each relation.
-    pub tables: Vec<Name>,
+    pub tables: Vec<FeatureId>,
     /// Both directions of each, sorted.
     pub links: Vec<Link>,
     /// Those of the largest domains come first.
@@ -64,8 +64,12 @@ pub(super) struct Joins {
 
 impl Joins {
     pub fn new(query: &Query, states: Option<&[TableState]>, vocabulary: &Vocabulary) -> Self {
-        let tables: Vec<_> = query.relations.iter().map(|r| Name::of(&r.table)).collect();
-        let as_it_was = |mut domain: Domain| {
+        let tables: Vec<_> = query
+            .relations
+            .iter()
+            .map(|r| FeatureId::of(&r.table))
+            .collect();
+        let at_count_time = |mut domain: Domain| {
             if let Some(states) = states
                 && let Some(owner) = tables.iter().position(|&t| Some(t) == domain.owner)
             {
@@ -79,7 +83,7 @@ impl Joins {
                 Key {
                     relation: column.relation,
                     name,
-                    domain: vocabulary.domains.get(&name).copied().map(as_it_was),
+                    domain: vocabulary.domains.get(&name).copied().map(at_count_time),
                 }
             });
             keys.collect::<Vec<_>>()
@@ -102,12 +106,12 @@ impl Joins {
     }
 
     /// Names a sub-plan's tables and joins.
-    pub fn graph(&self, relations: RelationSet) -> Name {
+    pub fn graph(&self, relations: RelationSet) -> FeatureId {
         let links = self.links.iter();
         let inside =
             links.filter(|link| relations.contains(link.from) && relations.contains(link.to));
         let tables = relations.map(|relation| self.tables[relation]);
-        (tables.chain(inside.map(|link| link.name))).fold(Name::default(), Name::and)
+        (tables.chain(inside.map(|link| link.name))).fold(FeatureId::default(), FeatureId::and)
     }
 
     /// The log selectivity of a sub-plan's joins if keys were uniform, or `None` if one is
@@ -120,7 +124,7 @@ impl Joins {
         let mut log_selectivity = 0.0;
         let mut joined_with = [RelationSet::EMPTY; RelationSet::CAPACITY];
         relations.for_each(|relation| joined_with[relation] = RelationSet::of(relation));
-        let mut classes = Name::default();
+        let mut classes = FeatureId::default();
         for class in &self.classes {
             let keys = class.iter().filter(|key| relations.contains(key.relation));
             if keys
@@ -146,12 +150,12 @@ impl Joins {
                 Some(_) => priors::COUNTED_DOMAIN,
                 None => priors::GUESSED_DOMAIN,
             };
-            emit(Kind::Domain.term(domain.name, prior * joins));
+            emit(TermKind::Domain.term(domain.name, prior * joins));
             classes = classes.and(emit_class(keys, domain.name, &mut emit));
         }
         self.emit_links(relations, &mut emit);
         if relations.len() > 2 {
-            emit(Kind::Graph.term(classes, priors::GRAPH));
+            emit(TermKind::Graph.term(classes, priors::GRAPH));
         }
         Some(log_selectivity)
     }
@@ -162,7 +166,7 @@ impl Joins {
             let links = links.iter().filter(|link| relations.contains(link.to));
             for (index, link) in links.clone().enumerate() {
                 if link.is_composite {
-                    emit(Kind::Composite.term(link.name, priors::COMPOSITE));
+                    emit(TermKind::Composite.term(link.name, priors::COMPOSITE));
                 }
                 // Rows with many partners on one key may have many on another.
                 for other in links
@@ -176,7 +180,7 @@ impl Joins {
                     } else {
                         priors::PATH
                     };
-                    emit(Kind::Path.term(link.name.and(other.name), prior));
+                    emit(TermKind::Path.term(link.name.and(other.name), prior));
                 }
             }
         }
@@ -187,31 +191,34 @@ impl Joins {
 /// class shares its weights with the same class without that key.
 fn emit_class<'a>(
     keys: impl Iterator<Item = &'a Key> + Clone,
-    domain: Name,
+    domain: FeatureId,
     emit: &mut impl FnMut(Term),
-) -> Name {
+) -> FeatureId {
     for key in keys.clone() {
         let prior = if key.is_unique() {
             priors::UNIQUE_KEY
         } else {
             priors::KEY
         };
-        emit(Kind::Key.term(key.name, prior));
+        emit(TermKind::Key.term(key.name, prior));
     }
     let repeating = keys.filter(|key| !key.is_unique()).map(|key| key.name);
     let count = repeating.clone().count() as f32;
     if count > 1.0 {
         let pairs = count * (count - 1.0) / 2.0;
-        emit(Kind::Skew.term(domain, priors::DOMAIN_SKEW * pairs));
-        emit(Kind::FadingSkew.term(domain, priors::DOMAIN_FADING_SKEW * (count - 1.0)));
+        emit(TermKind::Skew.term(domain, priors::DOMAIN_SKEW * pairs));
+        emit(TermKind::FadingSkew.term(domain, priors::DOMAIN_FADING_SKEW * (count - 1.0)));
     }
     for (index, key) in repeating.clone().enumerate() {
         for pair in repeating.clone().take(index).map(|other| key.and(other)) {
-            emit(Kind::Skew.term(pair, priors::PAIR_SKEW));
-            emit(Kind::FadingSkew.term(pair, priors::PAIR_FADING_SKEW * 2.0 / count));
+            emit(TermKind::Skew.term(pair, priors::PAIR_SKEW));
+            emit(TermKind::FadingSkew.term(pair, priors::PAIR_FADING_SKEW * 2.0 / count));
         }
     }
-    let class = Kind::Class.term(repeating.fold(Name::default(), Name::and), priors::CLASS);
+    let class = TermKind::Class.term(
+        repeating.fold(FeatureId::default(), FeatureId::and),
+        priors::CLASS,
+    );
     emit(class);
     class.name
 }

@@ -5,7 +5,7 @@
 //! | `learner`, `model` | The public types |
 //! | `history` | The counts and sizes, which are all that is stored |
 //! | `vocabulary`, `condition`, `axis`, `domains` | The tables, columns and keys that counts had |
-//! | `formula`, `joins`, `parts`, `priors`, `name` | A query's log rows, in unknown weights |
+//! | `formula`, `joins`, `parts`, `priors`, `feature_id` | A query's log rows, in unknown weights |
 //! | `fit`, `minimize` | Finding the weights |
 //! | `predictor` | A sub-plan's estimate and doubt |
 //! | `validation` | Held-out counts, which calibrate ranges and guard publishing |
@@ -13,6 +13,7 @@
 mod axis;
 mod condition;
 mod domains;
+mod feature_id;
 mod fit;
 mod formula;
 mod history;
@@ -20,7 +21,6 @@ mod joins;
 mod learner;
 mod minimize;
 mod model;
-mod name;
 mod parts;
 mod predictor;
 mod priors;

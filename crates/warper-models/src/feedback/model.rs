@@ -44,10 +44,13 @@ impl Estimator for FeedbackModel {
         let formula = Formula::new(query, None, &self.vocabulary);
         let mut predictor = Predictor::new(formula, &self.weights);
         Box::new(move |relations| {
-            let Prediction { log_rows, doubt } = predictor.predict(relations)?;
+            let Prediction {
+                log_rows,
+                uncertainty,
+            } = predictor.predict(relations)?;
             let mut estimate = Estimate::log_normal(
                 log_rows.exp(),
-                doubt * self.spreads[size_class(relations.len())],
+                uncertainty * self.spreads[size_class(relations.len())],
                 Source::Model,
             );
             // Counts are whole, and the fit cannot tell none from almost none.

@@ -4,7 +4,7 @@
 use warper_core::RelationSet;
 
 use super::axis::{Axis, Selection};
-use super::name::Name;
+use super::feature_id::FeatureId;
 use super::priors;
 
 /// Keeps [`overlap`] smooth where both clauses drop little. Accuracy barely depends on it.
@@ -13,7 +13,7 @@ const OVERLAP_SOFTNESS: f32 = 0.3;
 /// A weight, and the factor on it.
 #[derive(Clone, Copy)]
 pub(super) struct Term {
-    pub name: Name,
+    pub name: FeatureId,
     pub factor: f32,
 }
 
@@ -27,7 +27,7 @@ pub(super) struct Scope {
 /// Weights that shift the log shares of an axis: one for each cell, and one for each shape.
 #[derive(Clone, Copy)]
 pub(super) struct Layer {
-    pub name: Name,
+    pub name: FeatureId,
     pub rough: f32,
     pub smooth: f32,
     /// The factor on the weight of the rows that no test passes.
@@ -36,7 +36,7 @@ pub(super) struct Layer {
 
 impl Layer {
     /// A layer for a join or a change, which mostly moves rows towards one end of a column.
-    pub fn tilt(name: Name, size: f32) -> Self {
+    pub fn tilt(name: FeatureId, size: f32) -> Self {
         Self {
             name,
             rough: size,
@@ -49,7 +49,7 @@ impl Layer {
 /// A range or a set. Its selectivity is that of its cells, under the layers that are in scope.
 pub(super) struct Clause<'a> {
     pub relation: usize,
-    pub identity: Name,
+    pub identity: FeatureId,
     pub axis: &'a Axis,
     pub selection: Selection,
     pub layers: Vec<(Scope, Layer)>,
@@ -62,7 +62,7 @@ pub(super) struct Pair {
 }
 
 impl Term {
-    pub fn new(name: Name, factor: f32) -> Self {
+    pub fn new(name: FeatureId, factor: f32) -> Self {
         Self { name, factor }
     }
 }

@@ -10,9 +10,9 @@ use super::model::{FeedbackModel, Spreads};
 use super::predictor::{Prediction, Predictor};
 
 /// Counts are held out in runs of this many, as the sub-plans of one query share their literals.
-const RUN: u64 = 8;
+const HELD_OUT_RUN: u64 = 8;
 /// One run in this many is held out, while it is recent.
-const PERIOD: u64 = 6;
+const HELD_OUT_EVERY: u64 = 6;
 /// The error charged for no answer, as a logarithm: about what DataFusion's own estimates have.
 const UNANSWERED: f64 = 4.0;
 /// At most this many counts are recent, so that 200 are held out.
@@ -29,7 +29,7 @@ const MIN_SPREAD: f64 = 0.05;
 /// An expected spread weighs as much as this many errors. At 20, coverage swung more among folds.
 const EXPECTATION_COUNTS: f64 = 60.0;
 /// A count judges in full while its tables have changed by less than this. Arbitrary.
-const CURRENT: f64 = 0.12;
+const MAX_CURRENT_CHANGE: f64 = 0.12;
 /// What it weighs after that. Arbitrary.
 const IMPUTED_WEIGHT: f64 = 0.1;
 
@@ -44,7 +44,7 @@ pub(super) fn split(history: &History) -> (Vec<&Observation>, Vec<&Observation>)
         if is_filtered
             && !observation.is_repeat
             && age < recent
-            && arrival / RUN % PERIOD == PERIOD - 1
+            && arrival / HELD_OUT_RUN % HELD_OUT_EVERY == HELD_OUT_EVERY - 1
         {
             held_out.push(observation);
         } else {
@@ -59,9 +59,9 @@ pub(super) fn spreads(model: &FeedbackModel, held_out: &[&Observation]) -> Sprea
     let mut errors: [Vec<f64>; SIZE_CLASSES] = Default::default();
     for observation in held_out.iter().filter(|o| o.count.is_exact()) {
         let Observation { query, count, .. } = observation;
-        if let Some(prediction) = as_it_was(model, observation) {
+        if let Some(prediction) = at_count_time(model, observation) {
             let error = q_error(prediction.log_rows.exp(), count.rows(), 1.0).ln();
-            errors[size_class(query.relations.len())].push(error / prediction.doubt);
+            errors[size_class(query.relations.len())].push(error / prediction.uncertainty);
         }
     }
     let overall = spread(errors.concat(), USUAL_SPREAD);
@@ -91,11 +91,11 @@ pub(super) fn is_no_worse(
         // A stale count would favour the stale model, so it is moved as the candidate's estimate is.
         let change = candidate.vocabulary.change(observation);
         if change > 0.0
-            && let Some(then) = as_it_was(candidate, observation)
+            && let Some(then) = at_count_time(candidate, observation)
             && let Some(now) = candidate.estimate(query)
         {
             rows *= now.rows.max(1.0) / then.log_rows.exp().max(1.0);
-            weight *= if change < CURRENT {
+            weight *= if change < MAX_CURRENT_CHANGE {
                 1.0
             } else {
                 IMPUTED_WEIGHT
@@ -112,7 +112,7 @@ pub(super) fn is_no_worse(
 }
 
 /// The prediction for a count's query, on the data that was counted.
-fn as_it_was(model: &FeedbackModel, observation: &Observation) -> Option<Prediction> {
+fn at_count_time(model: &FeedbackModel, observation: &Observation) -> Option<Prediction> {
     let Observation { query, tables, .. } = observation;
     let formula = Formula::new(query, Some(tables), &model.vocabulary);
     Predictor::new(formula, &model.weights).predict(query.all())

@@ -8,8 +8,8 @@ use warper_core::{Query, Residual, TableId};
 use super::axis::Axis;
 use super::condition::{Ordered, Test, conditions};
 use super::domains::{Domain, domains, key_name};
+use super::feature_id::{FeatureId, FeatureMap};
 use super::history::{Observation, TableState};
-use super::name::{Name, NameMap};
 
 /// A filter's column, or a residual's, is known once this many exact counts had it. Arbitrary.
 const MIN_COUNTS: usize = 3;
@@ -30,11 +30,11 @@ pub(super) struct Table {
 
 #[derive(Default)]
 pub(super) struct Vocabulary {
-    pub tables: NameMap<Table>,
+    pub tables: FeatureMap<Table>,
     /// What conditions and residuals are about. Opaque ones have no axis.
-    pub subjects: NameMap<Option<Box<Axis>>>,
+    pub subjects: FeatureMap<Option<Box<Axis>>>,
     pub ordered: Ordered,
-    pub domains: NameMap<Domain>,
+    pub domains: FeatureMap<Domain>,
 }
 
 impl Vocabulary {
@@ -55,7 +55,11 @@ impl Vocabulary {
     pub fn change(&self, observation: &Observation) -> f64 {
         let states = observation.query.relations.iter().zip(&observation.tables);
         let changes = states.filter_map(|(relation, state)| {
-            Some(self.tables.get(&Name::of(&relation.table))?.change(state))
+            Some(
+                self.tables
+                    .get(&FeatureId::of(&relation.table))?
+                    .change(state),
+            )
         });
         changes.fold(0.0, f64::max)
     }
@@ -76,33 +80,35 @@ impl Table {
 }
 
 /// A residual's columns and form, without its literals.
-pub(super) fn residual_subject(query: &Query, residual: &Residual) -> Name {
+pub(super) fn residual_subject(query: &Query, residual: &Residual) -> FeatureId {
     let (columns, metric) = match residual {
         Residual::Distance(join) => (&[join.left, join.right][..], Some(join.metric)),
         Residual::Opaque(opaque) => (&opaque.columns[..], None),
     };
     let keys = columns.iter().map(|&column| key_name(query, column));
-    keys.fold(Name::of(&metric), Name::and)
+    keys.fold(FeatureId::of(&metric), FeatureId::and)
 }
 
 fn log_size(rows: f64) -> f64 {
     rows.max(1.0).ln()
 }
 
-fn tables(observations: &[&Observation], declared: &BTreeMap<TableId, f64>) -> NameMap<Table> {
-    let mut tables = NameMap::default();
+fn tables(observations: &[&Observation], declared: &BTreeMap<TableId, f64>) -> FeatureMap<Table> {
+    let mut tables = FeatureMap::default();
     for observation in observations {
         let relations = &observation.query.relations;
         for (relation, state) in relations.iter().zip(&observation.tables) {
-            let table = tables.entry(Name::of(&relation.table)).or_insert_with(|| {
-                let rows = declared.get(&relation.table).copied();
-                Table {
-                    id: relation.table.clone(),
-                    log_rows: rows.map_or(0.0, log_size),
-                    is_declared: rows.is_some(),
-                    eras: Default::default(),
-                }
-            });
+            let table = tables
+                .entry(FeatureId::of(&relation.table))
+                .or_insert_with(|| {
+                    let rows = declared.get(&relation.table).copied();
+                    Table {
+                        id: relation.table.clone(),
+                        log_rows: rows.map_or(0.0, log_size),
+                        is_declared: rows.is_some(),
+                        eras: Default::default(),
+                    }
+                });
             if !table.is_declared && relations.len() == 1 {
                 table.log_rows = table.log_rows.max(log_size(observation.count.rows()));
             }
@@ -125,8 +131,8 @@ fn ordered(observations: &[&Observation]) -> Ordered {
         .collect()
 }
 
-fn subjects(observations: &[&Observation], ordered: &Ordered) -> NameMap<Option<Box<Axis>>> {
-    let mut uses = NameMap::<(usize, Vec<Test>)>::default();
+fn subjects(observations: &[&Observation], ordered: &Ordered) -> FeatureMap<Option<Box<Axis>>> {
+    let mut uses = FeatureMap::<(usize, Vec<Test>)>::default();
     let mut seen = foldhash::HashSet::default();
     for Observation { query, count, .. } in observations {
         let exact = usize::from(count.is_exact());

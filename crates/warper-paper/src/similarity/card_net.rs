@@ -21,7 +21,7 @@ const STEPS: usize = 48;
 /// The layers of the VAE's two halves, and of the network that gives each step's rows.
 const ENCODER: [usize; 3] = [BITS, 64, 2 * CODE];
 const DECODER: [usize; 3] = [CODE, 64, BITS];
-const COUNTER: [usize; 4] = [BITS + CODE, 128, 64, STEPS];
+const COUNT_LAYERS: [usize; 4] = [BITS + CODE, 128, 64, STEPS];
 
 /// The weight of the VAE's loss for one bit, beside that of the counts. Arbitrary.
 const VAE_WEIGHT: f64 = 0.1;
@@ -41,7 +41,7 @@ pub struct CardNet {
 }
 
 /// A search as the networks see it, and the logarithm of one more than its count.
-struct Lesson {
+struct EncodedSearch {
     bits: Vec<f32>,
     step: usize,
     log_rows: f32,
@@ -83,19 +83,19 @@ impl CardNet {
                 thresholds().fold(f64::MIN, f64::max),
             ],
             encoder: Network::new(&ENCODER, &mut random),
-            counter: Network::new(&COUNTER, &mut random).starting_at(0.0),
+            counter: Network::new(&COUNT_LAYERS, &mut random).starting_at(0.0),
         };
         let exact = Sample::new(points, 1.0, 0);
-        let lessons = searches.iter().filter_map(|(point, threshold)| {
-            Some(Lesson {
+        let encoded_searches = searches.iter().filter_map(|(point, threshold)| {
+            Some(EncodedSearch {
                 bits: model.bits(point)?,
                 step: model.step(*threshold),
                 log_rows: exact.search(point, *threshold)?.ln_1p() as f32,
             })
         });
-        let lessons = Vec::from_iter(lessons);
+        let encoded_searches = Vec::from_iter(encoded_searches);
         model
-            .fit(&lessons, steps, &mut random)
+            .fit(&encoded_searches, steps, &mut random)
             .map_err(learn_error)?;
         Ok(model)
     }
@@ -128,11 +128,11 @@ impl CardNet {
     /// Trains on most of the lessons, and keeps the weights that do best on the rest.
     fn fit(
         &mut self,
-        lessons: &[Lesson],
+        encoded_searches: &[EncodedSearch],
         steps: usize,
         random: &mut Random,
     ) -> candle_core::Result<()> {
-        let (validation, training) = lessons.split_at(lessons.len() / 10);
+        let (validation, training) = encoded_searches.split_at(encoded_searches.len() / 10);
         let mut trainers = [
             Trainer::new(&self.encoder)?,
             Trainer::new(&Network::new(&DECODER, random))?,
@@ -150,7 +150,7 @@ impl CardNet {
                     counter: trainers[2].averaged(),
                     ..self.clone()
                 };
-                let error = |case: &Lesson| {
+                let error = |case: &EncodedSearch| {
                     (latest.rows(&case.bits, case.step).ln_1p() - case.log_rows).powi(2)
                 };
                 let error: f32 = validation.iter().map(error).sum();
@@ -166,14 +166,14 @@ impl CardNet {
 /// The squared error of the counts' logarithms, plus the VAE's loss.
 fn loss(
     [encoder, decoder, counter]: &[Trainer; 3],
-    batch: &[&Lesson],
+    batch: &[&EncodedSearch],
     random: &mut Random,
 ) -> candle_core::Result<Tensor> {
     let rows = |values: Vec<f32>| Tensor::from_vec(values, (batch.len(), ()), &Device::Cpu);
     let bits = rows(
         batch
             .iter()
-            .flat_map(|lesson| &lesson.bits)
+            .flat_map(|search| &search.bits)
             .copied()
             .collect(),
     )?;
@@ -193,8 +193,8 @@ fn loss(
     let divergence = (((mean.sqr()? + log_variance.exp()?)? - log_variance)? - 1.0)?;
     let vae = ((entropy.sum_all()? + divergence.sum_all()? * 0.5)? / (batch.len() * BITS) as f64)?;
 
-    let up_to = |lesson: &&Lesson| {
-        std::array::from_fn::<_, STEPS, _>(|step| f32::from(step <= lesson.step))
+    let up_to = |search: &&EncodedSearch| {
+        std::array::from_fn::<_, STEPS, _>(|step| f32::from(step <= search.step))
     };
     let each_step = counter
         .forward(&Tensor::cat(&[&bits, &code], 1)?)?
@@ -202,7 +202,7 @@ fn loss(
         .exp()?;
     let counts = (each_step * rows(batch.iter().flat_map(up_to).collect())?)?.sum_keepdim(1)?;
     let errors =
-        ((counts + 1.0)?.log()? - rows(batch.iter().map(|lesson| lesson.log_rows).collect())?)?;
+        ((counts + 1.0)?.log()? - rows(batch.iter().map(|search| search.log_rows).collect())?)?;
     errors.sqr()?.mean_all()? + vae * VAE_WEIGHT
 }
 

@@ -17,12 +17,12 @@ pub struct Input {
 
 /// Shifts and scales numbers to about the standard normal.
 #[derive(Clone, Copy, Debug)]
-pub struct Standard {
+pub struct Standardiser {
     mean: f32,
     spread: f32,
 }
 
-impl Standard {
+impl Standardiser {
     const NONE: Self = Self {
         mean: 0.0,
         spread: 1.0,
@@ -55,8 +55,8 @@ pub struct Encoder {
     /// The centres of the segments, or else some sampled rows.
     anchors: Block,
     anchor_count: usize,
-    items: Standard,
-    distances: Standard,
+    items: Standardiser,
+    distances: Standardiser,
 }
 
 impl Encoder {
@@ -66,14 +66,16 @@ impl Encoder {
             like: anchors.take([]),
             anchors: Block::of(anchors),
             anchor_count: anchors.len(),
-            items: Standard::NONE,
-            distances: Standard::NONE,
+            items: Standardiser::NONE,
+            distances: Standardiser::NONE,
         };
         let inputs: Vec<_> = queries.all().map(|q| encoder.input(queries, q)).collect();
-        encoder.distances = Standard::of(inputs.iter().flat_map(|i| &i.anchors).map(|&v| v.into()));
+        encoder.distances =
+            Standardiser::of(inputs.iter().flat_map(|i| &i.anchors).map(|&v| v.into()));
         // Hashed items are sparse and small, and best left so.
         if !matches!(queries.metric(), Metric::Jaccard | Metric::Edit) {
-            encoder.items = Standard::of(inputs.iter().flat_map(|i| &i.vector).map(|&v| v.into()));
+            encoder.items =
+                Standardiser::of(inputs.iter().flat_map(|i| &i.vector).map(|&v| v.into()));
         }
         encoder
     }

@@ -2,9 +2,9 @@ use std::fmt;
 
 use warper_core::Point;
 
-use super::inputs::{Encoder, Input, Standard};
+use super::inputs::{Encoder, Input, Standardiser};
 use super::search_estimator::SearchEstimator;
-use super::tower::{Set, Tower};
+use super::tower::{QuerySet, Tower};
 
 /// The learned estimators that the paper compares.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,7 +86,7 @@ impl fmt::Display for Design {
 pub struct PaperModel {
     pub(super) design: Design,
     pub(super) encoder: Encoder,
-    pub(super) thresholds: Standard,
+    pub(super) thresholds: Standardiser,
     /// For each segment, the logit that it holds a match.
     pub(super) global: Option<Tower>,
     /// For each segment, the logarithm of one more than its matches for each point.
@@ -100,16 +100,16 @@ impl PaperModel {
         members: &[&'a Input],
         threshold: f32,
         segments: usize,
-    ) -> Vec<Set<'a>> {
+    ) -> Vec<QuerySet<'a>> {
         let mut sets: Vec<_> = (0..segments)
-            .map(|_| Set {
+            .map(|_| QuerySet {
                 members: Vec::new(),
                 threshold,
             })
             .collect();
         for &member in members {
             let logits = match &self.global {
-                Some(global) => global.infer(&Set {
+                Some(global) => global.infer(&QuerySet {
                     members: vec![member],
                     threshold,
                 }),

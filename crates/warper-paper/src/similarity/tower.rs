@@ -24,7 +24,7 @@ pub enum Embedding {
 }
 
 /// Some query points with one threshold. A search is a set of one.
-pub struct Set<'a> {
+pub struct QuerySet<'a> {
     pub members: Vec<&'a Input>,
     pub threshold: f32,
 }
@@ -89,7 +89,7 @@ impl Tower {
 
     /// The outputs for one set. A network reads as many rows as it is given, which makes it a
     /// convolution whose stride is its width.
-    pub fn infer(&self, set: &Set) -> Vec<f32> {
+    pub fn infer(&self, set: &QuerySet) -> Vec<f32> {
         let layer = |at: usize, rows: &[f32]| {
             let mut outputs = self.networks[at].infer(rows);
             outputs
@@ -114,7 +114,7 @@ impl Tower {
     }
 
     /// [`Self::infer`] for a batch of sets, through the `trainers` of its networks.
-    pub fn forward(&self, trainers: &[Trainer], sets: &[&Set]) -> Result<Tensor> {
+    pub fn forward(&self, trainers: &[Trainer], sets: &[&QuerySet]) -> Result<Tensor> {
         let rows = |values: Vec<f32>, width| Tensor::from_vec(values, ((), width), &Device::Cpu);
         let layer = |at: usize, input: Tensor| {
             trainers[at]
@@ -190,7 +190,7 @@ mod tests {
         };
         let inputs = [input(1.0), input(2.0), input(3.0)];
         let sets = [(&inputs[..1], 0.5), (&inputs[1..], -1.0)];
-        let sets = sets.map(|(members, threshold)| Set {
+        let sets = sets.map(|(members, threshold)| QuerySet {
             members: members.iter().collect(),
             threshold,
         });

@@ -6,8 +6,8 @@ use warper_core::{Point, Random};
 use warper_vector::kernels::{Probe, Segments, spaced, to_raw};
 use warper_vector::{Points, VectorError};
 
-use super::inputs::{Encoder, Input, Standard};
-use super::tower::{Embedding, Set, Tower};
+use super::inputs::{Encoder, Input, Standardiser};
+use super::tower::{Embedding, QuerySet, Tower};
 use super::{Design, PaperModel};
 use crate::trainer::{Trainer, learn_error};
 
@@ -50,7 +50,7 @@ const MAX_SET: usize = 100;
 const SETS_PER_SEARCH: f64 = 0.1;
 
 /// A set, and what a tower should give for it.
-type Lesson<'a> = (Set<'a>, Vec<f32>);
+type TrainingCase<'a> = (QuerySet<'a>, Vec<f32>);
 
 /// Maps a batch's outputs and targets to its loss.
 type Loss = fn(&Tensor, &Tensor) -> Result<Tensor>;
@@ -80,7 +80,7 @@ impl PaperModel {
         let mut model = Self {
             design,
             encoder: Encoder::new(&anchors, &queries),
-            thresholds: Standard::of(thresholds.iter().copied()),
+            thresholds: Standardiser::of(thresholds.iter().copied()),
             global: None,
             locals: Vec::new(),
         };
@@ -94,7 +94,7 @@ impl PaperModel {
             &Vec::from_iter(thresholds.iter().copied().enumerate()),
         );
         let scale = model.thresholds;
-        let search = |q: usize| Set {
+        let search = |q: usize| QuerySet {
             members: vec![&inputs[q]],
             threshold: scale.apply(thresholds[q] as f32),
         };
@@ -106,7 +106,7 @@ impl PaperModel {
 
         let mut random = Random::seed_from_u64(seed);
         if design.routes() {
-            let lessons: Vec<_> = queries
+            let cases: Vec<_> = queries
                 .all()
                 .map(|q| (search(q), global_targets(&counts[q])))
                 .collect();
@@ -114,7 +114,7 @@ impl PaperModel {
                 Tower::new(embeddings[0], &inputs[0], segments.rows.len(), &mut random);
             fit(
                 &mut global,
-                &lessons,
+                &cases,
                 weighted_cross_entropy,
                 4 * steps,
                 &mut random,
@@ -123,7 +123,7 @@ impl PaperModel {
             model.global = Some(global);
         }
         let joins = match design.pools() {
-            true => model.join_lessons(&segments, &queries, &inputs, &thresholds, &mut random),
+            true => model.join_cases(&segments, &queries, &inputs, &thresholds, &mut random),
             false => segments.rows.iter().map(|_| Vec::new()).collect(),
         };
         let steps = if design.segments_data() {
@@ -131,17 +131,17 @@ impl PaperModel {
         } else {
             4 * steps
         };
-        let local = |(segment, joins): (usize, Vec<Lesson>)| -> Result<Tower> {
+        let local = |(segment, joins): (usize, Vec<TrainingCase>)| -> Result<Tower> {
             let random = &mut Random::seed_from_u64(seed.wrapping_add(1 + segment as u64));
             // A routed model is asked only where there is likely a match.
             let asked = queries
                 .all()
                 .filter(|&q| !design.routes() || counts[q][segment] > 0.0);
-            let lessons: Vec<_> = asked
+            let cases: Vec<_> = asked
                 .map(|q| (search(q), vec![counts[q][segment].ln_1p()]))
                 .collect();
-            let mut tower = tune(embeddings, &inputs[0], &lessons, steps / 4, random)?;
-            fit(&mut tower, &lessons, log_q_error, steps, random)?;
+            let mut tower = tune(embeddings, &inputs[0], &cases, steps / 4, random)?;
+            fit(&mut tower, &cases, log_q_error, steps, random)?;
             fit(&mut tower, &joins, log_q_error, steps / 2, random)?;
             Ok(tower)
         };
@@ -155,15 +155,15 @@ impl PaperModel {
     }
 
     /// For each segment, the parts of some random sets that the global model routes to it.
-    fn join_lessons<'a>(
+    fn join_cases<'a>(
         &self,
         segments: &Segments,
         queries: &Points,
         inputs: &'a [Input],
         thresholds: &[f64],
         random: &mut Random,
-    ) -> Vec<Vec<Lesson<'a>>> {
-        let mut lessons: Vec<_> = segments.rows.iter().map(|_| Vec::new()).collect();
+    ) -> Vec<Vec<TrainingCase<'a>>> {
+        let mut cases: Vec<_> = segments.rows.iter().map(|_| Vec::new()).collect();
         for _ in 0..(SETS_PER_SEARCH * inputs.len() as f64) as usize {
             let size = random.random_range(1..MAX_SET);
             let members: Vec<_> = (0..size)
@@ -180,7 +180,7 @@ impl PaperModel {
             let sets = self.route(
                 &members,
                 self.thresholds.apply(threshold as f32),
-                lessons.len(),
+                cases.len(),
             );
             for (segment, set) in sets
                 .into_iter()
@@ -189,10 +189,10 @@ impl PaperModel {
             {
                 let each =
                     counts.iter().map(|c| c[segment]).sum::<f32>() / set.members.len() as f32;
-                lessons[segment].push((set, vec![each.ln_1p()]));
+                cases[segment].push((set, vec![each.ln_1p()]));
             }
         }
-        lessons
+        cases
     }
 }
 
@@ -255,14 +255,14 @@ fn log_q_error(outputs: &Tensor, targets: &Tensor) -> Result<Tensor> {
 fn tune(
     candidates: &[Embedding],
     like: &Input,
-    lessons: &[Lesson],
+    cases: &[TrainingCase],
     steps: usize,
     random: &mut Random,
 ) -> Result<Tower> {
     let mut best = (f32::INFINITY, Tower::new(candidates[0], like, 1, random));
     for &embedding in candidates.iter().filter(|_| candidates.len() > 1) {
         let mut tower = Tower::new(embedding, like, 1, random);
-        let loss = fit(&mut tower, lessons, log_q_error, steps, random)?;
+        let loss = fit(&mut tower, cases, log_q_error, steps, random)?;
         best = if loss < best.0 { (loss, tower) } else { best };
     }
     Ok(best.1)
@@ -271,29 +271,26 @@ fn tune(
 /// Trains on most of the lessons, and keeps the weights that do best on the rest, with their loss.
 fn fit(
     tower: &mut Tower,
-    lessons: &[Lesson],
+    cases: &[TrainingCase],
     loss: Loss,
     steps: usize,
     random: &mut Random,
 ) -> Result<f32> {
-    if lessons.is_empty() {
+    if cases.is_empty() {
         return Ok(0.0);
     }
-    let (validation, training) = lessons.split_at(lessons.len() / 10);
+    let (validation, training) = cases.split_at(cases.len() / 10);
     let validation = Vec::from_iter(if validation.is_empty() {
         training
     } else {
         validation
     });
     let shape = tower.clone();
-    let loss_of = |trainers: &[Trainer], batch: &[&Lesson]| {
-        let targets: Vec<_> = batch.iter().flat_map(|lesson| &lesson.1).copied().collect();
+    let loss_of = |trainers: &[Trainer], batch: &[&TrainingCase]| {
+        let targets: Vec<_> = batch.iter().flat_map(|case| &case.1).copied().collect();
         let targets = Tensor::from_vec(targets, (batch.len(), ()), &Device::Cpu)?;
         loss(
-            &shape.forward(
-                trainers,
-                &Vec::from_iter(batch.iter().map(|lesson| &lesson.0)),
-            )?,
+            &shape.forward(trainers, &Vec::from_iter(batch.iter().map(|case| &case.0)))?,
             &targets,
         )
     };
@@ -303,7 +300,7 @@ fn fit(
             .map(Trainer::new)
             .collect::<Result<Vec<_>>>()
     };
-    let members: usize = training.iter().map(|lesson| lesson.0.members.len()).sum();
+    let members: usize = training.iter().map(|case| case.0.members.len()).sum();
     let batch = (BATCH * training.len() / members).max(8);
 
     let mut trainers = start(&tower.networks)?;

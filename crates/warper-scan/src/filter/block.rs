@@ -1,7 +1,7 @@
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 
 use super::bits;
-use super::keys::{Keyed, Numbers, Span, wide_key, with_values};
+use super::keys::{Numbers, OrderedNumber, Span, wide_key, with_values};
 
 /// The keys of some rows of one column, as offsets of the fewest bytes that hold them all.
 pub struct Packed {
@@ -66,7 +66,7 @@ impl Packed {
     }
 }
 
-fn key_range<T: Keyed>(values: &[T], nulls: Option<&NullBuffer>) -> Span {
+fn key_range<T: OrderedNumber>(values: &[T], nulls: Option<&NullBuffer>) -> Span {
     let widen = |(low, high): (T::Key, T::Key), v: &T| (low.min(v.key()), high.max(v.key()));
     let empty = (T::MAX, T::MIN);
     let (low, high) = match nulls {
@@ -83,7 +83,7 @@ fn key_range<T: Keyed>(values: &[T], nulls: Option<&NullBuffer>) -> Span {
 }
 
 /// The keys' offsets from the least, if those take fewer bytes than the values.
-fn narrow<T: Keyed>(values: &[T], range: Span) -> Option<Numbers> {
+fn narrow<T: OrderedNumber>(values: &[T], range: Span) -> Option<Numbers> {
     macro_rules! offsets {
         ($variant:ident, $offset:ty) => {{
             let mut offsets = vec![0; values.len()];
@@ -122,14 +122,14 @@ pub struct Block {
 }
 
 /// Which rows of a block pass.
-pub enum Passed {
+pub enum PassingRows {
     None,
     All,
     /// Those whose bits were left set.
     Some,
 }
 
-impl Passed {
+impl PassingRows {
     /// How many of a block's `rows` these are, given the `words` that were left.
     #[inline]
     pub fn count(self, rows: usize, words: &[u64]) -> u64 {
@@ -150,21 +150,21 @@ impl Block {
 
     /// Evaluates a conjunction, scanning only the columns whose extremes do not settle it.
     #[inline]
-    pub fn select(&self, clauses: &[Clause], words: &mut Vec<u64>) -> Passed {
+    pub fn select(&self, clauses: &[Clause], words: &mut Vec<u64>) -> PassingRows {
         let parts = clauses.iter().map(|clause| {
             let column = &self.columns[clause.slot];
             (column, column.overlapping(&clause.spans))
         });
         if parts.clone().any(|(_, spans)| spans.is_empty()) {
-            return Passed::None;
+            return PassingRows::None;
         }
-        let mut passed = Passed::All;
+        let mut passed = PassingRows::All;
         for (column, spans) in parts {
             let within = column.within(spans);
             if within && column.nulls.is_none() {
                 continue;
             }
-            if let Passed::All = std::mem::replace(&mut passed, Passed::Some) {
+            if let PassingRows::All = std::mem::replace(&mut passed, PassingRows::Some) {
                 bits::fill(words, self.rows);
             }
             if !within {

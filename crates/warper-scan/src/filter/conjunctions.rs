@@ -3,7 +3,7 @@ use arrow::datatypes::Schema;
 use itertools::Itertools;
 use warper_core::Filter;
 
-use super::block::{Block, Clause, Packed, Passed};
+use super::block::{Block, Clause, Packed, PassingRows};
 use super::coding::Coding;
 use super::mask::MAX_TEXT_PASSES;
 use super::{bits, keys, mask, supports};
@@ -34,9 +34,9 @@ pub fn clause(
 }
 
 /// The columns that so many filters test, that each run of their rows is best packed first.
-pub struct Packing(Vec<(usize, Coding)>);
+pub struct PackedColumns(Vec<(usize, Coding)>);
 
-impl Packing {
+impl PackedColumns {
     pub fn new<'a>(schema: &Schema, filters: impl Iterator<Item = &'a Filter>) -> Self {
         let by_column = filters.filter_map(|filter| Some((keyed_column(filter)?, filter)));
         let codings = by_column.into_group_map().into_iter();
@@ -94,7 +94,7 @@ impl Conjunction<'_> {
 
     /// The rows of `block` that pass the filters on packed columns.
     #[inline]
-    pub fn select_packed(&self, block: &Block, words: &mut Vec<u64>) -> Passed {
+    pub fn select_packed(&self, block: &Block, words: &mut Vec<u64>) -> PassingRows {
         block.select(&self.clauses, words)
     }
 
@@ -105,16 +105,16 @@ impl Conjunction<'_> {
         block: &Block,
         column: &dyn Fn(usize) -> ArrayRef,
         words: &mut Vec<u64>,
-    ) -> Result<Passed> {
+    ) -> Result<PassingRows> {
         match self.select_packed(block, words) {
             passed if self.is_packed() => return Ok(passed),
-            Passed::None => return Ok(Passed::None),
-            Passed::All => bits::fill(words, block.rows),
-            Passed::Some => {}
+            PassingRows::None => return Ok(PassingRows::None),
+            PassingRows::All => bits::fill(words, block.rows),
+            PassingRows::Some => {}
         }
         for filter in &self.others {
             mask::retain(filter, column, block.rows, words)?;
         }
-        Ok(Passed::Some)
+        Ok(PassingRows::Some)
     }
 }

@@ -10,7 +10,7 @@ use super::bits;
 use crate::{Result, ScanError};
 
 /// A stored number, and an integer that sorts as it does.
-pub trait Keyed: ArrowNativeType {
+pub trait OrderedNumber: ArrowNativeType {
     type Key: Copy + Ord + Sync + Into<i128> + TryFrom<i128>;
     const MIN: Self::Key;
     const MAX: Self::Key;
@@ -22,7 +22,7 @@ pub trait Keyed: ArrowNativeType {
 
 macro_rules! keyed {
     ($($variant:ident($native:ty)),* => $key:ty, |$value:ident| $body:expr) => {$(
-        impl Keyed for $native {
+        impl OrderedNumber for $native {
             type Key = $key;
             const MIN: $key = <$key>::MIN;
             const MAX: $key = <$key>::MAX;
@@ -119,7 +119,7 @@ impl Numbers {
 
     /// The values at `rows`.
     pub fn take(&self, rows: &[u32]) -> Self {
-        with_values!(self, |values| Keyed::numbers(
+        with_values!(self, |values| OrderedNumber::numbers(
             rows.iter().map(|&row| values[row as usize]).collect()
         ))
     }
@@ -131,7 +131,7 @@ impl Numbers {
 }
 
 #[inline(always)]
-pub fn wide_key<T: Keyed>(value: T) -> i128 {
+pub fn wide_key<T: OrderedNumber>(value: T) -> i128 {
     value.key().into()
 }
 
@@ -145,7 +145,7 @@ pub struct Span {
 /// Up to about this many spans, a SIMD pass for each beats a binary search for each row.
 const MAX_PASSES: usize = 24;
 
-fn retain_in<T: Keyed>(values: &[T], base: i128, spans: &[Span], words: &mut [u64]) {
+fn retain_in<T: OrderedNumber>(values: &[T], base: i128, spans: &[Span], words: &mut [u64]) {
     let narrow = |span: &Span| {
         let low = span.low.saturating_sub(base).max(T::MIN.into());
         let high = span.high.saturating_sub(base).min(T::MAX.into());

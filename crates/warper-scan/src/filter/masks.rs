@@ -6,8 +6,8 @@ use arrow::datatypes::{Schema, ToByteSlice};
 use rayon::prelude::*;
 use warper_core::Filter;
 
-use super::block::{Block, Passed};
-use super::conjunctions::{Conjunction, Packing};
+use super::block::{Block, PassingRows};
+use super::conjunctions::{Conjunction, PackedColumns};
 use crate::Result;
 use crate::source::Projected;
 
@@ -15,7 +15,7 @@ use crate::source::Projected;
 ///
 /// A conjunction that fails loses its mask, and the others go on.
 pub struct Masks<'a> {
-    packing: Packing,
+    packing: PackedColumns,
     conjunctions: Vec<Option<Conjunction<'a>>>,
     stretches: Vec<Stretch>,
     rows: usize,
@@ -32,7 +32,7 @@ struct Stretch {
 
 impl<'a> Masks<'a> {
     pub fn new(schema: &Schema, predicates: &[&'a [Filter]]) -> Self {
-        let packing = Packing::new(schema, predicates.iter().copied().flatten());
+        let packing = PackedColumns::new(schema, predicates.iter().copied().flatten());
         let conjunctions = predicates
             .iter()
             .map(|p| packing.conjunction(schema, p).ok());
@@ -113,15 +113,15 @@ impl Mask<'_> {
 /// One mask of what `select` passes in each of `blocks`, unless it fails on one.
 fn join_blocks(
     blocks: &[Block],
-    select: impl Fn(usize, &mut Vec<u64>) -> Option<Passed>,
+    select: impl Fn(usize, &mut Vec<u64>) -> Option<PassingRows>,
 ) -> Option<BooleanBuffer> {
     let mut mask = BooleanBufferBuilder::new(blocks.iter().map(|block| block.rows).sum());
     let mut words = Vec::new();
     for (run, block) in blocks.iter().enumerate() {
         match select(run, &mut words)? {
-            Passed::None => mask.append_n(block.rows, false),
-            Passed::All => mask.append_n(block.rows, true),
-            Passed::Some => mask.append_packed_range(0..block.rows, words.to_byte_slice()),
+            PassingRows::None => mask.append_n(block.rows, false),
+            PassingRows::All => mask.append_n(block.rows, true),
+            PassingRows::Some => mask.append_packed_range(0..block.rows, words.to_byte_slice()),
         }
     }
     Some(mask.finish())

@@ -8,7 +8,7 @@ use warper_core::Filter;
 use super::block::{self, Block, Packed};
 use super::coding::Coding;
 use super::conjunctions::clause;
-use super::keys::{Keyed, Numbers, with_values};
+use super::keys::{Numbers, OrderedNumber, with_values};
 use super::stream::{check_columns, count_filters};
 use crate::{BatchSource, Result, ScanError, concat_widening};
 
@@ -140,7 +140,7 @@ fn z_order(columns: &[Packed], rows: usize) -> Vec<u32> {
     order
 }
 
-fn add_quantiles<T: Keyed>(values: &[T], bits: &[usize], cells: &mut [u32]) {
+fn add_quantiles<T: OrderedNumber>(values: &[T], bits: &[usize], cells: &mut [u32]) {
     let step = values.len().div_ceil(QUANTILE_SAMPLE).max(1);
     let mut sample: Vec<_> = values.iter().step_by(step).map(|v| v.key()).collect();
     if sample.is_empty() {

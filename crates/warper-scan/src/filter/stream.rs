@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use warper_core::Filter;
 
 use super::block;
-use super::conjunctions::Packing;
+use super::conjunctions::PackedColumns;
 use crate::source::Projected;
 use crate::{BatchSource, Result, ScanError};
 
@@ -23,7 +23,7 @@ pub fn count_filters(source: &dyn BatchSource, predicates: &[&[Filter]]) -> Resu
     let (schema, filters) = (source.schema(), || predicates.iter().copied().flatten());
     let columns = Projected::new(filters().flat_map(columns_read));
     check_columns(&schema, columns.as_slice())?;
-    let packing = Packing::new(&schema, filters());
+    let packing = PackedColumns::new(&schema, filters());
     let conjunctions = predicates.iter().map(|p| packing.conjunction(&schema, p));
     let conjunctions = conjunctions.collect::<Result<Vec<_>>>()?;
     let zeros = || vec![0; predicates.len()];

@@ -41,7 +41,7 @@ impl<'a> Subtree<'a> {
             let pairs = subtrees.iter().zip(&mut totals);
             for (own, total) in pairs.filter(|(own, _)| at < own.passing.stretches()) {
                 if own.factors.is_empty() {
-                    let rows = own.weighing(at).1.into_iter().map(u64::count_ones);
+                    let rows = own.surviving_rows(at).1.into_iter().map(u64::count_ones);
                     *total += f64::from(rows.sum::<u32>());
                 } else {
                     own.for_each_block(at, |_, weights| *total += weights.iter().sum::<f64>());
@@ -52,7 +52,7 @@ impl<'a> Subtree<'a> {
     }
 
     /// The first row of a stretch, and a bit for each of its rows that passes and has its partners.
-    fn weighing(&self, stretch: usize) -> (usize, Vec<u64>) {
+    fn surviving_rows(&self, stretch: usize) -> (usize, Vec<u64>) {
         let (start, passing) = self.passing.stretch(stretch);
         let mut words: Vec<_> = passing.bit_chunks().iter_padded().collect();
         for (key, keys) in &self.partners {
@@ -65,7 +65,7 @@ impl<'a> Subtree<'a> {
     fn keys(&self, key: &KeyIds) -> Vec<u64> {
         let mut keys = vec![0u64; key.count.div_ceil(WORD_BITS)];
         for at in 0..self.passing.stretches() {
-            let (start, words) = self.weighing(at);
+            let (start, words) = self.surviving_rows(at);
             for (word, ids) in words.into_iter().zip(key.rows[start..].chunks(WORD_BITS)) {
                 for id in ones(word).map(|row| ids[row] as usize) {
                     keys[id / WORD_BITS] |= 1 << (id % WORD_BITS);
@@ -92,7 +92,7 @@ impl<'a> Subtree<'a> {
     }
 
     fn for_each_block(&self, stretch: usize, mut visit: impl FnMut(&[usize], &[f64])) {
-        let (start, words) = self.weighing(stretch);
+        let (start, words) = self.surviving_rows(stretch);
         let (mut rows, mut weights) = (Vec::new(), Vec::new());
         for (at, &word) in words.iter().enumerate() {
             ones(word).for_each(|row| rows.push(start + at * WORD_BITS + row));

@@ -10,7 +10,7 @@ const SLOTS: usize = 32;
 
 /// What some filters do to a table.
 #[derive(Clone)]
-pub(super) struct Outcome {
+pub(super) struct FilterResult {
     /// For each sampled row, whether it passes.
     pub passing: BooleanBuffer,
     pub scaling: Scaling,
@@ -33,28 +33,28 @@ pub(super) struct Scaling {
 /// What has lately been worked out from one sample. It depends on nothing else, so keeping it
 /// changes no estimate. Clones share it.
 #[derive(Clone, Default)]
-pub(super) struct OutcomeCache {
-    pub filters: Latest<Outcome>,
-    pub frequencies: Latest<Arc<Frequencies>>,
+pub(super) struct SampleCache {
+    pub filters: RecentResults<FilterResult>,
+    pub frequencies: RecentResults<Arc<Frequencies>>,
 }
 
-impl OutcomeCache {
+impl SampleCache {
     pub fn max_bytes(sampled_rows: usize) -> usize {
         let listed = sampled_rows.min(MAX_COMMON) * size_of::<(u64, f64)>();
-        SLOTS * (size_of::<Outcome>() + sampled_rows / 8 + size_of::<Frequencies>() + listed)
+        SLOTS * (size_of::<FilterResult>() + sampled_rows / 8 + size_of::<Frequencies>() + listed)
     }
 }
 
 #[derive(Clone)]
-pub(super) struct Latest<T>(Arc<Mutex<Vec<(u64, T)>>>);
+pub(super) struct RecentResults<T>(Arc<Mutex<Vec<(u64, T)>>>);
 
-impl<T> Default for Latest<T> {
+impl<T> Default for RecentResults<T> {
     fn default() -> Self {
         Self(Arc::default())
     }
 }
 
-impl<T: Clone> Latest<T> {
+impl<T: Clone> RecentResults<T> {
     pub fn get_or_make(&self, key: u64, make: impl FnOnce() -> Option<T>) -> Option<T> {
         let lock = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, outcome)) = lock().iter().find(|(known, _)| *known == key) {
@@ -68,7 +68,7 @@ impl<T: Clone> Latest<T> {
     }
 }
 
-impl fmt::Debug for OutcomeCache {
+impl fmt::Debug for SampleCache {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("OutcomeCache")
     }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 
 use super::bins::DomainBins;
-use super::focus::Focus;
+use super::focus::RareFilters;
 use crate::join::KeyCodes;
 use crate::source::Projected;
 use crate::{BatchSource, Result};
@@ -15,14 +15,14 @@ const UNIFORM_SHARE: f64 = 0.4;
 const LEVELS: usize = 40;
 
 /// A join key, as a domain and a member of it.
-pub(super) type Key<'a> = (&'a DomainBins, usize);
+pub(super) type DomainMember<'a> = (&'a DomainBins, usize);
 
 /// The chance of each row to be drawn: a uniform part, a part for the bin of each of its keys,
 /// and a part for each group of rare filters that it passes.
 pub(super) struct Chances<'a> {
     uniform: f64,
-    keys: Vec<(Key<'a>, Vec<f64>)>,
-    focus: &'a Focus<'a>,
+    keys: Vec<(DomainMember<'a>, Vec<f64>)>,
+    focus: &'a RareFilters<'a>,
     /// For each group, by the level of the row's chance without it.
     boosts: Vec<Vec<f64>>,
 }
@@ -32,8 +32,8 @@ impl<'a> Chances<'a> {
     /// the keys and the rare filters.
     pub fn new(
         source: &dyn BatchSource,
-        keys: &[Key<'a>],
-        focus: &'a Focus,
+        keys: &[DomainMember<'a>],
+        focus: &'a RareFilters,
         rows: usize,
         sample_rows: usize,
     ) -> Result<Self> {

@@ -12,7 +12,7 @@ use warper_core::{Estimate, Estimator, Query, RelationSet, Residual, Source, Sub
 
 use super::key::KeySketch;
 use super::opaque;
-use super::selection::Selection;
+use super::selection::FilteredSample;
 use super::sketches::Sketches;
 use crate::join::{JoinGraph, mix};
 use crate::row_filter;
@@ -47,16 +47,16 @@ struct QuerySketch<'a> {
     sketches: &'a Sketches,
     query: &'a Query,
     graph: JoinGraph<'a>,
-    selections: Vec<OnceCell<Option<Selection<'a>>>>,
+    selections: Vec<OnceCell<Option<FilteredSample<'a>>>>,
     residuals: Vec<OnceCell<Option<(f64, f64)>>>,
     /// By relation, position of the key in its sketch, and the relations below it on other keys.
-    reports: HashMap<(usize, usize, RelationSet), Rc<Report>>,
+    reports: HashMap<(usize, usize, RelationSet), Rc<BinCounts>>,
     rows_visited: usize,
 }
 
 /// The rows that a subtree has in each bin of one key.
 #[derive(Clone)]
-struct Report {
+struct BinCounts {
     rows: Vec<f64>,
     /// For each bin, the variance of the logarithm of its rows.
     bin_variance: Vec<f64>,
@@ -64,7 +64,7 @@ struct Report {
     variance: f64,
 }
 
-impl Report {
+impl BinCounts {
     /// The sum of the bins, each times its factor, and the variance of its logarithm.
     fn total(&self, factors: impl Iterator<Item = f64>) -> (f64, f64) {
         let (mut sum, mut spread) = (0.0, 0.0);
@@ -132,10 +132,10 @@ impl<'a> QuerySketch<'a> {
         Some(Estimate::log_normal(rows, variance.sqrt(), Source::Sketch))
     }
 
-    fn selection(&self, relation: usize) -> Option<&Selection<'a>> {
+    fn selection(&self, relation: usize) -> Option<&FilteredSample<'a>> {
         let selection = self.selections[relation].get_or_init(|| {
             let relation = &self.query.relations[relation];
-            Selection::new(self.sketches.table(&relation.table)?, &relation.filters)
+            FilteredSample::new(self.sketches.table(&relation.table)?, &relation.filters)
         });
         selection.as_ref()
     }
@@ -216,7 +216,7 @@ impl<'a> QuerySketch<'a> {
     }
 
     /// The rows of `relation`'s subtree in each bin of its `key`.
-    fn report(&mut self, tree: &BinnedTree, relation: usize, key: usize) -> Option<Rc<Report>> {
+    fn report(&mut self, tree: &BinnedTree, relation: usize, key: usize) -> Option<Rc<BinCounts>> {
         let children = tree.edges.iter().filter(|edge| edge.parent == relation);
         let on_other_keys = children.clone().filter(|edge| edge.parent_key != key);
         let below = on_other_keys.clone().map(|edge| tree.below[edge.child]);
@@ -253,8 +253,8 @@ impl<'a> QuerySketch<'a> {
         &mut self,
         relation: usize,
         key: usize,
-        children: &[(usize, Rc<Report>)],
-    ) -> Option<Report> {
+        children: &[(usize, Rc<BinCounts>)],
+    ) -> Option<BinCounts> {
         let table = self.selection(relation)?.table;
         let mut partners: Vec<(&[u16], Vec<f64>)> = Vec::new();
         let (mut mean_partners, mut variance) = (1.0, 0.0);
@@ -324,14 +324,14 @@ impl<'a> QuerySketch<'a> {
 }
 
 fn sum_by_bin(
-    selection: &Selection,
+    selection: &FilteredSample,
     key: &KeySketch,
     partners: &[(&[u16], Vec<f64>)],
     mean_partners: f64,
-) -> Report {
+) -> BinCounts {
     let bins = key.rows.len();
     if selection.hits.is_none() && partners.is_empty() {
-        return Report {
+        return BinCounts {
             rows: key.rows.iter().map(|&rows| rows.into()).collect(),
             bin_variance: vec![0.0; bins],
             variance: 0.0,
@@ -359,7 +359,7 @@ fn sum_by_bin(
             )
         })
         .unzip();
-    Report {
+    BinCounts {
         rows,
         bin_variance,
         variance: scaling.variance * scaling.spread * selection.table.rows / scaling.rows.max(1.0),
@@ -407,7 +407,7 @@ fn sum_values(
 const MAX_BIN_VARIANCE: f64 = 16.0;
 
 /// Sampled rows that pass, drawn by weight and shuffled differently for each `seed`.
-fn draw_rows(selection: &Selection, seed: u64) -> Option<UInt32Array> {
+fn draw_rows(selection: &FilteredSample, seed: u64) -> Option<UInt32Array> {
     let weights = &selection.table.weights;
     let all: Vec<u32>;
     let rows = match &selection.hits {

@@ -9,8 +9,8 @@ use arrow::buffer::BooleanBuffer;
 use itertools::Itertools;
 use warper_core::{Filter, Query, TableId, fingerprint};
 
-use super::opaque::Budgeted;
-use super::selection::Selection;
+use super::opaque::BudgetedFilter;
+use super::selection::FilteredSample;
 use super::table::TableSketch;
 use crate::{Result, filter};
 
@@ -26,17 +26,17 @@ const MAX_NANOS_PER_ROW: f64 = 500.0;
 
 /// The rare filters on one table, grouped by their columns.
 #[derive(Default)]
-pub(super) struct Focus<'a> {
-    pub groups: Vec<Group<'a>>,
+pub(super) struct RareFilters<'a> {
+    pub groups: Vec<FilterGroup<'a>>,
 }
 
-pub(super) struct Group<'a> {
+pub(super) struct FilterGroup<'a> {
     filters: Vec<&'a Filter>,
     /// The sampled rows that the group may claim.
     pub budget: f64,
 }
 
-impl<'a> Focus<'a> {
+impl<'a> RareFilters<'a> {
     /// `workload` has the latest queries last.
     pub fn new(
         table: &TableId,
@@ -57,11 +57,12 @@ impl<'a> Focus<'a> {
                 .get(filter.columns())
                 .is_some_and(|g| g.0.len() >= FILTERS_PER_GROUP);
             let is_cheap = filter.opaque().is_none_or(|opaque| {
-                Budgeted::new(sketch, opaque).is_some_and(|f| f.nanos_per_row <= MAX_NANOS_PER_ROW)
+                BudgetedFilter::new(sketch, opaque)
+                    .is_some_and(|f| f.nanos_per_row <= MAX_NANOS_PER_ROW)
             });
             if !is_full
                 && is_cheap
-                && let Some(passing) = Selection::new(sketch, slice::from_ref(filter))
+                && let Some(passing) = FilteredSample::new(sketch, slice::from_ref(filter))
                 && passing.scaling.rows <= RARE_SHARE * sketch.rows
             {
                 let (filters, rows) = groups.entry(filter.columns()).or_default();
@@ -75,7 +76,7 @@ impl<'a> Focus<'a> {
         let groups = groups.take(MAX_GROUPS).collect_vec();
         let filters: usize = groups.iter().map(|(filters, _)| filters.len()).sum();
         let each = FOCUS_SHARE * sample_rows as f64 / filters as f64;
-        let groups = groups.into_iter().map(|(filters, rows)| Group {
+        let groups = groups.into_iter().map(|(filters, rows)| FilterGroup {
             // The old sample may have missed most of the rows.
             budget: (each * filters.len() as f64).min(4.0 * rows),
             filters,
@@ -96,7 +97,7 @@ impl<'a> Focus<'a> {
     }
 }
 
-impl Group<'_> {
+impl FilterGroup<'_> {
     /// The rows that pass any of the group's filters. A filter that fails passes none.
     pub fn mask(&self, column: &dyn Fn(usize) -> ArrayRef, rows: usize) -> BooleanBuffer {
         let masks = self

@@ -68,7 +68,7 @@ pub(super) fn evaluate(
 }
 
 /// One opaque filter on one sample.
-pub(super) struct Budgeted<'a> {
+pub(super) struct BudgetedFilter<'a> {
     table: &'a TableSketch,
     opaque: &'a Opaque<usize>,
     filter: &'a dyn RowFilter,
@@ -84,7 +84,7 @@ pub(super) struct Budgeted<'a> {
     pub variance: f64,
 }
 
-impl<'a> Budgeted<'a> {
+impl<'a> BudgetedFilter<'a> {
     /// `None` if the filter has no evaluator, or reads a column that was left out.
     pub fn new(table: &'a TableSketch, opaque: &'a Opaque<usize>) -> Option<Self> {
         let filter = row_filter(opaque).ok()?;
@@ -121,8 +121,8 @@ impl<'a> Budgeted<'a> {
             self.rate = (weight(&passing) / weight(&tried) * tries + 0.5) / (tries + 1.0);
         }
         self.variance = (guesses / count.max(1) as f64).powi(2) * (1.0 - self.rate) / (hits + 0.5);
-        let lucky = (self.rate * guesses).round() as usize;
-        passing = &passing | &evenly(&guessed, lucky, !self.opaque.key);
+        let assumed_passing = (self.rate * guesses).round() as usize;
+        passing = &passing | &evenly(&guessed, assumed_passing, !self.opaque.key);
 
         self.settled = &self.settled | &open;
         self.passing = &self.passing | &passing;

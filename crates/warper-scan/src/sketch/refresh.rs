@@ -6,14 +6,14 @@ use rayon::prelude::*;
 use warper_core::{Query, TableId, fingerprint};
 
 use super::bins::{BinError, DomainBins};
-use super::focus::Focus;
+use super::focus::RareFilters;
 use super::key::KeySketch;
 use super::lookup::BinLookup;
 use super::options::SketchOptions;
 use super::sample;
 use super::sketches::Sketches;
 use super::table::TableSketch;
-use super::work::{Bins, DomainWork, Work};
+use super::work::{Bins, DomainPlan, RefreshPlan};
 use crate::{JoinKey, KeyDomains, Result, ScanError, Sources};
 
 /// A guest that this many of a workload's queries read is there to stay. Arbitrary.
@@ -81,8 +81,8 @@ impl Sketches {
         table: &TableId,
         workload: &[&'a Query],
         options: &SketchOptions,
-    ) -> Focus<'a> {
-        let focus = |sketch| Focus::new(table, sketch, workload, options.sample_rows);
+    ) -> RareFilters<'a> {
+        let focus = |sketch| RareFilters::new(table, sketch, workload, options.sample_rows);
         self.table(table).map(focus).unwrap_or_default()
     }
 
@@ -97,11 +97,11 @@ impl Sketches {
         let (mut sources, mut failures) = (sources.clone(), BTreeMap::new());
         // A table whose keys cannot be read is left as it is, and the work is planned without it.
         let (work, binned) = loop {
-            let work = Work::new(self, &sources, domains, changed, options);
-            let is_built = |domain: &&DomainWork| matches!(domain.bins, Bins::Built(_));
+            let work = RefreshPlan::new(self, &sources, domains, changed, options);
+            let is_built = |domain: &&DomainPlan| matches!(domain.bins, Bins::Built(_));
             let bytes = options.bytes_per_domain(work.domains.iter().filter(is_built).count());
             let binned = (work.domains.par_iter())
-                .map(|domain| Binned::new(domain, &sources, bytes, options));
+                .map(|domain| BinnedDomain::new(domain, &sources, bytes, options));
             let (binned, errors): (Vec<_>, Vec<_>) =
                 binned.collect::<Vec<_>>().into_iter().partition_result();
             let known_failures = failures.len();
@@ -119,7 +119,10 @@ impl Sketches {
             return None;
         }
 
-        let rebinned = binned.iter().flat_map(Binned::keys).map(|key| &key.table);
+        let rebinned = binned
+            .iter()
+            .flat_map(BinnedDomain::keys)
+            .map(|key| &key.table);
         let tables = Vec::from_iter(BTreeSet::from_iter(rebinned.chain(&work.resampled)));
         let sketch = |&table: &&TableId| {
             let drawn = work.resampled.contains(table).then(|| {
@@ -159,22 +162,22 @@ impl Sketches {
 }
 
 /// The bins of one domain, and the keys that are to be put in them.
-struct Binned {
+struct BinnedDomain {
     /// `None` if the members are in the bins already.
     built: Option<DomainBins>,
     lookup: Option<Arc<BinLookup>>,
     guests: BTreeSet<JoinKey>,
 }
 
-impl Binned {
+impl BinnedDomain {
     fn new(
-        work: &DomainWork,
+        work: &DomainPlan,
         sources: &Sources,
         max_bytes: usize,
         options: &SketchOptions,
     ) -> Result<Self, BinError> {
         let (built, lookup) = match &work.bins {
-            Bins::Kept(lookup) => (None, Some(Arc::clone(lookup))),
+            Bins::Reused(lookup) => (None, Some(Arc::clone(lookup))),
             Bins::Built(members) => {
                 let bins = DomainBins::build(members, sources, max_bytes)?;
                 let is_large =

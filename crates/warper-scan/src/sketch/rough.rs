@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use warper_core::TableId;
 
 use super::column::{ColumnSummary, extrapolate_distinct};
-use super::focus::Focus;
+use super::focus::RareFilters;
 use super::options::SketchOptions;
 use super::sample;
 use super::sketches::Sketches;
@@ -55,7 +55,7 @@ fn rough_sketch(
     };
     let batches: Vec<_> = part.batches.try_collect()?;
     let seen = MemorySource::new(Arc::new(source.schema().project(columns)?), batches.clone());
-    let mut sketch = sample::draw(&seen, &[], &Focus::default(), options, options.seed)?;
+    let mut sketch = sample::draw(&seen, &[], &RareFilters::default(), options, options.seed)?;
     let scale = part.table_rows as f64 / sketch.rows.max(1.0);
     sketch.rows = part.table_rows as f64;
     (sketch.weights.iter_mut()).for_each(|weight| *weight *= scale as f32);

@@ -12,9 +12,9 @@ use itertools::Itertools;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use super::chances::{Chances, Key};
+use super::chances::{Chances, DomainMember};
 use super::column::ColumnSummariser;
-use super::focus::Focus;
+use super::focus::RareFilters;
 use super::options::SketchOptions;
 use super::table::{DECLARED_KEYS, TableSketch};
 use crate::source::Projected;
@@ -25,8 +25,8 @@ use crate::{BatchSource, Batches, Result, ScanError, concat_widening};
 /// The first pass draws the rows. The others find them by position.
 pub(super) fn draw(
     source: &dyn BatchSource,
-    keys: &[Key],
-    focus: &Focus,
+    keys: &[DomainMember],
+    focus: &RareFilters,
     options: &SketchOptions,
     seed: u64,
 ) -> Result<TableSketch> {
@@ -75,11 +75,11 @@ pub(super) fn draw(
     let scale = rows as f64 / rows_read.max(1) as f64;
     let stride = rows_read.div_ceil(options.histogram_rows()).max(1);
     let mut rng = StdRng::seed_from_u64(seed);
-    let mut draws = Systematic::new(&mut rng);
+    let mut draws = SystematicSampler::new(&mut rng);
     let mut weights = Vec::new();
-    let mut drawn = Drawn::default();
+    let mut drawn = DrawnRows::default();
     let mut sample = SampleColumns::new(&schema, keyed.clone(), options.max_sample_bytes());
-    let draw_from = |batch: &RecordBatch, start: usize, drawn: &mut Drawn| {
+    let draw_from = |batch: &RecordBatch, start: usize, drawn: &mut DrawnRows| {
         let column = |at| Arc::clone(first.get(batch, at));
         for (row, chance) in (start..).zip(chances.of_rows(&column, batch.num_rows())?) {
             if draws.takes(chance, &mut rng) && weights.len() < options.sample_rows {
@@ -120,13 +120,13 @@ pub(super) fn draw(
         weights,
         columns: columns.into_iter().map(|(_, summary)| summary).collect(),
         keys: Vec::new(),
-        outcomes: Default::default(),
+        cache: Default::default(),
     })
 }
 
 /// The positions of the rows for the sample and for the histograms, in order.
 #[derive(Default)]
-struct Drawn {
+struct DrawnRows {
     sample: Vec<usize>,
     histogram: Vec<usize>,
 }
@@ -136,8 +136,8 @@ struct Drawn {
 fn read(
     batches: Batches,
     columns: &Projected,
-    drawn: &mut Drawn,
-    mut draw: impl FnMut(&RecordBatch, usize, &mut Drawn) -> Result<()>,
+    drawn: &mut DrawnRows,
+    mut draw: impl FnMut(&RecordBatch, usize, &mut DrawnRows) -> Result<()>,
     sample: &mut SampleColumns,
 ) -> Result<(usize, Vec<ColumnSummariser>)> {
     let mut summarisers = vec![ColumnSummariser::default(); columns.as_slice().len()];
@@ -163,14 +163,14 @@ fn read(
 
 /// Takes one row from each stretch of rows whose chances add up to 1. Its place in the stretch
 /// is drawn anew each time, so that periodic data cannot line up with the draws.
-struct Systematic {
+struct SystematicSampler {
     /// The part of the current stretch that has gone by.
     passed: f64,
     /// Where in the stretch the row is taken.
     point: f64,
 }
 
-impl Systematic {
+impl SystematicSampler {
     fn new(rng: &mut StdRng) -> Self {
         Self {
             passed: 0.0,

@@ -12,7 +12,7 @@ use warper_core::{Filter, Opaque, fingerprint};
 
 use super::frequencies::{Frequencies, MAX_COMMON};
 use super::opaque::{self, affordable_rows};
-use super::selection::Selection;
+use super::selection::FilteredSample;
 use super::table::TableSketch;
 use crate::join::{KeyCodes, mix};
 use crate::row_filter;
@@ -48,14 +48,14 @@ impl TableSketch {
             key.most_values.map(f64::to_bits),
             key.has_most_values,
         );
-        (self.outcomes.frequencies).get_or_make(fingerprint(&identity), || {
+        (self.cache.frequencies).get_or_make(fingerprint(&identity), || {
             self.count_frequencies(key).map(Arc::new)
         })
     }
 
     fn count_frequencies(&self, key: SampledKey) -> Option<Frequencies> {
         let (filter, columns) = (row_filter(key.expression).ok()?, &key.expression.columns);
-        let hits = Selection::new(self, key.filters).and_then(|passing| passing.hits);
+        let hits = FilteredSample::new(self, key.filters).and_then(|passing| passing.hits);
         let hits = hits.filter(|hits| hits.len() >= MIN_ROWS || self.is_whole());
         let mut rows = hits.unwrap_or_else(|| (0..self.sampled_rows() as u32).collect());
         let weight = |&row: &u32| f64::from(self.weights[row as usize]);
@@ -112,7 +112,7 @@ fn items_of(lists: &ArrayRef, rows: &[u32]) -> Option<(ArrayRef, Vec<u32>)> {
 
 /// What the sampled rows of one value add up to.
 #[derive(Default)]
-struct Tally {
+struct ValueTally {
     hits: usize,
     rows: f64,
     /// The pairs of the table's rows that a hit would stand for if it were paired with itself.
@@ -121,7 +121,7 @@ struct Tally {
 
 /// `sampled` has each row's code, or `None` for NULL, and how many rows it stands for.
 fn summarise(sampled: impl Iterator<Item = (Option<u64>, f64)>, key: SampledKey) -> Frequencies {
-    let (mut tallies, mut nulls) = (HashMap::<u64, Tally>::default(), 0.0);
+    let (mut tallies, mut nulls) = (HashMap::<u64, ValueTally>::default(), 0.0);
     let (mut all_rows, mut hits) = (0.0, 0.0);
     for (code, weight) in sampled {
         (all_rows, hits) = (all_rows + weight, hits + 1.0);
@@ -138,7 +138,7 @@ fn summarise(sampled: impl Iterator<Item = (Option<u64>, f64)>, key: SampledKey)
     let all_rows = all_rows.max(f64::MIN_POSITIVE);
     let mut tallies = Vec::from_iter(tallies);
     tallies.sort_unstable_by(|a, b| b.1.rows.total_cmp(&a.1.rows).then(a.0.cmp(&b.0)));
-    let is_common = |(_, tally): &&(u64, Tally)| is_whole || tally.hits >= MIN_HITS;
+    let is_common = |(_, tally): &&(u64, ValueTally)| is_whole || tally.hits >= MIN_HITS;
     let common = tallies.iter().filter(is_common).take(MAX_COMMON);
     let common = BTreeMap::from_iter(common.map(|(code, own)| (*code, own.rows / all_rows)));
     let rest = tallies

@@ -5,8 +5,8 @@ use arrow::buffer::BooleanBuffer;
 use itertools::{Either, Itertools};
 use warper_core::{Estimate, Filter, fingerprint};
 
-use super::cache::{Outcome, Scaling};
-use super::opaque::{Budgeted, affordable_rows};
+use super::cache::{FilterResult, Scaling};
+use super::opaque::{BudgetedFilter, affordable_rows};
 use super::table::TableSketch;
 use crate::filter;
 
@@ -17,14 +17,14 @@ const ENOUGH_HITS: usize = 100;
 const SURE_HITS: f64 = 5.0;
 
 /// The rows of one table that pass some filters.
-pub(super) struct Selection<'a> {
+pub(super) struct FilteredSample<'a> {
     pub table: &'a TableSketch,
     /// The sampled rows that pass, or `None` if there are no filters.
     pub hits: Option<Vec<u32>>,
     pub scaling: Scaling,
 }
 
-impl<'a> Selection<'a> {
+impl<'a> FilteredSample<'a> {
     /// `None` if a filter cannot be evaluated on the sample.
     pub fn new(table: &'a TableSketch, filters: &[Filter]) -> Option<Self> {
         if filters.is_empty() {
@@ -37,17 +37,19 @@ impl<'a> Selection<'a> {
         let (typed, opaque): (Vec<_>, Vec<_>) = filters.iter().partition_map(|filter| match filter
             .opaque()
         {
-            Some(opaque) => Either::Right(Budgeted::new(table, opaque).map(|run| (filter, run))),
+            Some(opaque) => {
+                Either::Right(BudgetedFilter::new(table, opaque).map(|run| (filter, run)))
+            }
             None => Either::Left(filter),
         });
         let opaque: Vec<_> = opaque.into_iter().collect::<Option<_>>()?;
-        let Outcome { passing, scaling } = if opaque.is_empty() {
+        let FilterResult { passing, scaling } = if opaque.is_empty() {
             outcome(table, &typed, opaque)?
         } else {
             // A distance's own hash leaves out the expression that is run.
             let key = fingerprint(&(filters, filters.iter().map(Filter::opaque).collect_vec()));
             table
-                .outcomes
+                .cache
                 .filters
                 .get_or_make(key, || outcome(table, &typed, opaque))?
         };
@@ -75,15 +77,15 @@ fn as_sampled(rows: f64, variance: f64) -> Scaling {
 fn outcome(
     table: &TableSketch,
     typed: &[&Filter],
-    mut opaque: Vec<(&Filter, Budgeted)>,
-) -> Option<Outcome> {
+    mut opaque: Vec<(&Filter, BudgetedFilter)>,
+) -> Option<FilterResult> {
     let masks = typed
         .iter()
         .map(|&filter| Some((filter, mask(table, filter)?)));
     let mut masks: Vec<_> = masks.collect::<Option<_>>()?;
     let all = BooleanBuffer::new_set(table.sampled_rows());
     let mut passing = masks.iter().fold(all.clone(), |all, (_, one)| &all & one);
-    let mut seen = Seen::new(table, &passing);
+    let mut seen = SampleCount::new(table, &passing);
 
     opaque.sort_by(|(_, a), (_, b)| a.nanos_per_row.total_cmp(&b.nanos_per_row));
     let (conditions, mut thinning_variance) = (opaque.len(), 0.0);
@@ -91,7 +93,7 @@ fn outcome(
         filter.allowed = affordable_rows(filter.nanos_per_row, seen.rows, conditions);
         passing = filter.among(&passing)?;
         thinning_variance += filter.variance;
-        seen = Seen::new(table, &passing);
+        seen = SampleCount::new(table, &passing);
     }
 
     let mut scaling = as_sampled(seen.rows, seen.variance(table));
@@ -107,11 +109,11 @@ fn outcome(
         scaling = blend(table, &seen, &masks);
     }
     scaling.thinning_variance = thinning_variance;
-    Some(Outcome { passing, scaling })
+    Some(FilterResult { passing, scaling })
 }
 
 /// Moves a count from few hits towards the product of the filters' own selectivities.
-fn blend(table: &TableSketch, seen: &Seen, masks: &[(&Filter, BooleanBuffer)]) -> Scaling {
+fn blend(table: &TableSketch, seen: &SampleCount, masks: &[(&Filter, BooleanBuffer)]) -> Scaling {
     let shares = masks.iter().map(|(f, mask)| share(table, f, mask));
     let prior = table.rows * shares.product::<f64>();
 
@@ -150,7 +152,7 @@ fn mask(table: &TableSketch, filter: &Filter) -> Option<BooleanBuffer> {
 
 /// The share of the table's rows that pass one filter.
 fn share(table: &TableSketch, filter: &Filter, mask: &BooleanBuffer) -> f64 {
-    let seen = Seen::new(table, mask);
+    let seen = SampleCount::new(table, mask);
     let sampled = seen.rows / table.rows;
     let one_row = (table.weights.len() as f64).recip();
     let summary = filter.columns().first().map(|&at| &table.columns[at]);
@@ -163,7 +165,7 @@ fn share(table: &TableSketch, filter: &Filter, mask: &BooleanBuffer) -> f64 {
 }
 
 /// Some sampled rows, scaled up to the table.
-struct Seen {
+struct SampleCount {
     rows: f64,
     hits: usize,
     /// The hits that stand for more rows than themselves.
@@ -171,7 +173,7 @@ struct Seen {
     sampling_variance: f64,
 }
 
-impl Seen {
+impl SampleCount {
     /// Every estimate runs this, so it sums in lanes and with no branch on a row.
     fn new(table: &TableSketch, passing: &BooleanBuffer) -> Self {
         let (mut rows, mut squares, mut uncertain) = ([0.0; 64], [0.0; 64], [0u32; 64]);

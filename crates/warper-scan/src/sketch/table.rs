@@ -3,7 +3,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
-use super::cache::OutcomeCache;
+use super::cache::SampleCache;
 use super::column::ColumnSummary;
 use super::key::KeySketch;
 use crate::held_bytes;
@@ -23,7 +23,7 @@ pub struct TableSketch {
     pub(super) columns: Vec<ColumnSummary>,
     pub(super) keys: Vec<KeySketch>,
     #[serde(skip)]
-    pub(super) outcomes: OutcomeCache,
+    pub(super) cache: SampleCache,
 }
 
 impl TableSketch {
@@ -42,7 +42,7 @@ impl TableSketch {
         let keys = self.keys.iter().map(KeySketch::bytes);
         let columns = self.columns.iter().map(ColumnSummary::bytes);
         let sample = held_bytes(self.sample.columns()) + size_of_val(&*self.weights);
-        sample + OutcomeCache::max_bytes(self.weights.len()) + keys.chain(columns).sum::<usize>()
+        sample + SampleCache::max_bytes(self.weights.len()) + keys.chain(columns).sum::<usize>()
     }
 
     /// About how many values a column has, NULL aside.

@@ -13,24 +13,24 @@ use super::sketches::Sketches;
 use crate::{BatchSource, JoinKey, KeyDomains, Sources};
 
 /// What it takes to bring some sketches up to date.
-pub(super) struct Work {
+pub(super) struct RefreshPlan {
     pub resampled: BTreeSet<TableId>,
-    pub domains: Vec<DomainWork>,
+    pub domains: Vec<DomainPlan>,
 }
 
-pub(super) struct DomainWork {
+pub(super) struct DomainPlan {
     pub keys: BTreeSet<JoinKey>,
     pub bins: Bins,
     pub guests: BTreeSet<JoinKey>,
 }
 
 pub(super) enum Bins {
-    Kept(Arc<BinLookup>),
+    Reused(Arc<BinLookup>),
     /// From the keys of these members.
     Built(BTreeSet<JoinKey>),
 }
 
-impl Work {
+impl RefreshPlan {
     pub fn new(
         old: &Sketches,
         sources: &Sources,
@@ -77,8 +77,8 @@ impl Work {
             .iter()
             .filter(|keys| is_new(keys) || keys.iter().any(is_resampled));
         let domains = touched.map(|keys| match hosts(keys, &resampled) {
-            Some(hosts) => DomainWork::hosted(old, keys, &hosts, &resampled),
-            None => DomainWork {
+            Some(hosts) => DomainPlan::hosted(old, keys, &hosts, &resampled),
+            None => DomainPlan {
                 keys: keys.clone(),
                 bins: Bins::Built(keys.clone()),
                 guests: BTreeSet::new(),
@@ -91,7 +91,7 @@ impl Work {
     }
 }
 
-impl DomainWork {
+impl DomainPlan {
     fn hosted(
         old: &Sketches,
         keys: &BTreeSet<JoinKey>,
@@ -108,7 +108,7 @@ impl DomainWork {
         let (bins, guests) = match lookup.filter(|_| hosts.iter().all(|h| binned(h).is_some())) {
             Some(lookup) => {
                 let guests = keys.iter().filter(|key| binned(key).is_none());
-                (Bins::Kept(lookup), guests.cloned().collect())
+                (Bins::Reused(lookup), guests.cloned().collect())
             }
             None => {
                 let is_member = |key: &JoinKey| {

@@ -18,7 +18,7 @@ use observe::{CountWith, Observer};
 use refit::Refit;
 
 use crate::data::Scope;
-use crate::replay::{Published, Replay, Score, Snapshot, TestQueryGuard};
+use crate::replay::{Published, Replay, Score, StepResult, TestQueryGuard};
 use crate::scenario::{Labels, Method, Scenario};
 use crate::trial::{Trial, draw};
 use crate::workload::Case;
@@ -97,7 +97,7 @@ pub async fn replay(
             Some(last) if *method == Method::Frozen => Arc::clone(&last.published),
             _ => Arc::new(Published(vec![(whole_queries, estimator)])),
         };
-        replay.snapshots.push(Snapshot {
+        replay.snapshots.push(StepResult {
             published,
             scores,
             modes: String::new(),

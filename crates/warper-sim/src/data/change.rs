@@ -14,7 +14,7 @@ use warper_scan::value_at;
 
 use super::{Table, Tables};
 use crate::Result;
-use crate::scenario::{Change, ChangeKind, Source, text_of};
+use crate::scenario::{Change, ChangeKind, ScenarioFile, text_of};
 
 /// DataFusion's default batch size.
 const BATCH_ROWS: usize = 8192;
@@ -34,7 +34,7 @@ impl Calendar {
         &self,
         all: &Tables,
         until: &serde_yaml::Value,
-        source: &Source,
+        source: &ScenarioFile,
         key: &str,
     ) -> Result<Tables> {
         let mut tables = all.clone();
@@ -62,7 +62,7 @@ impl Calendar {
 pub fn apply(
     change: &Change,
     tables: &Tables,
-    source: &Source,
+    source: &ScenarioFile,
     key: &str,
     random: &mut Random,
 ) -> Result<Table> {
@@ -154,7 +154,7 @@ mod tests {
         let table = apply(
             &change,
             &tables,
-            &Source::default(),
+            &ScenarioFile::default(),
             "",
             &mut Random::seed_from_u64(0),
         )
@@ -187,7 +187,7 @@ mod tests {
             following: vec![[("child".into(), 0), ("parent".into(), 0)]],
         };
         let arrived = calendar
-            .arrived(&all, &39.into(), &Source::default(), "")
+            .arrived(&all, &39.into(), &ScenarioFile::default(), "")
             .unwrap();
         assert_eq!(
             arrived.iter().map(|t| t.rows()).collect::<Vec<_>>(),

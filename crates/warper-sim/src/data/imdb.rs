@@ -5,7 +5,7 @@ use datafusion::arrow::array::RecordBatch;
 use warper_core::TableId;
 use warper_imdb::{FOREIGN_KEYS, ForeignKey, Imdb, Origin, convert_dump};
 
-use super::relational::{Aggregates, Asked, Relational};
+use super::relational::{Aggregates, QuerySource, Relational};
 use super::{Calendar, Scope, Table, Tables};
 use crate::scenario::Scenario;
 use crate::workload::Joins;
@@ -72,7 +72,7 @@ pub async fn open(scenario: &Scenario) -> Result<Relational> {
         shuffled: false,
     };
     let ids = tables.iter().map(|table| (table.name().clone(), "id"));
-    let asked = Asked::Ranges(joins, scenario.workload.clauses.unwrap_or([0, 2]));
+    let asked = QuerySource::Ranges(joins, scenario.workload.clauses.unwrap_or([0, 2]));
     Ok(Relational {
         calendar,
         aggregates: Aggregates::OfEachTable(ids.collect()),

@@ -6,10 +6,10 @@ use warper_core::Query;
 use warper_scan::ScanAnnotator;
 
 use super::own_sql::SqlReader;
-use super::relational::{Asked, Relational};
+use super::relational::{QuerySource, Relational};
 use super::{Calendar, Scope, Table, Tables};
 use crate::scenario::{Literals, Scenario};
-use crate::workload::{Drawing, is_plain};
+use crate::workload::{StatementUse, is_plain};
 use crate::{Result, SimError, files};
 
 /// A user's folder of tables, with SQL files as its workloads.
@@ -58,11 +58,11 @@ pub async fn read(scenario: &Scenario) -> Result<Relational> {
         }
     }
     // A model needs more queries than a file has. An app gets by on the statements themselves.
-    let drawing = match (scenario.workload.literals, trained) {
-        (Some(Literals::Vary), _) | (None, Some(_)) => Drawing::Templates,
-        (Some(Literals::Keep), Some(_)) => Drawing::WrittenOrParts,
-        (Some(Literals::Repeat), _) => Drawing::Repeated,
-        (_, None) => Drawing::Written,
+    let statement_use = match (scenario.workload.literals, trained) {
+        (Some(Literals::Vary), _) | (None, Some(_)) => StatementUse::Templates,
+        (Some(Literals::Keep), Some(_)) => StatementUse::WrittenOrParts,
+        (Some(Literals::Repeat), _) => StatementUse::Repeated,
+        (_, None) => StatementUse::Written,
     };
     let statements = workloads.values().flatten();
     let scope = scope(statements.flat_map(|own| &own.case.query), &tables);
@@ -78,7 +78,7 @@ pub async fn read(scenario: &Scenario) -> Result<Relational> {
             provenance,
             tables,
             vec![scope],
-            Asked::Statements(workloads, drawing),
+            QuerySource::Statements(workloads, statement_use),
         )
     })
 }

@@ -6,15 +6,17 @@ use warper_core::{Annotator, FeatureColumn, Query, RangeFeaturizer, TableId};
 use warper_scan::{PreparedTable, ScanAnnotator};
 
 use super::{Calendar, DataSet, Scope, Tables};
-use crate::workload::{Drawing, Joins, OwnStatement, Ranges, Statements, Workload, WorkloadSpec};
+use crate::workload::{
+    Joins, OwnStatement, Ranges, StatementUse, Statements, Workload, WorkloadSpec,
+};
 use crate::{Result, SimError};
 
 /// Where a data set's queries come from.
-pub enum Asked {
+pub enum QuerySource {
     /// The workloads w1 to w5, with this many clauses on each table.
     Ranges(Joins, [usize; 2]),
     /// A user's statements, by the name of their file.
-    Statements(BTreeMap<String, Vec<OwnStatement>>, Drawing),
+    Statements(BTreeMap<String, Vec<OwnStatement>>, StatementUse),
 }
 
 /// What a timed query computes.
@@ -30,14 +32,14 @@ pub struct Relational {
     pub provenance: String,
     pub tables: Tables,
     pub scopes: Vec<Scope>,
-    pub asked: Asked,
+    pub asked: QuerySource,
     pub calendar: Calendar,
     pub aggregates: Aggregates,
     pub left_out: Vec<String>,
 }
 
 impl Relational {
-    pub fn new(provenance: String, tables: Tables, scopes: Vec<Scope>, asked: Asked) -> Self {
+    pub fn new(provenance: String, tables: Tables, scopes: Vec<Scope>, asked: QuerySource) -> Self {
         Self {
             provenance,
             tables,
@@ -85,7 +87,7 @@ impl DataSet for Relational {
 
     fn workload(&self, spec: &WorkloadSpec, tables: &Tables) -> Result<Box<dyn Workload>> {
         Ok(match &self.asked {
-            Asked::Ranges(joins, clauses) => {
+            QuerySource::Ranges(joins, clauses) => {
                 let mixture = spec.name.parse().map_err(SimError::Data)?;
                 let joins = joins.among(&spec.tables);
                 Box::new(Ranges::new(
@@ -96,9 +98,12 @@ impl DataSet for Relational {
                     tables,
                 ))
             }
-            Asked::Statements(files, drawing) => {
-                Box::new(Statements::new(&files[&spec.name], spec, *drawing, tables)?)
-            }
+            QuerySource::Statements(files, statement_use) => Box::new(Statements::new(
+                &files[&spec.name],
+                spec,
+                *statement_use,
+                tables,
+            )?),
         })
     }
 
@@ -111,7 +116,7 @@ impl DataSet for Relational {
             let prepared = PreparedTable::new(tables[&table].source(), &columns)?;
             Ok((table, prepared))
         };
-        Ok(Arc::new(Counter {
+        Ok(Arc::new(PreparedAnnotator {
             prepared: columns.into_iter().map(prepare).collect::<Result<_>>()?,
             joins: ScanAnnotator::new(tables.sources()),
         }))
@@ -138,12 +143,12 @@ impl DataSet for Relational {
 }
 
 /// Counts single tables on copies prepared for it, since a replay asks for so many.
-struct Counter {
+struct PreparedAnnotator {
     prepared: BTreeMap<TableId, PreparedTable>,
     joins: ScanAnnotator,
 }
 
-impl Annotator for Counter {
+impl Annotator for PreparedAnnotator {
     fn count(&self, queries: &[Query]) -> Vec<Option<f64>> {
         let mut counts = vec![None; queries.len()];
         for (table, prepared) in &self.prepared {

@@ -6,7 +6,7 @@ use rand::SeedableRng;
 use rand::seq::index;
 use warper_core::{Query, Random};
 
-use super::relational::{Asked, Relational};
+use super::relational::{QuerySource, Relational};
 use super::{Scope, Table, Tables};
 use crate::scenario::Scenario;
 use crate::workload::Joins;
@@ -110,7 +110,7 @@ fn single(provenance: String, table: Table, scenario: &Scenario) -> Result<Relat
         )));
     }
     let alone = Joins::Always(Query::single(table.name().clone(), Vec::new()));
-    let asked = Asked::Ranges(alone, scenario.workload.clauses.unwrap_or([2, 6]));
+    let asked = QuerySource::Ranges(alone, scenario.workload.clauses.unwrap_or([2, 6]));
     let scopes = vec![Scope::of_ranges(columns, Vec::new())];
     Ok(Relational::new(
         provenance,

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use warper_core::{ColumnRef, Query};
 use warper_tpch::Tpch;
 
-use super::relational::{Aggregates, Asked, Relational};
+use super::relational::{Aggregates, QuerySource, Relational};
 use super::{Scope, Table};
 use crate::scenario::Scenario;
 use crate::workload::Joins;
@@ -78,7 +78,7 @@ pub fn generate(scenario: &Scenario) -> Result<Relational> {
     });
     join.equate(left, right);
     let provenance = format!("TPC-H at scale {}, generated", scenario.data.scale);
-    let asked = Asked::Ranges(
+    let asked = QuerySource::Ranges(
         Joins::Always(join),
         scenario.workload.clauses.unwrap_or([1, 3]),
     );

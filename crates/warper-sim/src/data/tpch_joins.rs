@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use warper_tpch::Table::{Customer, LineItem, Nation, Orders, Part, PartSupp, Supplier};
 use warper_tpch::Tpch;
 
-use super::relational::{Aggregates, Asked, Relational};
+use super::relational::{Aggregates, QuerySource, Relational};
 use super::tpch::generated;
 use super::{Scope, Tables};
 use crate::scenario::Scenario;
@@ -77,7 +77,7 @@ pub fn generate(scenario: &Scenario) -> Result<Relational> {
     };
     let provenance = format!("joins of TPC-H at scale {}, generated", scenario.data.scale);
     let scopes = vec![Scope::of_ranges(columns, edges.to_vec())];
-    let asked = Asked::Ranges(joins, scenario.plan.clauses);
+    let asked = QuerySource::Ranges(joins, scenario.plan.clauses);
     Ok(Relational {
         aggregates: Aggregates::OfEachTable(aggregated),
         ..Relational::new(provenance, tables, scopes, asked)

@@ -13,7 +13,7 @@ use warper_core::{Annotator, Metric, Query, Random, RangeFeaturizer};
 use warper_scan::ScanAnnotator;
 use warper_tpch::Tpch;
 use warper_vector::{
-    Decoded, SketchOptions, VectorAnnotator, VectorColumn, VectorModel, VectorSketch,
+    Decoded, VectorAnnotator, VectorColumn, VectorModel, VectorSketch, VectorSketchOptions,
 };
 
 use super::{Calendar, DataSet, Scope, Table, Tables};
@@ -61,7 +61,11 @@ pub fn model(tables: &Tables) -> Result<VectorModel> {
         .find(|table| table.schema().index_of("p_vector").is_ok());
     let part =
         part.ok_or_else(|| SimError::Data("the model `vector` needs `vectors` data".into()))?;
-    let sketch = VectorSketch::new(part.source().as_ref(), column(), SketchOptions::default());
+    let sketch = VectorSketch::new(
+        part.source().as_ref(),
+        column(),
+        VectorSketchOptions::default(),
+    );
     Ok(VectorModel::new(Arc::new(sketch.map_err(SimError::other)?)))
 }
 
@@ -188,7 +192,7 @@ impl DataSet for Vectors {
 
     fn annotator(&self, tables: &Tables) -> Result<Arc<dyn Annotator>> {
         let sources = tables.sources();
-        Ok(Arc::new(Counter(
+        Ok(Arc::new(SearchAndJoinAnnotator(
             VectorAnnotator::new(sources.clone()),
             ScanAnnotator::new(sources),
         )))
@@ -202,9 +206,9 @@ impl DataSet for Vectors {
     }
 }
 
-struct Counter(VectorAnnotator, ScanAnnotator);
+struct SearchAndJoinAnnotator(VectorAnnotator, ScanAnnotator);
 
-impl Annotator for Counter {
+impl Annotator for SearchAndJoinAnnotator {
     fn count(&self, queries: &[Query]) -> Vec<Option<f64>> {
         self.0.count_or(&self.1, queries)
     }

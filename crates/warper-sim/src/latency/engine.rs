@@ -199,8 +199,8 @@ impl Engine {
         let elapsed = started.elapsed().as_secs_f64() * 1e3;
         // Under a memory limit, stock's joins fail where the same choices of Warper's would not.
         // And Warper changes more of a user's statement than its joins.
-        let is_apart = planner.is_stock && (self.folder.is_some() || statement.is_written);
-        Ok(((plan_choices(&plan), is_apart), elapsed))
+        let is_timed_apart = planner.is_stock && (self.folder.is_some() || statement.is_written);
+        Ok(((plan_choices(&plan), is_timed_apart), elapsed))
     }
 }
 

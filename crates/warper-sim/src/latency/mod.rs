@@ -19,7 +19,7 @@ use warper_core::{Estimator, fingerprint};
 use engine::{Engine, Planner, Statement};
 use oracle::{Constant, Oracle};
 
-use crate::evidence::Evidence;
+use crate::recording::Recording;
 use crate::scenario::{Method, Scenario, Setting};
 use crate::timings::{Choice, Latencies, Slot, TimedQuery};
 use crate::world::{Step, Test};
@@ -27,15 +27,15 @@ use crate::{Progress, Result};
 
 /// Times the test queries whose turn is `round`, in those of `settings` that the data set has.
 pub fn measure(
-    evidence: &mut Evidence,
+    recording: &mut Recording,
     (round, settings): (usize, &[Setting]),
     runtime: &Handle,
     progress: &dyn Progress,
 ) -> Result<()> {
-    let mut latencies = std::mem::take(&mut evidence.latencies);
-    let Evidence {
+    let mut latencies = std::mem::take(&mut recording.latencies);
+    let Recording {
         scenario, world, ..
-    } = &*evidence;
+    } = &*recording;
     let (on_disk, in_memory): (Vec<_>, _) = (scenario.settings.iter())
         .filter(|setting| settings.contains(setting))
         .partition(|s| **s == Setting::Spill);
@@ -53,17 +53,17 @@ pub fn measure(
             progress.begin(&format!("loading for {names}"), 1);
             let engine = Engine::new(&data.tables, settings[0], &scenario.timing, runtime)?;
             let mut schedule =
-                TimingSchedule::new(evidence, (version, round), settings, &engine, &oracle);
+                TimingSchedule::new(recording, (version, round), settings, &engine, &oracle);
             let warm_up = engine.planner(Setting::Joins, Some(Arc::clone(&oracle)), &oracle);
             schedule.time(
-                evidence,
+                recording,
                 (&engine, &warm_up),
                 &mut latencies,
                 (progress, &names),
             )?;
         }
     }
-    evidence.latencies = latencies;
+    recording.latencies = latencies;
     Ok(())
 }
 
@@ -100,7 +100,7 @@ struct TimingSchedule {
 
 impl TimingSchedule {
     fn new(
-        evidence: &Evidence,
+        recording: &Recording,
         (version, round): (usize, usize),
         settings: &[Setting],
         engine: &Engine,
@@ -109,7 +109,7 @@ impl TimingSchedule {
         let mut schedule = Self::default();
         let (mut planners, mut cases) = (HashMap::new(), HashMap::new());
         let mut controls = HashMap::<_, Arc<dyn Estimator>>::new();
-        let steps = evidence
+        let steps = recording
             .world
             .steps
             .iter()
@@ -122,12 +122,12 @@ impl TimingSchedule {
                     schedule.cases.len() - 1
                 })
             };
-            let timed = timed_tests(conditions, &evidence.scenario, round);
+            let timed = timed_tests(conditions, &recording.scenario, round);
             let timed: Vec<_> = timed.map(number).collect();
-            for (trial, (index, arm)) in evidence
+            for (trial, (index, arm)) in recording
                 .trials
                 .iter()
-                .cartesian_product(evidence.arms.iter().enumerate())
+                .cartesian_product(recording.arms.iter().enumerate())
             {
                 let estimator = match arm.method {
                     Method::Stock => None,
@@ -136,7 +136,7 @@ impl TimingSchedule {
                         let control = controls.entry(index);
                         Some(control.or_insert_with(|| Arc::new(Constant(rows))).clone())
                     }
-                    _ => (evidence.replay(trial.seed, &arm.name))
+                    _ => (recording.replay(trial.seed, &arm.name))
                         .map(|replay| replay.snapshots[step].published.clone() as _),
                 };
                 let identity = estimator.as_ref().map(|e| Arc::as_ptr(e).cast::<()>());
@@ -163,7 +163,7 @@ impl TimingSchedule {
 
     fn time(
         &mut self,
-        evidence: &Evidence,
+        recording: &Recording,
         (engine, warm_up): (&Engine, &Planner),
         latencies: &mut Latencies,
         (progress, names): (&dyn Progress, &str),
@@ -172,7 +172,7 @@ impl TimingSchedule {
         let statements = self
             .cases
             .par_iter()
-            .map(|(test, _)| engine.statement(&test.case, &*evidence.world.data));
+            .map(|(test, _)| engine.statement(&test.case, &*recording.world.data));
         let statements = statements.collect::<Result<Vec<_>>>()?;
         engine.prepare(&statements)?;
         let plan = |(statement, (_, asked)): (Statement, &(_, Vec<usize>))| {
@@ -182,7 +182,7 @@ impl TimingSchedule {
             for planner in asked.iter().copied().unique() {
                 let (choices, ms) = engine.choose(&self.planners[planner], &statement)?;
                 // Whether a plan is switched depends on its estimates, so no two planners share it.
-                let owner = evidence.scenario.timing.replan.then_some(planner);
+                let owner = recording.scenario.timing.replan.then_some(planner);
                 by_plan
                     .entry((choices, owner))
                     .or_default()
@@ -226,11 +226,11 @@ impl TimingSchedule {
                     only_stock: planners.iter().all(|(p, _)| self.planners[*p].is_stock),
                 });
             }
-            latencies.plans.extend(stopwatch::race(
+            latencies.plans.extend(stopwatch::time_in_turn(
                 engine,
                 &statement.logical,
                 candidates,
-                &evidence.scenario,
+                &recording.scenario,
             )?);
             let finished = own.iter().filter_map(|(_, choice)| {
                 Some((

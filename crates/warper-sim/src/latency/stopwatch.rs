@@ -29,7 +29,7 @@ pub struct CandidatePlan<'a> {
 /// Times a query's plans in turn, so that a slow spell of the machine falls on all alike.
 ///
 /// Repeats go where noise would show: to plans that count often, when the arms disagree.
-pub fn race(
+pub fn time_in_turn(
     engine: &Engine,
     logical: &LogicalPlan,
     candidates: Vec<CandidatePlan<'_>>,

@@ -2,7 +2,7 @@ use itertools::Itertools;
 use minijinja::{Environment, Value, context};
 use plotters::style::RGBColor;
 
-use super::opening::Opening;
+use super::opening::Headline;
 use super::{Loss, Report, Run, SettingSummary, chart};
 use crate::{Result, SimError};
 
@@ -40,7 +40,7 @@ fn run(run: &Run) -> Result<Value> {
     Ok(context! {
         cell => run.cell.clone(),
         verdict => run.verdict.clone(),
-        opening => Opening::of(&run.settings).map(|own| opening(run, &own)).transpose()?,
+        opening => Headline::of(&run.settings).map(|own| opening(run, &own)).transpose()?,
         facts => run.facts(),
         checks => run.checks.iter().map(ToString::to_string).collect::<Vec<_>>(),
         settings => settings.collect::<Result<Vec<_>>>()?,
@@ -49,7 +49,7 @@ fn run(run: &Run) -> Result<Value> {
     })
 }
 
-fn opening(run: &Run, opening: &Opening<'_>) -> Result<Value> {
+fn opening(run: &Run, opening: &Headline<'_>) -> Result<Value> {
     let arms = Vec::from_iter(opening.arms.iter().map(|(_, arm)| (*arm).clone()));
     let title = "time over the best (1 = none lost)";
     let chart = chart::timeline(&arms, &run.phases, (title, |point| point.slowdown))?;

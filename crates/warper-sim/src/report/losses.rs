@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::Evidence;
+use super::Recording;
 use crate::scenario::Setting;
 
 /// How many queries are shown for each arm. Arbitrary.
@@ -34,16 +34,16 @@ pub struct TimedPlan {
 }
 
 /// The largest losses first.
-pub fn largest(setting: Setting, arm: usize, evidence: &Evidence) -> Vec<Loss> {
-    let latencies = &evidence.latencies;
+pub fn largest(setting: Setting, arm: usize, recording: &Recording) -> Vec<Loss> {
+    let latencies = &recording.latencies;
     // By query, and then by the arm's plan and the reference's.
     let mut lost = BTreeMap::<usize, BTreeMap<[usize; 2], f64>>::new();
-    for (_, pairs) in evidence.pairs_from(1, setting, arm) {
-        let runs = (pairs.len() * evidence.trials.len()) as f64;
+    for (_, pairs) in recording.pairs_from(1, setting, arm) {
+        let runs = (pairs.len() * recording.trials.len()) as f64;
         for [own, best] in pairs {
             let by_plans = lost.entry(own.query).or_default();
             *by_plans.entry([own.plan, best.plan]).or_default() +=
-                (evidence.execution_ms(own) - evidence.execution_ms(best)) / runs;
+                (recording.execution_ms(own) - recording.execution_ms(best)) / runs;
         }
     }
     let loss = |(query, by_plans): (usize, BTreeMap<[usize; 2], f64>)| {

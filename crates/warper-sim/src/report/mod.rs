@@ -29,8 +29,8 @@ pub use rows::Row;
 pub use summary::{ArmSummary, CurvePoint, SettingSummary};
 pub use view::{PhaseSummary, QueryCloud};
 
-use crate::evidence::Evidence;
 use crate::quantile::quantile;
+use crate::recording::Recording;
 use crate::replay::Score;
 use crate::scenario::Scenario;
 
@@ -82,31 +82,31 @@ pub(crate) struct Findings {
 }
 
 impl Findings {
-    pub fn new(cell: &str, evidence: &Evidence) -> Self {
-        let timed = evidence.scenario.settings.iter().copied().map(Some);
+    pub fn new(cell: &str, recording: &Recording) -> Self {
+        let timed = recording.scenario.settings.iter().copied().map(Some);
         let settings: Vec<_> = timed.pad_using(1, |_| None).collect();
         let rows: Vec<_> = settings
             .iter()
-            .map(|setting| Row::all(cell, *setting, evidence))
+            .map(|setting| Row::all(cell, *setting, recording))
             .collect();
         let summaries = settings.iter().zip(&rows);
-        let summaries = summaries.map(|(s, rows)| SettingSummary::new(*s, rows, evidence));
-        let arm = evidence
+        let summaries = summaries.map(|(s, rows)| SettingSummary::new(*s, rows, recording));
+        let arm = recording
             .arms
             .iter()
-            .find(|arm| arm.has_model() && arm.model == evidence.scenario.model);
-        let drifted = arm.and_then(|arm| evidence.replay(evidence.scenario.seed, &arm.name));
+            .find(|arm| arm.has_model() && arm.model == recording.scenario.model);
+        let drifted = arm.and_then(|arm| recording.replay(recording.scenario.seed, &arm.name));
         let gap = || {
             Some(
                 Score::gmq(&drifted?.snapshots[0].scores)?
-                    - Score::gmq(evidence.retrained.as_ref()?)?,
+                    - Score::gmq(recording.retrained.as_ref()?)?,
             )
         };
         Self {
-            left_out: evidence.world.data.left_out().to_vec(),
+            left_out: recording.world.data.left_out().to_vec(),
             delta_m: gap(),
-            phases: view::phases(evidence),
-            clouds: view::clouds(evidence),
+            phases: view::phases(recording),
+            clouds: view::clouds(recording),
             settings: summaries.collect(),
             rows: rows.concat(),
         }

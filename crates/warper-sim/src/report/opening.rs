@@ -17,13 +17,13 @@ const LABELS: [(&str, &str); 7] = [
 ];
 
 /// The few arms that tell the story, in the setting that tells it best.
-pub struct Opening<'a> {
+pub struct Headline<'a> {
     pub setting: &'a SettingSummary,
     /// Each with its label. All have a regret.
     pub arms: Vec<(String, &'a ArmSummary)>,
 }
 
-impl<'a> Opening<'a> {
+impl<'a> Headline<'a> {
     /// `None` if nothing was timed.
     pub fn of(settings: &'a [SettingSummary]) -> Option<Self> {
         let setting = (settings.iter()).min_by_key(|s| (!s.drives_all(), !s.counts_regret))?;

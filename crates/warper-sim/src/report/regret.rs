@@ -6,7 +6,7 @@ use itertools::{Itertools, iproduct};
 use serde::Serialize;
 
 use super::interval::{Interval, Resamples};
-use super::{Evidence, Row, mean};
+use super::{Recording, Row, mean};
 use crate::scenario::Setting;
 use crate::timings::{Choice, Slot};
 
@@ -54,25 +54,25 @@ pub struct Totals {
 }
 
 impl Totals {
-    pub fn new(setting: Setting, evidence: &Evidence) -> Self {
-        let all = evidence.pairs_from(1, setting, 0);
+    pub fn new(setting: Setting, recording: &Recording) -> Self {
+        let all = recording.pairs_from(1, setting, 0);
         let queries = all.flat_map(|(_, pairs)| pairs).map(|[own, _]| own.query);
         let places: HashMap<_, _> = queries.unique().zip(0..).collect();
         if places.is_empty() {
             return Self::default();
         }
-        let resamples = Resamples::new(evidence.trials.len(), places.len());
+        let resamples = Resamples::new(recording.trials.len(), places.len());
         let sums = |arm, side: usize| {
-            let mut ms = vec![vec![0.0; places.len()]; evidence.trials.len()];
-            for (trial, pairs) in evidence.pairs_from(1, setting, arm) {
+            let mut ms = vec![vec![0.0; places.len()]; recording.trials.len()];
+            for (trial, pairs) in recording.pairs_from(1, setting, arm) {
                 for choice in pairs.iter().map(|pair| pair[side]) {
                     ms[trial][places[&choice.query]] +=
-                        evidence.latency_ms(choice) / pairs.len() as f64;
+                        recording.latency_ms(choice) / pairs.len() as f64;
                 }
             }
             resamples.sums(&ms)
         };
-        let arms = evidence.arms.iter().enumerate();
+        let arms = recording.arms.iter().enumerate();
         Self {
             by_arm: (arms.map(|(at, arm)| (arm.name.clone(), sums(at, 0)))).collect(),
             reference: sums(0, 1),
@@ -95,7 +95,7 @@ impl Totals {
     }
 }
 
-impl Evidence {
+impl Recording {
     /// Each of a slot's choices, and the reference's. A query that no arm finished tells nothing.
     pub(super) fn pairs(&self, slot: Slot) -> Vec<[Choice; 2]> {
         let choices = |arm| self.latencies.choices.get(&Slot { arm, ..slot });
@@ -146,26 +146,26 @@ impl Regret {
         (setting, arm): (Setting, usize),
         totals: &Totals,
         rows: &[&Row],
-        evidence: &Evidence,
+        recording: &Recording,
     ) -> Option<Self> {
-        let name = &evidence.arms[arm].name;
+        let name = &recording.arms[arm].name;
         let share = Interval::of(|at| totals.regret(name, at))?;
         let resampled = totals.by_arm[name].iter().zip(&totals.reference);
         let ms = Vec::from_iter(resampled.map(|(own, reference)| own - reference));
         let is_slow = |row: &&&Row| row.step > 0 && row.regret > Some(MATERIAL_SHARE);
-        let slow_steps = rows.iter().filter(is_slow).count() as f64 / evidence.trials.len() as f64;
-        let pairs = evidence
+        let slow_steps = rows.iter().filter(is_slow).count() as f64 / recording.trials.len() as f64;
+        let pairs = recording
             .pairs_from(0, setting, arm)
             .flat_map(|(_, own)| own);
         let ratios =
-            pairs.map(|[own, best]| evidence.execution_ms(own) / evidence.execution_ms(best));
+            pairs.map(|[own, best]| recording.execution_ms(own) / recording.execution_ms(best));
         Some(Self {
             ms: ms[0],
             share: share.measured,
             interval: [share.low, share.high],
             noise_ms: mean(ms.iter().map(|each| (each - ms[0]).powi(2)))?.sqrt(),
             material: share.measured > MATERIAL_SHARE && share.low > 0.0,
-            regressed_minutes: slow_steps * evidence.scenario.arrivals.period_seconds / 60.0,
+            regressed_minutes: slow_steps * recording.scenario.arrivals.period_seconds / 60.0,
             worst_ratio: ratios.fold(1.0, f64::max),
         })
     }

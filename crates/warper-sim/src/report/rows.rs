@@ -1,7 +1,7 @@
 use itertools::iproduct;
 use serde::{Serialize, Serializer};
 
-use super::{Evidence, mean};
+use super::{Recording, mean};
 use crate::replay::Score;
 use crate::scenario::{Method, Setting};
 use crate::timings::Slot;
@@ -69,18 +69,18 @@ fn as_text<S: Serializer>(text: &str, serializer: S) -> Result<S::Ok, S::Error> 
 }
 
 impl Row {
-    pub(super) fn all(cell: &str, setting: Option<Setting>, evidence: &Evidence) -> Vec<Self> {
-        let Evidence {
+    pub(super) fn all(cell: &str, setting: Option<Setting>, recording: &Recording) -> Vec<Self> {
+        let Recording {
             world, latencies, ..
-        } = evidence;
+        } = recording;
         let cases = iproduct!(
-            &evidence.trials,
-            evidence.arms.iter().enumerate(),
+            &recording.trials,
+            recording.arms.iter().enumerate(),
             world.steps.iter().enumerate()
         );
         let rows = cases.map(|(trial, (index, arm), (step, conditions))| {
             let seed = trial.seed;
-            let snapshot = (evidence.replay(seed, &arm.name)).map(|own| &own.snapshots[step]);
+            let snapshot = (recording.replay(seed, &arm.name)).map(|own| &own.snapshots[step]);
             let scores = snapshot.map_or(&[][..], |snapshot| &snapshot.scores);
             let slot = setting.map(|setting| Slot {
                 setting,
@@ -96,9 +96,9 @@ impl Row {
                     .flatten()
                     .map(|choice| (choice, &latencies.plans[choice.plan]))
             };
-            let pairs = slot.map_or(Vec::new(), |slot| evidence.pairs(slot));
+            let pairs = slot.map_or(Vec::new(), |slot| recording.pairs(slot));
             let [own_ms, reference_ms] =
-                [0, 1].map(|side| mean(pairs.iter().map(|pair| evidence.latency_ms(pair[side]))));
+                [0, 1].map(|side| mean(pairs.iter().map(|pair| recording.latency_ms(pair[side]))));
             Self {
                 seed,
                 setting: setting.map_or(UNTIMED, Setting::name),

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::regret::Totals;
 use super::speedup::{SHARES, speedup};
-use super::{Evidence, Loss, Regret, Row, Saving, losses, mean, quantile};
+use super::{Loss, Recording, Regret, Row, Saving, losses, mean, quantile};
 use crate::scenario::{BASELINE, FROZEN, Method, STALE, Setting, WARPER};
 
 /// How many of an arm's most frequent plans are listed. Arbitrary.
@@ -98,13 +98,13 @@ pub struct CurvePoint {
 }
 
 impl SettingSummary {
-    pub(super) fn new(setting: Option<Setting>, rows: &[Row], evidence: &Evidence) -> Self {
-        let totals = setting.map_or_else(Totals::default, |own| Totals::new(own, evidence));
-        let arms = 0..evidence.arms.len();
+    pub(super) fn new(setting: Option<Setting>, rows: &[Row], recording: &Recording) -> Self {
+        let totals = setting.map_or_else(Totals::default, |own| Totals::new(own, recording));
+        let arms = 0..recording.arms.len();
         let mut arms: Vec<_> = arms
-            .map(|arm| ArmSummary::new(setting, arm, &totals, rows, evidence))
+            .map(|arm| ArmSummary::new(setting, arm, &totals, rows, recording))
             .collect();
-        for (at, arm) in evidence.arms.iter().enumerate() {
+        for (at, arm) in recording.arms.iter().enumerate() {
             if let Some(baseline) = arms.iter().find(|other| other.name == arm.baseline())
                 && arm.adapts()
             {
@@ -114,10 +114,10 @@ impl SettingSummary {
         }
         let modelled = arms
             .iter()
-            .zip(&evidence.arms)
+            .zip(&recording.arms)
             .filter(|(_, arm)| arm.is_replayed());
         let gaps = modelled.filter_map(|(summary, _)| Some(summary.regret.as_ref()?.worst_ratio));
-        let controls = (arms.iter().zip(&evidence.arms))
+        let controls = (arms.iter().zip(&recording.arms))
             .filter(|(_, arm)| matches!(arm.method, Method::Constant(_)));
         let judged = Vec::from_iter(controls.clone().filter_map(|(own, _)| own.regret.as_ref()));
         let counts_regret = match judged[..] {
@@ -125,16 +125,16 @@ impl SettingSummary {
             _ => judged.iter().all(|regret| regret.material),
         };
         let near = controls.filter(|(own, _)| own.regret.as_ref().is_some_and(|r| !r.material));
-        let pairs = (setting.into_iter()).flat_map(|setting| evidence.pairs_from(1, setting, 0));
+        let pairs = (setting.into_iter()).flat_map(|setting| recording.pairs_from(1, setting, 0));
         let timed = pairs.flat_map(|(_, pairs)| pairs).map(|[own, _]| own.query);
         let timed = timed.unique().collect_vec();
         let lacks_counts = |query: &&usize| {
-            evidence.oracle().is_none() || !evidence.latencies.queries[**query].is_counted
+            recording.oracle().is_none() || !recording.latencies.queries[**query].is_counted
         };
         Self {
             name: rows[0].setting,
-            data: evidence.world.data.provenance(),
-            model: evidence.scenario.model.clone(),
+            data: recording.world.data.provenance(),
+            model: recording.scenario.model.clone(),
             controls_near_oracle: near.map(|(own, _)| own.name.clone()).collect(),
             counts_regret,
             latency_gap: gaps.reduce(f64::max),
@@ -175,9 +175,9 @@ impl ArmSummary {
         index: usize,
         totals: &Totals,
         rows: &[Row],
-        evidence: &Evidence,
+        recording: &Recording,
     ) -> Self {
-        let arm = &evidence.arms[index];
+        let arm = &recording.arms[index];
         let rows: Vec<_> = rows
             .iter()
             .filter(|row| row.arm == arm.name)
@@ -189,7 +189,7 @@ impl ArmSummary {
             |of: fn(&Row) -> f64| quantile(steps[steps.len() - 1].iter().map(|row| of(row)), 0.5);
         let adapted = || rows.iter().filter(|row| row.step > 0);
 
-        let latencies = &evidence.latencies;
+        let latencies = &recording.latencies;
         let own = latencies
             .choices
             .iter()
@@ -220,11 +220,11 @@ impl ArmSummary {
             speedups: [None; 3],
             latency_ms: mean(adapted().filter_map(|row| row.latency_ms)),
             regret: setting
-                .and_then(|setting| Regret::new((setting, index), totals, &rows, evidence)),
+                .and_then(|setting| Regret::new((setting, index), totals, &rows, recording)),
             against_static: against(STALE).or_else(|| against(FROZEN)),
             against_fine_tune: against(BASELINE),
             losses: (setting.filter(|_| arm.is_replayed())).map_or(Vec::new(), |setting| {
-                losses::largest(setting, index, evidence)
+                losses::largest(setting, index, recording)
             }),
             failures: rows.iter().filter_map(|row| row.failed).sum1(),
             oracle_plans: mean(adapted().filter_map(|row| row.oracle_plans)),

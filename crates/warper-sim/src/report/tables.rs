@@ -4,7 +4,7 @@ use std::fmt;
 
 use itertools::Itertools;
 
-use super::opening::Opening;
+use super::opening::Headline;
 use super::regret::MATERIAL_SHARE;
 use super::{ArmSummary, Report, Run, SettingSummary, percent};
 
@@ -136,7 +136,7 @@ impl fmt::Display for Report {
         for run in &self.runs {
             writeln!(f, "{}", format!("{} {}", self.name, run.cell).trim_end())?;
             (run.verdict.iter().take(1)).try_for_each(|line| writeln!(f, "{line}"))?;
-            if let Some(opening) = Opening::of(&run.settings) {
+            if let Some(opening) = Headline::of(&run.settings) {
                 writeln!(f)?;
                 write_table(f, &opening.table(), bars(&opening))?;
                 writeln!(f, "\n{}", opening.caption())?;
@@ -165,7 +165,7 @@ impl fmt::Display for Report {
 }
 
 /// The picture of a terminal: a bar for each arm's regret.
-fn bars(opening: &Opening<'_>) -> Vec<String> {
+fn bars(opening: &Headline<'_>) -> Vec<String> {
     const LONGEST: f64 = 24.0;
     let shares = opening.regrets().map(|(_, regret)| regret.share);
     let most = shares.clone().fold(MATERIAL_SHARE, f64::max);

@@ -1,12 +1,12 @@
 //! The answer that a report opens with: whether adapting paid, where, and how soon.
 
-use super::opening::Opening;
+use super::opening::Headline;
 use super::{ArmSummary, SettingSummary};
 
 /// The answer, and then a line for each setting. Empty if nothing adapts and nothing is timed.
 pub fn lines(settings: &[SettingSummary]) -> Vec<String> {
     let judged = settings.first().and_then(SettingSummary::judged);
-    let mut answer = match Opening::of(settings) {
+    let mut answer = match Headline::of(settings) {
         Some(opening) => Some(opening.verdict()),
         None => judged.and_then(accuracy),
     };

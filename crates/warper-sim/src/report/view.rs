@@ -4,7 +4,7 @@ use itertools::Itertools;
 use serde::Serialize;
 use warper_core::{Projection, Query, workload_distance};
 
-use super::Evidence;
+use super::Recording;
 use crate::scenario::{Shape, WARPER};
 use crate::world::random;
 
@@ -36,10 +36,10 @@ pub struct QueryCloud {
     pub points: Vec<(f32, f32)>,
 }
 
-pub fn phases(evidence: &Evidence) -> Vec<PhaseSummary> {
-    let Evidence {
+pub fn phases(recording: &Recording) -> Vec<PhaseSummary> {
+    let Recording {
         world, scenario, ..
-    } = evidence;
+    } = recording;
     let scope = &world.data.scopes()[0];
     let features = |stream: usize| -> Vec<_> {
         let mut random = random(("distance", stream));
@@ -105,12 +105,12 @@ fn word(choice: &impl Serialize) -> String {
 }
 
 /// The first seed's first model, in the first phase.
-pub fn clouds(evidence: &Evidence) -> Vec<QueryCloud> {
-    let trial = &evidence.trials[0];
+pub fn clouds(recording: &Recording) -> Vec<QueryCloud> {
+    let trial = &recording.trials[0];
     if trial.models.is_empty() {
         return Vec::new();
     }
-    let featurizer = &evidence.world.data.scopes()[0].featurizer;
+    let featurizer = &recording.world.data.scopes()[0].featurizer;
     let features = |queries: Vec<&Query>| -> Vec<_> {
         let spread = queries
             .iter()
@@ -120,9 +120,9 @@ pub fn clouds(evidence: &Evidence) -> Vec<QueryCloud> {
     let steps = trial
         .arrivals
         .iter()
-        .zip(&evidence.world.steps)
+        .zip(&recording.world.steps)
         .filter(|(_, step)| step.phase == 0);
-    let warper = evidence.replay(trial.seed, WARPER);
+    let warper = recording.replay(trial.seed, WARPER);
     let kinds = [
         (
             "training",

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde_yaml::{Mapping, Value};
 
 use super::Scenario;
-use super::source::{MAX_BYTES, Source, choices};
+use super::source::{MAX_BYTES, ScenarioFile, choices};
 use crate::{Result, SimError};
 
 /// Well above the ten cells of the paper's largest table.
@@ -76,14 +76,14 @@ impl Experiment {
     /// Reads the YAML `text`, as if it were in the file at `path`.
     pub fn parse(path: impl AsRef<Path>, text: &str, overrides: &[String]) -> Result<Self> {
         let path = path.as_ref();
-        let mut source = Source {
+        let mut source = ScenarioFile {
             file: path.display().to_string(),
             text: text.trim_start_matches('\u{feff}').into(),
             folder: path.parent().unwrap_or(path).into(),
-            ..Source::default()
+            ..ScenarioFile::default()
         };
         let malformed = |place: String, message: String| SimError::Scenario { place, message };
-        let mut tree = Source::parse(&source.text).map_err(|error| {
+        let mut tree = ScenarioFile::parse(&source.text).map_err(|error| {
             let Some(line) = error.location().map(|at| at.line()) else {
                 return malformed(source.file.clone(), error.to_string());
             };
@@ -107,7 +107,7 @@ impl Experiment {
             let (key, value) = setting
                 .split_once('=')
                 .ok_or_else(|| wrong("expected KEY=VALUE".into()))?;
-            let value = Source::parse(value).map_err(|error| wrong(error.to_string()))?;
+            let value = ScenarioFile::parse(value).map_err(|error| wrong(error.to_string()))?;
             set(&mut tree, key.trim(), value).map_err(wrong)?;
             source.overridden.push(key.trim().into());
         }
@@ -135,7 +135,7 @@ impl Experiment {
 }
 
 /// The keys of one entry of the sweep move together, and the entries are crossed.
-fn cells(tree: &Value, source: &Source) -> Result<Vec<(String, Scenario)>> {
+fn cells(tree: &Value, source: &ScenarioFile) -> Result<Vec<(String, Scenario)>> {
     let mut sweep = source.interpret::<Scenario>(tree.clone(), "")?.sweep;
     let mut axes = Vec::new();
     let mut count = 1usize;

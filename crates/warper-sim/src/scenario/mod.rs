@@ -17,7 +17,7 @@ use serde_yaml::{Mapping, Value};
 pub use arms::{Arm, BASELINE, FROZEN, Labels, Method, STALE, WARPER};
 pub use load::{Experiment, SHIPPED, text_of};
 pub use plan::PlanSetting;
-pub use source::Source;
+pub use source::ScenarioFile;
 pub use workloads::{Mixture, RangeMethod, SearchKind};
 
 /// One replay of a drift: a scenario file, with its overrides and one cell of its sweep applied.
@@ -42,7 +42,7 @@ pub struct Scenario {
     pub sweep: Vec<BTreeMap<String, Vec<Value>>>,
     pub expect: Expectations,
     #[serde(skip)]
-    pub source: Source,
+    pub source: ScenarioFile,
 }
 
 impl Default for Scenario {
@@ -65,7 +65,7 @@ impl Default for Scenario {
             measure_gap: false,
             sweep: Vec::new(),
             expect: Expectations::default(),
-            source: Source::default(),
+            source: ScenarioFile::default(),
         }
     }
 }

@@ -17,7 +17,7 @@ const MAX_VALUES: usize = 20_000;
 
 /// Where a scenario came from, so that a mistake can be pointed at.
 #[derive(Clone, Debug, Default)]
-pub struct Source {
+pub struct ScenarioFile {
     pub file: String,
     pub text: String,
     /// What the file's paths are relative to.
@@ -46,7 +46,7 @@ fn related(one: &str, other: &str) -> bool {
     one.split('.').zip(other.split('.')).all(|(a, b)| a == b)
 }
 
-impl Source {
+impl ScenarioFile {
     /// An error about the dotted `key`.
     pub fn mistake(&self, key: &str, message: impl Into<String>) -> SimError {
         let swept = self.swept.iter().find(|(swept, _)| related(swept, key));
@@ -92,7 +92,7 @@ impl Source {
                 "a scenario may have at most {MAX_BYTES} bytes"
             )));
         }
-        Count(&Cell::new(0)).deserialize(serde_yaml::Deserializer::from_str(text))?;
+        ValueCounter(&Cell::new(0)).deserialize(serde_yaml::Deserializer::from_str(text))?;
         let mut value: Value = serde_yaml::from_str(text)?;
         value.apply_merge()?;
         Ok(value)
@@ -115,15 +115,15 @@ impl Source {
     /// The parser tells positions only in errors, so this walks to the key and raises one there.
     fn line_of(&self, key: &str) -> Option<usize> {
         let path: Vec<_> = key.split('.').collect();
-        let walk = Find(&path).deserialize(serde_yaml::Deserializer::from_str(&self.text));
+        let walk = KeyFinder(&path).deserialize(serde_yaml::Deserializer::from_str(&self.text));
         Some(walk.err()?.location()?.line())
     }
 }
 
 /// Fails at the first value on a path that is not a collection, or at the path's last key.
-struct Find<'a>(&'a [&'a str]);
+struct KeyFinder<'a>(&'a [&'a str]);
 
-impl<'de> DeserializeSeed<'de> for Find<'_> {
+impl<'de> DeserializeSeed<'de> for KeyFinder<'_> {
     type Value = ();
 
     fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -131,7 +131,7 @@ impl<'de> DeserializeSeed<'de> for Find<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Find<'_> {
+impl<'de> Visitor<'de> for KeyFinder<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -143,7 +143,7 @@ impl<'de> Visitor<'de> for Find<'_> {
         while let Some(key) = map.next_key_seed(KeyUnless(&path))? {
             // A key of the sweep has dots of its own.
             match self.0.strip_prefix(&key.split('.').collect::<Vec<_>>()[..]) {
-                Some(rest) => map.next_value_seed(Find(rest))?,
+                Some(rest) => map.next_value_seed(KeyFinder(rest))?,
                 None => drop(map.next_value::<IgnoredAny>()?),
             }
         }
@@ -155,7 +155,7 @@ impl<'de> Visitor<'de> for Find<'_> {
             for _ in 0..index {
                 items.next_element::<IgnoredAny>()?;
             }
-            items.next_element_seed(Find(&self.0[1..]))?;
+            items.next_element_seed(KeyFinder(&self.0[1..]))?;
         }
         Err(de::Error::custom("the nearest place"))
     }
@@ -190,9 +190,9 @@ impl Visitor<'_> for KeyUnless<'_> {
 
 /// Counts values with their aliases expanded, and fails past the limit.
 #[derive(Clone, Copy)]
-struct Count<'a>(&'a Cell<usize>);
+struct ValueCounter<'a>(&'a Cell<usize>);
 
-impl<'de> DeserializeSeed<'de> for Count<'_> {
+impl<'de> DeserializeSeed<'de> for ValueCounter<'_> {
     type Value = ();
 
     fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -211,7 +211,7 @@ macro_rules! accept {
     };
 }
 
-impl<'de> Visitor<'de> for Count<'_> {
+impl<'de> Visitor<'de> for ValueCounter<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -12,7 +12,7 @@ use warper_core::{Query, Random, TableId};
 pub use joins::Joins;
 pub use ranges::Ranges;
 pub use searches::{SearchFeatures, Searches};
-pub use statements::{Drawing, OwnStatement, Statements, is_plain};
+pub use statements::{OwnStatement, StatementUse, Statements, is_plain};
 
 /// A query of a workload.
 #[derive(Clone, Debug, Hash)]

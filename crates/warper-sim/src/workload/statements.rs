@@ -25,7 +25,7 @@ pub struct OwnStatement {
 
 /// What becomes of a statement of plain filters and inner joins. Any other runs as written.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Drawing {
+pub enum StatementUse {
     /// It runs as written too.
     Written,
     /// The same, but like every other statement it both arrives and is a test.
@@ -40,7 +40,7 @@ pub enum Drawing {
 pub struct Statements {
     arriving: Vec<Case>,
     tests: Vec<Case>,
-    drawing: Drawing,
+    statement_use: StatementUse,
     /// Where fresh literals come from.
     tables: Tables,
 }
@@ -49,7 +49,7 @@ impl Statements {
     pub fn new(
         statements: &[OwnStatement],
         spec: &WorkloadSpec,
-        drawing: Drawing,
+        statement_use: StatementUse,
         tables: &Tables,
     ) -> Result<Self> {
         let is_allowed = |table| spec.tables.is_empty() || spec.tables.contains(table);
@@ -58,8 +58,9 @@ impl Statements {
             if !tables.iter().all(is_allowed) {
                 continue;
             }
-            let is_template = drawing == Drawing::Templates && plain_query(case).is_some();
-            let is_both = is_template || drawing == Drawing::Repeated;
+            let is_template =
+                statement_use == StatementUse::Templates && plain_query(case).is_some();
+            let is_both = is_template || statement_use == StatementUse::Repeated;
             let is_test = position.is_multiple_of(TEST_EVERY);
             tests.extend((is_both || is_test).then(|| case.clone()));
             arriving.extend((is_both || !is_test).then(|| case.clone()));
@@ -74,7 +75,7 @@ impl Statements {
         Ok(Self {
             arriving,
             tests,
-            drawing,
+            statement_use,
             tables: tables.clone(),
         })
     }
@@ -85,7 +86,7 @@ impl Statements {
             return case.clone();
         };
         let part = subplan(whole, random);
-        if self.drawing != Drawing::Templates {
+        if self.statement_use != StatementUse::Templates {
             return part.map_or_else(|| case.clone(), Case::from);
         }
         let mut query = part.unwrap_or_else(|| whole.clone());
@@ -143,11 +144,18 @@ fn redraw(filter: &mut Filter, table: &Table, random: &mut Random) {
 
 impl Workload for Statements {
     fn draw(&self, random: &mut Random) -> Case {
-        let may_be_part = matches!(self.drawing, Drawing::WrittenOrParts | Drawing::Templates);
+        let may_be_part = matches!(
+            self.statement_use,
+            StatementUse::WrittenOrParts | StatementUse::Templates
+        );
         self.draw_from(&self.arriving, may_be_part, random)
     }
 
     fn draw_test(&self, random: &mut Random) -> Case {
-        self.draw_from(&self.tests, self.drawing == Drawing::Templates, random)
+        self.draw_from(
+            &self.tests,
+            self.statement_use == StatementUse::Templates,
+            random,
+        )
     }
 }

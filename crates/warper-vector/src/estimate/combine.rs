@@ -6,7 +6,7 @@ use warper_core::{
     RelationSet, Residual, Source, Subplans, owned_subplans,
 };
 
-use super::profile::Profile;
+use super::profile::QueryDistances;
 use super::{VectorColumn, VectorModel};
 use crate::segments::spaced;
 
@@ -114,15 +114,15 @@ impl VectorModels {
 
     fn search_share(&self, relation: &Relation, search: &DistanceFilter) -> Option<Estimate> {
         let model = self.get(&VectorColumn::of_search(relation, search))?;
-        let passing = Passing::new(model, relation);
+        let passing = FilteredSketch::new(model, relation);
         Some(passing.share(&model.profile(&search.point)?, search.threshold))
     }
 
     /// Searches the larger side for some points of the smaller.
     fn join_share(&self, query: &Query, join: &DistanceJoin) -> Option<Estimate> {
         let [left, right] = VectorColumn::joined_by(query, join);
-        let left = Passing::new(self.get(&left)?, &query.relations[join.left.relation]);
-        let right = Passing::new(self.get(&right)?, &query.relations[join.right.relation]);
+        let left = FilteredSketch::new(self.get(&left)?, &query.relations[join.left.relation]);
+        let right = FilteredSketch::new(self.get(&right)?, &query.relations[join.right.relation]);
         let (small, large) = if left.rows() <= right.rows() {
             (left, right)
         } else {
@@ -144,7 +144,7 @@ impl VectorModels {
         }
         let share = |query| {
             large.share(
-                &Profile::new(large.model.sketch(), &points, query),
+                &QueryDistances::new(large.model.sketch(), &points, query),
                 join.threshold,
             )
         };
@@ -182,13 +182,13 @@ fn joins_within(
 }
 
 /// A column's kept rows that pass its table's ordinary filters.
-struct Passing<'a> {
+struct FilteredSketch<'a> {
     model: &'a VectorModel,
     mask: Option<BooleanBuffer>,
     overall: f64,
 }
 
-impl<'a> Passing<'a> {
+impl<'a> FilteredSketch<'a> {
     fn new(model: &'a VectorModel, relation: &Relation) -> Self {
         let mask = model.sketch().passing(&relation.filters);
         let overall = mask
@@ -206,7 +206,7 @@ impl<'a> Passing<'a> {
     }
 
     /// The share of these rows that are within `threshold` of a point.
-    fn share(&self, profile: &Profile, threshold: f64) -> Estimate {
+    fn share(&self, profile: &QueryDistances, threshold: f64) -> Estimate {
         let raw = self.model.raw(threshold);
         let estimate = self.model.rows(profile, raw);
         let among = self.mask.as_ref().map_or(1.0, |mask| {

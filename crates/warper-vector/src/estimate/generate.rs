@@ -4,7 +4,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use warper_core::{Annotator, Example, Generator, LearnError, Learner, Lesson, Query, Random};
 
-use super::profile::{KNOTS, Profile};
+use super::profile::{KNOTS, QueryDistances};
 use super::{VectorModel, VectorSketch};
 use crate::Points;
 use crate::distance::from_raw;
@@ -48,7 +48,7 @@ impl VectorModel {
         let count = (PRACTICE_WORK / self.work_per_search()) as usize;
         let search = |_| {
             let point = sketch.points([random.random_range(0..sketch.len())]);
-            let profile = Profile::new(&sketch, &point, 0);
+            let profile = QueryDistances::new(&sketch, &point, 0);
             let mut distances = profile.near().to_vec();
             // Most keep a log-uniform number of rows, as searches do. Joins also reach further.
             let raw = if random.random_bool(WIDE_SHARE) {
@@ -101,7 +101,7 @@ impl NearbySearches {
 
         // Two near rows give a step of the data's own size and shape, so a point that was off
         // the data stays about as far off. Other kinds of point are replaced by a near row.
-        let profile = Profile::new(sketch, &points, 0);
+        let profile = QueryDistances::new(sketch, &points, 0);
         let near: Vec<_> = profile.near_rows().collect();
         let nearest = near
             .iter()
@@ -117,7 +117,7 @@ impl NearbySearches {
                     .zip(rows.row(0))
                     .map(|(to, from)| to - from);
                 let mut moved = Points::new(points.metric, points.width);
-                moved.push_mean(
+                moved.push_unchecked(
                     seed.row(0)
                         .iter()
                         .zip(steps)

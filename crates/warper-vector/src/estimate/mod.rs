@@ -3,7 +3,7 @@
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `keep` | Samples a column, with its narrow neighbours, under a cap |
+//! | `sample` | Samples a column and the table's narrow columns, within a cap on bytes |
 //! | `sketch` | The kept vectors, in segments |
 //! | `profile` | What one query sees of them |
 //! | `model` | Turns that into a count, and learns to |
@@ -13,10 +13,10 @@
 
 mod combine;
 mod generate;
-mod keep;
 mod model;
 mod options;
 mod profile;
+mod sample;
 mod saved;
 mod sketch;
 
@@ -29,7 +29,7 @@ use warper_core::{
 pub use combine::VectorModels;
 pub use generate::NearbySearches;
 pub use model::VectorModel;
-pub use options::SketchOptions;
+pub use options::VectorSketchOptions;
 pub use saved::SavedModel;
 pub use sketch::VectorSketch;
 

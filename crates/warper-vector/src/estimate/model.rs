@@ -8,7 +8,7 @@ use warper_core::{
 };
 
 use super::VectorSketch;
-use super::profile::{FEATURES, KNOTS, Knots, Profile};
+use super::profile::{FEATURES, KNOTS, Knots, QueryDistances};
 use crate::Points;
 use crate::distance::{from_raw, to_raw};
 use crate::segments::spaced;
@@ -21,7 +21,7 @@ const BATCH: usize = 64;
 const VALIDATIONS: usize = 8;
 
 /// How many standard deviations of the samples' own noise the network may move an estimate.
-const LEEWAY: f64 = 3.0;
+const MAX_DEVIATIONS: f64 = 3.0;
 
 /// The points whose searches are reversed, and the steps for each: about a millisecond in all.
 const REVERSED_POINTS: usize = 16;
@@ -40,7 +40,7 @@ pub struct VectorModel {
 }
 
 /// An example as the network sees it.
-struct Case {
+struct TrainingCase {
     knots: Knots,
     raw: f32,
     near_hits: f32,
@@ -93,7 +93,7 @@ impl VectorModel {
             .sketch
             .points(spaced(self.sketch.len(), REVERSED_POINTS));
         let reach = |point| {
-            let profile = Profile::new(&self.sketch, &points, point);
+            let profile = QueryDistances::new(&self.sketch, &points, point);
             let (mut low, mut high) = (0.0, profile.farthest());
             for _ in 0..BISECTIONS {
                 let middle = f32::midpoint(low, high);
@@ -109,11 +109,11 @@ impl VectorModel {
         from_raw(self.sketch.of.metric, reaches[reaches.len() * 3 / 4].into())
     }
 
-    pub(super) fn profile(&self, point: &Point) -> Option<Profile<'_>> {
+    pub(super) fn profile(&self, point: &Point) -> Option<QueryDistances<'_>> {
         let mut query = Points::new(self.sketch.of.metric, self.sketch.segments.centres.width());
         query
             .push(point)
-            .then(|| Profile::new(&self.sketch, &query, 0))
+            .then(|| QueryDistances::new(&self.sketch, &query, 0))
     }
 
     pub(super) fn raw(&self, threshold: f64) -> f32 {
@@ -124,7 +124,7 @@ impl VectorModel {
         .min(f32::MAX)
     }
 
-    pub(super) fn rows(&self, profile: &Profile, raw: f32) -> Estimate {
+    pub(super) fn rows(&self, profile: &QueryDistances, raw: f32) -> Estimate {
         let [near, far] = profile.hits(raw);
         // The matches that were not seen, if both counts are `deviations` above what they were.
         let unseen = |deviations: f64| {
@@ -149,7 +149,11 @@ impl VectorModel {
         if raw > knots.raw[KNOTS - 1] {
             learned = learned.max(unseen(0.0));
         }
-        let rows = total(learned.max(unseen(-LEEWAY)).min(unseen(LEEWAY)));
+        let rows = total(
+            learned
+                .max(unseen(-MAX_DEVIATIONS))
+                .min(unseen(MAX_DEVIATIONS)),
+        );
         let estimate = Estimate::log_normal(rows, *sigma, Source::Model);
         Estimate {
             low: estimate.low.max(near),
@@ -158,12 +162,12 @@ impl VectorModel {
         }
     }
 
-    fn case(&self, example: &Example) -> Option<Case> {
+    fn case(&self, example: &Example) -> Option<TrainingCase> {
         let search = self.sketch.of.as_search(&example.query)?;
         let (profile, raw) = (self.profile(&search.point)?, self.raw(search.threshold));
         let knots = profile.knots();
         // Past the last knot, the samples have matches enough to answer.
-        (raw <= knots.raw[KNOTS - 1]).then(|| Case {
+        (raw <= knots.raw[KNOTS - 1]).then(|| TrainingCase {
             knots,
             raw,
             near_hits: profile.hits(raw)[0] as f32,
@@ -190,7 +194,7 @@ fn blend(knots: &Knots, outputs: &[f32], raw: f32) -> [(usize, f32); 2] {
     [(highest(above - 1), 1.0 - weight), (highest(above), weight)]
 }
 
-impl Case {
+impl TrainingCase {
     /// The error in the logarithm of the count, and its slope by the two outputs that decide it.
     fn error(&self, outputs: &[f32]) -> (f32, [(usize, f32); 2]) {
         let blend = blend(&self.knots, outputs, self.raw);
@@ -203,14 +207,14 @@ impl Case {
     }
 }
 
-fn features(cases: &[&Case]) -> Vec<f32> {
+fn features(cases: &[&TrainingCase]) -> Vec<f32> {
     cases.iter().flat_map(|case| case.knots.features).collect()
 }
 
 /// The mean loss, and the root of the mean squared error.
 ///
 /// The loss is the absolute error, which serves the median, plus the squared, which serves the tail.
-fn loss_and_spread(cases: &[&Case], outputs: &[f32]) -> (f32, f32) {
+fn loss_and_spread(cases: &[&TrainingCase], outputs: &[f32]) -> (f32, f32) {
     let errors = cases.iter().zip(outputs.chunks(KNOTS));
     let errors = Vec::from_iter(errors.map(|(case, outputs)| case.error(outputs).0));
     let mean = |of: fn(&f32) -> f32| errors.iter().map(of).sum::<f32>() / errors.len() as f32;
@@ -219,7 +223,7 @@ fn loss_and_spread(cases: &[&Case], outputs: &[f32]) -> (f32, f32) {
 }
 
 /// The gradient of the mean loss by the outputs.
-fn loss_gradient(cases: &[&Case], outputs: &[f32]) -> Vec<f32> {
+fn loss_gradient(cases: &[&TrainingCase], outputs: &[f32]) -> Vec<f32> {
     let mut gradient = vec![0.0; outputs.len()];
     let rows = outputs.chunks(KNOTS).zip(gradient.chunks_mut(KNOTS));
     for (case, (outputs, gradient)) in cases.iter().zip(rows) {
@@ -295,7 +299,7 @@ mod tests {
 
     #[test]
     fn the_gradient_is_the_slope_of_the_loss() {
-        let case = |raw, log_rows| Case {
+        let case = |raw, log_rows| TrainingCase {
             knots: Knots {
                 raw: std::array::from_fn(|knot| knot as f32),
                 log_near: std::array::from_fn(|knot| 0.3 * knot as f32),

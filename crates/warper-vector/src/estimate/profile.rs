@@ -23,7 +23,7 @@ const SEGMENT_BITS: u32 = 11;
 const UNCUT_ROWS: usize = 900;
 
 /// The raw distances from one query. Nothing here depends on a threshold.
-pub struct Profile<'a> {
+pub struct QueryDistances<'a> {
     sketch: &'a VectorSketch,
     /// To each centre, then each far row, then each near row. Far rows that are near are infinite.
     distances: Vec<f32>,
@@ -42,7 +42,7 @@ pub struct Knots {
     pub features: [f32; FEATURES],
 }
 
-impl<'a> Profile<'a> {
+impl<'a> QueryDistances<'a> {
     pub fn new(sketch: &'a VectorSketch, queries: &Points, query: usize) -> Self {
         let (segments, far) = (sketch.segments.rows.len(), sketch.far_rows.len());
         let mut distances = Vec::with_capacity(segments + far + 2 * sketch.near_rows);

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use warper_core::{Network, Point};
 
 use super::model::LAYERS;
-use super::sketch::Sampled;
-use super::{SketchOptions, VectorColumn, VectorModel, VectorSketch};
+use super::sketch::SampleFacts;
+use super::{VectorColumn, VectorModel, VectorSketch, VectorSketchOptions};
 use crate::Points;
 use crate::kernel::Block;
 use crate::points::Data;
@@ -19,7 +19,7 @@ use crate::segments::Segments;
 #[derive(Serialize, Deserialize)]
 pub struct SavedModel {
     of: VectorColumn,
-    options: SketchOptions,
+    options: VectorSketchOptions,
     table_rows: f64,
     weight: f64,
     near_rows: usize,
@@ -60,7 +60,7 @@ impl SavedPoints {
             points.width = Some(width);
             points.reserve_dense(items.len());
             for vector in items.chunks_exact(width.max(1)) {
-                points.push_mean(vector.iter().map(|&item| item.into()));
+                points.push_unchecked(vector.iter().map(|&item| item.into()));
             }
         }
         let mut points = Points::new(of.metric, None);
@@ -77,7 +77,7 @@ impl SavedModel {
     /// `None` only if Arrow refuses the sketch's columns.
     pub fn new(model: &VectorModel) -> Option<Self> {
         let sketch = model.sketch();
-        let Sampled {
+        let SampleFacts {
             table_rows,
             weight,
             attributes,
@@ -146,7 +146,7 @@ impl SavedModel {
             .zip(self.attributes.columns());
         let attributes =
             named.map(|(field, values)| Some((field.name().parse().ok()?, Arc::clone(values))));
-        let sampled = Sampled {
+        let sampled = SampleFacts {
             table_rows: self.table_rows,
             weight: self.weight,
             attributes: attributes.collect::<Option<_>>().filter(|_| fits)?,

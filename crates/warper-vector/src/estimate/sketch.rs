@@ -8,11 +8,11 @@ use warper_core::{Filter, Metric};
 use warper_scan::BatchSource;
 
 use super::VectorColumn;
-use super::keep::Kept;
-use super::options::SketchOptions;
+use super::options::VectorSketchOptions;
+use super::sample::ColumnSample;
 use crate::distance::{from_raw, is_squared, to_raw};
 use crate::kernel::Block;
-use crate::segments::{MayGoOn, Segments, spaced};
+use crate::segments::{Segments, ShouldContinue, spaced};
 use crate::{Index, Points, Result, VectorError};
 
 /// A query measures every centre, and this share of the column in its nearest segments.
@@ -45,8 +45,8 @@ const PRUNING_QUANTILES: usize = 128;
 #[derive(Debug)]
 pub struct VectorSketch {
     pub(super) of: VectorColumn,
-    pub(super) options: SketchOptions,
-    pub(super) sampled: Sampled,
+    pub(super) options: VectorSketchOptions,
+    pub(super) sampled: SampleFacts,
     pub(super) segments: Segments,
     pub(super) centres: Block,
     pub(super) near_rows: usize,
@@ -57,7 +57,7 @@ pub struct VectorSketch {
 
 /// What a sketch knows besides its points.
 #[derive(Debug)]
-pub struct Sampled {
+pub struct SampleFacts {
     pub table_rows: f64,
     /// How many of the column's points each kept one stands for.
     pub weight: f64,
@@ -68,7 +68,11 @@ pub struct Sampled {
 
 impl VectorSketch {
     /// Reads the table once, and clusters on rayon's current pool.
-    pub fn new(source: &dyn BatchSource, of: VectorColumn, options: SketchOptions) -> Result<Self> {
+    pub fn new(
+        source: &dyn BatchSource,
+        of: VectorColumn,
+        options: VectorSketchOptions,
+    ) -> Result<Self> {
         Self::build(source, of, options, None)
     }
 
@@ -86,29 +90,29 @@ impl VectorSketch {
     fn build(
         source: &dyn BatchSource,
         of: VectorColumn,
-        options: SketchOptions,
+        options: VectorSketchOptions,
         centres: Option<&Points>,
     ) -> Result<Self> {
-        let mut kept = Kept::read(source, &of, &options)?;
+        let mut sample = ColumnSample::read(source, &of, &options)?;
         let effort = match of.metric {
             Metric::Hamming | Metric::Jaccard => CHEAP_FACTOR,
             _ => 1.0,
         };
-        let near_rows = ((effort * NEAR_SHARE * kept.all_points as f64) as usize)
+        let near_rows = ((effort * NEAR_SHARE * sample.all_points as f64) as usize)
             .clamp(NEAR_ROWS.start, NEAR_ROWS.end);
         let centres_for = |points: &Points| {
             ((CENTRES_PER_NEAR_ROW * near_rows as f64) as usize).min(points.len().div_ceil(32))
         };
-        while (kept.points.len() * centres_for(&kept.points)) as f64 * kept.points.pair_work()
+        while (sample.points.len() * centres_for(&sample.points)) as f64 * sample.points.pair_work()
             > MAX_CLUSTERING_WORK
         {
-            kept.thin()?;
+            sample.thin()?;
         }
-        let (points, count) = (&kept.points, centres_for(&kept.points));
+        let (points, count) = (&sample.points, centres_for(&sample.points));
         if points.is_empty() {
             return Err(VectorError::Empty(of.metric));
         }
-        let may_go_on = &|| source.checkpoint().is_ok();
+        let should_continue = &|| source.checkpoint().is_ok();
         let is_even = |s: &Segments| {
             s.rows
                 .iter()
@@ -116,16 +120,16 @@ impl VectorSketch {
         };
         let segments = centres
             .filter(|centres| centres.width() == points.width())
-            .map(|centres| Segments::around(points, centres, may_go_on))
+            .map(|centres| Segments::around(points, centres, should_continue))
             .filter(is_even)
-            .unwrap_or_else(|| Segments::cluster_while(points, count, may_go_on));
-        let prunable = prunable(points, may_go_on);
+            .unwrap_or_else(|| Segments::cluster_while(points, count, should_continue));
+        let prunable = prunable(points, should_continue);
         source.checkpoint()?;
 
-        let sampled = Sampled {
-            table_rows: kept.table_rows as f64,
-            weight: kept.all_points as f64 / points.len() as f64,
-            attributes: kept.attributes_in(&segments.order)?,
+        let sampled = SampleFacts {
+            table_rows: sample.table_rows as f64,
+            weight: sample.all_points as f64 / points.len() as f64,
+            attributes: sample.attributes_in(&segments.order)?,
             prunable,
         };
         Ok(Self::of_segments(of, options, segments, near_rows, sampled))
@@ -133,10 +137,10 @@ impl VectorSketch {
 
     pub(super) fn of_segments(
         of: VectorColumn,
-        options: SketchOptions,
+        options: VectorSketchOptions,
         segments: Segments,
         near_rows: usize,
-        sampled: Sampled,
+        sampled: SampleFacts,
     ) -> Self {
         let far = (FAR_PER_NEAR_ROW * near_rows as f64) as usize;
         let far_rows = Vec::from_iter(spaced(segments.order.len(), far));
@@ -201,13 +205,13 @@ impl VectorSketch {
 }
 
 /// Clusters a sample as a join would, and sees how far its points are from other segments.
-fn prunable(points: &Points, may_go_on: MayGoOn) -> Vec<f64> {
+fn prunable(points: &Points, should_continue: ShouldContinue) -> Vec<f64> {
     if points.metric == Metric::InnerProduct {
         return Vec::new();
     }
     let sample = points.take(spaced(points.len(), PRUNING_ROWS));
     let count = Index::segments(points.len() as f64).min(sample.len() as f64 / 32.0);
-    let segments = Segments::cluster_while(&sample, count.max(1.0) as usize, may_go_on);
+    let segments = Segments::cluster_while(&sample, count.max(1.0) as usize, should_continue);
     let centres = Block::of(&segments.centres);
     let plain = if is_squared(points.metric) {
         Metric::Euclidean

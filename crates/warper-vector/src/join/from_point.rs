@@ -2,7 +2,7 @@ use arrow::array::Array;
 use arrow::buffer::BooleanBuffer;
 use warper_core::Metric;
 
-use super::{Limits, Nulls, Role};
+use super::{DistanceLimits, Nulls, Role};
 use crate::Result;
 use crate::distance::to_raw;
 use crate::kernel::bounds_from;
@@ -45,7 +45,7 @@ pub fn within(
 pub struct NearestRows {
     metric: Metric,
     nulls: Nulls,
-    limits: Limits,
+    limits: DistanceLimits,
 }
 
 impl NearestRows {
@@ -54,7 +54,7 @@ impl NearestRows {
         Self {
             metric,
             nulls,
-            limits: Limits::new(Role::Query, 1, count),
+            limits: DistanceLimits::new(Role::Query, 1, count),
         }
     }
 

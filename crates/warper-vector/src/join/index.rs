@@ -37,17 +37,17 @@ impl Index {
         Self::new_while(column, strategy, &|| true)
     }
 
-    /// The same, asking between steps whether it `may_go_on`. If not, the index is of no use.
+    /// The same, asking between steps whether it `should_continue`. If not, the index is of no use.
     pub fn new_while(
         column: Decoded,
         strategy: Strategy,
-        may_go_on: &(dyn Fn() -> bool + Sync),
+        should_continue: &(dyn Fn() -> bool + Sync),
     ) -> Self {
         if strategy == Strategy::Blocked || column.points.is_empty() {
             return Self::blocked(column, None, false);
         }
         let count = Self::segments(column.points.len() as f64) as usize;
-        let segments = Segments::cluster_while(&column.points, count, may_go_on);
+        let segments = Segments::cluster_while(&column.points, count, should_continue);
         let classes = Classes::new(&column, &mut segments.order.clone(), None);
         Self::of(&column, Layout::Pruned(Box::new(segments)), classes)
     }

@@ -2,7 +2,7 @@ use super::{Pair, Role};
 
 /// For each row of one side, the distance past which no pair interests it any more.
 #[derive(Debug)]
-pub struct Limits {
+pub struct DistanceLimits {
     pub(super) role: Role,
     count: usize,
     blur: f32,
@@ -10,7 +10,7 @@ pub struct Limits {
     heaps: Vec<f32>,
 }
 
-impl Limits {
+impl DistanceLimits {
     /// For `rows` rows that each want their `count` nearest, and all that may tie with those.
     pub fn new(role: Role, rows: usize, count: usize) -> Self {
         let count = count.max(1);

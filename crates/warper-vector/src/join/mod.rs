@@ -17,8 +17,8 @@ mod search;
 pub use classes::Keys;
 pub use from_point::{NearestRows, Within, within};
 pub use index::Index;
-pub use limits::Limits;
-pub use search::{Nulls, Search};
+pub use limits::DistanceLimits;
+pub use search::{Nulls, PairSearch};
 
 /// How a similarity join finds its pairs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]

@@ -5,7 +5,7 @@ use arrow::buffer::NullBuffer;
 
 use super::classes::{Class, Classes, Keys};
 use super::index::{Layout, TILE_POINTS};
-use super::{Index, Limits, Pair, Role};
+use super::{DistanceLimits, Index, Pair, Role};
 use crate::distance::to_raw;
 use crate::kernel::{Block, Hit, Probe};
 use crate::{Decoded, Points, Result};
@@ -39,7 +39,7 @@ impl Nulls {
 
 /// A search in progress. It advances a tile at a time, so that its pairs can be streamed.
 #[derive(Debug)]
-pub struct Search {
+pub struct PairSearch {
     queries: Points,
     classes: Classes,
     /// The row of each of `queries`, and their order among the measured rows.
@@ -63,7 +63,7 @@ enum Task {
     Segment(usize),
     /// The same for the other queries, if their limits are still beyond the first round's.
     Farther(usize),
-    Product(Product),
+    UnmeasuredPairs(UnmeasuredPairs),
 }
 
 /// Some queries on their way over some indexed points.
@@ -77,7 +77,7 @@ struct Sweep {
 
 /// All pairs of some indexed rows and some queries, which the kernels cannot measure.
 #[derive(Debug)]
-struct Product {
+struct UnmeasuredPairs {
     sides: [(Class, Range<usize>); 2],
     lower: f32,
     /// The pairs that the first row of the outer loop has had.
@@ -93,7 +93,7 @@ impl Index {
         keys: Option<Keys>,
         threshold: f64,
         nulls: Option<Nulls>,
-    ) -> Result<Search> {
+    ) -> Result<PairSearch> {
         let has_partner = |key: &Option<u64>| key.is_some_and(|key| self.classes.has_key(key));
         let wanted = keys.map(|keys| NullBuffer::from_iter(keys.iter().map(has_partner)));
         let (column, mut queries) = (queries, Decoded::empty(self.like.metric));
@@ -118,7 +118,7 @@ impl Index {
                         _ => Some(f32::MIN),
                     };
                     tasks.extend(lower.map(|lower| {
-                        Task::Product(Product {
+                        Task::UnmeasuredPairs(UnmeasuredPairs {
                             sides: [indexed, query.clone()],
                             lower,
                             done: 0,
@@ -134,7 +134,7 @@ impl Index {
         // Measuring comes first, since it may spare a row its pairs with NULLs.
         tasks.append(&mut measured);
         let threshold = to_raw(self.like.metric, threshold);
-        Ok(Search {
+        Ok(PairSearch {
             threshold,
             first_reach: threshold,
             queries: queries.points,
@@ -148,7 +148,7 @@ impl Index {
     }
 }
 
-impl Search {
+impl PairSearch {
     /// Has a new search of a pruned index look only this far, before it looks as far as the limits
     /// of its queries then ask.
     pub fn look_first_within(&mut self, distance: f64) {
@@ -167,7 +167,7 @@ impl Search {
     pub fn advance(
         &mut self,
         index: &Index,
-        limits: Option<&Limits>,
+        limits: Option<&DistanceLimits>,
         mut emit: impl FnMut(Pair),
     ) -> bool {
         let mut pairs = 0;
@@ -190,10 +190,10 @@ impl Search {
                     let limits = Vec::from_iter(self.rows.iter().map(limit));
                     self.open_segment(index, segment, Some(limits));
                 }
-                Some(Task::Product(mut product)) => {
+                Some(Task::UnmeasuredPairs(mut product)) => {
                     pairs += product.advance([&index.classes, &self.classes], limits, &mut emit);
                     if product.sides.iter().all(|(_, rows)| !rows.is_empty()) {
-                        self.tasks.push(Task::Product(product));
+                        self.tasks.push(Task::UnmeasuredPairs(product));
                     }
                 }
             }
@@ -246,7 +246,7 @@ impl Search {
     fn measure_tile(
         &mut self,
         index: &Index,
-        limits: Option<&Limits>,
+        limits: Option<&DistanceLimits>,
         emit: &mut impl FnMut(Pair),
     ) -> usize {
         let of = |role| limits.filter(|limits| limits.role == role);
@@ -315,12 +315,12 @@ impl Sweep {
     }
 }
 
-impl Product {
+impl UnmeasuredPairs {
     /// Emits some of the pairs of one row, and returns at least their number.
     fn advance(
         &mut self,
         classes: [&Classes; 2],
-        limits: Option<&Limits>,
+        limits: Option<&DistanceLimits>,
         emit: &mut impl FnMut(Pair),
     ) -> usize {
         // The side with the limits is the outer loop, so that one test skips all of a row's pairs.

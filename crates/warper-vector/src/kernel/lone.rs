@@ -21,7 +21,7 @@ const UNKNOWN: Bounds = [f64::NEG_INFINITY, f64::INFINITY];
 const TINY: f64 = 1e-280;
 
 /// Sums in this range have not overflowed, and squared lengths in it have a direction.
-const TAME: std::ops::Range<f64> = 1e-100..1e100;
+const SAFE_RANGE: std::ops::Range<f64> = 1e-100..1e100;
 
 /// Bounds on the distance from the one value of `point` to each row of `column`. Nothing is known
 /// of a row that is NULL or [irregular](Decoded::irregular).
@@ -108,7 +108,7 @@ impl<T: Copy + Into<f64>> WithSimd for Scan<'_, T> {
                 ),
                 Metric::Cosine | Metric::Angular => {
                     let square = sum(simd, query, vector, |_, x| x * x);
-                    if !(TAME.contains(&square) && TAME.contains(&query_square)) {
+                    if !(SAFE_RANGE.contains(&square) && SAFE_RANGE.contains(&query_square)) {
                         continue;
                     }
                     let product = sum(simd, query, vector, |q, x| q * x);
@@ -120,7 +120,7 @@ impl<T: Copy + Into<f64>> WithSimd for Scan<'_, T> {
                 }
             };
             let error = rounding * scale + TINY;
-            if raw.abs() + scale < TAME.end {
+            if raw.abs() + scale < SAFE_RANGE.end {
                 *bounds = [raw - error, raw + error];
             }
         }

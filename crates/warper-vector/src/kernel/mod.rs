@@ -71,8 +71,8 @@ impl Block {
     /// Adds the point at `row` to `points`.
     pub fn copy_to(&self, row: usize, points: &mut Points) {
         match self {
-            Self::Floats(panels) => points.push_mean(panels.vector(row)),
-            Self::Bytes(panels) => points.push_mean(panels.vector(row)),
+            Self::Floats(panels) => points.push_unchecked(panels.vector(row)),
+            Self::Bytes(panels) => points.push_unchecked(panels.vector(row)),
             Self::Other(own, _) => points.extend(own, [row]),
         }
     }

@@ -10,7 +10,7 @@ use crate::args::{Bench, Workload};
 use crate::compare::same_results;
 use crate::engine::{self, Engine};
 use crate::progress::{self, SKETCHING};
-use crate::timer::{Side, Timer};
+use crate::timer::{Timer, Timings};
 
 /// What a single query may take beyond the ratio, since short ones are noisy.
 const SPARE_SECONDS: f64 = 0.003;
@@ -110,7 +110,7 @@ fn measure(
 ) -> Row {
     let query = statement.number;
     let sessions = [&engine.stock, &engine.ctx];
-    let mut sides = [Side::default(), Side::default()];
+    let mut sides = [Timings::default(), Timings::default()];
     for round in 0..usize::from(args.runs.get()) {
         // Taking turns to go first evens out what one run leaves in the caches.
         for side in [round % 2, 1 - round % 2] {

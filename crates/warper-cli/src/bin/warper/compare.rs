@@ -35,7 +35,7 @@ pub async fn same_results(
     match (same_rows, candidates.is_ordered(), candidates.is_limited()) {
         (true, false, _) => Ok(true),
         (false, _, false) => Ok(false),
-        _ => candidates.admit(&ours, stock).await,
+        _ => candidates.allow(&ours, stock).await,
     }
 }
 

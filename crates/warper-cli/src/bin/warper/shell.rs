@@ -47,7 +47,7 @@ pub async fn run(executor: &mut Executor) -> Result<()> {
         statements: 0,
     };
     match std::io::stdin().is_terminal() {
-        true => shell.converse().await,
+        true => shell.read_terminal().await,
         false => shell.read_pipe().await,
     }
 }
@@ -70,7 +70,7 @@ impl Shell<'_> {
     async fn read_pipe(mut self) -> Result<()> {
         for line in std::io::stdin().lines() {
             if let Some(entry) = self.add(&line.context("cannot read standard input")?)?
-                && self.obey(&entry).await?.is_break()
+                && self.execute(&entry).await?.is_break()
             {
                 return Ok(());
             }
@@ -79,7 +79,7 @@ impl Shell<'_> {
         self.sql(&last).await
     }
 
-    async fn converse(mut self) -> Result<()> {
+    async fn read_terminal(mut self) -> Result<()> {
         eprintln!(r"End a statement with a semicolon. \? lists the commands, and \q leaves.");
         let interrupt = Arc::clone(&self.executor.engine.interrupt);
         let cancelled = listen_for_ctrl_c(Arc::clone(&interrupt))?;
@@ -106,7 +106,7 @@ impl Shell<'_> {
             let outcome = tokio::select! {
                 biased;
                 () = cancelled.notified() => Err(anyhow!("cancelled")),
-                outcome = self.obey(entry) => outcome,
+                outcome = self.execute(entry) => outcome,
             };
             match (outcome, interrupt.resume()) {
                 (Ok(Break(())), _) => return Ok(()),
@@ -140,7 +140,7 @@ impl Shell<'_> {
         Ok(has_ended.then(|| Entry::Sql(std::mem::take(&mut self.pending))))
     }
 
-    async fn obey(&mut self, entry: &Entry) -> Result<ControlFlow<()>> {
+    async fn execute(&mut self, entry: &Entry) -> Result<ControlFlow<()>> {
         let command = match entry {
             Entry::Sql(sql) => return self.sql(sql).await.map(Continue),
             Entry::Command(command) => command,

@@ -70,11 +70,11 @@ impl Candidates {
     }
 
     /// Whether each row of `answer`, which has some, is one of those that tie at its place.
-    pub async fn admit(&self, answer: &RecordBatch, stock: &SessionState) -> Result<bool> {
+    pub async fn allow(&self, answer: &RecordBatch, stock: &SessionState) -> Result<bool> {
         let skip = self.skip.unwrap_or(0);
         let places = skip..skip + answer.num_rows();
         if !self.is_ordered() {
-            return self.hold(answer, stock).await;
+            return self.contain(answer, stock).await;
         }
         // A limit keeps the sort cheap. It grows until the ties at the last place have ended.
         let mut fetch = 2 * places.end + 1024;
@@ -97,12 +97,12 @@ impl Candidates {
     }
 
     /// Whether the candidates hold all the rows of `answer`. It stops as soon as they do.
-    async fn hold(&self, answer: &RecordBatch, stock: &SessionState) -> Result<bool> {
+    async fn contain(&self, answer: &RecordBatch, stock: &SessionState) -> Result<bool> {
         let mut unmatched = Unmatched::new(answer)?;
         let plan = stock.create_physical_plan(&self.plan).await?;
         let mut batches = execute_stream(plan, stock.task_ctx())?;
         while let Some(batch) = batches.try_next().await? {
-            if unmatched.strike(&batch)? {
+            if unmatched.remove_matches(&batch)? {
                 return Ok(true);
             }
         }
@@ -148,7 +148,7 @@ fn fits_ties(
             continue;
         }
         let mut unmatched = Unmatched::new(&answer.slice(taken.start - places.start, taken.len()))?;
-        if !unmatched.strike(&candidates.slice(tie.start, tie.len()))? {
+        if !unmatched.remove_matches(&candidates.slice(tie.start, tie.len()))? {
             return Ok(false);
         }
     }
@@ -174,7 +174,7 @@ impl Unmatched {
     }
 
     /// Strikes out one row for each candidate that matches, and says whether none is left.
-    fn strike(&mut self, candidates: &RecordBatch) -> Result<bool> {
+    fn remove_matches(&mut self, candidates: &RecordBatch) -> Result<bool> {
         let columns = &candidates.columns()[..self.columns];
         for (exact, floats) in split(columns, candidates.num_rows())? {
             let Some(alike) = self.rows.get_mut(&exact) else {

@@ -11,9 +11,9 @@ use warper_test::Runner;
 use crate::interrupt::Interrupt;
 
 /// A side that has run this long on one query is not run again: its noise no longer matters.
-const ENOUGH: Duration = Duration::from_secs(2);
+const ENOUGH_TIME: Duration = Duration::from_secs(2);
 
-pub struct Run {
+pub struct RunTime {
     pub total: Duration,
     /// Physical planning, which is where Warper works.
     pub planning: Duration,
@@ -21,15 +21,16 @@ pub struct Run {
 
 /// The runs of one query on stock DataFusion, or with Warper.
 #[derive(Default)]
-pub struct Side {
-    runs: Vec<Run>,
+pub struct Timings {
+    runs: Vec<RunTime>,
     pub result: Vec<RecordBatch>,
     pub failure: Option<String>,
 }
 
-impl Side {
+impl Timings {
     pub fn wants_more(&self) -> bool {
-        self.failure.is_none() && self.runs.iter().map(|run| run.total).sum::<Duration>() < ENOUGH
+        self.failure.is_none()
+            && self.runs.iter().map(|run| run.total).sum::<Duration>() < ENOUGH_TIME
     }
 
     pub fn add(&mut self, outcome: Outcome) {
@@ -42,7 +43,7 @@ impl Side {
         }
     }
 
-    pub fn median(&self, part: fn(&Run) -> Duration) -> Option<f64> {
+    pub fn median(&self, part: fn(&RunTime) -> Duration) -> Option<f64> {
         let mut times: Vec<_> = self.runs.iter().map(part).collect();
         times.sort_unstable();
         let middle = (*times.get(times.len() / 2)? + times[(times.len() - 1) / 2]) / 2;
@@ -50,7 +51,7 @@ impl Side {
     }
 }
 
-type Outcome = Result<(Run, Vec<RecordBatch>)>;
+type Outcome = Result<(RunTime, Vec<RecordBatch>)>;
 
 /// Runs queries under a time-out.
 pub struct Timer {
@@ -77,7 +78,7 @@ impl Timer {
             let planning = optimized.elapsed();
             let result = collect(plan, state.task_ctx()).await?;
             let total = started.elapsed();
-            Ok((Run { total, planning }, result))
+            Ok((RunTime { total, planning }, result))
         })
     }
 

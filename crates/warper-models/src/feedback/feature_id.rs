@@ -4,12 +4,12 @@ use warper_core::fingerprint;
 
 /// Identifies a column, a join or a weight within one fit. It is never stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Name(u64);
+pub(super) struct FeatureId(u64);
 
 /// Nothing may depend on the order of its entries, which differs between runs.
-pub(super) type NameMap<T> = foldhash::HashMap<Name, T>;
+pub(super) type FeatureMap<T> = foldhash::HashMap<FeatureId, T>;
 
-impl Name {
+impl FeatureId {
     pub fn of(value: &(impl Hash + ?Sized)) -> Self {
         Self(fingerprint(value))
     }

@@ -7,7 +7,7 @@ use crate::{Annotator, Query};
 const TIMED_BATCH: usize = 64;
 
 /// The annotator, under one step's budgets of labels and time.
-pub struct Counter<'a> {
+pub struct BudgetedAnnotator<'a> {
     pub annotator: &'a dyn Annotator,
     allowed: usize,
     pub spent: usize,
@@ -15,7 +15,7 @@ pub struct Counter<'a> {
     max_seconds: Option<f64>,
 }
 
-impl<'a> Counter<'a> {
+impl<'a> BudgetedAnnotator<'a> {
     pub fn new(annotator: &'a dyn Annotator, allowed: usize, max_seconds: Option<f64>) -> Self {
         Self {
             annotator,

@@ -6,7 +6,7 @@ use warper_core::fingerprint;
 use warper_scan::{BatchSource, concat_widening};
 
 use super::VectorColumn;
-use super::options::SketchOptions;
+use super::options::VectorSketchOptions;
 use crate::points::Data;
 use crate::{Decoded, Points, Result};
 
@@ -20,7 +20,7 @@ const MAX_ATTRIBUTES: usize = 16;
 const THINNING: f64 = 0.85;
 
 /// A uniform sample of a column's points.
-pub struct Kept {
+pub struct ColumnSample {
     pub table_rows: usize,
     /// How many points the whole column has.
     pub all_points: usize,
@@ -33,12 +33,12 @@ pub struct Kept {
     bytes: usize,
 }
 
-impl Kept {
+impl ColumnSample {
     /// Reads the table once.
     pub fn read(
         source: &dyn BatchSource,
         of: &VectorColumn,
-        options: &SketchOptions,
+        options: &VectorSketchOptions,
     ) -> Result<Self> {
         let schema = source.schema();
         let is_attribute =
@@ -47,7 +47,7 @@ impl Kept {
             .filter(is_attribute)
             .take(MAX_ATTRIBUTES);
         let columns: Vec<_> = [of.column].into_iter().chain(others).collect();
-        let mut kept = Self {
+        let mut sample = Self {
             table_rows: 0,
             all_points: 0,
             points: Points::new(of.metric, None),
@@ -59,24 +59,27 @@ impl Kept {
         for batch in source.scan(&columns)? {
             let batch = batch?;
             let Decoded { points, rows, .. } =
-                Decoded::new(batch.column(0), of.metric, kept.points.width())?;
-            let ticket = |i: usize| fingerprint(&(kept.all_points + i)) as f64 / u64::MAX as f64;
-            let drawn: Vec<_> = points.all().filter(|&i| ticket(i) <= kept.share).collect();
-            kept.tickets.extend(drawn.iter().map(|&i| ticket(i)));
-            kept.table_rows += batch.num_rows();
-            kept.all_points += points.len();
-            kept.points.extend(&points, drawn.iter().copied());
-            kept.bytes += packed_bytes(&points) * drawn.len() / points.len().max(1);
+                Decoded::new(batch.column(0), of.metric, sample.points.width())?;
+            let ticket = |i: usize| fingerprint(&(sample.all_points + i)) as f64 / u64::MAX as f64;
+            let drawn: Vec<_> = points
+                .all()
+                .filter(|&i| ticket(i) <= sample.share)
+                .collect();
+            sample.tickets.extend(drawn.iter().map(|&i| ticket(i)));
+            sample.table_rows += batch.num_rows();
+            sample.all_points += points.len();
+            sample.points.extend(&points, drawn.iter().copied());
+            sample.bytes += packed_bytes(&points) * drawn.len() / points.len().max(1);
 
             let rows = UInt32Array::from_iter_values(drawn.iter().map(|&i| rows[i]));
             for (column, values) in columns.iter().zip(batch.columns()).skip(1) {
-                kept.keep_attribute(*column, values, &rows)?;
+                sample.keep_attribute(*column, values, &rows)?;
             }
-            while kept.bytes > options.max_bytes {
-                kept.thin()?;
+            while sample.bytes > options.max_bytes {
+                sample.thin()?;
             }
         }
-        Ok(kept)
+        Ok(sample)
     }
 
     fn keep_attribute(

@@ -7,7 +7,7 @@ use crate::trial::Trial;
 use crate::world::World;
 
 /// Everything that the replay of one data set produced.
-pub struct Evidence {
+pub struct Recording {
     pub scenario: Scenario,
     pub world: World,
     pub arms: Vec<Arm>,
@@ -19,7 +19,7 @@ pub struct Evidence {
     pub latencies: Latencies,
 }
 
-impl Evidence {
+impl Recording {
     pub fn replay(&self, seed: u64, arm: &str) -> Option<&Replay> {
         self.replays.get(&(seed, arm.into()))
     }
