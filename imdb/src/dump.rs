@@ -48,9 +48,10 @@ fn once(
     }
     let changed = changed.duration_since(UNIX_EPOCH).unwrap_or_default();
     let source = format!("a dump of {bytes} bytes, last changed at {changed:?}");
-    match folder::holds(folder, Origin::Real, &source) {
-        true => Ok(()),
-        false => folder::fill(folder, Origin::Real, &source, convert),
+    if folder::holds(folder, Origin::Real, &source) {
+        Ok(())
+    } else {
+        folder::fill(folder, Origin::Real, &source, convert)
     }
 }
 
@@ -82,12 +83,13 @@ fn table_of(path: &Path) -> Option<Table> {
 fn require_all(dump: &Path, found: impl Fn(&Table) -> bool) -> Result<()> {
     let missing = Table::ALL.into_iter().filter(|table| !found(table));
     let files: Vec<_> = missing.map(|t| format!("{}.csv", t.name())).collect();
-    match files.is_empty() {
-        true => Ok(()),
-        false => Err(ImdbError::Missing {
+    if files.is_empty() {
+        Ok(())
+    } else {
+        Err(ImdbError::Missing {
             path: dump.to_owned(),
             files,
-        }),
+        })
     }
 }
 
@@ -144,9 +146,10 @@ fn check_header(header: &ByteRecord, schema: &Schema) -> Result<(), String> {
     let place = |text: &[u8]| (names.iter()).position(|n| text.eq_ignore_ascii_case(n.as_bytes()));
     let is_misplaced =
         |(at, text): (usize, &[u8])| place(text.trim_ascii()).is_some() && place(text) != Some(at);
-    match header.iter().enumerate().any(is_misplaced) {
-        true => Err(format!("expected the columns {}", names.join(","))),
-        false => Ok(()),
+    if header.iter().enumerate().any(is_misplaced) {
+        Err(format!("expected the columns {}", names.join(",")))
+    } else {
+        Ok(())
     }
 }
 

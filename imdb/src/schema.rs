@@ -77,9 +77,10 @@ impl Table {
     pub fn schema(self) -> SchemaRef {
         let field = |name: &str| {
             let counts = ["production_year", "nr_order", "season_nr", "episode_nr"];
-            match name.ends_with("_id") || counts.contains(&name) {
-                true => Field::new(name, DataType::Int32, true),
-                false => Field::new(name, DataType::Utf8View, true),
+            if name.ends_with("_id") || counts.contains(&name) {
+                Field::new(name, DataType::Int32, true)
+            } else {
+                Field::new(name, DataType::Utf8View, true)
             }
         };
         let id = Field::new("id", DataType::Int32, false);

@@ -22,9 +22,10 @@ impl Tpch {
 
     /// At scale 1, `lineitem` has 6 million rows.
     pub fn new(scale: f64) -> Result<Self> {
-        match (Self::MIN_SCALE..=Self::MAX_SCALE).contains(&scale) {
-            true => Ok(Self { scale }),
-            false => Err(TpchError::Scale(scale)),
+        if (Self::MIN_SCALE..=Self::MAX_SCALE).contains(&scale) {
+            Ok(Self { scale })
+        } else {
+            Err(TpchError::Scale(scale))
         }
     }
 

@@ -21,9 +21,10 @@ pub fn tables_in(folder: &Path) -> Result<Vec<(String, PathBuf)>, FileError> {
             let (a, b) = (a.display(), b.display());
             return Err(format!("both {a} and {b} would be the table {name}").into());
         }
-        match tables.is_empty() {
-            true => Err(NO_FILES.into()),
-            false => Ok(tables),
+        if tables.is_empty() {
+            Err(NO_FILES.into())
+        } else {
+            Ok(tables)
         }
     };
     list().map_err(at(folder.display()))

@@ -36,9 +36,10 @@ impl Kind {
     /// Fails unless a file of the `other` kind may be in the same table.
     pub fn expect(&self, other: &Self) -> Result<(), String> {
         let (own, others) = (&self.extension, &other.extension);
-        match self == other {
-            true => Ok(()),
-            false => Err(format!("some files end in {own}, and others in {others}")),
+        if self == other {
+            Ok(())
+        } else {
+            Err(format!("some files end in {own}, and others in {others}"))
         }
     }
 }

@@ -36,9 +36,9 @@ pub async fn refuse_folder(
         let is_part = root
             .filename()
             .is_some_and(|name| name == "data" || name.contains('='));
-        match root.parent().filter(|_| is_part) {
-            Some(parent) => root = parent,
-            None => return Ok(()),
+        match root.parent() {
+            Some(parent) if is_part => root = parent,
+            _ => return Ok(()),
         }
     }
 }

@@ -135,9 +135,10 @@ fn url_of(location: &str) -> Result<ListingTableUrl, Cause> {
     }
     // DataFusion would read brackets in a path as a pattern.
     let path = Path::new(location).canonicalize()?;
-    let url = match path.is_dir() {
-        true => Url::from_directory_path(path),
-        false => Url::from_file_path(path),
+    let url = if path.is_dir() {
+        Url::from_directory_path(path)
+    } else {
+        Url::from_file_path(path)
     };
     let url = url.map_err(|()| "the path is not a valid URL")?;
     Ok(ListingTableUrl::try_new(url, None)?)

@@ -126,9 +126,10 @@ fn data_type(spellings: &[Option<String>], is_text: bool) -> DataType {
     } else if all_are(DataType::Float64) {
         // As floats, the versions 1.1 and 1.10 would be one value.
         let numbers = values().map(|v| plain_float(v).map(f64::to_bits));
-        match numbers.unique().count() == values().unique().count() {
-            true => DataType::Float64,
-            false => DataType::Utf8,
+        if numbers.unique().count() == values().unique().count() {
+            DataType::Float64
+        } else {
+            DataType::Utf8
         }
     } else if spellings.contains(&None) {
         DataType::Utf8

@@ -123,7 +123,13 @@ impl Annotator for TestQueryGuard<'_> {
     fn count(&self, queries: &[Query]) -> Vec<Option<f64>> {
         let counts = self.1.count(queries).into_iter().zip(queries);
         counts
-            .map(|(rows, query)| rows.filter(|_| !self.0.is_reserved(query)))
+            .map(|(rows, query)| {
+                if self.0.is_reserved(query) {
+                    None
+                } else {
+                    rows
+                }
+            })
             .collect()
     }
 }
@@ -209,7 +215,8 @@ fn follow_data(adapter: &mut Adapter<AnyModel>, scope: &Scope, versions: &[Versi
     changed
         .iter()
         .for_each(|(table, share)| adapter.data_changed(table, *share));
-    if let Some(latest) = versions.last().filter(|_| !changed.is_empty())
+    if !changed.is_empty()
+        && let Some(latest) = versions.last()
         && let Some([plain, carried]) = adapter.model().inner().resketched(scope, &latest.tables)?
     {
         adapter.rebase(plain, carried);
@@ -230,9 +237,11 @@ fn adapter(world: &World, trial: &Trial, arm: &Arm, scope: usize) -> Adapter<Any
     }
     let set = &trial.training_sets[scope];
     let model = &trial.models[&arm.model][scope];
-    let generator = model
-        .generator()
-        .filter(|_| options.generators.contains(&GeneratorKind::Recombine));
+    let generator = if options.generators.contains(&GeneratorKind::Recombine) {
+        model.generator()
+    } else {
+        None
+    };
     let adapter = Adapter::new(model.clone(), warper_paper::with_gan(options))
         .with_featurizer(Arc::clone(&scopes[scope].featurizer))
         .with_training(set.examples.clone(), &set.held_out);

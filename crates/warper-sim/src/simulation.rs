@@ -143,9 +143,10 @@ impl Simulator {
         begin("adapting", jobs.len() * world.steps.len());
         let replays = on_own_threads(&jobs, |(trial, arm)| {
             let shared = (scenario, &world, *trial);
-            match arm.method.is_app() {
-                true => runtime.block_on(app::replay(shared, &arm.method, progress)),
-                false => replay(shared, arm, self.generators.get(&arm.name), progress),
+            if arm.method.is_app() {
+                runtime.block_on(app::replay(shared, &arm.method, progress))
+            } else {
+                replay(shared, arm, self.generators.get(&arm.name), progress)
             }
         })?;
         let keys = jobs

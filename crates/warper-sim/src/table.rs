@@ -140,9 +140,10 @@ impl Table {
             .iter()
             .map(|b| b.column(column).as_ref())
             .collect();
-        Ok(match parts.is_empty() {
-            true => new_empty_array(self.schema.field(column).data_type()),
-            false => concat(&parts)?,
+        Ok(if parts.is_empty() {
+            new_empty_array(self.schema.field(column).data_type())
+        } else {
+            concat(&parts)?
         })
     }
 

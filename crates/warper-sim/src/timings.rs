@@ -57,6 +57,9 @@ pub struct Measured {
 impl Measured {
     /// The median run, unless the plan failed.
     pub fn ms(&self) -> Option<f64> {
-        quantile(self.runs_ms.iter().copied(), 0.5).filter(|_| self.failure.is_none())
+        if self.failure.is_some() {
+            return None;
+        }
+        quantile(self.runs_ms.iter().copied(), 0.5)
     }
 }

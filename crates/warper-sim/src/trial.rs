@@ -47,10 +47,12 @@ impl Trial {
         names: &[&str],
         seed: u64,
     ) -> Result<Self> {
-        let stages = world.training_streams.iter().zip([1, ADAPTED_DIVISOR]);
-        let stages = (stages.filter(|_| !names.is_empty()))
-            .map(|(stream, divisor)| training_sets(scenario, world, (*stream, 0), divisor, seed));
-        let stages = stages.collect::<Result<Vec<_>>>()?;
+        let mut stages = Vec::new();
+        if !names.is_empty() {
+            for (stream, divisor) in world.training_streams.iter().zip([1, ADAPTED_DIVISOR]) {
+                stages.push(training_sets(scenario, world, (*stream, 0), divisor, seed)?);
+            }
+        }
         let mut trial = Self {
             seed,
             training_sets: vec![TrainingSet::default(); world.data.scopes().len()],

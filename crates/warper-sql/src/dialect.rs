@@ -23,9 +23,10 @@ pub fn parse(
 ) -> Result<Vec<(Statement, Vec<String>)>> {
     let script = script.trim_start_matches('\u{feff}');
     // A comment ends only at a line feed, which old Mac files lack.
-    let mut text = match script.contains('\n') {
-        true => Cow::Borrowed(script),
-        false => script.replace('\r', "\n").into(),
+    let mut text = if script.contains('\n') {
+        Cow::Borrowed(script)
+    } else {
+        script.replace('\r', "\n").into()
     };
     let mut statements = Vec::new();
     loop {
@@ -66,8 +67,12 @@ fn comments_by_statement(tokens: &[TokenWithSpan]) -> Vec<Vec<String>> {
             Token::SemiColon => (is_inside, semicolon_line) = (false, Some(span.start.line)),
             _ if is_inside => {}
             Token::Whitespace(Whitespace::SingleLineComment { comment, .. }) => {
-                let previous = (all.last_mut()).filter(|_| semicolon_line == Some(span.start.line));
-                previous.unwrap_or(&mut before).push(comment.clone());
+                match all.last_mut() {
+                    Some(previous) if semicolon_line == Some(span.start.line) => {
+                        previous.push(comment.clone())
+                    }
+                    _ => before.push(comment.clone()),
+                }
             }
             Token::Whitespace(_) => {}
             _ => {

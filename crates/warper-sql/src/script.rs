@@ -45,12 +45,13 @@ fn natural_order(name: &str) -> Vec<(usize, Vec<u8>)> {
     let runs = name
         .as_bytes()
         .chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
-    let keys = runs.map(|run| match run[0].is_ascii_digit() {
-        true => {
+    let keys = runs.map(|run| {
+        if run[0].is_ascii_digit() {
             let digits: Vec<u8> = run.iter().copied().skip_while(|&d| d == b'0').collect();
             (digits.len(), digits)
+        } else {
+            (usize::MAX, run.to_ascii_lowercase())
         }
-        false => (usize::MAX, run.to_ascii_lowercase()),
     });
     keys.collect()
 }

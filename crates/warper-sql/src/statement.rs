@@ -101,9 +101,10 @@ impl Script {
                 script::read(&file).map_err(|cause| ScriptError::Read(file.clone(), cause))?;
             (script.add(&sql, Some(&file))).map_err(|cause| ScriptError::Parse(file, cause))?;
         }
-        match script.statements.is_empty() {
-            true => Err(ScriptError::Empty(path.into())),
-            false => Ok(script),
+        if script.statements.is_empty() {
+            Err(ScriptError::Empty(path.into()))
+        } else {
+            Ok(script)
         }
     }
 

@@ -125,9 +125,10 @@ impl Baseline {
         if let Some(name) = names.duplicates().next() {
             return Err(damaged(format!("it has the query `{name}` twice")));
         }
-        match baseline.calibration_ms.is_finite() && baseline.calibration_ms > 0.0 {
-            true => Ok(baseline),
-            false => Err(damaged("calibration_ms is not a number above 0".into())),
+        if baseline.calibration_ms.is_finite() && baseline.calibration_ms > 0.0 {
+            Ok(baseline)
+        } else {
+            Err(damaged("calibration_ms is not a number above 0".into()))
         }
     }
 

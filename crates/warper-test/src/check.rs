@@ -47,11 +47,8 @@ impl Checker<'_> {
         } else {
             finding.verdict = Verdict::Regressed;
         }
-        if let Some(estimated) = finding
-            .verdict
-            .fails()
-            .then(|| session.estimated(query))
-            .flatten()
+        if finding.verdict.fails()
+            && let Some(estimated) = session.estimated(query)
         {
             best.plan.take_estimates(&estimated);
         }
@@ -79,9 +76,10 @@ impl Checker<'_> {
     /// The baseline's time, by the calibrations if this is another kind of machine.
     fn expected_ms(&self, entry: &Entry) -> f64 {
         let saved_on = self.baseline.machine();
-        match self.machine.is_like(&saved_on) {
-            true => entry.time_ms.high,
-            false => entry.time_ms.high * self.machine.slowness(&saved_on),
+        if self.machine.is_like(&saved_on) {
+            entry.time_ms.high
+        } else {
+            entry.time_ms.high * self.machine.slowness(&saved_on)
         }
     }
 
@@ -141,9 +139,10 @@ fn is_surely_slower(
         }
         let after = calibrate();
         let slowness = before.ms.max(after.ms) / saved_on.calibration_ms;
-        match before.is_busy || after.is_busy || ms <= allowed * slowness {
-            true => noisy += 1,
-            false => confirmed += 1,
+        if before.is_busy || after.is_busy || ms <= allowed * slowness {
+            noisy += 1
+        } else {
+            confirmed += 1
         }
         before = after;
     }

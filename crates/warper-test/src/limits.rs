@@ -28,9 +28,10 @@ pub(crate) struct Limit {
 
 impl Limit {
     pub fn above(self, baseline: f64) -> f64 {
-        match self.is_off() {
-            true => f64::INFINITY,
-            false => baseline * self.ratio + self.spare,
+        if self.is_off() {
+            f64::INFINITY
+        } else {
+            baseline * self.ratio + self.spare
         }
     }
 

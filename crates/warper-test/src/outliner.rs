@@ -208,9 +208,10 @@ fn columns_in<'a>(expressions: impl IntoIterator<Item = &'a PhysicalExprRef>) ->
 }
 
 fn titled(verb: &str, preposition: &str, objects: Vec<String>) -> String {
-    match objects.is_empty() {
-        true => verb.into(),
-        false => format!("{verb} {preposition} {}", objects.join(", ")),
+    if objects.is_empty() {
+        verb.into()
+    } else {
+        format!("{verb} {preposition} {}", objects.join(", "))
     }
 }
 

@@ -80,9 +80,10 @@ impl Recorder {
 fn is_same_work(earlier: &Entry, entry: &Entry, limits: &Limits) -> bool {
     let is_same = |counter: Counter| {
         let (then, now) = (earlier.spread(counter), entry.spread(counter));
-        match counter.counts_rows() {
-            true => then.low.max(now.low) <= then.high.min(now.high),
-            false => is_near(then, now, limits.of(counter)),
+        if counter.counts_rows() {
+            then.low.max(now.low) <= then.high.min(now.high)
+        } else {
+            is_near(then, now, limits.of(counter))
         }
     };
     earlier.plan.has_shape_of(&entry.plan) && Counter::ALL.into_iter().all(is_same)

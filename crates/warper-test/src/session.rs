@@ -79,8 +79,11 @@ impl Session {
 
     /// Finishes Warper's sketches, so that no plan depends on how far they have got.
     pub fn prepare(&self, queries: &[&Query]) -> Result<()> {
+        if queries.is_empty() {
+            return Ok(());
+        }
         let state = self.ctx.state();
-        let Some(warper) = Warper::of(&state).filter(|_| !queries.is_empty()) else {
+        let Some(warper) = Warper::of(&state) else {
             return Ok(());
         };
         let prepare = async {

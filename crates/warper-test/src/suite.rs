@@ -153,9 +153,10 @@ impl Suite {
     ///
     /// If a query has regressed or fails, or if there is no report.
     pub async fn assert(self) {
-        let report = match env::var_os(SAVE_VARIABLE).is_some_and(|value| value == "1") {
-            true => self.save().await,
-            false => self.check().await,
+        let report = if env::var_os(SAVE_VARIABLE).is_some_and(|value| value == "1") {
+            self.save().await
+        } else {
+            self.check().await
         };
         let report = report.unwrap_or_else(|error| panic!("{error}"));
         assert!(

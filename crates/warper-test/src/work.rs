@@ -145,9 +145,10 @@ impl fmt::Display for Spread {
 
 impl Serialize for Spread {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self.low == self.high && self.low.fract() == 0.0 {
-            true => serializer.serialize_u64(self.low as u64),
-            false => serializer.collect_str(self),
+        if self.low == self.high && self.low.fract() == 0.0 {
+            serializer.serialize_u64(self.low as u64)
+        } else {
+            serializer.collect_str(self)
         }
     }
 }

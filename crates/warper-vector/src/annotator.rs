@@ -125,7 +125,9 @@ impl VectorAnnotator {
         let (mut left, mut count) = (side(join.left)?.peekable(), 0);
         while left.peek().is_some() {
             let (mut chunk, mut bytes) = (Vec::new(), 0);
-            while let Some(values) = left.next_if(|_| bytes < CHUNK_BYTES).transpose()? {
+            while bytes < CHUNK_BYTES
+                && let Some(values) = left.next().transpose()?
+            {
                 bytes += values.to_data().get_slice_memory_size()?;
                 chunk.push(values);
             }
@@ -165,12 +167,13 @@ fn count_batch(
         .enumerate()
         .filter(|(_, s)| queries.push(&s.distance.point));
     let fitting: Vec<_> = fitting.collect();
-    let passing = fitting
-        .iter()
-        .map(|(_, search)| match search.others.is_empty() {
-            true => Ok(None),
-            false => mask(&search.others, &|c| rows.column(c), values.len()).map(Some),
-        });
+    let passing = fitting.iter().map(|(_, search)| {
+        if search.others.is_empty() {
+            Ok(None)
+        } else {
+            mask(&search.others, &|c| rows.column(c), values.len()).map(Some)
+        }
+    });
     let passing = passing.collect::<Result<Vec<_>, _>>()?;
     let passes = |query: usize, row: u32| {
         passing[query]

@@ -34,15 +34,14 @@ impl Pattern {
 
     #[inline]
     fn slot(&self, character: char) -> usize {
-        match character.is_ascii() {
-            true => character as usize,
-            false => {
-                ASCII
-                    + self
-                        .others
-                        .binary_search(&character)
-                        .unwrap_or(self.others.len())
-            }
+        if character.is_ascii() {
+            character as usize
+        } else {
+            ASCII
+                + self
+                    .others
+                    .binary_search(&character)
+                    .unwrap_or(self.others.len())
         }
     }
 

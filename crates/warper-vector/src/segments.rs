@@ -128,8 +128,10 @@ fn nearest(points: &Points, centres: &Points, should_continue: ShouldContinue) -
     nearest
         .par_chunks_mut(TASK_POINTS)
         .enumerate()
-        .filter(|_| should_continue())
         .for_each(|(task, nearest)| {
+            if !should_continue() {
+                return;
+            }
             let first = task * TASK_POINTS;
             let probe = |query| Probe {
                 query,

@@ -19,9 +19,10 @@ pub fn square<T: Copy + Into<f64>>(vector: &[T]) -> f64 {
         }
     }
 
-    match vector.len() < LANES {
-        true => vector.iter().map(|&x| x.into() * x.into()).sum(),
-        false => Arch::new().dispatch(Square(vector)),
+    if vector.len() < LANES {
+        vector.iter().map(|&x| x.into() * x.into()).sum()
+    } else {
+        Arch::new().dispatch(Square(vector))
     }
 }
 

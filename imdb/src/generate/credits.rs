@@ -39,9 +39,12 @@ const COMMON_KEYWORDS: [(Option<i32>, u32); 3] =
 fn company_countries(imdb: &Imdb) -> Vec<&'static Country> {
     let mut draw = imdb.draw(u64::MAX - 1);
     let studios = words::STUDIOS.split('|').count();
-    let country = |index| match index < studios {
-        true => &words::COUNTRIES[0].0,
-        false => words::country(&mut draw),
+    let country = |index| {
+        if index < studios {
+            &words::COUNTRIES[0].0
+        } else {
+            words::country(&mut draw)
+        }
     };
     (0..imdb.rows(Table::CompanyName)).map(country).collect()
 }
@@ -83,13 +86,12 @@ pub fn movie_companies(imdb: &Imdb, draw: &mut Draw, rows: &mut Rows<'_>) -> Res
                 company = draw.id(&COMPANY_IDS, countries.len());
             }
         }
-        let note = match produces {
-            true => draw
-                .chance(0.1)
-                .then(|| draw.word(words::PRODUCER_NOTES).to_owned()),
-            false => draw
-                .chance(0.94)
-                .then(|| release(title, countries[company as usize - 1], draw)),
+        let note = if produces {
+            draw.chance(0.1)
+                .then(|| draw.word(words::PRODUCER_NOTES).to_owned())
+        } else {
+            draw.chance(0.94)
+                .then(|| release(title, countries[company as usize - 1], draw))
         };
         push!(rows, id, company, 1 + i32::from(produces), note.as_deref())?;
     }

@@ -98,9 +98,12 @@ pub fn movie_info(imdb: &Imdb, draw: &mut Draw, rows: &mut Rows<'_>) -> Result<(
             _ => words::sentence(draw),
         };
         let noted = draw.chance(if info_type == RELEASE { 0.25 } else { 0.058 });
-        let note = noted.then(|| match year > 2000 {
-            true => draw.word("(premiere)|(internet)|(DVD premiere)|(limited)"),
-            false => draw.word("(premiere)|(limited)|(re-release)"),
+        let note = noted.then(|| {
+            if year > 2000 {
+                draw.word("(premiere)|(internet)|(DVD premiere)|(limited)")
+            } else {
+                draw.word("(premiere)|(limited)|(re-release)")
+            }
         });
         push!(rows, id, info_type, info.as_str(), note)?;
     }

@@ -41,15 +41,17 @@ pub fn invent(count: usize, draw: &mut Draw) -> Vec<Title> {
         let (first, last, films) = draw.weighted(&YEARS);
         // The later of two draws, because more is made every year.
         let year = draw.between(first, last).max(draw.between(first, last));
-        let kind = match draw.chance(f64::from(films) / 100.0) {
-            true => Kind::Movie,
-            false => draw.weighted(&OTHER_KINDS),
+        let kind = if draw.chance(f64::from(films) / 100.0) {
+            Kind::Movie
+        } else {
+            draw.weighted(&OTHER_KINDS)
         };
         let popularity = draw.normal().min(MAX_POPULARITY);
         // The best known titles are mostly from the first country.
-        let country = match draw.chance(popularity / 6.0) {
-            true => &words::COUNTRIES[0].0,
-            false => words::country(draw),
+        let country = if draw.chance(popularity / 6.0) {
+            &words::COUNTRIES[0].0
+        } else {
+            words::country(draw)
         };
         let year = draw.chance(0.971).then_some(year);
         Title {
@@ -71,7 +73,11 @@ pub fn title(imdb: &Imdb, draw: &mut Draw, rows: &mut Rows<'_>) -> Result<()> {
         let name = words::title(draw);
         let is_episode = title.kind == Kind::Episode;
         let numbered = is_episode && draw.chance(0.716);
-        let years = title.year.filter(|_| title.kind == Kind::Series);
+        let years = if title.kind == Kind::Series {
+            title.year
+        } else {
+            None
+        };
         let years = years.map(|year| format!("{year}-{}", year + draw.skewed(12, 3) as i32));
         if title.kind == Kind::Series {
             series = Some(rows.next_id());
@@ -84,7 +90,7 @@ pub fn title(imdb: &Imdb, draw: &mut Draw, rows: &mut Rows<'_>) -> Result<()> {
             title.year,
             Cell::Null,
             draw.chance(0.716).then_some(words::soundex(&name).as_str()),
-            series.filter(|_| is_episode),
+            if is_episode { series } else { None },
             numbered.then(|| draw.deciles(&[1, 1, 1, 1, 1, 1, 2, 3, 4, 8, 60])),
             numbered.then(|| draw.deciles(&[1, 2, 4, 6, 8, 11, 16, 25, 51, 159, 15_000])),
             years.as_deref(),

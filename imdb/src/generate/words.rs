@@ -126,9 +126,10 @@ pub fn coined(draw: &mut Draw) -> String {
 }
 
 pub fn surname(draw: &mut Draw) -> String {
-    match draw.chance(0.2) {
-        true => draw.word(SURNAMES).to_owned(),
-        false => coined(draw),
+    if draw.chance(0.2) {
+        draw.word(SURNAMES).to_owned()
+    } else {
+        coined(draw)
     }
 }
 

@@ -21,9 +21,10 @@ fn run(folder: &Path, program: &str, arguments: &str, last: &str) -> Result<Stri
     let mut command = Command::new(program);
     command.current_dir(folder).args(arguments.split(' '));
     let output = command.arg(last).output().unwrap();
-    match output.status.success() {
-        true => Ok(String::from_utf8(output.stdout).unwrap()),
-        false => Err(String::from_utf8(output.stderr).unwrap()),
+    if output.status.success() {
+        Ok(String::from_utf8(output.stdout).unwrap())
+    } else {
+        Err(String::from_utf8(output.stderr).unwrap())
     }
 }
 

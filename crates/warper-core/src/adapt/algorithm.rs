@@ -282,9 +282,11 @@ impl<M: Learner> Adapter<M> {
             held_out: false,
         }));
         let only_data = mode.data && !mode.few_queries && !mode.adequate && !generated;
-        let earlier = self.pool.past().filter(|_| only_data);
-        let records = self.pool.present().chain(earlier).map(|(_, r)| r);
-        let records = records.chain(&further);
+        let mut records = Vec::from_iter(self.pool.present().map(|(_, record)| record));
+        if only_data {
+            records.extend(self.pool.past().map(|(_, record)| record));
+        }
+        let records = records.into_iter().chain(&further);
         let uncounted: Vec<_> = records.filter(|r| r.needs_label() && !r.held_out).collect();
         let held_out = self.held_out(|record| generates || record.is_real());
         if uncounted.is_empty() || held_out.len() < MIN_HELD_OUT {

@@ -13,9 +13,10 @@ pub struct Backoff {
 impl Backoff {
     /// Notes whether a step was worth its cost. Each one that was not doubles the interval.
     pub fn note(&mut self, paid: bool) {
-        self.interval = match paid {
-            true => self.interval / 2,
-            false => (2 * self.interval).clamp(SKIPPED_STEPS.0, SKIPPED_STEPS.1),
+        self.interval = if paid {
+            self.interval / 2
+        } else {
+            (2 * self.interval).clamp(SKIPPED_STEPS.0, SKIPPED_STEPS.1)
         };
         self.left = self.interval;
     }

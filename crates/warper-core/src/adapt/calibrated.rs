@@ -127,16 +127,19 @@ impl<M: Estimator> Calibrated<M> {
         };
         let miss = (rows.max(floor) / estimate.rows.max(floor)).ln();
         let bound = if miss < 0.0 { band.low } else { band.high };
-        Some(match miss == 0.0 {
-            true => 0.0,
-            false => (miss / bound.ln()).abs(),
+        Some(if miss == 0.0 {
+            0.0
+        } else {
+            (miss / bound.ln()).abs()
         })
     }
 
     fn band(&self, estimate: Estimate) -> Option<&Band> {
+        if estimate.low < estimate.high {
+            return None;
+        }
         let band = self.bands.iter().find(|band| estimate.rows <= band.up_to);
         band.or(self.bands.last())
-            .filter(|_| estimate.low >= estimate.high)
     }
 
     fn widen(&self, estimate: Estimate, relations: usize) -> Estimate {

@@ -19,7 +19,13 @@ pub fn impute(
     (model, held_out): (&dyn Estimator, &[Example]),
     random: &mut Random,
 ) -> Vec<Example> {
-    let trainable = |(_, record): (_, &Record)| record.example().filter(|_| !record.held_out);
+    let trainable = |(_, record): (_, &Record)| {
+        if record.held_out {
+            None
+        } else {
+            record.example()
+        }
+    };
     let present: Vec<_> = pool.present().filter_map(trainable).collect();
     let past: Vec<_> = pool.past().filter_map(trainable).collect();
     let stale: Vec<_> = pool.records().filter_map(stale_example).collect();
@@ -30,9 +36,10 @@ pub fn impute(
     let mut before = Mixture::new(counted, pool.records().map(|r| &r.query), random);
     before.fit(&stale.iter().collect::<Vec<_>>(), FIT_STEPS, random);
     // Few fresh counts should move what the stale ones taught, and not replace it.
-    let steps = match fresh.len() < stale.len() {
-        true => MOVE_STEPS.max(FIT_STEPS * fresh.len() / stale.len()),
-        false => FIT_STEPS,
+    let steps = if fresh.len() < stale.len() {
+        MOVE_STEPS.max(FIT_STEPS * fresh.len() / stale.len())
+    } else {
+        FIT_STEPS
     };
     let mut now = before.clone();
     now.fit(&fresh, steps, random);

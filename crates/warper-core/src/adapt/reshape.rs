@@ -67,7 +67,10 @@ impl<'a> JoinShapes<'a> {
         let outward = draws.filter(|edge| position(&edge.to.0.table).is_none());
         let mut joinable = outward.filter_map(|edge| Some((position(edge.from.0)?, edge)));
         let added = query.relations.len();
-        let (relation, edge) = joinable.next().filter(|_| added < self.most_tables)?;
+        let (relation, edge) = joinable.next()?;
+        if added >= self.most_tables {
+            return None;
+        }
         query.relations.push(edge.to.0.clone());
         let [from, to] = [(relation, edge.from.1), (added, edge.to.1)]
             .map(|(relation, column)| ColumnRef { relation, column });

@@ -284,8 +284,9 @@ impl QuerySynthesis {
         input: SynthesisInput<'_>,
         queries: impl Iterator<Item = &'q Query>,
     ) -> Vec<f32> {
-        let Some(gan) = self.gan.as_ref().filter(|_| input.learned_picker()) else {
-            return queries.map(|_| 1.0).collect();
+        let gan = match &self.gan {
+            Some(gan) if input.learned_picker() => gan,
+            _ => return queries.map(|_| 1.0).collect(),
         };
         let rows: Vec<_> = queries.map(|query| self.row(input, query, None)).collect();
         let weight = |verdict: Vec<f32>| match input.options.picker {

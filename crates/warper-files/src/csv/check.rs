@@ -76,7 +76,9 @@ impl Table {
     fn new(first: &CsvFile, may_be_tidied: bool) -> Result<Self, Cause> {
         let (bytes, is_cut) = head_of(first)?;
         let head = Sheet::parse(&bytes, is_cut)?;
-        head.untidy().map(too_large_to_tidy).transpose()?;
+        if let Some(cause) = head.untidy() {
+            too_large_to_tidy(cause)?;
+        }
         Ok(Self {
             columns: head.columns().map(Column::new).collect::<Result<_, _>>()?,
             head,
@@ -95,10 +97,11 @@ impl Table {
         let (mut empty_line, mut has_ended) = (None, true);
         while let Some(line) = sheet::read_record(&mut records, &mut record)? {
             // Among the rows of a table that is never tidied, an empty one is a row of NULLs.
-            empty_line = match sheet::is_empty(&record) {
-                true => empty_line.or(Some(line)),
-                false => empty_line.filter(|_| self.may_be_tidied),
-            };
+            if sheet::is_empty(&record) {
+                empty_line = empty_line.or(Some(line));
+            } else if !self.may_be_tidied {
+                empty_line = None;
+            }
             sheet::check_width(line, record.len(), self.columns.len())?;
             if self.columns[0].field.data_type().is_numeric() {
                 sheet::check_not_totals(line, &record[0])?;
@@ -114,7 +117,7 @@ impl Table {
                 break;
             }
         }
-        if let Some(line) = empty_line.filter(|_| has_ended) {
+        if has_ended && let Some(line) = empty_line {
             too_large_to_tidy(&format!("line {line} is an empty row"))?;
         }
         Ok((records.position().byte(), has_ended))
@@ -150,7 +153,9 @@ struct Column {
 impl Column {
     fn new(sample: Sheet) -> Result<Self, Cause> {
         let sample = sample.tidy()?;
-        sample.untidy().map(too_large_to_tidy).transpose()?;
+        if let Some(cause) = sample.untidy() {
+            too_large_to_tidy(cause)?;
+        }
         Ok(Self {
             field: sample.schema()?.field(0).clone(),
             has_values: sample.has_values(0),

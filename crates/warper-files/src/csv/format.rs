@@ -53,9 +53,10 @@ impl StrictCsv {
             |at, field: &FieldRef| at < stored.len() && values::is_parsed(field.data_type());
         let as_read = stored.iter().enumerate().map(|(at, field)| {
             let own = field.as_ref().clone();
-            match is_parsed(at, field) {
-                true => own.with_data_type(DataType::Utf8),
-                false => own,
+            if is_parsed(at, field) {
+                own.with_data_type(DataType::Utf8)
+            } else {
+                own
             }
         });
         let as_read = TableSchema::builder(Arc::new(Schema::new(Vec::from_iter(as_read))))
@@ -64,9 +65,10 @@ impl StrictCsv {
         let columns = table.table_schema().fields().iter().enumerate();
         let columns = ProjectionExprs::new(columns.map(|(at, field)| {
             let column = Arc::new(Column::new(field.name(), at));
-            match is_parsed(at, field) {
-                true => ProjectionExpr::new(parse(column, field), field.name()),
-                false => ProjectionExpr::new(column, field.name()),
+            if is_parsed(at, field) {
+                ProjectionExpr::new(parse(column, field), field.name())
+            } else {
+                ProjectionExpr::new(column, field.name())
             }
         }));
         let mut projections = [&columns].into_iter().chain(typed.projection());

@@ -62,19 +62,21 @@ pub fn is_empty(record: &StringRecord) -> bool {
 }
 
 pub fn check_width(line: u64, fields: usize, width: usize) -> Result<()> {
-    match fields == width {
-        true => Ok(()),
-        false => Err(format!(
+    if fields == width {
+        Ok(())
+    } else {
+        Err(format!(
             "line {line} has {fields} fields, but the header has {width}"
-        )),
+        ))
     }
 }
 
 /// For a row whose first cell is below numbers.
 pub fn check_not_totals(line: u64, first: &str) -> Result<()> {
-    match first.trim().eq_ignore_ascii_case("total") {
-        true => Err(format!("line {line} is a row of totals; delete it")),
-        false => Ok(()),
+    if first.trim().eq_ignore_ascii_case("total") {
+        Err(format!("line {line} is a row of totals; delete it"))
+    } else {
+        Ok(())
     }
 }
 
@@ -290,7 +292,10 @@ impl Sheet {
         let cells = self.cells(column);
         let mut texts = cells.filter(|(_, cell)| number(cell, '.', ',').is_none());
         let are_few = 4 * texts.clone().count() <= self.cells(column).count();
-        let ((line, _), name) = (texts.next().filter(|_| are_few)?, &self.header[column]);
+        if !are_few {
+            return None;
+        }
+        let ((line, _), name) = (texts.next()?, &self.header[column]);
         Some(format!(
             "the column {name} is read as text, because line {line} has no number"
         ))
@@ -317,9 +322,10 @@ impl Sheet {
         let fields = schema.fields().iter().enumerate().map(|(column, field)| {
             let field = field.as_ref().clone();
             let holds = |row: &Row| values::holds(field.data_type(), &row.cells[column]);
-            match self.rows.iter().all(holds) {
-                true => field,
-                false => field.with_data_type(DataType::Utf8),
+            if self.rows.iter().all(holds) {
+                field
+            } else {
+                field.with_data_type(DataType::Utf8)
             }
         });
         Ok(Arc::new(Schema::new(fields.collect_vec())))

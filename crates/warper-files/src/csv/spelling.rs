@@ -43,13 +43,20 @@ fn is_digits(bytes: &[u8]) -> bool {
 }
 
 pub fn plain_integer(cell: &str) -> Option<i64> {
-    cell.parse().ok().filter(|_| !is_code(cell))
+    if is_code(cell) {
+        None
+    } else {
+        cell.parse().ok()
+    }
 }
 
 /// A whole number counts only within the range of integers, beyond which it would lose digits.
 pub fn plain_float(cell: &str) -> Option<f64> {
     let is_whole = is_digits(cell.trim_start_matches(['-', '+']).as_bytes());
-    (cell.parse().ok()).filter(|_| !is_whole || plain_integer(cell).is_some())
+    if is_whole && plain_integer(cell).is_none() {
+        return None;
+    }
+    cell.parse().ok()
 }
 
 pub fn is_number_or_date(cell: &str) -> bool {
@@ -118,8 +125,9 @@ pub fn date(cell: &str, format: &str) -> Option<String> {
     let time = times.find_map(|time| time.ok())?;
     // Keep an ISO timestamp as it is, digit for digit.
     let iso = format == DATE_FORMATS[0] && text.starts_with(&time.to_string()[..8]);
-    Some(match iso && !text.ends_with(['M', 'm']) {
-        true => format!("{date}{separator}{text}"),
-        false => format!("{date} {time}"),
+    Some(if iso && !text.ends_with(['M', 'm']) {
+        format!("{date}{separator}{text}")
+    } else {
+        format!("{date} {time}")
     })
 }

@@ -107,10 +107,10 @@ impl Part {
         for start in (first..end).step_by(CHUNK_BYTES as usize) {
             let range = start..end.min(start + CHUNK_BYTES);
             let text = self.store.get_range(&self.file.location, range).await?;
-            let unmarked = text
-                .strip_prefix("\u{feff}".as_bytes())
-                .filter(|_| start == 0);
-            quotes.read(unmarked.unwrap_or(&text));
+            match text.strip_prefix("\u{feff}".as_bytes()) {
+                Some(unmarked) if start == 0 => quotes.read(unmarked),
+                _ => quotes.read(&text),
+            }
         }
         Ok(quotes.are_open)
     }

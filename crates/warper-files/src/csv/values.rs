@@ -79,7 +79,10 @@ fn boolean(cell: &str) -> Option<bool> {
 }
 
 pub fn day(cell: &str) -> Option<i32> {
-    Date32Type::parse(cell).filter(|_| cell.len() == "2024-01-31".len())
+    if cell.len() != "2024-01-31".len() {
+        return None;
+    }
+    Date32Type::parse(cell)
 }
 
 fn instant(cell: &str, unit: TimeUnit) -> Option<i64> {

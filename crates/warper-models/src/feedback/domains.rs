@@ -102,7 +102,7 @@ fn domain(name: FeatureId, members: &[Member<'_>]) -> Domain {
     let smallest = members
         .iter()
         .min_by(|a, b| a.log_rows.total_cmp(&b.log_rows));
-    let owner = unique.or(smallest.filter(|_| best.is_none()));
+    let owner = if best.is_some() { unique } else { smallest };
     let implied = members.iter().flat_map(|member| member.joins.concat());
     Domain {
         name,

@@ -68,8 +68,10 @@ impl Vocabulary {
 impl Table {
     /// The logarithm of its rows when a count was taken.
     pub fn log_rows_at(&self, state: &TableState) -> f64 {
-        let rows = state.rows.filter(|_| self.is_declared);
-        rows.map_or(self.log_rows, log_size)
+        match state.rows {
+            Some(rows) if self.is_declared => log_size(rows),
+            _ => self.log_rows,
+        }
     }
 
     /// How much it has changed since a count was taken: about the share of rows, while small.

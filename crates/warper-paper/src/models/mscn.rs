@@ -212,10 +212,17 @@ impl Estimator for Mscn {
                 let own = of_relations[relation].as_ref()?;
                 (sets.iter_mut().zip(own)).for_each(|(set, own)| set.extend_from_slice(own));
             }
-            for class in query.classes.iter().filter(|_| encoding.joins.is_some()) {
+            let classes = if encoding.joins.is_some() {
+                &query.classes[..]
+            } else {
+                &[]
+            };
+            for class in classes {
                 let keys = class.iter().filter(|key| relations.contains(key.relation));
-                let is_joined = keys.clone().count() > 1;
-                for key in keys.filter(|_| is_joined) {
+                if keys.clone().count() < 2 {
+                    continue;
+                }
+                for key in keys {
                     let output = || Some(self.networks[3].infer(&encoding.key(query, key)?));
                     sets[2].extend_from_slice(of_keys.entry(key).or_insert_with(output).as_ref()?);
                 }

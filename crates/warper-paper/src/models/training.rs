@@ -70,9 +70,12 @@ pub(crate) fn train<Input>(
         let targets = Tensor::from_vec(targets, (batch.len(), 1), &Device::Cpu)?;
         (predict(trainers, &inputs)? - targets)?.abs()?.mean_all()
     };
-    let validate = |networks: &[Network]| match validation.is_empty() {
-        true => Ok(0.0),
-        false => loss(&start(networks)?, validation.iter().collect())?.to_scalar::<f32>(),
+    let validate = |networks: &[Network]| {
+        if validation.is_empty() {
+            Ok(0.0)
+        } else {
+            loss(&start(networks)?, validation.iter().collect())?.to_scalar::<f32>()
+        }
     };
 
     let mut random = Random::seed_from_u64(lesson.seed);

@@ -54,10 +54,9 @@ impl SearchEstimator for Sample {
 
     fn join(&self, points: &[Point], threshold: f64) -> Option<f64> {
         let (mut queries, limit) = (self.like.clone(), to_raw(self.like.metric(), threshold));
-        points
-            .iter()
-            .all(|point| queries.push(point))
-            .then_some(())?;
+        if !points.iter().all(|point| queries.push(point)) {
+            return None;
+        }
         let mut probes: Vec<_> = queries.all().map(|query| Probe { query, limit }).collect();
         let mut matches = 0.0;
         self.block

@@ -130,10 +130,9 @@ impl PaperModel {
 
     fn estimate(&self, points: &[Point], threshold: f64) -> Option<f64> {
         let mut queries = self.encoder.like.clone();
-        points
-            .iter()
-            .all(|point| queries.push(point))
-            .then_some(())?;
+        if !points.iter().all(|point| queries.push(point)) {
+            return None;
+        }
         let inputs: Vec<_> = queries
             .all()
             .map(|q| self.encoder.input(&queries, q))
@@ -156,12 +155,13 @@ impl SearchEstimator for PaperModel {
     }
 
     fn join(&self, points: &[Point], threshold: f64) -> Option<f64> {
-        match self.design.pools() {
-            true => self.estimate(points, threshold),
-            false => points
+        if self.design.pools() {
+            self.estimate(points, threshold)
+        } else {
+            points
                 .iter()
                 .map(|point| self.search(point, threshold))
-                .sum(),
+                .sum()
         }
     }
 

@@ -61,13 +61,14 @@ fn every_design_of_the_paper_learns() {
     let set: Vec<_> = (5000..5060).map(|row| fixture.point(row)).collect();
     for design in Design::ALL {
         let model = PaperModel::train(design, data, &training, 100, 1).unwrap();
-        let error = match design.pools() {
-            true => q_error(
+        let error = if design.pools() {
+            q_error(
                 model.join(&set, 2.1).unwrap(),
                 exact.join(&set, 2.1).unwrap(),
                 1.0,
-            ),
-            false => fixture.error(&model),
+            )
+        } else {
+            fixture.error(&model)
         };
         assert!(error < 2.0, "{design}: {error}");
     }

@@ -73,9 +73,10 @@ impl PaperModel {
         }
         let wanted = if design.segments_data() { SEGMENTS } else { 1 };
         let segments = Segments::cluster_while(data, wanted, &|| true);
-        let anchors = match design.segments_data() {
-            true => segments.centres.clone(),
-            false => data.take(spaced(data.len(), ANCHORS)),
+        let anchors = if design.segments_data() {
+            segments.centres.clone()
+        } else {
+            data.take(spaced(data.len(), ANCHORS))
         };
         let mut model = Self {
             design,
@@ -122,9 +123,10 @@ impl PaperModel {
             .map_err(learn_error)?;
             model.global = Some(global);
         }
-        let joins = match design.pools() {
-            true => model.join_cases(&segments, &queries, &inputs, &thresholds, &mut random),
-            false => segments.rows.iter().map(|_| Vec::new()).collect(),
+        let joins = if design.pools() {
+            model.join_cases(&segments, &queries, &inputs, &thresholds, &mut random)
+        } else {
+            segments.rows.iter().map(|_| Vec::new()).collect()
         };
         let steps = if design.segments_data() {
             steps
@@ -260,7 +262,10 @@ fn tune(
     random: &mut Random,
 ) -> Result<Tower> {
     let mut best = (f32::INFINITY, Tower::new(candidates[0], like, 1, random));
-    for &embedding in candidates.iter().filter(|_| candidates.len() > 1) {
+    if candidates.len() == 1 {
+        return Ok(best.1);
+    }
+    for &embedding in candidates {
         let mut tower = Tower::new(embedding, like, 1, random);
         let loss = fit(&mut tower, cases, log_q_error, steps, random)?;
         best = if loss < best.0 { (loss, tower) } else { best };

@@ -55,9 +55,10 @@ impl Coding {
             distinct.insert(numbers.key(row));
             distinct.len() <= Self::MAX_FLOATS
         });
-        Ok(match few {
-            true => Self::Floats(sorted(distinct)),
-            false => Self::Plain,
+        Ok(if few {
+            Self::Floats(sorted(distinct))
+        } else {
+            Self::Plain
         })
     }
 

@@ -42,9 +42,10 @@ impl PackedColumns {
         let codings = by_column.into_group_map().into_iter();
         let codings = codings.filter_map(|(column, filters)| {
             let data_type = schema.fields().get(column)?.data_type();
-            let most = match keys::value_type(data_type).is_string() {
-                true => MAX_TEXT_PASSES,
-                false => MAX_NUMBER_PASSES,
+            let most = if keys::value_type(data_type).is_string() {
+                MAX_TEXT_PASSES
+            } else {
+                MAX_NUMBER_PASSES
             };
             (supports(data_type) && filters.len() > most)
                 .then(|| (column, Coding::for_filters(data_type, filters)))

@@ -57,7 +57,9 @@ impl<'a> Masks<'a> {
             let mask = join_blocks(&blocks, |run, words| {
                 own.select(&blocks[run], &column(run), words).ok()
             });
-            slot.take_if(|_| mask.is_none());
+            if mask.is_none() {
+                *slot = None;
+            }
             mask
         });
         let masks = masks.collect();

@@ -44,9 +44,10 @@ impl PreparedTable {
         }
         let pack = |(slot, &column): (usize, &usize)| {
             let parts: Vec<_> = batches.iter().map(|b| b.column(slot).as_ref()).collect();
-            let array = match parts.is_empty() {
-                true => new_empty_array(schema.field(column).data_type()),
-                false => concat_widening(&parts)?,
+            let array = if parts.is_empty() {
+                new_empty_array(schema.field(column).data_type())
+            } else {
+                concat_widening(&parts)?
             };
             let coding = Coding::for_values(&array)?;
             let packed = Packed::new(coding.encode(&array)?, array.logical_nulls());

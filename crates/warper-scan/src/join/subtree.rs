@@ -85,9 +85,10 @@ impl<'a> Subtree<'a> {
             });
         }
         sums[NULL_ID as usize] = 0.0;
-        match sums.iter().all(|&sum| sum <= u8::MAX.into()) {
-            true => Sums::Small(sums.iter().map(|&sum| sum as u8).collect()),
-            false => Sums::Large(sums),
+        if sums.iter().all(|&sum| sum <= u8::MAX.into()) {
+            Sums::Small(sums.iter().map(|&sum| sum as u8).collect())
+        } else {
+            Sums::Large(sums)
         }
     }
 

@@ -201,9 +201,10 @@ impl Degrees {
             }
         }
         let members = self.members.iter();
-        match pairs > 0.0 {
-            true => OVERFLOW_SAMPLING as f64 * pairs / matches.max(0.5),
-            false => members.map(|member| member.overflow).sum(),
+        if pairs > 0.0 {
+            OVERFLOW_SAMPLING as f64 * pairs / matches.max(0.5)
+        } else {
+            members.map(|member| member.overflow).sum()
         }
     }
 

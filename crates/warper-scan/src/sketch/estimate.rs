@@ -304,9 +304,10 @@ impl<'a> QuerySketch<'a> {
             .relations()
             .filter_map(|r| Some(self.selection(r)?.scaling.rows));
         // Without keys every combination meets the condition. With them, expect the least.
-        let reaching = match self.query.classes.is_empty() {
-            true => sizes.product(),
-            false => sizes.reduce(f64::min).unwrap_or(0.0),
+        let reaching = if self.query.classes.is_empty() {
+            sizes.product()
+        } else {
+            sizes.reduce(f64::min).unwrap_or(0.0)
         };
         let trials = opaque::affordable_rows(nanos, reaching, self.residuals.len());
         let trials = trials.min(RESIDUAL_TRIALS);

@@ -46,9 +46,10 @@ pub(super) fn evaluate(
 ) -> Option<BooleanBuffer> {
     let is_declared = |(values, declared): &Values| values.data_type() == declared;
     // A dictionary that the sample had to widen fits its own keys in this many rows.
-    let step = match columns.iter().all(is_declared) {
-        true => rows.max(1),
-        false => i8::MAX as usize,
+    let step = if columns.iter().all(is_declared) {
+        rows.max(1)
+    } else {
+        i8::MAX as usize
     };
     let mut passing = BooleanBufferBuilder::new(rows);
     for start in (0..rows).step_by(step) {

@@ -213,7 +213,9 @@ impl BinnedDomain {
     fn add_keys(&self, table: &TableId, sketch: &mut TableSketch) {
         let members = self.members_of(table).filter_map(|(bins, member)| {
             let mut key = KeySketch::new(&sketch.sample, &sketch.weights, bins, member).ok()?;
-            key.lookup = self.lookup.clone().filter(|_| !sketch.is_whole());
+            if !sketch.is_whole() {
+                key.lookup = self.lookup.clone();
+            }
             Some(key)
         });
         let guests = self

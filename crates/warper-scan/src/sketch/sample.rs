@@ -103,9 +103,10 @@ pub(super) fn draw(
 
     for pass in rest {
         let changed = || ScanError::Source("the table changed while it was read".into());
-        let batches = match is_part {
-            true => (source.scan_part(pass.as_slice())?.ok_or_else(changed)?).batches,
-            false => source.scan(pass.as_slice())?,
+        let batches = if is_part {
+            (source.scan_part(pass.as_slice())?.ok_or_else(changed)?).batches
+        } else {
+            source.scan(pass.as_slice())?
         };
         let (seen, summarisers) = read(batches, &pass, &mut drawn, |_, _, _| Ok(()), &mut sample)?;
         if seen != rows_seen {
@@ -192,9 +193,10 @@ impl SystematicSampler {
         // (Deville's systematic sampling).
         self.passed = to - 1.0;
         let beyond = !taken && rng.random::<f64>() * from < self.passed;
-        self.point = match beyond {
-            true => -1.0,
-            false => self.passed + rng.random::<f64>() * (1.0 - self.passed),
+        self.point = if beyond {
+            -1.0
+        } else {
+            self.passed + rng.random::<f64>() * (1.0 - self.passed)
         };
         taken || beyond
     }

@@ -46,9 +46,10 @@ impl BatchSource for Watched {
 
     fn scan(&self, columns: &[usize]) -> Result<Batches<'_>> {
         self.scans.lock().unwrap().push(columns.to_vec());
-        match columns.len() <= self.max_columns.load(Relaxed) {
-            true => self.table.scan(columns),
-            false => Err(ScanError::Source("refused".into())),
+        if columns.len() <= self.max_columns.load(Relaxed) {
+            self.table.scan(columns)
+        } else {
+            Err(ScanError::Source("refused".into()))
         }
     }
 }

@@ -105,12 +105,12 @@ impl DomainPlan {
         };
         // There is no lookup before the hosts are first binned, nor after they are loaded.
         let lookup = host.and_then(|host| host.lookup.clone());
-        let (bins, guests) = match lookup.filter(|_| hosts.iter().all(|h| binned(h).is_some())) {
-            Some(lookup) => {
+        let (bins, guests) = match lookup {
+            Some(lookup) if hosts.iter().all(|host| binned(host).is_some()) => {
                 let guests = keys.iter().filter(|key| binned(key).is_none());
                 (Bins::Reused(lookup), guests.cloned().collect())
             }
-            None => {
+            _ => {
                 let is_member = |key: &JoinKey| {
                     hosts.contains(key) || binned(key).is_some_and(|k| !k.is_guest())
                 };

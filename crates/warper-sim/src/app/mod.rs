@@ -175,15 +175,17 @@ impl<'a> App<'a> {
         let observer = Observer {
             warper: &self.warper,
             state: &state,
-            annotator: match self.scenario.arrivals.counted {
-                true => &guard,
-                false => &uncounted,
+            annotator: if self.scenario.arrivals.counted {
+                &guard
+            } else {
+                &uncounted
             },
             shown: Default::default(),
         };
-        match self.learns {
-            true => observer.observe(&plans)?,
-            false => (self.warper.prepare(&state, &plans).await).map_err(SimError::other)?,
+        if self.learns {
+            observer.observe(&plans)?
+        } else {
+            (self.warper.prepare(&state, &plans).await).map_err(SimError::other)?
         }
         let period = Duration::from_secs_f64(self.scenario.arrivals.period_seconds);
         let spent = self.warper.advance(period).await.map_err(SimError::other)?;

@@ -114,9 +114,12 @@ pub fn apply(
             let mut rows = 0u32..;
             let update = |batch: &RecordBatch| {
                 let own = rows.by_ref().take(batch.num_rows());
-                let donors = own.map(|row| match random.random_bool(change.fraction) {
-                    true => top.choose(random).copied(),
-                    false => Some(row),
+                let donors = own.map(|row| {
+                    if random.random_bool(change.fraction) {
+                        top.choose(random).copied()
+                    } else {
+                        Some(row)
+                    }
                 });
                 let mut columns = batch.columns().to_vec();
                 columns[column] = take(&values, &donors.collect::<UInt32Array>(), None)?;

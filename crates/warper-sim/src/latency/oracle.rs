@@ -75,9 +75,10 @@ impl Estimator for WithTableSizes {
         let mut model = self.model.subplans(query);
         Box::new(move |relations: RelationSet| {
             let is_whole = |relation: usize| query.relations[relation].filters.is_empty();
-            match relations.len() == 1 && relations.first().is_some_and(is_whole) {
-                true => self.oracle.estimate(&query.restrict(relations)),
-                false => model(relations),
+            if relations.len() == 1 && relations.first().is_some_and(is_whole) {
+                self.oracle.estimate(&query.restrict(relations))
+            } else {
+                model(relations)
             }
         })
     }

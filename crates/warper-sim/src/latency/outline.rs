@@ -29,9 +29,11 @@ fn add(
             (format!("scan of {columns}"), counted.or(own))
         }
         _ => {
-            let join = plan_choices(node)
-                .pop()
-                .filter(|_| node.name().contains("Join"));
+            let join = if node.name().contains("Join") {
+                plan_choices(node).pop()
+            } else {
+                None
+            };
             (
                 join.map_or(node.name().into(), |join| join.to_string()),
                 own,

@@ -60,7 +60,9 @@ pub fn time_in_turn(
     let mut plans: Vec<Vec<_>> = candidates.iter().map(plan).collect::<Result<_>>()?;
     for _ in 0..rounds {
         for (candidate, plans, result) in izip!(&candidates, &mut plans, &mut results) {
-            if let Some(plan) = plans.pop().filter(|_| result.failure.is_none()) {
+            if let Some(plan) = plans.pop()
+                && result.failure.is_none()
+            {
                 run(engine, candidate, plan, scenario, result);
             }
         }

@@ -44,9 +44,12 @@ pub struct Check {
 
 impl Check {
     fn new(key: &'static str, bound: f64, found: Option<Interval>, needs: &'static str) -> Self {
-        let holds = |value: f64| match key.starts_with("min") {
-            true => value >= bound,
-            false => value <= bound,
+        let holds = |value: f64| {
+            if key.starts_with("min") {
+                value >= bound
+            } else {
+                value <= bound
+            }
         };
         let outcome = match found.map(|found| [found.low, found.high].map(holds)) {
             Some([true, true]) => Outcome::Met,
@@ -76,14 +79,18 @@ impl fmt::Display for Check {
         let Some(found) = self.interval else {
             return write!(f, "not measured: it needs {}", self.needs);
         };
-        let text = |value: f64| match value < f64::MAX {
-            true => format!("{value:.2}"),
-            false => "unbounded".into(),
+        let text = |value: f64| {
+            if value < f64::MAX {
+                format!("{value:.2}")
+            } else {
+                "unbounded".into()
+            }
         };
         write!(f, "measured {}", text(found.measured))?;
-        match found.low < found.high {
-            true => write!(f, " ({} to {})", text(found.low), text(found.high)),
-            false => Ok(()),
+        if found.low < found.high {
+            write!(f, " ({} to {})", text(found.low), text(found.high))
+        } else {
+            Ok(())
         }
     }
 }

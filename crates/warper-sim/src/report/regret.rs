@@ -103,8 +103,11 @@ impl Recording {
         let own = choices(slot.arm).into_iter().flatten().enumerate();
         let pair = |(at, own): (usize, &Choice)| {
             let query = &self.latencies.queries[own.query];
-            let (best, oracle) = (query.best?, oracle.filter(|_| query.is_counted));
-            Some([*own, oracle.map_or(best, |oracle| oracle[at])])
+            let best = query.best?;
+            match oracle {
+                Some(oracle) if query.is_counted => Some([*own, oracle[at]]),
+                _ => Some([*own, best]),
+            }
         };
         own.filter_map(pair).collect()
     }

@@ -209,8 +209,13 @@ impl ArmSummary {
                 .collect()
         };
         let adapts = arm.adapts();
-        let against =
-            |other| Saving::new(totals, &arm.name, other, steps.len() - 1).filter(|_| adapts);
+        let against = |other| {
+            if adapts {
+                Saving::new(totals, &arm.name, other, steps.len() - 1)
+            } else {
+                None
+            }
+        };
         Self {
             name: arm.name.clone(),
             about: arm.about.clone(),
@@ -223,9 +228,10 @@ impl ArmSummary {
                 .and_then(|setting| Regret::new((setting, index), totals, &rows, recording)),
             against_static: against(STALE).or_else(|| against(FROZEN)),
             against_fine_tune: against(BASELINE),
-            losses: (setting.filter(|_| arm.is_replayed())).map_or(Vec::new(), |setting| {
-                losses::largest(setting, index, recording)
-            }),
+            losses: match setting {
+                Some(setting) if arm.is_replayed() => losses::largest(setting, index, recording),
+                _ => Vec::new(),
+            },
             failures: rows.iter().filter_map(|row| row.failed).sum1(),
             oracle_plans: mean(adapted().filter_map(|row| row.oracle_plans)),
             plans: frequent
@@ -259,7 +265,13 @@ impl CurvePoint {
             arrivals: seeds[0].arrivals,
             gmq: quartiles(|row| row.gmq),
             coverage: quartiles(|row| row.coverage),
-            latency_ms: quartiles(|row| row.latency_ms.filter(|_| row.failed == Some(0))),
+            latency_ms: quartiles(|row| {
+                if row.failed == Some(0) {
+                    row.latency_ms
+                } else {
+                    None
+                }
+            }),
             slowdown: quartiles(|row| Some(1.0 + row.regret?)),
         }
     }

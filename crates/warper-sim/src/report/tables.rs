@@ -117,7 +117,7 @@ impl Run {
         facts.extend(others.map(|s| format!("In {}: {}. Model: {}.", s.name, s.data, s.model)));
         for (index, phase) in self.phases.iter().enumerate() {
             let distance = phase.delta_js.map(|distance| format!("δjs {distance:.2}"));
-            let gap = self.delta_m.filter(|_| index == 0);
+            let gap = if index == 0 { self.delta_m } else { None };
             let figures = distance
                 .into_iter()
                 .chain(gap.map(|gap| format!("δm {gap:.1}")));

@@ -193,11 +193,14 @@ impl Scenario {
         for name in self.adapt.keys().filter(|name| *name != ALL) {
             self.arm(name, &format!("adapt.{name}"))?;
         }
-        let arm = |(i, name): (usize, &String)| match self.arms[..i].contains(name) {
-            true => Err(self
-                .source
-                .mistake(&format!("arms.{i}"), format!("`{name}` is listed twice"))),
-            false => self.arm(name, &format!("arms.{i}")),
+        let arm = |(i, name): (usize, &String)| {
+            if self.arms[..i].contains(name) {
+                Err(self
+                    .source
+                    .mistake(&format!("arms.{i}"), format!("`{name}` is listed twice")))
+            } else {
+                self.arm(name, &format!("arms.{i}"))
+            }
         };
         self.arms.iter().enumerate().map(arm).collect()
     }

@@ -34,10 +34,12 @@ impl Ranges {
         columns: impl Iterator<Item = &'a FeatureColumn>,
         tables: &Tables,
     ) -> Self {
-        let distinct = |column: &FeatureColumn| match mixture.0.contains(&RangeMethod::AroundValue)
-        {
-            true => BTreeSet::from_iter(tables[&column.table].values(column.column).unique()),
-            false => BTreeSet::new(),
+        let distinct = |column: &FeatureColumn| {
+            if mixture.0.contains(&RangeMethod::AroundValue) {
+                BTreeSet::from_iter(tables[&column.table].values(column.column).unique())
+            } else {
+                BTreeSet::new()
+            }
         };
         let positions =
             |c: &FeatureColumn| distinct(c).iter().map(|v| c.domain.position(v)).collect();

@@ -62,8 +62,12 @@ impl Statements {
                 statement_use == StatementUse::Templates && plain_query(case).is_some();
             let is_both = is_template || statement_use == StatementUse::Repeated;
             let is_test = position.is_multiple_of(TEST_EVERY);
-            tests.extend((is_both || is_test).then(|| case.clone()));
-            arriving.extend((is_both || !is_test).then(|| case.clone()));
+            if is_both || is_test {
+                tests.push(case.clone());
+            }
+            if is_both || !is_test {
+                arriving.push(case.clone());
+            }
         }
         if arriving.is_empty() || tests.is_empty() {
             let message = format!(
@@ -82,8 +86,9 @@ impl Statements {
 
     fn draw_from(&self, cases: &[Case], may_be_part: bool, random: &mut Random) -> Case {
         let case = &cases[random.random_range(0..cases.len())];
-        let Some(whole) = plain_query(case).filter(|_| may_be_part) else {
-            return case.clone();
+        let whole = match plain_query(case) {
+            Some(whole) if may_be_part => whole,
+            _ => return case.clone(),
         };
         let part = subplan(whole, random);
         if self.statement_use != StatementUse::Templates {

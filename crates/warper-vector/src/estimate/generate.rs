@@ -97,7 +97,9 @@ impl NearbySearches {
         let mut arrival = || sketch.of.as_search(arrivals.choose(random)?);
         let (seed, other) = (arrival()?, arrival()?);
         let mut points = sketch.points([]);
-        points.push(&seed.point).then_some(())?;
+        if !points.push(&seed.point) {
+            return None;
+        }
 
         // Two near rows give a step of the data's own size and shape, so a point that was off
         // the data stays about as far off. Other kinds of point are replaced by a near row.

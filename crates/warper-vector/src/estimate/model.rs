@@ -97,9 +97,10 @@ impl VectorModel {
             let (mut low, mut high) = (0.0, profile.farthest());
             for _ in 0..BISECTIONS {
                 let middle = f32::midpoint(low, high);
-                match self.rows(&profile, middle).rows < rows {
-                    true => low = middle,
-                    false => high = middle,
+                if self.rows(&profile, middle).rows < rows {
+                    low = middle
+                } else {
+                    high = middle
                 }
             }
             high

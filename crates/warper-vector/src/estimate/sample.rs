@@ -88,11 +88,10 @@ impl ColumnSample {
         values: &ArrayRef,
         rows: &UInt32Array,
     ) -> Result<()> {
-        let Some(pieces) = self
-            .attributes
-            .get_mut(&column)
-            .filter(|_| !rows.is_empty())
-        else {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let Some(pieces) = self.attributes.get_mut(&column) else {
             return Ok(());
         };
         let piece = gather(values, rows)?;

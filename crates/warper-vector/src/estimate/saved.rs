@@ -67,7 +67,11 @@ impl SavedPoints {
         match self {
             Self::Floats(width, items) => vectors(&mut points, width, &items),
             Self::Bytes(width, items) => vectors(&mut points, width, &items),
-            Self::Other(all) => all.iter().all(|point| points.push(point)).then_some(())?,
+            Self::Other(all) => {
+                if !all.iter().all(|point| points.push(point)) {
+                    return None;
+                }
+            }
         }
         (!points.is_empty()).then_some(points)
     }
@@ -138,6 +142,9 @@ impl SavedModel {
         }
         let fits = (centres.len(), centres.width) == (rows.len(), points.width)
             && [end, self.attributes.num_rows()] == [points.len(); 2];
+        if !fits {
+            return None;
+        }
         let named = self
             .attributes
             .schema_ref()
@@ -149,7 +156,7 @@ impl SavedModel {
         let sampled = SampleFacts {
             table_rows: self.table_rows,
             weight: self.weight,
-            attributes: attributes.collect::<Option<_>>().filter(|_| fits)?,
+            attributes: attributes.collect::<Option<_>>()?,
             prunable: self.prunable,
         };
         let segments = Segments {

@@ -30,9 +30,10 @@ pub fn within(
     let is_within =
         |end: usize| BooleanBuffer::collect_bool(bounds.len(), |row| bounds[row][end] <= raw);
     // An infinite upper bound says that nothing is known, even under a threshold that overflows.
-    let certain = match raw.is_finite() {
-        true => is_within(1),
-        false => BooleanBuffer::new_unset(bounds.len()),
+    let certain = if raw.is_finite() {
+        is_within(1)
+    } else {
+        BooleanBuffer::new_unset(bounds.len())
     };
     Ok(Within {
         unsure: &is_within(0) ^ &certain,

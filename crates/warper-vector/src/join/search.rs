@@ -230,9 +230,10 @@ impl PairSearch {
             Some(mut limits) => {
                 for limit in &mut limits {
                     let raw = self.threshold.min((*limit).into());
-                    *limit = match raw > self.first_reach {
-                        true => (segments.reach(segment, raw) as f32).next_up(),
-                        false => f32::NEG_INFINITY,
+                    *limit = if raw > self.first_reach {
+                        (segments.reach(segment, raw) as f32).next_up()
+                    } else {
+                        f32::NEG_INFINITY
                     };
                 }
                 (first_round().into_iter()).for_each(|query| limits[query] = f32::NEG_INFINITY);

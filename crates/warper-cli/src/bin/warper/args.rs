@@ -207,9 +207,10 @@ fn positive(text: &str) -> Result<f64, String> {
 }
 
 pub fn row_count(text: &str) -> Result<usize, String> {
-    match text.eq_ignore_ascii_case("inf") {
-        true => Ok(usize::MAX),
-        false => (text.parse()).map_err(|_| "expected a number of rows, or inf".into()),
+    if text.eq_ignore_ascii_case("inf") {
+        Ok(usize::MAX)
+    } else {
+        (text.parse()).map_err(|_| "expected a number of rows, or inf".into())
     }
 }
 

@@ -98,9 +98,10 @@ impl Engine {
         suspects.retain(|(_, provider)| {
             warper_files::may_lack_check(provider.as_ref(), error.as_ref())
         });
-        match suspects.is_empty() {
-            true => Err(error),
-            false => self.check_whole(suspects).await.map(drop),
+        if suspects.is_empty() {
+            Err(error)
+        } else {
+            self.check_whole(suspects).await.map(drop)
         }
     }
 
@@ -120,8 +121,11 @@ impl Engine {
                 .filter(|own| warper_files::is_partly_checked(own.as_ref()));
             tables.extend(provider.map(|provider| (named, provider)));
         }
+        if tables.is_empty() {
+            return Ok(tables);
+        }
         let mut used = Vec::new();
-        for statement in statements.into_iter().filter(|_| !tables.is_empty()) {
+        for statement in statements {
             used.extend(
                 self.ctx
                     .state()
@@ -148,10 +152,10 @@ impl Engine {
     }
 
     async fn register(&self, name: &str, location: &str, storage: Storage) -> Result<()> {
-        let url = Url::parse(location)
-            .ok()
-            .filter(|_| location.contains("://"));
-        if let Some(url) = url.filter(|url| url.scheme() != "file") {
+        if location.contains("://")
+            && let Ok(url) = Url::parse(location)
+            && url.scheme() != "file"
+        {
             ensure!(
                 url.username().is_empty() && url.password().is_none() && url.query().is_none(),
                 "table {name}: give credentials in AWS_ variables, not in the URL"

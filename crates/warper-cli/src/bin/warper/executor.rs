@@ -57,9 +57,10 @@ impl Executor {
     }
 
     fn ctx(&self) -> &SessionContext {
-        match self.is_stock {
-            true => &self.engine.stock,
-            false => &self.engine.ctx,
+        if self.is_stock {
+            &self.engine.stock
+        } else {
+            &self.engine.ctx
         }
     }
 

@@ -70,9 +70,10 @@ fn run(command: Command) -> Result<()> {
 fn message(error: &anyhow::Error) -> String {
     let causes = error.chain().skip(1).map(ToString::to_string);
     let message = causes.fold(error.to_string(), |message, cause| {
-        match message.contains(&cause) {
-            true => message,
-            false => format!("{message}: {cause}"),
+        if message.contains(&cause) {
+            message
+        } else {
+            format!("{message}: {cause}")
         }
     });
     warper_sql::without_response_body(&message).into()

@@ -29,9 +29,10 @@ pub struct Printer {
 
 impl Printer {
     pub fn new(args: &Sql) -> Self {
-        let default = match std::io::stdout().is_terminal() {
-            true => TERMINAL_ROWS,
-            false => usize::MAX,
+        let default = if std::io::stdout().is_terminal() {
+            TERMINAL_ROWS
+        } else {
+            usize::MAX
         };
         Self {
             format: args.format,
@@ -86,7 +87,9 @@ impl Printer {
         let (mut shown, mut room) = (Vec::new(), self.max_rows);
         while let Some(batch) = self.next(&mut batches).await? {
             let rows = batch.num_rows().min(room);
-            shown.extend((rows > 0).then(|| batch.slice(0, rows)));
+            if rows > 0 {
+                shown.push(batch.slice(0, rows));
+            }
             room -= rows;
         }
         shown.push(RecordBatch::new_empty(batches.schema()));

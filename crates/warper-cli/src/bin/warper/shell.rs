@@ -46,9 +46,10 @@ pub async fn run(executor: &mut Executor) -> Result<()> {
         pending: String::new(),
         statements: 0,
     };
-    match std::io::stdin().is_terminal() {
-        true => shell.read_terminal().await,
-        false => shell.read_pipe().await,
+    if std::io::stdin().is_terminal() {
+        shell.read_terminal().await
+    } else {
+        shell.read_pipe().await
     }
 }
 
@@ -85,9 +86,10 @@ impl Shell<'_> {
         let cancelled = listen_for_ctrl_c(Arc::clone(&interrupt))?;
         let mut editor = DefaultEditor::new()?;
         loop {
-            let prompt = match self.pending.is_empty() {
-                true => "warper> ",
-                false => "     -> ",
+            let prompt = if self.pending.is_empty() {
+                "warper> "
+            } else {
+                "     -> "
             };
             let entry = match editor.readline(prompt) {
                 Ok(line) => self.add(&line)?,

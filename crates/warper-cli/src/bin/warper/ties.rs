@@ -112,9 +112,12 @@ impl Candidates {
 
 /// The runs of sorted rows whose order is open.
 fn ties(keys: &[ArrayRef]) -> Result<Vec<Range<usize>>> {
-    let floats = keys.iter().map(|key| match key.data_type().is_floating() {
-        true => floats(key).map(Some),
-        false => Ok(None),
+    let floats = keys.iter().map(|key| {
+        if key.data_type().is_floating() {
+            floats(key).map(Some)
+        } else {
+            Ok(None)
+        }
     });
     let floats = floats.collect::<Result<Vec<_>>>()?;
     let mut ties: Vec<Range<usize>> = Vec::new();
