@@ -19,7 +19,9 @@ fn a_module_imports_only_those_listed_above_it() {
     let modules: Vec<_> = listed.collect();
     assert_eq!(
         modules.len(),
-        root.lines().filter(|line| line.starts_with("mod ")).count()
+        root.lines()
+            .filter(|line| line.trim_start_matches("pub ").starts_with("mod "))
+            .count()
     );
     for (at, module) in modules.iter().enumerate() {
         let mut files = Vec::new();

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion::physical_plan::{collect, displayable};
 use datafusion::prelude::SessionContext;
-use datafusion_warper::{ForcedSwitch, Query, Warper};
+use datafusion_warper::simulation::ForcedSwitch;
+use datafusion_warper::{Query, Warper};
 
 use crate::operators::sorted_rows;
 use crate::shop::{BAD_ORDER, Metered, Says, choices, eventually, limited, prepare, shop, text};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use warper_core::AdaptOptions;
 use warper_scan::SketchOptions;
 
-use crate::options::OwnModels;
+use crate::simulation::OwnModels;
 use crate::state::StateStore;
 use crate::tables::TableHook;
 

@@ -19,6 +19,7 @@
 //! | `compat` | how DataFusion 55 differs from 56 |
 //! | `cluster` | what planning needs of an engine that splits plans over workers |
 //! | `options` | the settings of a session |
+//! | `simulation` | what only simulations and tests use |
 //! | `tables` | identity, versions and background reads |
 //! | `plan` | the plain data that passes between the stages |
 //! | `journal` | recent events and errors |
@@ -82,6 +83,7 @@ mod rewrite;
 mod runtime;
 mod session;
 mod shapes;
+pub mod simulation;
 mod snapshot;
 mod stages;
 mod state;
@@ -93,10 +95,11 @@ pub use cluster::{Cluster, ClusterSize};
 #[cfg(any(feature = "proto", feature = "df55"))]
 pub use codec::WarperCodec;
 pub use error::WarperError;
-pub use learn::Spent;
 pub use operator::{JoinAlgorithm, JoinChoice, plan_choices};
-pub use options::{Decision, ForcedSwitch, OwnModels, WarperOptions};
+pub use options::WarperOptions;
 pub use session::WarperSessionExt;
+#[doc(no_inline)]
+pub use simulation::{Decision, OwnModels};
 pub use state::{StateError, StateStore};
 pub use tables::TableInfo;
 pub use warper::{Warper, WarperBuilder};

@@ -1,12 +1,10 @@
 use std::any::Any;
 use std::fmt::Display;
-use std::sync::Arc;
 
 use datafusion::common::config::{
     ConfigEntry, ConfigExtension, ConfigField, ConfigOptions, ExtensionOptions, Visit,
 };
 use datafusion::common::{Result, config_namespace};
-use warper_core::Estimator;
 
 config_namespace! {
     /// The settings of one session, which `SET warper.name = value` changes.
@@ -120,42 +118,4 @@ impl Visit for Entries {
 
     /// Every setting has a value.
     fn none(&mut self, _: &str, _: &'static str) {}
-}
-
-/// A choice that estimates feed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Decision {
-    /// The order of joins.
-    JoinOrder,
-    /// The side that a join builds on.
-    BuildSide,
-    /// The algorithm of a join.
-    JoinType,
-    /// Whether a join starts in memory or on disk.
-    Spill,
-}
-
-/// The app's own models. As an extension of a `SessionConfig`, they take the place of the
-/// builder's in that session, so that models can be compared on one set of sketches.
-#[derive(Clone, Default)]
-pub struct OwnModels {
-    /// As [`WarperBuilder::estimator`](crate::WarperBuilder::estimator) sets it.
-    pub estimator: Option<Arc<dyn Estimator>>,
-    /// As [`WarperBuilder::estimator_for`](crate::WarperBuilder::estimator_for) sets them.
-    pub overrides: Vec<(Decision, Arc<dyn Estimator>)>,
-}
-
-impl OwnModels {
-    pub(crate) fn are_set(&self) -> bool {
-        self.estimator.is_some() || !self.overrides.is_empty()
-    }
-}
-
-/// For tests. As an extension of a `SessionConfig`, it has each plan replaced once a join has seen
-/// more than so many rows, whether or not another plan is better.
-#[doc(hidden)]
-#[derive(Clone, Copy, Debug)]
-pub struct ForcedSwitch {
-    /// Those rows.
-    pub after_rows: usize,
 }

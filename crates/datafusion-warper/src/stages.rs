@@ -13,9 +13,10 @@ use crate::annotate::{Annotations, annotations, mark_inputs};
 use crate::bind::{Catalog, bind};
 use crate::cost::{CostModel, PlanSizes};
 use crate::estimate::{Estimates, Knowledge, Scratch};
-use crate::options::{Decision, WarperOptions};
+use crate::options::WarperOptions;
 use crate::plan::{Change, Counts, Retry, RowEstimate, StatisticsNeeded};
 use crate::rewrite::{REWRITES, RewriteContext};
+use crate::simulation::Decision;
 use crate::tables::Table;
 
 /// What the stages read.

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use datafusion::prelude::SessionContext;
-use datafusion_warper::ForcedSwitch;
+use datafusion_warper::simulation::ForcedSwitch;
 use futures::future::poll_immediate;
 use rand::RngExt;
 use rand::rngs::StdRng;

@@ -34,5 +34,4 @@ mod worker;
 
 pub(crate) use inbox::{Inbox, Job};
 pub(crate) use shared::Shared;
-pub use worker::Spent;
 pub(crate) use worker::Worker;

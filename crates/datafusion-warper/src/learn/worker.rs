@@ -16,22 +16,13 @@ use super::persist::Persistence;
 use super::vectors::VectorLearning;
 use super::watch::TableState;
 use crate::plan::Report;
+use crate::simulation::Spent;
 use crate::snapshot::Snapshot;
 use crate::tables::{Budget, Pace, Reader, TableUse, Throttle};
 
 /// Background work may use this long a stretch of its CPU share at once: 3 s by default, which
 /// covers the first sketches of TPC-H at scale 1.
 const CPU_BURST: Duration = Duration::from_secs(30);
-
-/// What background work has cost.
-#[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
-pub struct Spent {
-    /// Its CPU time, less that of the work that the app asked for and waited for.
-    pub cpu: Duration,
-    /// The sub-plans that it has counted by reading tables.
-    pub labels: usize,
-}
 
 /// It alone changes what Warper knows. It has no thread and reads no clock: it is told what has
 /// happened and when.

@@ -21,8 +21,8 @@ use super::{Statement, algorithm, guards};
 use crate::compat::statistics_of;
 use crate::cost::{Size, required_gain};
 use crate::operator::{JoinAlgorithm, JoinView, Plan, Wrapper, is_window};
-use crate::options::Decision;
 use crate::plan::{AnnotatedInput, AnnotatedNode, Retry, RowEstimate};
+use crate::simulation::Decision;
 
 /// Revises the choices of DataFusion's `join_selection`, which has seen none of our estimates.
 pub(super) struct Chooser<'a> {

@@ -12,8 +12,8 @@ use super::choose::{Choice, Chooser, Sizes};
 use super::similarity::as_nested_loop;
 use crate::cost::{Lookup, required_gain};
 use crate::operator::{JoinAlgorithm, Plan};
-use crate::options::Decision;
 use crate::plan::{AnnotatedNode, Retry};
+use crate::simulation::Decision;
 
 /// A range join cannot spill, so it must surely fit in this share of a finite pool. Arbitrary.
 const POOL_SHARE: f64 = 0.25;

@@ -9,8 +9,8 @@ use super::KeyTests;
 use super::choose::{Chooser, Sizes};
 use crate::cost::{MIN_GAIN, chance_of_none, required_gain};
 use crate::operator::{JoinView, Plan};
-use crate::options::Decision;
 use crate::plan::{AnnotatedNode, Scans};
+use crate::simulation::Decision;
 
 impl Chooser<'_> {
     /// `wanted` is the share of the join's rows that is asked for.

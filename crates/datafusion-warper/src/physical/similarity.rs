@@ -15,8 +15,9 @@ use super::algorithm::nested_loop;
 use super::choose::{Choice, Chooser, Sizes};
 use crate::cost::{Distance, MIN_PRUNED_PAIRS};
 use crate::operator::{JoinAlgorithm, Plan};
-use crate::options::{Decision, WarperOptions};
+use crate::options::WarperOptions;
 use crate::plan::{AnnotatedNode, RowEstimate};
+use crate::simulation::Decision;
 
 /// The share of a finite pool that an index may take. Arbitrary: a smaller one costs only passes.
 const POOL_SHARE: f64 = 0.5;

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use warper_core::{Estimate, Query, RelationSet, Source};
 
 use super::{RowKey, Share};
-use crate::options::Decision;
+use crate::simulation::Decision;
 
 /// What is known of a node's rows.
 #[derive(Clone, Debug, Default)]

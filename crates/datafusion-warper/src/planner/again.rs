@@ -15,11 +15,12 @@ use crate::compat::declared_cte;
 use crate::fallback::{OtherPlans, Purpose, Replacement, Retrying};
 use crate::observe::Estimated;
 use crate::operator::{JoinView, Plan, Wrapper};
-use crate::options::{ForcedSwitch, WarperOptions};
+use crate::options::WarperOptions;
 use crate::physical::{Choices, Memory, Split, Statement, with_stand_ins};
 use crate::plan::{Counts, Progress, Retry, marked, unmarked};
 use crate::rewrite::map_inputs;
 use crate::shapes::Shape;
+use crate::simulation::ForcedSwitch;
 use crate::stages::Task;
 use crate::warper::{costs_of, memory_of};
 

@@ -14,9 +14,9 @@ use crate::bind::can_fail;
 use crate::cost::planning_cost;
 use crate::fallback::{Effort, Fallback, Terms, Verdict};
 use crate::observe::Run;
-use crate::options::ForcedSwitch;
 use crate::physical::{Choices, KeyTests, Memory, Split, Statement};
 use crate::plan::{PlanEvent, Report};
+use crate::simulation::ForcedSwitch;
 use crate::stages::Analysis;
 use crate::tables::Storage;
 

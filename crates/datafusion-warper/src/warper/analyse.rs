@@ -12,9 +12,9 @@ use super::Warper;
 use crate::bind::{Catalog, Conditions};
 use crate::cluster::cluster_of;
 use crate::cost::{CostModel, MIN_PRUNED_PAIRS};
-use crate::options::OwnModels;
 use crate::physical::Memory;
 use crate::rewrite::ranked_columns;
+use crate::simulation::OwnModels;
 use crate::snapshot::Snapshot;
 use crate::stages::{Analysis, Stages, Task};
 

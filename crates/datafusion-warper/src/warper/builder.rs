@@ -6,7 +6,7 @@ use warper_core::{AdaptOptions, Estimator};
 
 use super::Warper;
 use crate::config::Config;
-use crate::options::Decision;
+use crate::simulation::Decision;
 use crate::state::StateStore;
 use crate::tables::{TableHook, TableInfo};
 
@@ -69,13 +69,6 @@ impl WarperBuilder {
         self
     }
 
-    /// Leaves background work to [`Warper::advance`], so that a test or a simulation decides when
-    /// it happens.
-    pub fn manual_clock(mut self) -> Self {
-        self.0.manual_clock = true;
-        self
-    }
-
     /// The stored bytes that background work may read in an hour; 64 GiB by default.
     pub fn read_bytes_per_hour(mut self, bytes: u64) -> Self {
         self.0.read_bytes_per_hour = bytes;
@@ -87,15 +80,6 @@ impl WarperBuilder {
     /// panics, the next source answers.
     pub fn estimator(mut self, estimator: Arc<dyn Estimator>) -> Self {
         Arc::make_mut(&mut self.0.models).estimator = Some(estimator);
-        self
-    }
-
-    /// A model that takes the place of [`Self::estimator`] in one decision, to study that
-    /// decision alone.
-    pub fn estimator_for(mut self, decision: Decision, estimator: Arc<dyn Estimator>) -> Self {
-        let overrides = &mut Arc::make_mut(&mut self.0.models).overrides;
-        overrides.retain(|(other, _)| *other != decision);
-        overrides.push((decision, estimator));
         self
     }
 
@@ -134,5 +118,26 @@ impl WarperBuilder {
     /// Makes the [`Warper`]. Its background thread starts with the first query that needs it.
     pub fn build(self) -> Warper {
         Warper::with_config(self.0)
+    }
+}
+
+/// # For simulations and tests
+///
+/// An app needs none of these methods. See [`simulation`](crate::simulation).
+impl WarperBuilder {
+    /// Leaves background work to [`Warper::advance`], so that a test or a simulation decides when
+    /// it happens.
+    pub fn manual_clock(mut self) -> Self {
+        self.0.manual_clock = true;
+        self
+    }
+
+    /// A model that takes the place of [`Self::estimator`] in one decision, to study that
+    /// decision alone.
+    pub fn estimator_for(mut self, decision: Decision, estimator: Arc<dyn Estimator>) -> Self {
+        let overrides = &mut Arc::make_mut(&mut self.0.models).overrides;
+        overrides.retain(|(other, _)| *other != decision);
+        overrides.push((decision, estimator));
+        self
     }
 }

@@ -15,12 +15,15 @@ use warper_core::{
 use super::Warper;
 use crate::bind::named_plainly;
 use crate::error::Result;
-use crate::learn::Spent;
 use crate::options::WarperOptions;
 use crate::plan::{NodeRows, Report};
+use crate::simulation::Spent;
 use crate::snapshot::Snapshot;
 use crate::stages::Task;
 
+/// # For simulations and tests
+///
+/// An app needs none of these methods. See [`simulation`](crate::simulation).
 impl Warper {
     /// Moves a [manual clock](super::WarperBuilder::manual_clock) on, and does one round of the
     /// background work that is then due, within its budgets. Says what all rounds have spent.

@@ -11,7 +11,8 @@ use datafusion::catalog::{MemTable, TableProvider};
 use datafusion::common::TableReference;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_warper::{Spent, Warper, WarperSessionExt};
+use datafusion_warper::simulation::Spent;
+use datafusion_warper::{Warper, WarperSessionExt};
 use warper_core::{AdaptOptions, Example, Query, TableId, fingerprint};
 
 use observe::{CountWith, Observer};

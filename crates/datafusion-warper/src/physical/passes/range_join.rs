@@ -8,11 +8,11 @@ use warper_exec::RangeJoinExec;
 
 use super::Finishing;
 use crate::operator::Plan;
-use crate::options::Decision;
 use crate::physical::Statement;
 use crate::physical::choose::Sizes;
 use crate::physical::lookup::{describe, has_room};
 use crate::plan::AnnotatedNode;
+use crate::simulation::Decision;
 
 pub(super) fn range_join(own: &mut Finishing, node: Plan, position: Option<usize>) -> Result<Plan> {
     let annotation = position.and_then(|at| own.annotations[at].as_mut());

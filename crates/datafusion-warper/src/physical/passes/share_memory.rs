@@ -13,9 +13,9 @@ use warper_exec::{SpillOptions, SpillingJoinExec};
 use super::Finishing;
 use crate::cost::Size;
 use crate::operator::{JoinAlgorithm, JoinView, Plan};
-use crate::options::Decision;
 use crate::physical::positions::rewrite_by_position;
 use crate::plan::{AnnotatedNode, RowEstimate};
+use crate::simulation::Decision;
 
 /// The share of the pool that is left for the buffers between operators. Arbitrary.
 const BUFFERS: f64 = 0.05;

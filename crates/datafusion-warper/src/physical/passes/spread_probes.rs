@@ -12,7 +12,7 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 
 use super::Finishing;
 use crate::operator::Plan;
-use crate::options::Decision;
+use crate::simulation::Decision;
 
 /// A join must give this many rows, and this many times its probe rows, for dealing those out to
 /// cost less than a hundredth of it.
