@@ -1,51 +1,12 @@
 use std::sync::Arc;
 
-use foldhash::HashSet;
-use warper_core::{Adapter, Annotator, Origin, Pool, Query, Record, TableId, gmq};
-use warper_models::Hybrid;
+use warper_core::{Annotator, Origin, Query, Record, TableId, gmq};
 use warper_scan::Sketches;
 
 use super::Worker;
-use super::annotator::count_by_scans;
+use super::annotator::{EngineAnnotator, count_by_scans};
 use super::vectors::Reading;
-use crate::config::Config;
-use crate::plan::{NodeRows, Report, RowKey, Subplan};
-
-/// Arrivals between two steps of adaptation; about the paper's 18.
-pub(crate) const ARRIVALS_PER_STEP: usize = 20;
-/// Samples are drawn for the workload ever less often, but at least once in this many arrivals.
-const MAX_ARRIVALS_PER_FOCUS: usize = 2560;
-/// Sub-plans remembered so that a repeated query arrives only once.
-const MAX_ARRIVED: usize = 16_384;
-
-/// The hybrid model and its adaptation.
-pub(super) struct Learning {
-    pub adapter: Adapter<Hybrid>,
-    arrived: HashSet<RowKey>,
-    /// Arrivals since the last step.
-    waiting: usize,
-    /// Arrivals since the samples were last drawn for the workload, and how many make that due.
-    unfocused: (usize, usize),
-}
-
-impl Learning {
-    pub fn new(config: &Config) -> Self {
-        Self::resume(
-            Hybrid::new(Arc::new(Sketches::default())),
-            Pool::default(),
-            config,
-        )
-    }
-
-    pub fn resume(model: Hybrid, pool: Pool, config: &Config) -> Self {
-        Self {
-            adapter: Adapter::new(model, config.adapt.clone()).with_pool(pool),
-            arrived: HashSet::default(),
-            waiting: 0,
-            unfocused: (0, ARRIVALS_PER_STEP),
-        }
-    }
-}
+use crate::plan::{NodeRows, Report, Subplan};
 
 impl Worker {
     pub(super) fn absorb(&mut self, report: Report) {
@@ -75,11 +36,7 @@ impl Worker {
         if let Some(rows) = node.rows {
             self.draft.observed.insert(key, (rows, Arc::clone(tables)));
         }
-        let learning = &mut self.learning;
-        if learning.arrived.len() >= MAX_ARRIVED {
-            learning.arrived.clear();
-        }
-        if !learning.arrived.insert(key) {
+        if !self.hybrid.note_arrival(key) {
             return;
         }
         self.persistence.changed = true;
@@ -102,82 +59,48 @@ impl Worker {
         }
         let is_read = |table| self.watches.get(table).is_some_and(|w| w.is_readable);
         if query.relations.iter().all(|r| is_read(&r.table)) {
-            learning.adapter.observe(query, node.rows);
-            learning.waiting += 1;
-            learning.unfocused.0 += 1;
+            self.hybrid.observe(query, node.rows);
         }
     }
 
     pub(super) fn note_data_change(&mut self, table: &TableId, share: f64) {
-        self.learning.adapter.data_changed(table, share);
+        self.hybrid.data_changed(table, share);
         self.vectors.data_changed(table, share);
-        self.learning.arrived.clear();
-        self.learning.unfocused.1 = ARRIVALS_PER_STEP;
         let what = format!("{:.1}% of the table changed", share * 100.0);
         Arc::make_mut(&mut self.draft.journal).drift(Arc::new([table.clone()]), "data", what);
     }
 
-    pub(super) fn forget_queries(&mut self, table: &TableId) {
-        self.learning.adapter.forget(table);
-        self.vectors.forget(table, &mut self.draft);
-        Arc::make_mut(&mut self.draft.journal).forget(table);
-    }
-
-    /// A correction is for the errors of one sample, so on new sketches it must prove itself again.
     pub(super) fn use_sketches(&mut self, sketches: Sketches) {
         self.draft.sketches = Arc::new(sketches);
-        let (adapter, base) = (&mut self.learning.adapter, &self.draft.sketches);
-        let carried = adapter.model().inner().on(Arc::clone(base) as _);
-        adapter.rebase(Hybrid::new(Arc::clone(base) as _), carried);
-        self.draft.model = Some(adapter.model());
+        self.hybrid.rebase(&mut self.draft);
         self.persistence.changed = true;
     }
 
-    /// One step of Algorithm 1, if enough has arrived.
+    /// Adapts the hybrid model by one step, if enough sub-plans have arrived.
     pub(super) fn adapt(&mut self) {
-        if self.learning.waiting < ARRIVALS_PER_STEP {
+        if !self.hybrid.take_due_step() {
             return;
         }
-        self.learning.waiting = 0;
-        if let (arrivals, due) = self.learning.unfocused
-            && arrivals >= due
-            && !self.learning.adapter.is_accurate()
-        {
-            self.learning.unfocused = (0, (due * 2).min(MAX_ARRIVALS_PER_FOCUS));
+        if self.hybrid.take_due_focus() {
             self.refocus();
         }
         let annotator = self.annotator();
-        let adapter = &mut self.learning.adapter;
-        let step = adapter.step(&annotator);
-        self.spent.labels += step.as_ref().map_or(0, |report| report.labels);
-        // Its ranges follow its errors even where the model stays.
-        self.draft.model = Some(adapter.model());
-        match step {
-            Ok(report) if report.published => {
-                let pooled = adapter
-                    .pool()
-                    .records()
-                    .flat_map(|record| &record.query.relations);
-                let tables: std::collections::BTreeSet<_> =
-                    pooled.map(|r| r.table.clone()).collect();
-                let gmq = report.held_out_gmq.unwrap_or(1.0);
-                let what = format!(
-                    "published a model after {} labels; held-out GMQ {gmq:.2}",
-                    report.labels
-                );
-                Arc::make_mut(&mut self.draft.journal).drift(
-                    tables.into_iter().collect(),
-                    &report.mode.to_string(),
-                    what,
-                );
-                self.persistence.changed = true;
-            }
-            Ok(_) => {}
-            Err(error) => {
-                tracing::warn!(%error, "Warper could not update its model, and keeps the last one")
-            }
-        }
+        let outcome = self.hybrid.step(&annotator, &mut self.draft);
+        self.spent.labels += outcome.labels;
+        self.persistence.changed |= outcome.has_new_model;
         self.publish();
+    }
+
+    /// Refits the feedback model if that is due. If `is_forced`, any new count makes it due.
+    pub fn refit_feedback(&mut self, exactly: bool) {
+        if self.feedback.refit(exactly, self.now, &mut self.draft) {
+            self.publish();
+        }
+    }
+
+    fn annotator(&self) -> EngineAnnotator {
+        let working_bytes = self.sketch_options().working_bytes;
+        EngineAnnotator::new(self.sources(), self.reader.clone(), working_bytes)
     }
 
     /// Brings the vector models up to date. Each is published first untrained, which is usable.
@@ -204,8 +127,7 @@ impl Worker {
     /// Draws samples for the rare filters that have arrived, and uses them if they are no worse.
     fn refocus(&mut self) {
         let arrivals = self
-            .learning
-            .adapter
+            .hybrid
             .pool()
             .records()
             .filter(|r| r.origin == Origin::Arrival);

@@ -21,7 +21,6 @@ use warper_exec::Stop;
 use warper_scan::{ScanAnnotator, Sources};
 use warper_vector::VectorAnnotator;
 
-use super::Worker;
 use crate::bind::{ExprFilter, renumber};
 use crate::tables::Reader;
 
@@ -37,17 +36,15 @@ pub(super) struct EngineAnnotator {
     bytes: usize,
 }
 
-impl Worker {
-    pub(super) fn annotator(&self) -> EngineAnnotator {
-        EngineAnnotator {
-            sources: self.sources(),
-            reader: self.reader.clone(),
-            bytes: ENGINE_BYTES.min(self.sketch_options().working_bytes / 4),
+impl EngineAnnotator {
+    pub fn new(sources: Sources, reader: Reader, working_bytes: usize) -> Self {
+        Self {
+            sources,
+            reader,
+            bytes: ENGINE_BYTES.min(working_bytes / 4),
         }
     }
-}
 
-impl EngineAnnotator {
     fn run(&self, query: &Query, stop: &Stop) -> Result<f64> {
         let plan = self.plan(query, stop)?;
         let no_disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);

@@ -7,7 +7,7 @@ use datafusion::execution::SessionState;
 use warper_core::TableId;
 
 use super::Worker;
-use super::watch::TableState;
+use super::table_state::TableState;
 use crate::tables::{BatchHashes, Content, Storage, Table, Version, plain_name};
 
 /// Larger tables are sketched from a part of their rows, which takes far less than to hash them.

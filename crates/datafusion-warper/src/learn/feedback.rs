@@ -4,12 +4,12 @@ use std::time::{Duration, Instant};
 use warper_core::{Estimator, TableId};
 use warper_models::{Count, FeedbackLearner};
 
-use super::Worker;
-use super::adapt::ARRIVALS_PER_STEP;
+use super::due::ARRIVALS_PER_STEP;
 use super::surprise::Surprises;
+use super::table_state::Watches;
 use crate::plan::{Report, Share, Whole};
 use crate::snapshot::Snapshot;
-use crate::tables::{Forgotten, Table, TableUse, next_incarnation, rests_on};
+use crate::tables::{Forgotten, Table, TableUse, is_transient, next_incarnation, rests_on};
 
 /// Fewer counts than make a step wait this long for more.
 const MAX_WAIT: Duration = Duration::from_secs(5);
@@ -21,7 +21,7 @@ const MAX_DROPS: usize = 1024;
 /// It goes by table ids, so it outlives providers, and forgets a table only when told to.
 #[derive(Default)]
 pub(super) struct Feedback {
-    pub learner: FeedbackLearner,
+    learner: FeedbackLearner,
     /// When the counts that have come since the last step will have waited long enough.
     due: Option<Instant>,
     surprises: Surprises,
@@ -46,20 +46,20 @@ impl Feedback {
         };
         used.table.is_retired() && self.drops.iter().any(covers)
     }
-}
 
-impl Worker {
     /// Takes the counts that no sketch could give. Those of an earlier version of a table still
     /// tell much, so a table that never rests is learned too.
-    pub(super) fn take_feedback(&mut self, report: &Report) {
-        let is_gone = |used| self.feedback.was_dropped(used) || !self.draft.owns_counts(used);
+    ///
+    /// Says whether it has taken any.
+    pub fn take(&mut self, report: &Report, watches: &Watches, draft: &Snapshot) -> bool {
+        let is_gone = |used| self.was_dropped(used) || !draft.owns_counts(used);
         if report.tables.iter().any(is_gone) {
-            return;
+            return false;
         }
         if report.has_unread_table {
-            self.notice_untold_changes(report);
+            self.notice_untold_changes(report, watches, draft);
         }
-        let learner = &mut self.feedback.learner;
+        let learner = &mut self.learner;
         let before = learner.pending();
         if report.has_unread_table {
             (report.table_rows.iter()).for_each(|(table, rows)| learner.declare_rows(table, *rows));
@@ -75,28 +75,29 @@ impl Worker {
                 learner.observe(subplan.to_query(), count);
             }
             if let Some(share) = &node.share
-                && let Some(whole) = rows_met(&share.of, report, &self.draft)
+                && let Some(whole) = rows_met(&share.of, report, draft)
                 && let Some(count) = count(Share::ROWS / whole)
             {
                 learner.declare_rows(&share.query.relations[0].table, Share::ROWS);
                 learner.observe(share.query.clone(), count);
             }
         }
-        self.persistence.changed |= learner.pending() > before;
+        learner.pending() > before
     }
 
-    fn notice_untold_changes(&mut self, report: &Report) {
-        let Feedback {
+    /// Looks for signs of change in the tables that have no version to compare.
+    fn notice_untold_changes(&mut self, report: &Report, watches: &Watches, draft: &Snapshot) {
+        let Self {
             learner, surprises, ..
-        } = &mut self.feedback;
-        let is_untold = |id: &&TableId| self.watches.get(*id).is_none_or(|w| w.version.is_none());
+        } = self;
+        let is_untold = |id: &&TableId| watches.get(*id).is_none_or(|w| w.version.is_none());
         for (table, rows) in report.table_rows.iter().filter(|(id, _)| is_untold(id)) {
             (surprises.size(table, *rows)).inspect(|share| learner.data_changed(table, *share));
         }
         for node in &report.nodes {
             if let Some((subplan, rows)) = node.subplan.as_ref().zip(node.rows)
                 && let query = subplan.to_query()
-                && let Some(expected) = self.draft.feedback.estimate(&query)
+                && let Some(expected) = draft.feedback.estimate(&query)
             {
                 for table in query.relations.iter().map(|r| &r.table).filter(is_untold) {
                     let changed = surprises.count(table, expected, rows);
@@ -106,55 +107,57 @@ impl Worker {
         }
     }
 
-    pub(super) fn discount_feedback(&mut self, table: &TableId, share: f64) {
-        self.feedback.learner.data_changed(table, share);
+    pub fn data_changed(&mut self, table: &TableId, share: f64) {
+        self.learner.data_changed(table, share);
     }
 
     /// Forgets the counts of a table whose id now stands for other rows.
-    pub(super) fn forget_counts(&mut self, table: &TableId) {
-        self.feedback.learner.retain(|id| !rests_on(id, table));
-        self.draft.feedback = self.feedback.learner.model();
+    pub fn forget_counts(&mut self, table: &TableId, draft: &mut Snapshot) {
+        self.learner.retain(|id| !rests_on(id, table));
+        draft.feedback = self.learner.model();
     }
 
-    /// Gives `table` the counts that are stored under its name and schema alone.
-    pub(super) fn claim_counts(&mut self, table: &Table) {
-        let is_free = |id: &TableId| {
-            self.watches
-                .get(id)
-                .is_none_or(|watch| watch.live.is_none())
-        };
-        if let Some(earlier) = table.id_by_name().filter(is_free)
-            && self.feedback.learner.rename(&earlier, &table.id)
-        {
-            self.persistence.changed = true;
-            self.draft.feedback = self.feedback.learner.model();
+    /// Gives `table` the counts that are stored under its name and schema alone, unless a live table has
+    /// that id. Says whether there were any.
+    pub fn claim_counts(&mut self, table: &Table, watches: &Watches, draft: &mut Snapshot) -> bool {
+        let is_free = |id: &TableId| watches.get(id).is_none_or(|watch| watch.live.is_none());
+        let earlier = table.id_by_name().filter(is_free);
+        let has_claimed = earlier.is_some_and(|earlier| self.learner.rename(&earlier, &table.id));
+        if has_claimed {
+            draft.feedback = self.learner.model();
         }
+        has_claimed
     }
 
-    pub(super) fn forget_feedback(&mut self, tables: &Forgotten) {
-        let feedback = &mut self.feedback;
-        feedback.learner.retain(|id| !tables.covers(id));
-        if feedback.drops.len() >= MAX_DROPS {
-            feedback.drops.pop_front();
+    pub fn forget(&mut self, tables: &Forgotten, draft: &mut Snapshot) {
+        self.learner.retain(|id| !tables.covers(id));
+        if self.drops.len() >= MAX_DROPS {
+            self.drops.pop_front();
         }
-        (feedback.drops).push_back((tables.clone(), next_incarnation()));
-        self.draft.feedback = feedback.learner.model();
+        self.drops.push_back((tables.clone(), next_incarnation()));
+        draft.feedback = self.learner.model();
     }
 
-    /// Refits the model if that is due; with `exactly`, if any count has come.
-    pub fn refit_feedback(&mut self, exactly: bool) {
-        let Feedback { learner, due, .. } = &mut self.feedback;
-        if learner.pending() == 0 {
-            *due = None;
-        } else if exactly
-            || learner.pending() >= ARRIVALS_PER_STEP
-            || *due.get_or_insert(self.now + MAX_WAIT) <= self.now
-        {
-            *due = None;
-            learner.step();
-            self.draft.feedback = learner.model();
-            self.publish();
+    /// Refits the model if that is due, and says whether it was.
+    pub fn refit(&mut self, exactly: bool, now: Instant, draft: &mut Snapshot) -> bool {
+        if self.learner.pending() == 0 {
+            self.due = None;
+            return false;
         }
+        let is_due = exactly
+            || self.learner.pending() >= ARRIVALS_PER_STEP
+            || *self.due.get_or_insert(now + MAX_WAIT) <= now;
+        if is_due {
+            self.due = None;
+            self.learner.step();
+            draft.feedback = self.learner.model();
+        }
+        is_due
+    }
+
+    /// The counts that may be saved.
+    pub fn stored(&self) -> FeedbackLearner {
+        self.learner.counts_of(|id| !is_transient(id))
     }
 }
 

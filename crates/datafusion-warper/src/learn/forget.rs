@@ -2,7 +2,6 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use warper_core::TableId;
-use warper_models::Hybrid;
 
 use super::Worker;
 use crate::tables::{Forgotten, Version};
@@ -36,7 +35,7 @@ impl Worker {
         let ids = self.known().filter(|id| forgotten.covers(id));
         let ids: Vec<_> = ids.cloned().collect();
         ids.iter().for_each(|id| self.forget_table(id));
-        self.forget_feedback(forgotten);
+        self.feedback.forget(forgotten, &mut self.draft);
         self.publish();
     }
 
@@ -56,7 +55,7 @@ impl Worker {
                 != self.persistence.tables.get(id)
         {
             if watch.is_known_by_content() {
-                self.forget_counts(id);
+                self.feedback.forget_counts(id, &mut self.draft);
             }
             self.forget_contents(id);
         }
@@ -67,19 +66,9 @@ impl Worker {
     /// Forgets all that was learned from a table's rows.
     pub(super) fn forget_contents(&mut self, id: &TableId) {
         self.draft.observed.forget(id);
-        // The correction's weights cannot be told apart by table, so it is trained anew.
-        let adapter = &mut self.learning.adapter;
-        if (adapter
-            .pool()
-            .records()
-            .flat_map(|record| &record.query.relations))
-        .any(|r| r.table == *id)
-        {
-            let plain = || Hybrid::new(Arc::clone(&self.draft.sketches) as _);
-            adapter.rebase(plain(), plain());
-            self.draft.model = Some(adapter.model());
-        }
-        self.forget_queries(id);
+        self.hybrid.forget(id, &mut self.draft);
+        self.vectors.forget(id, &mut self.draft);
+        Arc::make_mut(&mut self.draft.journal).forget(id);
         self.drop_sketch(id);
     }
 

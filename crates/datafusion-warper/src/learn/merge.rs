@@ -5,8 +5,8 @@ use warper_models::Hybrid;
 use warper_scan::Sketches;
 
 use super::Worker;
-use super::adapt::Learning;
-use super::watch::TableState;
+use super::hybrid::HybridLearning;
+use super::table_state::TableState;
 use crate::state::{Stored, StoredTable};
 use crate::tables::{plain_name, rests_on};
 
@@ -23,14 +23,14 @@ impl Worker {
 
         // Two models cannot be merged, so the one that has seen more queries is kept.
         let model = Hybrid::from_safetensors(Arc::new(sketches.clone()), &stored.model);
-        let own = self.learning.adapter.pool().records().len();
+        let own = self.hybrid.pool().records().len();
         let only_reads = !self.shared.config.learning;
         match model {
             Ok(model) if only_reads || stored.pool.records().len() > own => {
                 self.draft.sketches = Arc::new(sketches);
                 let model = model.on(Arc::clone(&self.draft.sketches) as _);
-                self.learning = Learning::resume(model, stored.pool, &self.shared.config);
-                self.draft.model = Some(self.learning.adapter.model());
+                self.hybrid = HybridLearning::resume(model, stored.pool, &self.shared.config);
+                self.hybrid.put_model_in(&mut self.draft);
             }
             _ => self.use_sketches(sketches),
         }
@@ -74,7 +74,7 @@ impl Worker {
                 (true, false) => {
                     // If the table was only ever stored, the new snapshot has the counts to keep.
                     if own.live.is_none() || own.is_known_by_content() {
-                        self.forget_counts(id);
+                        self.feedback.forget_counts(id, &mut self.draft);
                     }
                     self.vectors.forget(id, &mut self.draft);
                     self.draft.observed.forget(id);
@@ -84,7 +84,7 @@ impl Worker {
             .is_some_and(|known| *known != table.version.fingerprint())
         {
             // It was set aside, and another process has replaced it since.
-            self.forget_counts(id);
+            self.feedback.forget_counts(id, &mut self.draft);
             self.draft.observed.forget(id);
         }
         self.draft.tables.remove(id);

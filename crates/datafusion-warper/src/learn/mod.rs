@@ -1,37 +1,82 @@
-//! Everything off the query path. Queries only push to the inbox, and read the snapshot.
+//! All the work that is kept off the query path: sketching tables, adapting models and saving state.
+//!
+//! Queries only push to the [`Inbox`], and read the published [`Snapshot`]. The [`Worker`] takes what
+//! is in the inbox, changes a draft of the next snapshot, and publishes it.
+//!
+//! These parts each own their state:
 //!
 //! | File | Job |
 //! | --- | --- |
 //! | `shared` | what queries and the background thread both reach |
 //! | `inbox` | the bounded queue to the background thread |
-//! | `worker` | turns events and a time into the next snapshot |
-//! | `watch` | notices new, changed and dropped tables, and sketches them |
-//! | `copies` | recognises a copy of a stored table by its bytes |
-//! | `forget` | removes what is known of a table |
-//! | `rough` | what a first query plans on while large tables are sketched |
-//! | `adapt` | feeds counts to the model, and adapts it |
-//! | `feedback` | learns from counts alone, for tables that may not be read |
+//! | `table_state` | each table's version, and how stale its sketch is |
+//! | `hybrid` | the model that corrects the sketches |
+//! | `feedback` | the model for tables that may not be read, which learns from counts alone |
 //! | `surprise` | notices changes to those tables from their counts |
-//! | `vectors` | keeps a model for each column that a distance is measured on |
+//! | `vectors` | a model for each column that a distance is measured on |
+//! | `due` | when those models and sketches are due for more work |
 //! | `annotator` | counts rows for labels |
+//! | `persistence` | what the state store holds |
+//!
+//! The worker's methods coordinate them:
+//!
+//! | File | Job |
+//! | --- | --- |
+//! | `worker` | one round of work, and its budgets |
+//! | `watch` | notices new, changed and dropped tables, and sketches them |
+//! | `rough` | makes quick sketches for a first query, while large tables are sketched |
+//! | `copies` | recognises a copy of a stored table by its bytes |
+//! | `adapt` | gives reported counts to the models, and adapts those |
+//! | `forget` | removes what is known of a table |
 //! | `persist` | loads and saves state |
 //! | `merge` | takes a stored snapshot into memory |
 
 mod adapt;
 mod annotator;
 mod copies;
+mod due;
 mod feedback;
 mod forget;
+mod hybrid;
 mod inbox;
 mod merge;
 mod persist;
+mod persistence;
 mod rough;
 mod shared;
 mod surprise;
+mod table_state;
 mod vectors;
 mod watch;
 mod worker;
 
-pub(crate) use inbox::{Inbox, Job};
-pub(crate) use shared::Shared;
-pub(crate) use worker::Worker;
+use std::sync::Arc;
+use std::time::Instant;
+
+use self::feedback::Feedback;
+use self::hybrid::HybridLearning;
+pub(crate) use self::inbox::{Inbox, Job};
+use self::persistence::Persistence;
+pub(crate) use self::shared::Shared;
+use self::table_state::Watches;
+use self::vectors::VectorLearning;
+use crate::simulation::Spent;
+use crate::snapshot::Snapshot;
+use crate::tables::{Budget, Reader};
+
+/// It alone changes what Warper knows. It has no thread and reads no clock: it is told what has
+/// happened and when.
+pub(crate) struct Worker {
+    shared: Arc<Shared>,
+    /// The next snapshot.
+    draft: Snapshot,
+    watches: Watches,
+    hybrid: HybridLearning,
+    feedback: Feedback,
+    vectors: VectorLearning,
+    persistence: Persistence,
+    reader: Reader,
+    cpu: Budget,
+    now: Instant,
+    spent: Spent,
+}

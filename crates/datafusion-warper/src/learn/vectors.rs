@@ -10,8 +10,7 @@ use warper_vector::{
     VectorSketchOptions,
 };
 
-use super::adapt::ARRIVALS_PER_STEP;
-use super::watch::{RETRY, is_stale};
+use super::due::{ARRIVALS_PER_STEP, RETRY, is_stale};
 use crate::config::Config;
 use crate::snapshot::Snapshot;
 use crate::state::StoredColumn;
@@ -207,10 +206,9 @@ impl VectorLearning {
         config.max_sketch_bytes.saturating_sub(held.sum())
     }
 
-    /// The columns of the tables that are to be `saved`.
-    pub fn stored(&self, saved: impl Fn(&TableId) -> bool) -> Vec<StoredColumn> {
-        let columns = self.columns.iter().filter(|(of, _)| saved(&of.table));
-        let stored = columns.filter_map(|(_, column)| {
+    /// Each column that has a model, in the form in which it is saved.
+    pub fn stored(&self) -> Vec<StoredColumn> {
+        let stored = self.columns.values().filter_map(|column| {
             Some(StoredColumn {
                 model: SavedModel::new(&column.model()?)?,
                 pool: column.adapter.as_ref()?.pool().clone(),

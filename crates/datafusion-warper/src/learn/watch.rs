@@ -1,94 +1,29 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use datafusion::execution::SessionState;
 use warper_core::TableId;
 use warper_scan::{BatchSource, KeyDomains, SketchOptions, Sources};
 
 use super::Worker;
+use super::due::{RETRY, is_stale};
+use super::table_state::TableState;
 use crate::error::WarperError;
-use crate::state::StoredTable;
 use crate::tables::{
-    BatchHashes, Content, ReadFailure, Reader, Storage, Table, TableSource, TableUse,
-    UNKNOWN_SHARE, Version, is_transient, plain_name,
+    Reader, Storage, Table, TableSource, TableUse, UNKNOWN_SHARE, Version, is_transient, plain_name,
 };
 
 /// How often a table is checked for changes. Listing a remote store may be metered.
 const LOCAL_POLL: Duration = Duration::from_secs(1);
 const REMOTE_POLL: Duration = Duration::from_secs(60);
-/// How long a table that could not be read is left alone, unless it changes.
-pub(crate) const RETRY: Duration = Duration::from_secs(60);
 
-/// A table is sketched again once this share of it has changed, which is about a sample's error.
-const STALE_SHARE: f64 = 0.02;
 /// Tables of this many stored bytes in all are sketched in about the time that a join waits.
 const QUICK_BYTES: f64 = 24e6;
 /// Every key takes a part of the sample, so a table's later keys go by distinct counts.
 const MAX_KEYS_PER_TABLE: usize = 12;
 /// Tables that no session has any longer, but that may come back.
 const MAX_DORMANT: usize = 256;
-
-/// Whether a changed `share` calls for a new sketch; with `exactly`, any change does.
-pub(crate) fn is_stale(share: f64, exactly: bool) -> bool {
-    share >= STALE_SHARE || exactly && share > 0.0
-}
-
-/// What the background thread knows of one table.
-#[derive(Default)]
-pub(super) struct TableState {
-    /// `None` for a table that is known only from stored state.
-    pub live: Option<(Arc<Table>, Arc<SessionState>)>,
-    pub version: Option<Version>,
-    /// The share of the table that has changed since it was sketched.
-    pub stale_share: f64,
-    /// Whether Warper could read it when it last looked.
-    pub is_readable: bool,
-    /// That of `version`, if it is known, and whether Warper has tried to learn it.
-    pub content: Option<Content>,
-    pub is_hashed: bool,
-    hashes: BatchHashes,
-    polled: Option<Instant>,
-    failure: Option<(Instant, ReadFailure)>,
-}
-
-impl TableState {
-    pub fn stored(table: &StoredTable) -> Self {
-        Self {
-            version: Some(table.version.clone()),
-            stale_share: table.stale_share,
-            content: table.content,
-            is_hashed: table.content.is_some(),
-            ..Self::default()
-        }
-    }
-
-    pub fn is_dormant(&self) -> bool {
-        self.live
-            .as_ref()
-            .is_none_or(|(table, _)| table.is_dropped())
-    }
-
-    /// Whether a later provider could be known to have the same rows.
-    fn has_identity(&self) -> bool {
-        self.live.as_ref().is_some_and(|(table, _)| {
-            matches!(table.storage, Storage::LocalFiles | Storage::RemoteFiles)
-                || table.is_described()
-        })
-    }
-
-    pub fn is_known_by_content(&self) -> bool {
-        (self.live.as_ref()).is_some_and(|(table, _)| table.is_known_by_content())
-    }
-
-    fn fail(&mut self, table: &TableId, error: &(dyn std::error::Error + 'static), now: Instant) {
-        let cause = ReadFailure::of(error);
-        if self.failure.is_none() {
-            tracing::warn!(table = plain_name(table), %cause, "Warper cannot read a table");
-        }
-        self.failure = Some((now, cause));
-    }
-}
 
 impl Worker {
     pub(super) fn watch_new(
@@ -220,7 +155,7 @@ impl Worker {
                 }
                 self.forget_contents(&id);
                 if now.table.is_known_by_content() {
-                    self.forget_counts(&id);
+                    self.feedback.forget_counts(&id, &mut self.draft);
                 }
             }
             Some(share) => {
@@ -242,10 +177,12 @@ impl Worker {
             None => {}
         }
         if let Some(share) = measured.or(changed.filter(|_| !is_new).map(|_| UNKNOWN_SHARE)) {
-            self.discount_feedback(&id, share);
+            self.feedback.data_changed(&id, share);
         }
         if info.is_some_and(|info| info.claims_counts) {
-            self.claim_counts(&now.table);
+            self.persistence.changed |=
+                self.feedback
+                    .claim_counts(&now.table, &self.watches, &mut self.draft);
         }
         self.draft.tables.insert(id, now);
     }

@@ -5,16 +5,14 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use warper_core::TableId;
 use warper_exec::Stop;
 
-use super::Shared;
-use super::adapt::Learning;
 use super::feedback::Feedback;
+use super::hybrid::HybridLearning;
 use super::inbox::PendingWork;
-use super::persist::Persistence;
+use super::persistence::Persistence;
 use super::vectors::VectorLearning;
-use super::watch::TableState;
+use super::{Shared, Worker};
 use crate::plan::Report;
 use crate::simulation::Spent;
 use crate::snapshot::Snapshot;
@@ -23,23 +21,6 @@ use crate::tables::{Budget, Pace, Reader, TableUse, Throttle};
 /// Background work may use this long a stretch of its CPU share at once: 3 s by default, which
 /// covers the first sketches of TPC-H at scale 1.
 const CPU_BURST: Duration = Duration::from_secs(30);
-
-/// It alone changes what Warper knows. It has no thread and reads no clock: it is told what has
-/// happened and when.
-pub(crate) struct Worker {
-    pub(super) shared: Arc<Shared>,
-    /// The next snapshot.
-    pub(super) draft: Snapshot,
-    pub(super) watches: BTreeMap<TableId, TableState>,
-    pub(super) learning: Learning,
-    pub(super) feedback: Feedback,
-    pub(super) vectors: VectorLearning,
-    pub(super) persistence: Persistence,
-    pub(super) reader: Reader,
-    pub(super) cpu: Budget,
-    pub(super) now: Instant,
-    pub(super) spent: Spent,
-}
 
 impl Worker {
     pub fn new(shared: Arc<Shared>, now: Instant) -> std::io::Result<Self> {
@@ -51,7 +32,7 @@ impl Worker {
         Ok(Self {
             draft: Snapshot::default(),
             watches: BTreeMap::new(),
-            learning: Learning::new(config),
+            hybrid: HybridLearning::new(config),
             feedback: Feedback::default(),
             vectors: VectorLearning::default(),
             persistence: Persistence::default(),
@@ -101,6 +82,10 @@ impl Worker {
             .reports
             .into_iter()
             .for_each(|report| self.absorb(report));
+    }
+
+    fn take_feedback(&mut self, report: &Report) {
+        self.persistence.changed |= self.feedback.take(report, &self.watches, &self.draft);
     }
 
     /// Sketches, adapts and saves, as far as each is due.
