@@ -3,7 +3,7 @@ use itertools::Itertools;
 use warper_core::RelationSet;
 
 use super::RegionEstimates;
-use super::profile::ColumnProfile;
+use super::profile::{ColumnProfile, occurring};
 
 /// What grouping a join by some keys gives.
 pub(crate) struct Groups {
@@ -11,11 +11,6 @@ pub(crate) struct Groups {
     pub key_width: f64,
     /// The values of each key.
     pub distinct: Vec<f64>,
-}
-
-/// How many of `combinations` occur among `rows` that are drawn by chance.
-pub(super) fn occurring(combinations: f64, rows: f64) -> f64 {
-    -combinations * (-rows / combinations.max(1.0)).exp_m1()
 }
 
 impl RegionEstimates<'_> {

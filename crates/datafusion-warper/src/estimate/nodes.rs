@@ -10,8 +10,7 @@ use warper_core::{Estimate, Source, fingerprint};
 
 use super::Knowledge;
 use super::columns::unite;
-use super::groups::occurring;
-use super::profile::{ColumnProfile, Profile, derived, guessed, times, width};
+use super::profile::{ColumnProfile, Profile, derived, expected_groups, guessed, times, width};
 use super::values::Values;
 use crate::bind::as_imaginary_query;
 use crate::plan::{RowEstimate, RowKey, Scans, Share, Whole};
@@ -141,10 +140,7 @@ impl Knowledge<'_> {
         let combinations: Option<f64> = keys.iter().map(|key| key.distinct).product();
         let groups = combinations
             .zip(input.rows.estimate)
-            .map(|(combinations, all)| match keys.len() {
-                0 | 1 => combinations.min(all.rows),
-                _ => occurring(combinations, all.rows),
-            });
+            .map(|(combinations, all)| expected_groups(keys.len(), combinations, all.rows));
         (groups, width(&keys))
     }
 
@@ -190,10 +186,7 @@ impl Knowledge<'_> {
             (_, None, _) => None,
             (_, Some(rows), None) => Some(at_most(times(rows, guessed(1.0)), rows.high)),
             (count, Some(rows), Some(combinations)) => {
-                // Each column's own values all occur; their combinations occur by chance.
-                let by_chance = occurring(combinations, rows.rows);
-                let groups = if count == 1 { combinations } else { by_chance };
-                let mut groups = derived(groups.min(rows.rows));
+                let mut groups = derived(expected_groups(count, combinations, rows.rows));
                 groups.source = groups.source.max(rows.source);
                 if keys.iter().any(|key| key.is_computed) {
                     (groups.low, groups.source) = (groups.low.min(1.0), Source::Guess);

@@ -126,3 +126,19 @@ pub(super) fn guess_selectivity(predicate: &Expr) -> f64 {
         _ => DEFAULT_SELECTIVITY,
     }
 }
+
+/// How many of `combinations` occur among `rows` that are drawn by chance.
+pub(super) fn occurring(combinations: f64, rows: f64) -> f64 {
+    -combinations * (-rows / combinations.max(1.0)).exp_m1()
+}
+
+/// How many groups `rows` form, by so many `keys` whose values allow so many `combinations`. All the
+/// values of one key occur, but combinations of several keys occur by chance.
+pub(super) fn expected_groups(keys: usize, combinations: f64, rows: f64) -> f64 {
+    let groups = if keys <= 1 {
+        combinations
+    } else {
+        occurring(combinations, rows)
+    };
+    groups.min(rows)
+}

@@ -233,9 +233,9 @@ impl<'a> Chooser<'a> {
         if self.may_swap() {
             choice.swap = self.should_swap(node, annotation, wanted)?;
         }
-        if let Some(join) = node
-            .downcast_ref::<HashJoinExec>()
-            .filter(|_| choices.algorithm)
+        let mut compared = None;
+        if choices.algorithm
+            && let Some(join) = node.downcast_ref::<HashJoinExec>()
             && let Some(sizes) = Sizes::new(annotation, Decision::JoinType)
         {
             let is_exact = annotation.inputs[usize::from(choice.swap)].exact.is_some();
@@ -248,10 +248,16 @@ impl<'a> Chooser<'a> {
             if !stock.is_some_and(stays) {
                 choice.algorithm = ways[0].0;
             }
+            compared = Some(ways);
+        }
+        // A range join that wins explains its own costs, in place of those above.
+        if let Some(lookup) = self.lookup_join(node, annotation, choice, (wanted, used))? {
+            return Ok(Some(lookup));
+        }
+        if let Some(ways) = compared {
             self.explain_costs(annotation, ways);
         }
-        let lookup = self.lookup_join(node, annotation, choice, (wanted, used))?;
-        Ok(lookup.or(Some(choice)))
+        Ok(Some(choice))
     }
 
     pub(super) fn may_swap(&self) -> bool {

@@ -77,9 +77,6 @@ impl Chooser<'_> {
             let range = costs.range_join(lookup);
             if range * required_gain(annotation.output.blind) < stock {
                 let ways = [(JoinAlgorithm::Range, range), (choice.algorithm, stock)];
-                annotation
-                    .reasons
-                    .retain(|reason| !reason.starts_with("cost="));
                 self.explain_costs(annotation, ways);
                 if as_of.is_some() {
                     annotation

@@ -2,6 +2,7 @@
 //!
 //! | File | Job |
 //! | --- | --- |
+//! | `table` | one table, and its state at one moment |
 //! | `registry` | tracks tables, and holds their providers weakly |
 //! | `origin` | says when two providers read the same rows |
 //! | `catalogs` | follows a name within one live catalog |
@@ -34,6 +35,7 @@ mod part;
 mod registry;
 mod rereads;
 mod source;
+mod table;
 mod version;
 
 pub(crate) use budget::Budget;
@@ -48,7 +50,8 @@ pub use info::TableInfo;
 pub(crate) use origin::StoreId;
 pub(crate) use origin::{Storage, is_transient};
 pub(crate) use pace::{Pace, Throttle};
-pub(crate) use registry::{Table, TableUse, Tables, next_incarnation, plain_name};
+pub(crate) use registry::Tables;
 pub(crate) use rereads::Rereads;
 pub(crate) use source::{Reader, TableSource};
+pub(crate) use table::{Table, TableUse, next_incarnation, plain_name};
 pub(crate) use version::{BatchHashes, UNKNOWN_SHARE, Version};

@@ -1,170 +1,23 @@
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock, Weak};
-use std::time::Instant;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
 
-use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
 use datafusion::common::TableReference;
 use datafusion::datasource::TableProvider;
-use datafusion::datasource::listing::{ListingTable, ListingTableUrl};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::logical_expr::UNNAMED_TABLE;
 use foldhash::HashMap;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 use warper_core::TableId;
 
 use super::catalogs::{Catalogs, full_name};
 use super::origin::{Origin, StoreId};
-use super::{CacheUse, Forgotten, Storage, TableHook, TableInfo};
+use super::table::{Table, WeakProvider, address};
+use super::{Forgotten, Storage, TableHook};
 
 /// Providers past this many are not tracked, and get DataFusion's own estimates.
 const MAX_PROVIDERS: usize = 4096;
-
-type WeakProvider = Weak<dyn TableProvider>;
-
-/// One table. Providers of the same files share it; any other provider has its own.
-#[derive(Debug)]
-pub(crate) struct Table {
-    /// The name and a hash of the schema and location, so that every process gives the same.
-    /// A copy of a stored table has the id of that one. A table that has only its place in a
-    /// catalog to go by has a transient id.
-    pub id: TableId,
-    pub schema: SchemaRef,
-    pub storage: Storage,
-    /// Where its files lie, if it is a `ListingTable`.
-    #[cfg_attr(feature = "df55", allow(dead_code))]
-    pub urls: Vec<ListingTableUrl>,
-    pub cache_use: Mutex<CacheUse>,
-    origin: Origin,
-    /// Tells a table from a dropped one whose id it has taken over.
-    incarnation: u64,
-    /// Goes up whenever the rows may have changed.
-    changes: AtomicU64,
-    providers: Mutex<Vec<(WeakProvider, TableReference)>>,
-    /// What the app last said of the table.
-    info: Mutex<Option<TableInfo>>,
-    /// A provider of files can die with its one query. This keeps it until it has been sketched.
-    pinned: Mutex<Option<Arc<dyn TableProvider>>>,
-    /// When a join first waited for the sketch.
-    first_wait: OnceLock<Instant>,
-}
-
-impl Table {
-    pub fn name(&self) -> &str {
-        plain_name(&self.id)
-    }
-
-    pub fn is_named(&self, name: &str) -> bool {
-        self.name() == name || self.references().iter().any(|own| own.table() == name)
-    }
-
-    #[cfg(not(feature = "df55"))]
-    pub fn store(&self) -> &StoreId {
-        &self.origin.store
-    }
-
-    /// Whether only its rows tell it from another table that has had its id.
-    pub fn is_known_by_content(&self) -> bool {
-        !self.origin.is_files() && self.origin.entry.is_none()
-    }
-
-    /// The id that earlier releases gave any such table, unless it was files or described.
-    pub fn id_by_name(&self) -> Option<TableId> {
-        Origin::default().ids(self.name(), &self.schema).next()
-    }
-
-    pub(super) fn layout(&self) -> u64 {
-        self.origin.layout(&self.schema)
-    }
-
-    /// The names under which queries have used the table.
-    pub fn references(&self) -> Vec<TableReference> {
-        let providers = self.providers.lock();
-        providers.iter().map(|(_, name)| name.clone()).collect()
-    }
-
-    pub fn info(&self) -> Option<TableInfo> {
-        self.info.lock().clone()
-    }
-
-    pub fn is_described(&self) -> bool {
-        self.info.lock().is_some()
-    }
-
-    pub fn described_rows(&self) -> Option<f64> {
-        Some(self.info.lock().as_ref()?.rows? as f64)
-    }
-
-    fn describe(&self, info: TableInfo) {
-        let summary = |info: &TableInfo| (info.version, info.allows_scans);
-        let new = summary(&info);
-        let earlier = self.info.lock().replace(info);
-        if earlier.is_some_and(|earlier| summary(&earlier) != new) {
-            self.note_change();
-        }
-    }
-
-    pub fn unpin(&self) {
-        self.pinned.lock().take();
-    }
-
-    pub fn note_change(&self) {
-        self.changes.fetch_add(1, SeqCst);
-    }
-
-    pub fn first_wait(&self) -> Instant {
-        *self.first_wait.get_or_init(Instant::now)
-    }
-
-    pub fn is_dropped(&self) -> bool {
-        let providers = self.providers.lock();
-        providers.iter().all(|(weak, _)| weak.strong_count() == 0)
-    }
-
-    /// Whether the table has been forgotten, or another has taken its id.
-    pub fn is_retired(&self) -> bool {
-        self.providers.lock().is_empty()
-    }
-
-    /// Whether the app still has a provider of it.
-    fn is_in_use(&self) -> bool {
-        let pinned = self.pinned.lock().as_ref().map(address);
-        let providers = self.providers.lock();
-        providers.iter().any(|(weak, _)| {
-            weak.strong_count() > usize::from(pinned == Some(weak.as_ptr().addr()))
-        })
-    }
-}
-
-/// The name that the app gave a table.
-pub(crate) fn plain_name(id: &TableId) -> &str {
-    let id = id.as_str();
-    id.rsplit_once('@').map_or(id, |(name, _)| name)
-}
-
-/// A table at one moment.
-#[derive(Clone, Debug)]
-pub(crate) struct TableUse {
-    pub table: Arc<Table>,
-    pub incarnation: u64,
-    pub changes: u64,
-}
-
-impl TableUse {
-    pub fn new(table: &Arc<Table>) -> Self {
-        Self {
-            table: Arc::clone(table),
-            incarnation: table.incarnation,
-            changes: table.changes.load(SeqCst),
-        }
-    }
-
-    pub fn is_current(&self) -> bool {
-        let now = Self::new(&self.table);
-        (now.incarnation, now.changes) == (self.incarnation, self.changes)
-    }
-}
 
 pub(crate) struct Tables {
     registry: RwLock<Registry>,
@@ -186,10 +39,6 @@ struct Registry {
     scannable: Vec<WeakProvider>,
     /// What the background thread has yet to forget.
     forgotten: Vec<Forgotten>,
-}
-
-fn address(provider: &Arc<dyn TableProvider>) -> usize {
-    Arc::as_ptr(provider).addr()
 }
 
 impl Tables {
@@ -347,8 +196,8 @@ impl Registry {
     }
 
     fn readable_provider(&self, table: &Table) -> Option<Arc<dyn TableProvider>> {
-        let unasked = matches!(table.storage, Storage::Memory | Storage::LocalFiles)
-            || (table.info.lock().as_ref()).is_some_and(|info| info.allows_scans);
+        let unasked =
+            matches!(table.storage, Storage::Memory | Storage::LocalFiles) || table.allows_scans();
         let providers = table.providers.lock();
         let providers = providers.iter().rev().map(|(weak, _)| weak);
         providers
@@ -423,21 +272,7 @@ impl Registry {
         }
         let id = ids().find(|id| self.by_id.get(id).is_none_or(|table| !table.is_in_use()))?;
         self.retire(&id);
-        let files = provider.downcast_ref::<ListingTable>();
-        let table = Arc::new(Table {
-            id: id.clone(),
-            schema,
-            storage: Storage::of(provider),
-            urls: files.map_or_else(Vec::new, |files| files.table_paths().clone()),
-            cache_use: Mutex::default(),
-            origin,
-            incarnation: next_incarnation(),
-            changes: AtomicU64::new(0),
-            providers: Mutex::default(),
-            info: Mutex::default(),
-            pinned: Mutex::default(),
-            first_wait: OnceLock::new(),
-        });
+        let table = Arc::new(Table::new(id.clone(), provider, schema, origin));
         self.by_id.insert(id, Arc::clone(&table));
         Some(table)
     }
@@ -462,9 +297,4 @@ impl Registry {
             }
         }
     }
-}
-
-pub(crate) fn next_incarnation() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
-    NEXT.fetch_add(1, SeqCst)
 }
