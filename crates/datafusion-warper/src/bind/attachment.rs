@@ -1,10 +1,6 @@
 use datafusion::common::JoinType;
 use datafusion::logical_expr::Expr;
-use itertools::Itertools;
 use warper_core::RelationSet;
-
-use super::Region;
-use super::region::Movability;
 
 /// A semi, anti or left join, with the side whose rows it keeps on the left. What it does to a row
 /// depends on that row alone. So it can follow any join that has the leaves it `requires`, and a
@@ -49,32 +45,5 @@ impl Attachment {
         lefts
             .chain(self.on.iter().map(|key| &key.right))
             .chain(&self.filter)
-    }
-}
-
-impl Region<'_> {
-    /// Ties the keys of attachments to the finished classes.
-    ///
-    /// DataFusion turns an inner join into a semi join wherever repeats cannot matter, and keeps
-    /// an equality with each member of the class. One is enough, and lets the join move down.
-    pub(super) fn free_attachments(&mut self, movability: Movability) {
-        for at in 0..self.leaves.len() {
-            let Some(mut join) = self.leaves[at].attachment.take_if(|join| !join.pinned) else {
-                continue;
-            };
-            for key in &mut join.on {
-                key.class = self
-                    .member(&key.left, movability)
-                    .map(|member| self.class_of(member));
-            }
-            let identity = |key: &AttachmentKey| {
-                (key.class.ok_or_else(|| key.left.clone()), key.right.clone())
-            };
-            join.on = join.on.into_iter().unique_by(identity).collect();
-            let read = join.fixed_exprs().map(|expr| self.leaves_read(expr));
-            join.requires =
-                read.fold(RelationSet::EMPTY, |all, some| all | some) - RelationSet::of(at);
-            self.leaves[at].attachment = Some(join);
-        }
     }
 }

@@ -4,6 +4,7 @@ use datafusion::arrow::datatypes::FieldRef;
 use datafusion::common::{JoinType, NullEquality, Result};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, ExprSchemable, Join, LogicalPlan};
+use itertools::Itertools;
 use warper_core::RelationSet;
 
 use super::KeptJoins;
@@ -295,7 +296,7 @@ impl<'a> Region<'a> {
         pinned
     }
 
-    pub(super) fn member(&self, expr: &Expr, movability: Movability) -> Option<Member> {
+    fn member(&self, expr: &Expr, movability: Movability) -> Option<Member> {
         let read = self.leaves_read(expr);
         (read.len() == 1 && (movability.may_move)(expr, &self.fields)).then_some(Member {
             expr: expr.clone(),
@@ -304,7 +305,7 @@ impl<'a> Region<'a> {
     }
 
     /// The position of the class that has `key`, which may be a new one.
-    pub(super) fn class_of(&mut self, key: Member) -> usize {
+    fn class_of(&mut self, key: Member) -> usize {
         let has_key = |class: &Vec<Member>| class.iter().any(|m| m.expr == key.expr);
         self.classes.iter().position(has_key).unwrap_or_else(|| {
             self.classes.push(vec![key]);
@@ -363,5 +364,32 @@ fn count_leaves(plan: &LogicalPlan, kept: &KeptJoins, depth: usize) -> usize {
         }
         Some(join) => count_leaves(kept_side_first(join).1[0], kept, depth + 1) + 1,
         None => 1,
+    }
+}
+
+impl Region<'_> {
+    /// Ties the keys of attachments to the finished classes.
+    ///
+    /// DataFusion turns an inner join into a semi join wherever repeats cannot matter, and keeps
+    /// an equality with each member of the class. One is enough, and lets the join move down.
+    fn free_attachments(&mut self, movability: Movability) {
+        for at in 0..self.leaves.len() {
+            let Some(mut join) = self.leaves[at].attachment.take_if(|join| !join.pinned) else {
+                continue;
+            };
+            for key in &mut join.on {
+                key.class = self
+                    .member(&key.left, movability)
+                    .map(|member| self.class_of(member));
+            }
+            let identity = |key: &AttachmentKey| {
+                (key.class.ok_or_else(|| key.left.clone()), key.right.clone())
+            };
+            join.on = join.on.into_iter().unique_by(identity).collect();
+            let read = join.fixed_exprs().map(|expr| self.leaves_read(expr));
+            join.requires =
+                read.fold(RelationSet::EMPTY, |all, some| all | some) - RelationSet::of(at);
+            self.leaves[at].attachment = Some(join);
+        }
     }
 }

@@ -5,16 +5,9 @@ use warper_core::{Estimate, RelationSet, Source};
 use super::RegionEstimates;
 use super::outer::Side;
 use super::profile::ColumnProfile;
+use super::region::AttachmentProfile;
 use crate::bind::Attachment;
 use crate::plan::RowKey;
-
-pub(super) struct AttachmentProfile {
-    /// Equal for attachments of the same type on the same conditions.
-    pub key: Option<u64>,
-    /// The rows that it gives for each row of its left side.
-    pub factor: Option<Estimate>,
-    sides: [Side; 2],
-}
 
 impl RegionEstimates<'_> {
     pub(super) fn attachment(&self, leaf: usize, join: &Attachment) -> AttachmentProfile {

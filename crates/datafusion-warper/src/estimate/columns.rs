@@ -8,8 +8,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use itertools::Itertools;
 
 use super::Knowledge;
-use super::profile::{ColumnProfile, Profile};
-use super::values::Values;
+use super::profile::{ColumnProfile, Profile, Values};
 use crate::bind::{column_numbers, numbered, plain_column, renumber, replace_columns};
 use crate::plan::RowKey;
 

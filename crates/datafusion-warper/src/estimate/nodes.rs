@@ -10,10 +10,12 @@ use warper_core::{Estimate, Source, fingerprint};
 
 use super::Knowledge;
 use super::columns::unite;
-use super::profile::{ColumnProfile, Profile, derived, expected_groups, guessed, times, width};
-use super::values::Values;
+use super::profile::{
+    ColumnProfile, Profile, Values, at_most, derived, expected_groups, guessed, plus,
+    thinned_columns, times, width,
+};
 use crate::bind::as_imaginary_query;
-use crate::plan::{RowEstimate, RowKey, Scans, Share, Whole};
+use crate::plan::{RowKey, Scans, Share, Whole};
 
 impl Knowledge<'_> {
     /// Any node that is neither a region nor a base relation.
@@ -263,17 +265,6 @@ impl Knowledge<'_> {
     }
 }
 
-/// The columns of `input`, of whose rows only `rows` are left.
-pub(super) fn thinned_columns(input: &Profile, rows: &RowEstimate) -> Vec<ColumnProfile> {
-    let Some((before, after)) = input.rows.estimate.zip(rows.estimate) else {
-        return input.columns.clone();
-    };
-    let columns = input.columns.iter();
-    columns
-        .map(|c| c.thinned(before.rows, after.rows))
-        .collect()
-}
-
 /// Which rows a limit keeps is not fixed, so what it outputs has no key.
 fn limit(input: &Profile, skip: usize, fetch: Option<usize>, out: &mut Profile) {
     if skip == 0 && fetch.is_none() {
@@ -285,22 +276,4 @@ fn limit(input: &Profile, skip: usize, fetch: Option<usize>, out: &mut Profile) 
         out.rows.estimate = rows.map(|rows| at_most(plus(rows, skipped), most));
     }
     out.columns = thinned_columns(input, &out.rows);
-}
-
-pub(super) fn plus(a: Estimate, b: Estimate) -> Estimate {
-    Estimate {
-        rows: (a.rows + b.rows).max(0.0),
-        low: (a.low + b.low).max(0.0),
-        high: (a.high + b.high).max(0.0),
-        source: a.source.max(b.source),
-    }
-}
-
-pub(super) fn at_most(estimate: Estimate, most: f64) -> Estimate {
-    Estimate {
-        rows: estimate.rows.min(most),
-        low: estimate.low.min(most),
-        high: estimate.high.min(most),
-        ..estimate
-    }
 }

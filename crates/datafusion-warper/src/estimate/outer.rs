@@ -5,9 +5,11 @@ use warper_core::{Estimate, fingerprint};
 use warper_scan::{JoinKey, KeyOverlap};
 
 use super::Knowledge;
-use super::nodes::{at_most, plus, thinned_columns};
-use super::profile::{ColumnProfile, Profile, derived, guess_selectivity, guessed, times};
-use super::values::{Values, at_least_one_in};
+use super::profile::{
+    ColumnProfile, Profile, Values, at_most, derived, guess_selectivity, guessed, plus,
+    thinned_columns, times,
+};
+use super::values::at_least_one_in;
 use crate::bind::equalities_under_or;
 use crate::plan::RowKey;
 

@@ -1,8 +1,9 @@
+use std::rc::Rc;
+
 use datafusion::arrow::datatypes::DataType;
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
-use warper_core::{Estimate, Source, TableId};
+use warper_core::{Estimate, Filter, Source, TableId};
 
-use super::values::Values;
 use crate::plan::{KeyMatch, RowEstimate, Scans};
 
 /// What is known of a logical node.
@@ -84,6 +85,40 @@ impl ColumnProfile {
     }
 }
 
+/// How to find the frequencies of a column's values. They are counted only if a join needs them.
+#[derive(Clone, Debug, Default)]
+pub(super) enum Values {
+    /// Nothing shows them, as for the result of an aggregate.
+    #[default]
+    Unknown,
+    /// The column's table has no sketch.
+    Unsketched,
+    /// No two rows have the same value, among so many rows.
+    Unique(f64),
+    /// Those of an expression over a table's columns, or of the items of the lists that it gives.
+    Sampled {
+        rows: Rc<SampledRows>,
+        expr: Rc<Expr>,
+        is_unnested: bool,
+    },
+    /// Those of several columns, which have so many rows each.
+    Union(Rc<[(f64, ColumnProfile)]>),
+    /// Those of a column whose `rows` were grouped by it, and by other keys of so many
+    /// `combinations`.
+    Grouped {
+        column: Rc<ColumnProfile>,
+        rows: f64,
+        combinations: f64,
+    },
+}
+
+/// One use of a table. Two uses have different rows, so no sample shows an expression over both.
+#[derive(Debug)]
+pub(super) struct SampledRows {
+    pub table: TableId,
+    pub filters: Vec<Filter>,
+}
+
 pub(super) fn typical_width(data_type: &DataType) -> f64 {
     /// A view or an offset, and a short string. Arbitrary.
     const VARIABLE_WIDTH: f64 = 32.0;
@@ -97,6 +132,35 @@ pub(super) fn typical_width(data_type: &DataType) -> f64 {
 
 pub(super) fn width(columns: &[ColumnProfile]) -> f64 {
     columns.iter().map(|column| column.width).sum()
+}
+
+/// The columns of `input`, of whose rows only `rows` are left.
+pub(super) fn thinned_columns(input: &Profile, rows: &RowEstimate) -> Vec<ColumnProfile> {
+    let Some((before, after)) = input.rows.estimate.zip(rows.estimate) else {
+        return input.columns.clone();
+    };
+    let columns = input.columns.iter();
+    columns
+        .map(|c| c.thinned(before.rows, after.rows))
+        .collect()
+}
+
+pub(super) fn plus(a: Estimate, b: Estimate) -> Estimate {
+    Estimate {
+        rows: (a.rows + b.rows).max(0.0),
+        low: (a.low + b.low).max(0.0),
+        high: (a.high + b.high).max(0.0),
+        source: a.source.max(b.source),
+    }
+}
+
+pub(super) fn at_most(estimate: Estimate, most: f64) -> Estimate {
+    Estimate {
+        rows: estimate.rows.min(most),
+        low: estimate.low.min(most),
+        high: estimate.high.min(most),
+        ..estimate
+    }
 }
 
 /// The product of two independent estimates. It is as trusted as the less trusted.

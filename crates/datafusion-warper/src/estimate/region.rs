@@ -9,11 +9,10 @@ use itertools::Itertools;
 use warper_core::{ColumnRef, Estimate, Filter, Query, RelationSet, Source, Value, fingerprint};
 
 use super::Knowledge;
-use super::attachment::AttachmentProfile;
 use super::columns::values_of;
-use super::profile::{ColumnProfile, Profile, width};
+use super::outer::Side;
+use super::profile::{ColumnProfile, Profile, SampledRows, Values, width};
 use super::sources::EstimateSources;
-use super::values::{SampledRows, Values};
 use crate::bind::{
     BaseRelation, BoundRegion, Member, as_imaginary_query, column_numbers, numbered, plain_column,
     renumber,
@@ -46,6 +45,14 @@ pub(crate) struct RegionEstimates<'a> {
     /// The joins that a run has shown to be misestimated, and by what factor.
     pub(super) misses: RefCell<Vec<(RelationSet, Estimate)>>,
     pub(super) known: RefCell<HashMap<RelationSet, Option<Estimate>>>,
+}
+
+pub(super) struct AttachmentProfile {
+    /// Equal for attachments of the same type on the same conditions.
+    pub key: Option<u64>,
+    /// The rows that it gives for each row of its left side.
+    pub factor: Option<Estimate>,
+    pub sides: [Side; 2],
 }
 
 pub(super) struct MemberProfile {

@@ -7,8 +7,7 @@ use datafusion::logical_expr::Expr;
 use warper_core::{Estimate, RelationSet, Source};
 
 use super::RegionEstimates;
-use super::nodes::{at_most, plus};
-use super::profile::{DEFAULT_SELECTIVITY, guess_selectivity, guessed, times};
+use super::profile::{DEFAULT_SELECTIVITY, at_most, guess_selectivity, guessed, plus, times};
 use super::values::at_least_one_in;
 use crate::bind::equalities_under_or;
 

@@ -1,52 +1,17 @@
 //! What a sample can tell of a key that has no bins, and how many pairs of rows such keys join.
 
-use std::rc::Rc;
 use std::sync::Arc;
 
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
-use warper_core::{Estimate, Filter, Source, TableId};
+use warper_core::{Estimate, Source};
 use warper_scan::{Frequencies, SampledKey};
 
 use super::Knowledge;
-use super::profile::{ColumnProfile, derived, guessed};
+use super::profile::{ColumnProfile, SampledRows, Values, derived, guessed};
 use crate::bind::{column_numbers, number};
 
 /// Distinct counts are off by up to 5%.
 const UNIQUE_SHARE: f64 = 0.95;
-
-/// How to find the frequencies of a column's values. They are counted only if a join needs them.
-#[derive(Clone, Debug, Default)]
-pub(super) enum Values {
-    /// Nothing shows them, as for the result of an aggregate.
-    #[default]
-    Unknown,
-    /// The column's table has no sketch.
-    Unsketched,
-    /// No two rows have the same value, among so many rows.
-    Unique(f64),
-    /// Those of an expression over a table's columns, or of the items of the lists that it gives.
-    Sampled {
-        rows: Rc<SampledRows>,
-        expr: Rc<Expr>,
-        is_unnested: bool,
-    },
-    /// Those of several columns, which have so many rows each.
-    Union(Rc<[(f64, ColumnProfile)]>),
-    /// Those of a column whose `rows` were grouped by it, and by other keys of so many
-    /// `combinations`.
-    Grouped {
-        column: Rc<ColumnProfile>,
-        rows: f64,
-        combinations: f64,
-    },
-}
-
-/// One use of a table. Two uses have different rows, so no sample shows an expression over both.
-#[derive(Debug)]
-pub(super) struct SampledRows {
-    pub table: TableId,
-    pub filters: Vec<Filter>,
-}
 
 /// The stored column that `expr` has as many values as, if it tells all of them apart.
 fn same_values_as(expr: &Expr) -> Option<usize> {

@@ -1,5 +1,4 @@
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::sync::Arc;
 
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
@@ -11,10 +10,8 @@ use futures::future::FutureExt;
 use futures::stream::{self, StreamExt};
 use parking_lot::Mutex;
 
-use super::Fallback;
-use super::execution::Execution;
+use super::execution::{Execution, Outcome, Planned};
 use crate::operator::{Batches, Plan, Rounds, Wrapper, WrapperExec};
-use crate::plan::Expected;
 
 /// Runs a copy of its input, which it can drop for another plan until a row has been sent.
 #[derive(Debug)]
@@ -24,44 +21,6 @@ pub(crate) struct Retrying {
     rounds: Rounds,
     /// Set if this is a copy of a node that has run, and so has the plan that answered as its input.
     unrun: Option<Plan>,
-}
-
-/// What is known of the finished plan.
-#[derive(Debug)]
-pub(crate) struct Planned {
-    pub fallback: Arc<Fallback>,
-    /// Whether it is not DataFusion's, which might then not fail where this one does.
-    pub differs: bool,
-    /// Identifies our choices, if a trial could tell them from DataFusion's.
-    pub choices: Option<u64>,
-    /// Whether anything relies on its order.
-    pub ordered: bool,
-    /// For each join, from the leaves up.
-    pub expected: Vec<[Expected; 3]>,
-}
-
-impl Planned {
-    /// Notes a run that gave a result of so many `bytes`, with its joins' `work` if that was counted.
-    pub(super) fn ran(&self, elapsed: Duration, bytes: usize, work: Option<f64>) {
-        let fallback = &self.fallback;
-        if let Some(choices) = self.choices {
-            fallback.history.ran(fallback.key, choices, elapsed, bytes);
-        }
-        if let Some(work) = work {
-            fallback.worked(work);
-        }
-    }
-}
-
-/// What the first execution came to.
-#[derive(Debug, Default)]
-pub(super) struct Outcome {
-    /// The plan as it was made.
-    pub unrun: OnceLock<Plan>,
-    /// The plan that answered, which has the metrics.
-    pub answered: OnceLock<Plan>,
-    /// Why that is not the plan that started.
-    pub note: OnceLock<String>,
 }
 
 impl Retrying {

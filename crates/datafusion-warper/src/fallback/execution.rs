@@ -2,8 +2,8 @@
 
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::RecordBatch;
@@ -17,13 +17,51 @@ use warper_exec::Stop;
 
 use super::allowance::Allowance;
 use super::cause::{is_fault_of_store, kind_of};
-use super::exec::{Outcome, Planned};
 use super::start::{conformed, fresh_copy, held_back, memory_released, streams};
-use super::{Purpose, Replacement, Verdict, joins_end_first};
+use super::{Fallback, Purpose, Replacement, Verdict, joins_end_first};
 use crate::operator::{Batches, Plan, SpillCounts, watched};
+use crate::plan::Expected;
 
 /// A provider may need something to plan a scan, such as a connection, that the held plan has.
 const MAX_HOLD: Duration = Duration::from_secs(2);
+
+/// What is known of the finished plan.
+#[derive(Debug)]
+pub(crate) struct Planned {
+    pub fallback: Arc<Fallback>,
+    /// Whether it is not DataFusion's, which might then not fail where this one does.
+    pub differs: bool,
+    /// Identifies our choices, if a trial could tell them from DataFusion's.
+    pub choices: Option<u64>,
+    /// Whether anything relies on its order.
+    pub ordered: bool,
+    /// For each join, from the leaves up.
+    pub expected: Vec<[Expected; 3]>,
+}
+
+impl Planned {
+    /// Notes a run that gave a result of so many `bytes`, with its joins' `work` if that was counted.
+    fn ran(&self, elapsed: Duration, bytes: usize, work: Option<f64>) {
+        let fallback = &self.fallback;
+        if let Some(choices) = self.choices {
+            fallback.history.ran(fallback.key, choices, elapsed, bytes);
+        }
+        if let Some(work) = work {
+            fallback.worked(work);
+        }
+    }
+}
+
+/// What the first execution came to.
+#[derive(Debug, Default)]
+pub(super) struct Outcome {
+    /// The plan as it was made.
+    pub unrun: OnceLock<Plan>,
+    /// The plan that answered, which has the metrics.
+    pub answered: OnceLock<Plan>,
+    /// Why that is not the plan that started.
+    pub note: OnceLock<String>,
+}
 
 pub(super) struct Execution {
     pub planned: Arc<Planned>,

@@ -23,6 +23,7 @@ mod statement;
 
 pub(crate) use allowance::Terms;
 pub(crate) use blocking::joins_end_first;
-pub(crate) use exec::{Planned, Retrying};
+pub(crate) use exec::Retrying;
+pub(crate) use execution::Planned;
 pub(crate) use history::{History, Verdict};
 pub(crate) use statement::{Effort, Fallback, OtherPlans, Purpose, Replacement};

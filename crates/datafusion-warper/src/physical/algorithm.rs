@@ -16,7 +16,7 @@ use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMer
 use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
-use super::choose::{Chooser, Sizes};
+use super::choice::{Chooser, Sizes};
 use crate::operator::JoinAlgorithm;
 
 impl Chooser<'_> {

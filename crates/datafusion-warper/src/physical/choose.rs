@@ -2,7 +2,6 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::stats::Precision;
-use datafusion::physical_optimizer::PhysicalOptimizerContext;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::{
     CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode,
@@ -12,104 +11,20 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use itertools::Itertools;
-use warper_exec::{AsOf, Nearest, SpillingJoinExec, Wanted};
+use warper_exec::{SpillingJoinExec, Wanted};
 
+use super::choice::{Choice, Chooser, Sizes};
 use super::lookup::as_range_join;
 use super::positions::has_position;
 use super::similarity::as_nested_loop;
-use super::{Statement, algorithm, guards};
+use super::{algorithm, guards};
 use crate::compat::statistics_of;
-use crate::cost::{Size, required_gain};
+use crate::cost::required_gain;
 use crate::operator::{JoinAlgorithm, JoinView, Plan, Wrapper, is_window};
-use crate::plan::{AnnotatedInput, AnnotatedNode, Retry, RowEstimate};
+use crate::plan::{AnnotatedInput, AnnotatedNode, Retry};
 use crate::simulation::Decision;
 
-/// Revises the choices of DataFusion's `join_selection`, which has seen none of our estimates.
-pub(super) struct Chooser<'a> {
-    pub statement: &'a Statement,
-    pub context: &'a dyn PhysicalOptimizerContext,
-    pub chose: bool,
-    pub replaced: bool,
-    /// What `EXPLAIN` says of nodes that have no annotation.
-    pub reasons: Vec<String>,
-    /// How many joins so far give only their first pairs.
-    partial_joins: usize,
-}
-
-/// How a join is to run.
-#[derive(Clone, Copy)]
-pub(super) struct Choice {
-    pub swap: bool,
-    pub algorithm: JoinAlgorithm,
-    /// For the sides as they are before any swap.
-    pub nearest: Option<Nearest>,
-    /// For the sides as they are after any swap.
-    pub as_of: Option<AsOf>,
-}
-
-impl Choice {
-    /// Whether the join gives only the first pairs in some order.
-    fn is_partial(self) -> bool {
-        self.nearest.is_some() || self.as_of.is_some()
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Sizes {
-    pub build: Size,
-    pub probe: Size,
-    pub output: Size,
-}
-
-impl Sizes {
-    pub fn new(join: &AnnotatedNode, decision: Decision) -> Option<Self> {
-        let size = |rows: &RowEstimate| {
-            let mut size = Size::new(rows.estimate_for(decision)?, rows.width);
-            size.key_span = rows.keys.span;
-            Some(size)
-        };
-        Some(Self {
-            build: size(&join.inputs[0])?,
-            probe: size(&join.inputs[1])?,
-            output: size(&join.output).unwrap_or_default(),
-        })
-    }
-
-    pub fn swapped(self, swap: bool) -> Self {
-        let (build, probe) = if swap {
-            (self.probe, self.build)
-        } else {
-            (self.build, self.probe)
-        };
-        Self {
-            build,
-            probe,
-            ..self
-        }
-    }
-
-    /// What is left to do if only the share `wanted` of the output is asked for.
-    pub fn cut_to(self, wanted: f64) -> Self {
-        Self {
-            probe: self.probe.times(wanted),
-            output: self.output.times(wanted),
-            ..self
-        }
-    }
-}
-
-impl<'a> Chooser<'a> {
-    pub fn new(statement: &'a Statement, context: &'a dyn PhysicalOptimizerContext) -> Self {
-        Self {
-            statement,
-            context,
-            chose: false,
-            replaced: false,
-            reasons: Vec::new(),
-            partial_joins: 0,
-        }
-    }
-
+impl Chooser<'_> {
     /// The new plan, and an entry for each of its joins and groupings, from the leaves up.
     /// `wanted` is how many of the node's rows a limit above it asks for.
     pub fn walk(&mut self, node: Plan, wanted: f64) -> Result<(Plan, Vec<Option<AnnotatedNode>>)> {
@@ -260,10 +175,6 @@ impl<'a> Chooser<'a> {
         Ok(Some(choice))
     }
 
-    pub(super) fn may_swap(&self) -> bool {
-        self.statement.choices.side && self.context.config_options().optimizer.join_reordering
-    }
-
     /// Whether a wrong estimate could end the join for lack of memory, with no retry.
     fn may_run_out(&self, node: &Plan, annotation: &mut AnnotatedNode) -> bool {
         let memory = self.statement.memory;
@@ -322,21 +233,6 @@ impl<'a> Chooser<'a> {
                 .build_exec()?,
         };
         guards::guard_chosen(node)
-    }
-
-    pub(super) fn explain(&self, annotation: &mut AnnotatedNode, reason: impl FnOnce() -> String) {
-        (annotation.reasons).extend(self.statement.explain.is_some().then(reason));
-    }
-
-    pub(super) fn explain_costs(
-        &self,
-        annotation: &mut AnnotatedNode,
-        ways: impl IntoIterator<Item = (JoinAlgorithm, f64)>,
-    ) {
-        let ways = ways
-            .into_iter()
-            .map(|(way, cost)| format!("{way} {:.2} ms", cost / 1e6));
-        self.explain(annotation, || format!("cost=[{}]", ways.format(" < ")));
     }
 }
 

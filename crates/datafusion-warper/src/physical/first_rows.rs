@@ -7,7 +7,7 @@ use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use warper_exec::{FirstRowsExec, Wanted};
 
-use super::choose::Chooser;
+use super::choice::Chooser;
 use crate::cost::MIN_GAIN;
 use crate::operator::Plan;
 use crate::plan::RowEstimate;

@@ -8,7 +8,7 @@ use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
 use warper_exec::{AsOf, Lookups, RangeJoinExec, Wanted};
 
 use super::Statement;
-use super::choose::{Choice, Chooser, Sizes};
+use super::choice::{Choice, Chooser, Sizes};
 use super::similarity::as_nested_loop;
 use crate::cost::{Lookup, required_gain};
 use crate::operator::{JoinAlgorithm, Plan};

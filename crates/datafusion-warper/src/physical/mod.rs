@@ -11,6 +11,7 @@
 //! | `rules` | those three |
 //! | `statement` | what the rules know of the statement, carried at its root |
 //! | `positions` | keeps annotations by position while DataFusion's other rules run |
+//! | `choice` | how one join is to run |
 //! | `choose` | walks the joins, and applies their choices |
 //! | `side` | the side that a join builds on |
 //! | `algorithm` | broadcast, partitioned, sort-merge or nested loop |
@@ -20,11 +21,14 @@
 //! | `key_filters` | passes joins' keys to the scans that they can shrink |
 //! | `passes` | the steps of the last rule |
 //! | `order_use` | whose order something relies on |
-//! | `split` | joins that suit a cluster, and how ours pass through its planner |
+//! | `cluster_joins` | the sides and algorithms that suit a cluster |
+//! | `split` | takes our joins through a cluster's planner |
 //! | `guards` | keeps faults of DataFusion's joins from showing |
 
 mod algorithm;
+mod choice;
 mod choose;
+mod cluster_joins;
 mod first_rows;
 pub(crate) mod guards;
 pub(crate) mod key_filters;

@@ -9,7 +9,7 @@ use datafusion::physical_optimizer::{PhysicalOptimizerContext, PhysicalOptimizer
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 
-use super::choose::Chooser;
+use super::choice::Chooser;
 use super::passes;
 use super::positions::{Positions, has_position};
 use super::statement::{Root, Statement, replace_root};

@@ -6,7 +6,7 @@ use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJo
 use warper_exec::has_narrow_dictionary;
 
 use super::KeyTests;
-use super::choose::{Chooser, Sizes};
+use super::choice::{Chooser, Sizes};
 use crate::cost::{MIN_GAIN, chance_of_none, required_gain};
 use crate::operator::{JoinView, Plan};
 use crate::plan::{AnnotatedNode, Scans};

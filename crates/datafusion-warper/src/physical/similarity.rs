@@ -12,7 +12,7 @@ use warper_exec::{
 };
 
 use super::algorithm::nested_loop;
-use super::choose::{Choice, Chooser, Sizes};
+use super::choice::{Choice, Chooser, Sizes};
 use crate::cost::{Distance, MIN_PRUNED_PAIRS};
 use crate::operator::{JoinAlgorithm, Plan};
 use crate::options::WarperOptions;

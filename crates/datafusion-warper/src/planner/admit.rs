@@ -9,8 +9,8 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use warper_core::fingerprint;
 
+use super::WarperPlanner;
 use super::census::Census;
-use super::{WarperPlanner, explain};
 use crate::bind::{relies_on_retry, retry_of};
 use crate::cluster::{Cluster, cluster_of};
 use crate::compat::HAS_MATERIALIZED_CTES;
@@ -76,7 +76,7 @@ impl<'a> Request<'a> {
         session: &'a dyn Session,
         shape: Option<Arc<Shape>>,
     ) -> Option<Self> {
-        let (warper, explained) = (&planner.warper, explain::explained(plan));
+        let (warper, explained) = (&planner.warper, explained(plan));
         let statement = explained.unwrap_or(plan);
         let written = match statement {
             LogicalPlan::Dml(dml) => source_as_provider(&dml.target).ok(),
@@ -192,8 +192,7 @@ impl<'a> Request<'a> {
     pub fn relies_on_retry(&self, marked: Option<&LogicalPlan>) -> bool {
         let conditions = self.planner.warper.conditions(self.session);
         let relies = |plan: &LogicalPlan| relies_on_retry(plan, &conditions);
-        let rewritten =
-            marked.map(|plan| unmarked(explain::explained(plan).unwrap_or(plan).clone()));
+        let rewritten = marked.map(|plan| unmarked(explained(plan).unwrap_or(plan).clone()));
         relies(self.statement)
             || rewritten.is_some_and(|plan| plan.map_or(true, |plan| relies(&plan)))
     }
@@ -221,4 +220,13 @@ pub(super) fn scanning_cost(
         .iter()
         .map(|used| Some(snapshot.sketch(used)?.rows()));
     Some(costs.scan(sizes.sum::<Option<f64>>()?))
+}
+
+/// The statement that `plan` explains, if it does.
+pub(super) fn explained(plan: &LogicalPlan) -> Option<&LogicalPlan> {
+    match plan {
+        LogicalPlan::Explain(explain) => Some(&explain.plan),
+        LogicalPlan::Analyze(analyze) => Some(&analyze.input),
+        _ => None,
+    }
 }

@@ -7,22 +7,13 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::explain::ExplainExec;
 
-use super::admit::Request;
+use super::admit::{Request, explained};
 use super::decide::Decisions;
 use crate::cost::planning_cost;
 use crate::operator::Plan;
 use crate::plan::{Change, unmarked};
 use crate::rewrite::map_inputs;
 use crate::stages::Analysis;
-
-/// The statement that `plan` explains, if it does.
-pub(super) fn explained(plan: &LogicalPlan) -> Option<&LogicalPlan> {
-    match plan {
-        LogicalPlan::Explain(explain) => Some(&explain.plan),
-        LogicalPlan::Analyze(analyze) => Some(&analyze.input),
-        _ => None,
-    }
-}
 
 /// `statement`, inside the `EXPLAIN` that `original` may be.
 pub(super) fn in_place_of(original: &LogicalPlan, statement: LogicalPlan) -> Result<LogicalPlan> {

@@ -5,10 +5,10 @@ use datafusion::physical_expr::utils::split_conjunction;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::NestedLoopJoinExec;
-use datafusion::physical_plan::joins::utils::ColumnIndex;
 use warper_core::Metric;
 
-use super::{DistancePredicate, Nearest, Operand};
+use super::predicate::measured_columns;
+use super::{DistancePredicate, Nearest};
 use crate::join::{Comparison, Hashes, Key, Output, PairTest, hash_keys, position};
 
 /// What a join on a distance matches and outputs.
@@ -89,22 +89,4 @@ impl Condition {
             .then(|| hash_keys(&self.keys, side, batch))
             .transpose()
     }
-}
-
-/// The left input's column and the right's, if `distance` is between one of each of `columns`.
-pub fn measured_columns(
-    distance: &DistancePredicate,
-    columns: &[ColumnIndex],
-) -> Option<[usize; 2]> {
-    let [Operand::Column(a, _), Operand::Column(b, _)] = distance.operands else {
-        return None;
-    };
-    one_of_each_side([a, b], columns)
-}
-
-fn one_of_each_side(ends: [usize; 2], columns: &[ColumnIndex]) -> Option<[usize; 2]> {
-    let mut ends = ends.map(|at| &columns[at]);
-    ends.sort_by_key(|end| position(end.side));
-    (ends.map(|end| end.side) == [JoinSide::Left, JoinSide::Right])
-        .then(|| ends.map(|end| end.index))
 }

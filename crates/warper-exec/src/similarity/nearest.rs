@@ -6,7 +6,7 @@ use warper_core::Metric;
 use warper_vector::{Nulls, Pair};
 
 use super::DistancePredicate;
-use super::condition::measured_columns;
+use super::predicate::measured_columns;
 use crate::Wanted;
 use crate::join::Output;
 

@@ -1,15 +1,17 @@
 use datafusion::arrow::datatypes::{DataType, Schema};
-use datafusion::common::{Column, ScalarValue};
+use datafusion::common::{Column, JoinSide, ScalarValue};
 use datafusion::functions::math::round;
 use datafusion::logical_expr::{Expr, Operator, ScalarUDF};
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion::physical_expr::{
     PhysicalExprRef, PhysicalSortExpr, ScalarFunctionExpr, expressions as physical,
 };
+use datafusion::physical_plan::joins::utils::ColumnIndex;
 use warper_core::Metric;
 use warper_vector::{Nulls, supports};
 
 use super::functions::metric_of;
+use crate::join::position;
 
 /// `metric(a, b) <= threshold`, however the query spelled it.
 #[derive(Clone, Debug, PartialEq)]
@@ -254,4 +256,22 @@ impl<E> Reader<'_, E> {
             _ => None,
         }
     }
+}
+
+/// The left input's column and the right's, if `distance` is between one of each of `columns`.
+pub(super) fn measured_columns(
+    distance: &DistancePredicate,
+    columns: &[ColumnIndex],
+) -> Option<[usize; 2]> {
+    let [Operand::Column(a, _), Operand::Column(b, _)] = distance.operands else {
+        return None;
+    };
+    one_of_each_side([a, b], columns)
+}
+
+fn one_of_each_side(ends: [usize; 2], columns: &[ColumnIndex]) -> Option<[usize; 2]> {
+    let mut ends = ends.map(|at| &columns[at]);
+    ends.sort_by_key(|end| position(end.side));
+    (ends.map(|end| end.side) == [JoinSide::Left, JoinSide::Right])
+        .then(|| ends.map(|end| end.index))
 }

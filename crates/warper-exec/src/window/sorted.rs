@@ -263,7 +263,13 @@ impl ExecutionPlan for SortedWindowExec {
         children: Vec<Arc<dyn ExecutionPlan>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let stock = replace_children_if_necessary(Arc::clone(self.window()) as _, children)?;
-        Ok(crate::StandIn::SortedWindow.replace(stock, false))
+        let own = stock
+            .downcast_ref()
+            .and_then(|window| Self::try_new(window).ok());
+        Ok(match own {
+            Some(own) => Arc::new(own),
+            None => stock,
+        })
     }
 
     fn metrics(&self) -> Option<MetricsSet> {

@@ -9,7 +9,7 @@ use warper_exec::RangeJoinExec;
 use super::Finishing;
 use crate::operator::Plan;
 use crate::physical::Statement;
-use crate::physical::choose::Sizes;
+use crate::physical::choice::Sizes;
 use crate::physical::lookup::{describe, has_room};
 use crate::plan::AnnotatedNode;
 use crate::simulation::Decision;
