@@ -94,7 +94,8 @@ impl WarperSessionExt for SessionStateBuilder {
             .with_optimizer_rules(logical_rules)
             .with_physical_optimizer_rules(rules);
         // A worker could not decode a scan that has the cache.
-        let (cache, owner) = (warper.cache().filter(|_| !on_cluster), warper.clone());
+        let cache = if on_cluster { None } else { warper.cache() };
+        let owner = warper.clone();
         cache::install(&mut builder, cache, move || owner.tables().all());
         builder.with_query_planner(Arc::new(WarperPlanner { warper, inner }))
     }

@@ -98,7 +98,9 @@ impl Stages<'_> {
         let mut planned = Vec::new();
         let subquery_tables = self.add_subqueries(plan, retry, scratch, analysis, &mut planned)?;
         let (mut new, root) = self.one_query(plan, retry, subquery_tables, scratch, analysis)?;
-        if let Some(new) = new.as_ref().filter(|_| !planned.is_empty()) {
+        if !planned.is_empty()
+            && let Some(new) = &new
+        {
             // A rewrite may have changed some.
             self.add_subqueries(new, retry, scratch, analysis, &mut planned)?;
         }

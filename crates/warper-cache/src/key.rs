@@ -100,7 +100,10 @@ impl StoredFile {
             }
             _ => self.changed == changed,
         };
-        Stamp::of(&found.payload).filter(|_| is_same && self.size == now.size)
+        if !is_same || self.size != now.size {
+            return None;
+        }
+        Stamp::of(&found.payload)
     }
 }
 

@@ -75,10 +75,7 @@ pub async fn measured(
         .ok()?;
     let mut sum = 0;
     let visited = plan.apply(|node| {
-        let metrics = node
-            .metrics()
-            .filter(|_| wanted(node.as_ref()))
-            .unwrap_or_default();
+        let metrics = match node.metrics() { Some(metrics) if wanted(node.as_ref()) => metrics, _ => Default::default() };
         let values = metrics.iter().map(|each| each.value());
         sum += values
             .filter(|value| value.name() == metric)

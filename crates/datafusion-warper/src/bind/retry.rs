@@ -172,7 +172,10 @@ impl KeptJoins {
             self.inputs.insert(NodeId::of(plan));
         }
         let is_input = is_input || self.culprit(plan).is_some();
-        for input in plan.inputs().into_iter().filter(|_| depth < 2 * MAX_DEPTH) {
+        if depth >= 2 * MAX_DEPTH {
+            return;
+        }
+        for input in plan.inputs() {
             self.keep_inputs(input, is_input, depth + 1);
         }
     }

@@ -25,7 +25,9 @@ pub(crate) fn as_imaginary_query<'a>(
         let (expr, range) = compared.map_or((predicate, None), |(expr, range)| (expr, Some(range)));
         let (shape, literals) = split(expr)?;
         let at = position(&shapes, expr)?;
-        shapes.extend((at == shapes.len()).then_some(shape));
+        if at == shapes.len() {
+            shapes.push(shape);
+        }
         let others = (!literals.is_empty()).then(|| Filter::In {
             column: 2 * at + 1,
             values: vec![Value::Int(fingerprint(&literals).into())],

@@ -124,7 +124,12 @@ impl Server<'_> {
         }
         let inputs = node.children();
         let keeps_rows = passes_rows(node.as_ref()) || AwaitKeys::of(node.as_ref()).is_some();
-        let filter = (node.downcast_ref()).or(filter.filter(|_| keeps_rows && inputs.len() == 1));
+        let inherited = if keeps_rows && inputs.len() == 1 {
+            filter
+        } else {
+            None
+        };
+        let filter = node.downcast_ref().or(inherited);
         let inputs = inputs.into_iter().map(|input| self.node(input, filter));
         replace_children_if_necessary(Arc::clone(node), inputs.collect::<Result<_>>()?)
     }

@@ -32,7 +32,10 @@ impl RegionEstimates<'_> {
             Side {
                 keys: left_keys,
                 nulls_match: false,
-                rows: left_rows.filter(|_| join.pads()).unwrap_or(f64::INFINITY),
+                rows: match left_rows {
+                    Some(rows) if join.pads() => rows,
+                    _ => f64::INFINITY,
+                },
             },
             Side {
                 keys: right_keys,

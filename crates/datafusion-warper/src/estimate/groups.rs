@@ -36,7 +36,7 @@ impl RegionEstimates<'_> {
         for equal in keys {
             let each = equal.iter().map(|expr| {
                 let (read, column) = (region.leaves_read(expr), self.key_expr(expr));
-                let column = match read.first().filter(|_| read.len() == 1) {
+                let column = match read.exactly_one().ok() {
                     Some(leaf) => self.thinned(leaf, column, rows),
                     None => column,
                 };

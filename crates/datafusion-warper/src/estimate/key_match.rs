@@ -1,4 +1,5 @@
 use datafusion::common::JoinType;
+use itertools::Itertools;
 use warper_core::RelationSet;
 
 use super::RegionEstimates;
@@ -53,7 +54,7 @@ impl RegionEstimates<'_> {
         };
         let region = &self.bound.region;
         let attached = [side, other].into_iter().find_map(|leaves| {
-            let leaf = leaves.first().filter(|_| leaves.len() == 1)?;
+            let leaf = leaves.exactly_one().ok()?;
             Some((leaves, region.leaves[leaf].attachment.as_ref()?))
         });
         let (mut keys, mut pairs) = ([Vec::new(), Vec::new()], rows(side | other));
@@ -64,7 +65,10 @@ impl RegionEstimates<'_> {
                 keys[usize::from(is_other)].push(thinned(leaf, self.key_expr(expr)));
             }
             let is_filter = tested == other && join.join_type == JoinType::LeftSemi;
-            if let Some(kept) = pairs.take().filter(|_| is_filter && join.filter.is_none()) {
+            if let Some(kept) = pairs.take()
+                && is_filter
+                && join.filter.is_none()
+            {
                 let keys = Side {
                     keys: keys[1].clone(),
                     rows: other_rows,
@@ -87,8 +91,9 @@ impl RegionEstimates<'_> {
             }
             // Other conditions drop pairs whose keys match.
             let conditions = |leaves| self.conditions_within(leaves).count();
-            pairs =
-                pairs.filter(|_| conditions(side | other) == conditions(side) + conditions(other));
+            if conditions(side | other) != conditions(side) + conditions(other) {
+                pairs = None;
+            }
         }
         let [own, others] = keys;
         let [own, others] = [(own, own_rows), (others, other_rows)].map(|(keys, rows)| Side {

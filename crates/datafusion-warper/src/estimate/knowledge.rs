@@ -81,12 +81,13 @@ impl<'a> Knowledge<'a> {
         share: Option<&Share>,
         predicates: impl IntoIterator<Item = &'e Expr>,
     ) -> Estimate {
-        let share = share.filter(|_| {
-            self.tables
-                .iter()
-                .all(|used| self.snapshot.owns_counts(used))
-        });
-        let learned = share.and_then(|share| share.estimate(self.snapshot.feedback.as_ref()));
+        let owns_counts = |used| self.snapshot.owns_counts(used);
+        let learned = match share {
+            Some(filter) if self.tables.iter().all(owns_counts) => {
+                filter.estimate(self.snapshot.feedback.as_ref())
+            }
+            _ => None,
+        };
         learned.unwrap_or_else(|| guessed(predicates.into_iter().map(guess_selectivity).product()))
     }
 

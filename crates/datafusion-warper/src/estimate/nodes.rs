@@ -241,7 +241,10 @@ impl Knowledge<'_> {
             is_computed: true,
             ..ColumnProfile::of_type(&DataType::Null)
         };
-        let Some(frequencies) = self.frequencies(&items).filter(|_| how.depth == 1) else {
+        if how.depth != 1 {
+            return;
+        }
+        let Some(frequencies) = self.frequencies(&items) else {
             return;
         };
         out.rows.estimate =

@@ -150,7 +150,11 @@ impl<'a> Knowledge<'a> {
             let pairs = times(times(rows[0], rows[1]), self.equal_keys(sides));
             filter.map_or(pairs, |filter| {
                 // Each equality of an `OR` is taken to give a row of the larger side one partner.
-                let alternatives = equalities_under_or(filter).filter(|_| sides[0].keys.is_empty());
+                let alternatives = if sides[0].keys.is_empty() {
+                    equalities_under_or(filter)
+                } else {
+                    None
+                };
                 let smaller = sides[0].rows.min(sides[1].rows).max(1.0);
                 let share = alternatives.map(|all| (all.len() as f64 / smaller).min(1.0));
                 times(

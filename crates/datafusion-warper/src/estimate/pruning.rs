@@ -18,9 +18,10 @@ const LUCK: f64 = 0.05;
 impl Knowledge<'_> {
     pub(super) fn read_from_files(&self, relation: &BaseRelation) -> Option<(f64, f64)> {
         let table = &relation.table;
-        let sketch = self
-            .sketch(&table.id)
-            .filter(|_| table.storage != Storage::Memory)?;
+        if table.storage == Storage::Memory {
+            return None;
+        }
+        let sketch = self.sketch(&table.id)?;
         let number = |bound: &Bound<Value>, open: f64| match bound {
             Bound::Included(value) | Bound::Excluded(value) => value.as_f64(),
             Bound::Unbounded => Some(open),

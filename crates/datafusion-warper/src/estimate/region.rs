@@ -132,7 +132,9 @@ impl<'a> RegionEstimates<'a> {
             keys: KeyMatch::default(),
             key: self.key(leaves),
             subplan: self.subplan(leaves),
-            share: (leaves.first().filter(|_| leaves.len() == 1))
+            share: leaves
+                .exactly_one()
+                .ok()
                 .and_then(|leaf| self.leaves[leaf].rows.share.clone()),
             doubt: doubtful.then(|| doubts.next()).flatten(),
         }
@@ -333,7 +335,7 @@ impl Knowledge<'_> {
             ..RowEstimate::default()
         };
 
-        let sampled = sketch.filter(|_| self.wants_rows).map(|_| {
+        let sampled = (self.wants_rows && sketch.is_some()).then(|| {
             Rc::new(SampledRows {
                 table: table.id.clone(),
                 filters: relation.filters.clone(),

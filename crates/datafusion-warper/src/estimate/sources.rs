@@ -55,8 +55,10 @@ impl<'a> EstimateSources<'a> {
         own(relations).or_else(|| {
             self.ours.iter_mut().find_map(|source| {
                 let join = source.estimate(relations)?;
-                let tables = relations.filter(|_| relations.len() > 1);
-                let ratios = tables.map(RelationSet::of).filter_map(|table| {
+                if relations.len() <= 1 {
+                    return Some(join);
+                }
+                let ratios = relations.map(RelationSet::of).filter_map(|table| {
                     let (own, ours) = (own(table)?, source.estimate(table)?);
                     let ratio = own.rows.max(1.0) / ours.rows.max(1.0);
                     Some(Estimate::log_normal(ratio, own.sigma(), own.source))

@@ -46,7 +46,11 @@ impl Knowledge<'_> {
             Values::Union(parts) => {
                 let parts = parts.iter();
                 let parts = parts.map(|(rows, part)| Some((*rows, self.frequencies(part)?)));
-                let distinct = column.distinct.filter(|_| !column.is_computed);
+                let distinct = if column.is_computed {
+                    None
+                } else {
+                    column.distinct
+                };
                 let parts: Vec<_> = parts.collect::<Option<_>>()?;
                 Some(Arc::new(Frequencies::of_union(&parts, distinct)))
             }
@@ -66,7 +70,10 @@ impl Knowledge<'_> {
         expr: &Expr,
         is_unnested: bool,
     ) -> Option<Arc<Frequencies>> {
-        let sketch = self.sketch(&rows.table).filter(|_| self.wants_rows)?;
+        if !self.wants_rows {
+            return None;
+        }
+        let sketch = self.sketch(&rows.table)?;
         let fields = self.table(&rows.table)?.table.schema.fields();
         let stored = crate::bind::plain_column(expr, fields).or_else(|| same_values_as(expr));
         let read = column_numbers(expr).into_iter();
@@ -75,7 +82,7 @@ impl Knowledge<'_> {
             filters: &rows.filters,
             expression: &(self.conditions).opaque(expr, |at| (at, Arc::clone(&fields[at])))?,
             is_unnested,
-            most_values: most_values.filter(|_| !is_unnested),
+            most_values: if is_unnested { None } else { most_values },
             has_most_values: stored.is_some() && !is_unnested,
         })
     }

@@ -53,10 +53,11 @@ impl Wrapper for Retrying {
 
     /// Only what DataFusion's plan can be made to keep.
     fn properties(&self, input: &Plan) -> Result<Arc<PlanProperties>> {
-        let order = input
-            .output_ordering()
-            .filter(|_| self.planned.ordered)
-            .cloned();
+        let order = if self.planned.ordered {
+            input.output_ordering().cloned()
+        } else {
+            None
+        };
         let partitions = input.output_partitioning().partition_count();
         let properties = PlanProperties::clone(input.properties())
             .with_eq_properties(EquivalenceProperties::new_with_orderings(

@@ -96,7 +96,9 @@ impl Execution {
         };
         match self.first_rows(&ours, allowance.as_ref()).await {
             Start::Answers(streams) => {
-                allowance.iter().for_each(Allowance::lift);
+                if let Some(allowance) = &allowance {
+                    allowance.lift();
+                }
                 let spills = SpillCounts::of(&ours, &self.context);
                 self.outcome.answered.get_or_init(|| ours);
                 let planned = self.planned;

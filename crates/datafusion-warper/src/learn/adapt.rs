@@ -19,7 +19,7 @@ impl Worker {
             .iter()
             .all(|used| used.is_current() && self.draft.is_current(used));
         for node in report.nodes {
-            let rows = node.rows.filter(|_| unchanged);
+            let rows = if unchanged { node.rows } else { None };
             self.arrive(NodeRows { rows, ..node }, &tables);
         }
         for event in report.events {

@@ -16,15 +16,22 @@ const MAX_BYTES: f64 = (8u64 << 30) as f64;
 impl Worker {
     /// Hashes the tables that have just been sketched, so that their copies can be recognised.
     pub(super) fn note_contents(&mut self) {
+        if self.shared.config.store.is_none() {
+            return;
+        }
         let is_due = |(id, watch): &(&TableId, &TableState)| {
             !watch.is_hashed && watch.stale_share == 0.0 && self.draft.sketches.table(id).is_some()
         };
-        let watches = self.watches.iter();
-        let watches = watches.filter(|_| self.shared.config.store.is_some());
-        let due = watches.filter(is_due).filter_map(|(id, watch)| {
-            let live = watch.live.clone().filter(|_| !watch.is_dormant())?;
-            Some((id.clone(), live, watch.version.clone()?))
-        });
+        let due = self
+            .watches
+            .iter()
+            .filter(is_due)
+            .filter_map(|(id, watch)| {
+                if watch.is_dormant() {
+                    return None;
+                }
+                Some((id.clone(), watch.live.clone()?, watch.version.clone()?))
+            });
         for (id, (table, session), version) in Vec::from_iter(due) {
             // The other half is kept for sketches, which matter more.
             if (self.reader.budget.iter()).any(|bytes| !bytes.lock().is_half_full()) {
@@ -47,8 +54,10 @@ impl Worker {
     ) -> Option<Arc<Table>> {
         let own = self.watches.get(&table.id);
         let stored = self.watches.iter().filter_map(|(id, watch)| {
-            let is_free = watch.live.is_none() && plain_name(id) == table.name();
-            Some((id, watch.version.as_ref()?, watch.content?)).filter(|_| is_free)
+            if watch.live.is_some() || plain_name(id) != table.name() {
+                return None;
+            }
+            Some((id, watch.version.as_ref()?, watch.content?))
         });
         let mut stored: Vec<_> = stored.collect();
         if stored.is_empty() || own.is_some_and(|own| own.live.is_some()) {
@@ -73,8 +82,10 @@ impl Worker {
 
     /// `None` unless the table is local files that Warper may read.
     fn version_now(&self, table: &Table, session: &SessionState) -> Option<Version> {
-        let is_plain_files = table.storage == Storage::LocalFiles && !table.is_described();
-        let provider = (self.shared.readable_provider(table)).filter(|_| is_plain_files)?;
+        if table.storage != Storage::LocalFiles || table.is_described() {
+            return None;
+        }
+        let provider = self.shared.readable_provider(table)?;
         let mut hashes = BatchHashes::default();
         let read = Version::read(provider.as_ref(), session, &mut hashes);
         self.reader.runtime.block_on(read).ok()
@@ -93,6 +104,7 @@ impl Worker {
         }
         let provider = self.shared.readable_provider(table)?;
         let read = Content::read(table, provider.downcast_ref()?, session, &self.reader);
-        (self.reader.runtime.block_on(read).ok()).filter(|_| is_unchanged())
+        let content = self.reader.runtime.block_on(read).ok()?;
+        is_unchanged().then_some(content)
     }
 }

@@ -92,7 +92,9 @@ impl Feedback {
         } = self;
         let is_untold = |id: &&TableId| watches.get(*id).is_none_or(|w| w.version.is_none());
         for (table, rows) in report.table_rows.iter().filter(|(id, _)| is_untold(id)) {
-            (surprises.size(table, *rows)).inspect(|share| learner.data_changed(table, *share));
+            if let Some(share) = surprises.size(table, *rows) {
+                learner.data_changed(table, share);
+            }
         }
         for node in &report.nodes {
             if let Some((subplan, rows)) = node.subplan.as_ref().zip(node.rows)
@@ -100,8 +102,9 @@ impl Feedback {
                 && let Some(expected) = draft.feedback.estimate(&query)
             {
                 for table in query.relations.iter().map(|r| &r.table).filter(is_untold) {
-                    let changed = surprises.count(table, expected, rows);
-                    changed.inspect(|share| learner.data_changed(table, *share));
+                    if let Some(share) = surprises.count(table, expected, rows) {
+                        learner.data_changed(table, share);
+                    }
                 }
             }
         }

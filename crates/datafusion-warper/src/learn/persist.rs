@@ -113,13 +113,11 @@ impl Worker {
     pub fn save(&mut self) -> Result<(), StateError> {
         self.take_in_drops();
         self.persistence.changed |= std::mem::take(&mut self.vectors.changed);
+        if !self.persistence.changed {
+            return Ok(());
+        }
         let shared = Arc::clone(&self.shared);
-        let Some(store) = shared
-            .config
-            .store
-            .as_ref()
-            .filter(|_| self.persistence.changed)
-        else {
+        let Some(store) = &shared.config.store else {
             return Ok(());
         };
         for _ in 0..SAVE_ATTEMPTS {
@@ -144,7 +142,11 @@ impl Worker {
                 version: watch.version.clone()?,
                 stale_share: watch.stale_share,
                 // A stale sample may have rows that a copy never had.
-                content: watch.content.filter(|_| watch.stale_share == 0.0),
+                content: if watch.stale_share == 0.0 {
+                    watch.content
+                } else {
+                    None
+                },
             })
         });
         let (number, observed) = (self.persistence.next_number(), self.draft.observed.iter());

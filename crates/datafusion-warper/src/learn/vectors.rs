@@ -91,7 +91,11 @@ impl VectorLearning {
                     ..
                 }) = self.columns.get_mut(&of)
                 {
-                    let rows = rows.filter(|_| relation.filters.len() == 1);
+                    let rows = if relation.filters.len() == 1 {
+                        rows
+                    } else {
+                        None
+                    };
                     adapter.observe(of.search(search.point.clone(), search.threshold), rows);
                     *waiting += 1;
                 }
@@ -113,7 +117,10 @@ impl VectorLearning {
         for (of, column) in &mut self.columns {
             let is_due = (column.adapter.is_none() || is_stale(column.stale_share, exactly))
                 && (exactly || column.failed.is_none_or(|at| now - at >= RETRY));
-            let Some(source) = reading.sources.get(&of.table).ok().filter(|_| is_due) else {
+            if !is_due {
+                continue;
+            }
+            let Ok(source) = reading.sources.get(&of.table) else {
                 continue;
             };
             let model = match column.model() {
@@ -192,10 +199,9 @@ impl VectorLearning {
                 Some(Ok(report)) => self.changed |= report.published,
                 None => {}
             }
-            column
-                .model()
-                .into_iter()
-                .for_each(|model| Arc::make_mut(&mut draft.vectors).insert(model));
+            if let Some(model) = column.model() {
+                Arc::make_mut(&mut draft.vectors).insert(model);
+            }
         }
     }
 

@@ -93,13 +93,15 @@ impl Worker {
         let (is_new, reported) = (!self.draft.knows(&now), !self.draft.is_current(&now));
         let may_read = self.shared.config.sketches;
         // To list files is not to read them.
-        let provider = (self.shared.tables.readable_provider(&now.table)).filter(|_| {
-            may_read
-                || matches!(
-                    now.table.storage,
-                    Storage::LocalFiles | Storage::RemoteFiles
-                )
-        });
+        let is_files = matches!(
+            now.table.storage,
+            Storage::LocalFiles | Storage::RemoteFiles
+        );
+        let provider = if may_read || is_files {
+            self.shared.tables.readable_provider(&now.table)
+        } else {
+            None
+        };
         let info = now.table.info();
         let Some(watch) = self.watches.get_mut(&id) else {
             return;
@@ -165,7 +167,9 @@ impl Worker {
                     now.changes += 1;
                 }
                 watch.stale_share += share;
-                watch.failure.take_if(|_| watch.version.is_some());
+                if watch.version.is_some() {
+                    watch.failure = None;
+                }
                 self.draft.observed.forget(&id);
                 // A sketch that cannot be made again would stay wrong for ever.
                 let is_lost = !may_read && is_stale(watch.stale_share, false);
@@ -176,7 +180,7 @@ impl Worker {
             }
             None => {}
         }
-        if let Some(share) = measured.or(changed.filter(|_| !is_new).map(|_| UNKNOWN_SHARE)) {
+        if let Some(share) = measured.or((changed.is_some() && !is_new).then_some(UNKNOWN_SHARE)) {
             self.feedback.data_changed(&id, share);
         }
         if info.is_some_and(|info| info.claims_counts) {
@@ -246,7 +250,12 @@ impl Worker {
             .saturating_sub(held)
             .div_ceil(config.sketch.sample_bytes);
         sources.retain(|id| {
-            old.table(id).is_some() || room.checked_sub(1).inspect(|left| room = *left).is_some()
+            if old.table(id).is_some() {
+                return true;
+            }
+            let fits = room > 0;
+            room = room.saturating_sub(1);
+            fits
         });
 
         let stale = sources
@@ -262,7 +271,10 @@ impl Worker {
 
         let options = self.sketch_options();
         let refreshed = self.serving_quick_jobs(|| old.refresh(&sources, &keys, &stale, &options));
-        let Some((mut new, failures)) = refreshed.filter(|_| !self.is_stopped()) else {
+        if self.is_stopped() {
+            return;
+        }
+        let Some((mut new, failures)) = refreshed else {
             return;
         };
         for (id, watch) in &mut self.watches {
@@ -332,7 +344,7 @@ impl Worker {
     /// another process, so those stay in memory while there is room, and in the store after that.
     pub(super) fn forget_dropped(&mut self) {
         let config = &self.shared.config;
-        let mut room = (MAX_DORMANT, config.max_sketch_bytes / 2);
+        let (mut free_places, mut free_bytes) = (MAX_DORMANT, config.max_sketch_bytes / 2);
         let dropped = self.watches.iter().filter(|(id, watch)| {
             let bytes = self
                 .draft
@@ -344,12 +356,12 @@ impl Worker {
             }
             let is_savable = config.store.is_some() && !is_transient(id);
             let may_return = watch.version.is_some() && (watch.has_identity() || is_savable);
-            let left = room
-                .0
-                .checked_sub(1)
-                .zip(room.1.checked_sub(bytes))
-                .filter(|_| may_return);
-            left.inspect(|left| room = *left).is_none()
+            let stays = may_return && free_places > 0 && bytes <= free_bytes;
+            if stays {
+                free_places -= 1;
+                free_bytes -= bytes;
+            }
+            !stays
         });
         for id in dropped.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
             match self.persistence.tables.contains_key(&id) {

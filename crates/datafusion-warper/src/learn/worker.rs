@@ -52,7 +52,9 @@ impl Worker {
     pub fn debt(&mut self, now: Instant) -> Duration {
         let passed = now.saturating_duration_since(std::mem::replace(&mut self.now, now));
         self.cpu.refill(passed);
-        (self.reader.budget.iter()).for_each(|bytes| bytes.lock().refill(passed));
+        if let Some(bytes) = &self.reader.budget {
+            bytes.lock().refill(passed);
+        }
         self.cpu.debt()
     }
 

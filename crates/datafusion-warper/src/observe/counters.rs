@@ -107,7 +107,9 @@ impl Observer {
             return replace_children_if_necessary(node, vec![input]);
         }
         let mut counter = None;
-        if let Some(run) = self.run.clone().filter(|_| is_root || rows.key.is_some()) {
+        if (is_root || rows.key.is_some())
+            && let Some(run) = self.run.clone()
+        {
             let pruning = self.pruning(&node)?;
             let filters = pruning.filters.iter();
             let open = filters.filter(|(id, _)| !self.sent_keys.contains(id));

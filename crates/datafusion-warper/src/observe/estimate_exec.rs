@@ -79,13 +79,19 @@ impl Wrapper for Estimated {
             counts_in_metrics,
             ..
         } = &node.wrapper;
-        let counter = counter.as_ref().filter(|_| !counts_in_metrics);
+        let counter = if *counts_in_metrics {
+            None
+        } else {
+            counter.as_ref()
+        };
         let tally = counter.map(|counter| counter.start(partition, partitions));
         let ended =
             counts_in_metrics.then(|| MetricBuilder::new(&node.metrics).counter(ENDED, partition));
         let seen = rows.clone();
         let end = move || {
-            ended.iter().for_each(|ended| ended.add(1));
+            if let Some(ended) = &ended {
+                ended.add(1);
+            }
             if let Some(tally) = tally {
                 tally.end(rows.value(), || {
                     spilling.map_or(0, |(plan, context)| {

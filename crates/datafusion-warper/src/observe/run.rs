@@ -163,7 +163,9 @@ impl Run {
                 ..node.uncounted.clone()
             }
         });
-        self.written.iter().for_each(|table| table.note_change());
+        if let Some(table) = &self.written {
+            table.note_change();
+        }
         (self.send)(Report {
             nodes: nodes.collect(),
             events: std::mem::take(&mut progress.events),

@@ -15,7 +15,11 @@ pub(crate) fn watched(
         match &next {
             Some(Ok(batch)) => seen(batch),
             Some(Err(_)) => ended = None,
-            None => ended.take().into_iter().for_each(|ended| ended()),
+            None => {
+                if let Some(ended) = ended.take() {
+                    ended();
+                }
+            }
         }
         next.into()
     });

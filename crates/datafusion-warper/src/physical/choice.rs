@@ -101,7 +101,9 @@ impl<'a> Chooser<'a> {
     }
 
     pub(super) fn explain(&self, annotation: &mut AnnotatedNode, reason: impl FnOnce() -> String) {
-        (annotation.reasons).extend(self.statement.explain.is_some().then(reason));
+        if self.statement.explain.is_some() {
+            annotation.reasons.push(reason());
+        }
     }
 
     pub(super) fn explain_costs(

@@ -96,17 +96,16 @@ impl Chooser<'_> {
             .into_iter()
             .map(|input| AnnotatedInput::of(input.as_ref()));
         let markers: Vec<_> = markers.collect::<Option<_>>().unwrap_or_default();
-        let Some(first) = markers.first().filter(|_| has_position(node)) else {
+        if markers.is_empty() || !has_position(node) {
             return Ok(None);
-        };
+        }
+        let first = markers[0];
         let mut annotation = AnnotatedNode::clone(&first.wrapper.node);
         annotation.inputs.rotate_left(first.wrapper.position);
-        for (rows, marker) in annotation
-            .inputs
-            .iter_mut()
-            .zip(&markers)
-            .filter(|_| markers.len() > 1)
-        {
+        if markers.len() == 1 {
+            return Ok(Some(annotation));
+        }
+        for (rows, marker) in annotation.inputs.iter_mut().zip(&markers) {
             let statistics = statistics_of(&marker.input, self.context)?;
             if let Precision::Exact(exact) = statistics.num_rows {
                 rows.exact = Some(exact as f64);

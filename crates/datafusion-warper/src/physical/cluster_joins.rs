@@ -29,8 +29,10 @@ impl Chooser<'_> {
         annotation: Option<&mut AnnotatedNode>,
         mut choice: Choice,
     ) -> Choice {
-        let Some(join) = JoinView::of(node.as_ref()).filter(|_| self.statement.split.is_some())
-        else {
+        if self.statement.split.is_none() {
+            return choice;
+        }
+        let Some(join) = JoinView::of(node.as_ref()) else {
             return choice;
         };
         let (hash_join, choices) = (node.downcast_ref::<HashJoinExec>(), self.statement.choices);

@@ -26,7 +26,10 @@ impl Chooser<'_> {
             && self.statement.split.is_none()
             && input.output_ordering().is_none()
             && !self.context.config_options().optimizer.enable_window_topn;
-        let first = FirstRowsExec::new(&input, used).filter(|_| may_drop);
+        if !may_drop {
+            return Ok(window);
+        }
+        let first = FirstRowsExec::new(&input, used);
         let Some((first, count)) = first.zip(used.count()) else {
             return Ok(window);
         };

@@ -101,9 +101,12 @@ impl Chooser<'_> {
                 },
                 ..probe.scans
             };
-            let saved = (probe.keys.matched)
-                .filter(|_| is_filtered && sends_keys)
-                .map_or(0.0, |share| costs.going_first_gain(scans.filtering, share));
+            let saved = match probe.keys.matched {
+                Some(share) if is_filtered && sends_keys => {
+                    costs.going_first_gain(scans.filtering, share)
+                }
+                _ => 0.0,
+            };
             let sizes = sizes.swapped(swap).cut_to(wanted);
             let joining = match self.may_broadcast(join.join_type, swap) {
                 true => costs.hash_join(sizes.build, sizes.probe, sizes.output),

@@ -49,7 +49,8 @@ impl Chooser<'_> {
         let sizes = (annotation.as_deref()).and_then(|join| Sizes::new(join, Decision::JoinType));
         let Some(candidate) = self.candidate(node, sizes, wanted) else {
             if let Some(annotation) = annotation
-                .filter(|_| self.statement.explain.is_some() && measures_distance(node, wanted))
+                && self.statement.explain.is_some()
+                && measures_distance(node, wanted)
             {
                 annotation.reasons.push(self.why_no_kernels().into());
             }
@@ -107,7 +108,9 @@ impl Chooser<'_> {
         }
         self.explain_costs(annotation, named);
         choice.algorithm = named[0].0;
-        choice.nearest = choice.nearest.filter(|_| ways[0].0.is_some());
+        if ways[0].0.is_none() {
+            choice.nearest = None;
+        }
         if choice.nearest.is_some() {
             annotation.output.scale(given_share);
         }
@@ -139,9 +142,13 @@ impl Chooser<'_> {
         sides.rotate_left(usize::from(
             sizes.is_some_and(|s| s.probe.rows < s.build.rows),
         ));
-        let nearest = (sides.into_iter())
-            .filter(|_| options.is_none_or(|options| options.nearest))
-            .find_map(|side| Nearest::of(&join, wanted, side));
+        let nearest = if options.is_none_or(|options| options.nearest) {
+            sides
+                .into_iter()
+                .find_map(|side| Nearest::of(&join, wanted, side))
+        } else {
+            None
+        };
         let (metric, threshold) = SimilarityJoinExec::distance_of(&join, nearest)?;
         // A key that the similarity join cannot use would be tested on every pair.
         let keys = node
@@ -233,8 +240,10 @@ impl Chooser<'_> {
 
     fn index_budget(&self) -> usize {
         let memory = self.statement.memory;
-        let limit = memory.limit.filter(|_| memory.spills);
-        limit.map_or(usize::MAX, |limit| (limit as f64 * POOL_SHARE) as usize)
+        match memory.limit {
+            Some(limit) if memory.spills => (limit as f64 * POOL_SHARE) as usize,
+            _ => usize::MAX,
+        }
     }
 
     /// `join` is a nested loop, whose sides `choice` may have swapped.

@@ -33,16 +33,18 @@ impl Split {
     }
 
     pub(super) fn hand_over(&self, query: Plan, retrying: Option<Retrying>) -> Result<Plan> {
-        if let Some(retrying) = retrying.filter(|_| !self.is_analyzed) {
+        if let Some(retrying) = retrying
+            && !self.is_analyzed
+        {
             self.retrying.get_or_init(|| retrying);
         }
         let handed = query.transform_up(|node| {
             // That planner would swap such a nested loop, so ours stays, and gets one task.
             let stays = JoinView::of(node.as_ref())
                 .is_none_or(|join| join.on.is_empty() && tracks_build_rows(join.join_type));
-            Ok(match StandIn::of(node.as_ref())?.filter(|_| !stays) {
-                Some((own, stock)) => Transformed::yes(own.around(stock)?),
-                None => Transformed::no(node),
+            Ok(match StandIn::of(node.as_ref())? {
+                Some((own, stock)) if !stays => Transformed::yes(own.around(stock)?),
+                _ => Transformed::no(node),
             })
         });
         Ok(handed?.data)

@@ -24,8 +24,10 @@ impl StatisticsNeeded {
     pub fn deciding_columns(&self, table: &TableId) -> BTreeSet<usize> {
         let keys = self.keys.keys_of(table).flat_map(|key| &key.columns);
         let mut columns: BTreeSet<_> = keys.copied().collect();
-        let is_joined = !columns.is_empty();
-        for query in self.queries.iter().filter(|_| is_joined) {
+        if columns.is_empty() {
+            return columns;
+        }
+        for query in &self.queries {
             let relations = query.relations.iter().filter(|own| own.table == *table);
             columns.extend(
                 relations

@@ -83,10 +83,15 @@ impl<'a> Request<'a> {
             _ => None,
         };
         let written = written.and_then(|provider| warper.tables().find(&provider));
-        written.iter().for_each(|table| table.note_change());
+        if let Some(table) = &written {
+            table.note_change();
+        }
 
         let options = session.config_options().extensions.get::<WarperOptions>();
-        let mut options = Some(options.cloned().unwrap_or_default()).filter(|own| own.enabled)?;
+        let mut options = options.cloned().unwrap_or_default();
+        if !options.enabled {
+            return None;
+        }
         let cluster = cluster_of(session);
         // These work through the memory of one process.
         options.key_filters &= cluster.is_none();

@@ -57,15 +57,16 @@ impl Request<'_> {
     fn recall(&self, snapshot: Arc<Snapshot>, cold: ColdTables) -> Decisions {
         let key = self.timing_key(&snapshot);
         let (verdict, counts) = self.planner.warper.history().recall(key);
-        let newest = self
-            .switch
-            .as_ref()
-            .map(|switch| Arc::clone(&switch.counts));
+        let counts = match &self.switch {
+            Some(switch) => Some(Arc::clone(&switch.counts)),
+            None if self.options.replan && self.learn => counts,
+            None => None,
+        };
         Decisions {
             snapshot,
             key,
             verdict,
-            counts: newest.or(counts.filter(|_| self.options.replan && self.learn)),
+            counts,
             cold,
             analysis: None,
         }

@@ -46,8 +46,9 @@ impl Request<'_> {
                     &self.planner.warper.conditions(self.session),
                 ),
             memory: ours,
-            key_tests: match analysis.filter(|_| ours && self.options.key_filters) {
+            key_tests: match analysis {
                 None => KeyTests::Never,
+                Some(_) if !(ours && self.options.key_filters) => KeyTests::Never,
                 Some(own) if self.learn && decisions.counts.is_none() && has_unread_table(own) => {
                     KeyTests::OnceCounted
                 }
@@ -59,7 +60,7 @@ impl Request<'_> {
             ..self.memory
         };
         let run = (self.learn || self.may_switch()).then(|| self.run(analysis));
-        let explained = analysis.filter(|_| self.explain);
+        let explained = if self.explain { analysis } else { None };
         Statement {
             choices,
             costs: self.costs,
@@ -93,8 +94,10 @@ impl Request<'_> {
                 inbox.report(report);
             }
         });
-        let changes = analysis.iter().flat_map(|analysis| &analysis.changes);
-        for change in changes.filter(|_| !self.explain) {
+        if self.explain {
+            return run;
+        }
+        for change in analysis.iter().flat_map(|analysis| &analysis.changes) {
             let ids = Vec::from_iter(tables.iter().map(|used| used.incarnation));
             run.tell(PlanEvent {
                 kind: change.kind.names().1,

@@ -74,7 +74,9 @@ impl ColdTables {
                 (_, false) => {
                     let rows = scanned_rows(&scan, session).await;
                     let rows = rows.map(|rows| (table.id.clone(), rows));
-                    (cold.whole_rows).extend(rows.clone().filter(|_| !may_skip_files(&scan)));
+                    if !may_skip_files(&scan) {
+                        cold.whole_rows.extend(rows.clone());
+                    }
                     cold.rows.extend(rows);
                 }
             }

@@ -84,7 +84,9 @@ impl<'a> Split<'a> {
                 Some((call, argument)) if is_exact(&argument) => {
                     let known = arguments.iter().position(|own| *own == argument);
                     let at = known.unwrap_or(arguments.len());
-                    arguments.extend(known.is_none().then_some(argument));
+                    if known.is_none() {
+                        arguments.push(argument);
+                    }
                     Aggregated::Distinct(call, at)
                 }
                 _ => Aggregated::Merged(Output::in_place(
@@ -231,7 +233,10 @@ fn distinct_call(aggregate: &Expr) -> Option<(AggregateFunction, Expr)> {
         return None;
     };
     let (function, params) = (call.func.inner(), &call.params);
-    let (argument, rest) = params.args.split_first().filter(|_| params.distinct)?;
+    if !params.distinct {
+        return None;
+    }
+    let (argument, rest) = params.args.split_first()?;
     let is_text = function.is::<StringAgg>() && rest.iter().all(|own| own.as_literal().is_some());
     let skips_nulls =
         is_text || rest.is_empty() && (function.is::<Count>() || function.is::<Sum>());

@@ -112,8 +112,10 @@ impl Walk<'_> {
                 continue;
             }
             let keys = join.on.iter().map(|(left, right)| [left, right][at]);
-            let keys = keys.filter(|_| join.null_equality == NullEquality::NullEqualsNothing);
-            let mut columns = Vec::from_iter(keys.flat_map(|key| nulling(key, sides[at])));
+            let mut columns = Vec::new();
+            if join.null_equality == NullEquality::NullEqualsNothing {
+                columns.extend(keys.flat_map(|key| nulling(key, sides[at])));
+            }
             columns.extend(
                 join.filter
                     .iter()

@@ -116,8 +116,8 @@ impl Output {
         measures: &mut Vec<Measure>,
     ) -> Option<Self> {
         let same = |expr: &Expr| (!expr.is_volatile()).then(|| expr.clone());
-        Self::new(aggregate, &same, input, measures)
-            .filter(|_| measures.iter().all(Measure::is_mergeable))
+        let output = Self::new(aggregate, &same, input, measures)?;
+        measures.iter().all(Measure::is_mergeable).then_some(output)
     }
 
     /// The aggregate, of the type that the query expects, given the column of each measure.

@@ -67,8 +67,9 @@ impl Opener<'_, '_> {
     fn views<'n>(&self, node: &Node, bound: &'n BoundRegion) -> Vec<&'n Node<'n>> {
         let rows = self.estimates.rows(node).estimate;
         let leaves = bound.derived.iter().zip(&bound.region.leaves);
-        let inner =
-            leaves.filter_map(|(node, leaf)| node.as_ref().filter(|_| leaf.attachment.is_none()));
+        let inner = leaves
+            .filter(|(_, leaf)| leaf.attachment.is_none())
+            .filter_map(|(node, _)| node.as_ref());
         let is_worth_it = |view: &&Node| {
             let own = self.estimates.rows(view).estimate;
             own.zip(rows).is_some_and(|(own, all)| {

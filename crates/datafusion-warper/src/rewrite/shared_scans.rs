@@ -33,16 +33,21 @@ pub(super) fn share_scans(
     }
     let mut groupings = Vec::new();
     root.apply_with_subqueries(|node| {
-        if matches!(node, LogicalPlan::Aggregate(own) if own.group_expr.is_empty()) {
-            groupings.extend((groupings.len() < MAX_TOTALS).then(|| node.clone()));
+        if matches!(node, LogicalPlan::Aggregate(own) if own.group_expr.is_empty())
+            && groupings.len() < MAX_TOTALS
+        {
+            groupings.push(node.clone());
         }
         Ok(match node {
             LogicalPlan::RecursiveQuery(_) => TreeNodeRecursion::Jump,
             _ => TreeNodeRecursion::Continue,
         })
     })?;
-    let totals = groupings.iter().filter(|_| groupings.len() > 1);
-    let mut totals = totals
+    if groupings.len() < 2 {
+        return Ok(None);
+    }
+    let mut totals = groupings
+        .iter()
         .filter_map(|plan| Total::of(plan, estimates, context))
         .collect_vec();
     let mut shared = None;
@@ -122,7 +127,9 @@ impl<'a> Total<'a> {
                 return None;
             };
             let mut operands = call.params.args.iter().chain(call.params.filter.as_deref());
-            (call.params.order_by.is_empty() && operands.all(is_safe)).then_some(())?;
+            if !call.params.order_by.is_empty() || !operands.all(is_safe) {
+                return None;
+            }
             calls.push(call);
         }
         // DataFusion may answer these from the files' statistics.

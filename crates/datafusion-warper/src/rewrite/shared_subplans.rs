@@ -157,7 +157,9 @@ fn find<'a>(node: &Node<'a>, used: Use, estimates: &Estimates, repeats: &mut Vec
             return repeat.uses.push(used);
         }
         let (plan, rows, uses) = (node.plan, estimates.rows(node), vec![used]);
-        repeats.extend((repeats.len() < MAX_CANDIDATES).then_some(Repeat { plan, rows, uses }));
+        if repeats.len() < MAX_CANDIDATES {
+            repeats.push(Repeat { plan, rows, uses });
+        }
     }
     match (&node.kind, estimates.region(node.plan)) {
         (Kind::Region(bound), Some(region)) => {

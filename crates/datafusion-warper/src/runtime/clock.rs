@@ -20,6 +20,8 @@ impl Clock {
 
     /// The wall clock cannot be moved.
     pub fn advance(&self, time: Duration) {
-        self.0.iter().for_each(|now| *now.lock() += time);
+        if let Some(now) = &self.0 {
+            *now.lock() += time;
+        }
     }
 }

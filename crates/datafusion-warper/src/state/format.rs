@@ -105,9 +105,11 @@ pub(super) fn encode(stored: &Stored) -> postcard::Result<Vec<u8>> {
 /// The checksum covers the version too, so a flipped bit cannot pass for a newer format.
 pub(super) fn decode(bytes: &[u8]) -> Result<Stored, Unreadable> {
     let (content, checksum) = bytes.split_last_chunk().ok_or(Unreadable::Damaged)?;
-    let sound = crc32fast::hash(content) == u32::from_le_bytes(*checksum);
-    let content = content.strip_prefix(MAGIC).filter(|_| sound);
+    if crc32fast::hash(content) != u32::from_le_bytes(*checksum) {
+        return Err(Unreadable::Damaged);
+    }
     let (version, body) = content
+        .strip_prefix(MAGIC)
         .and_then(<[u8]>::split_first_chunk)
         .ok_or(Unreadable::Damaged)?;
     match u32::from_le_bytes(*version) {

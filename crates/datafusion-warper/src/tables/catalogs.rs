@@ -67,7 +67,9 @@ fn catalog_of(name: &TableReference, session: &dyn Session) -> Option<Arc<Catalo
     let list = session.catalog_list();
     let catalog = list.catalog(name.catalog()?)?;
     let schema = catalog.schema(name.schema()?)?;
-    schema.table_exist(name.table()).then_some(())?;
+    if !schema.table_exist(name.table()) {
+        return None;
+    }
     let holders: [Arc<Catalog>; 3] = [schema, catalog, list];
     holders
         .into_iter()

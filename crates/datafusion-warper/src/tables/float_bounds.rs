@@ -38,7 +38,9 @@ pub(crate) fn without_float_bounds(
     for group in &config.file_groups {
         let files = group.iter().cloned().map(|mut file| {
             let columns = doubted_columns(&file, &floats, footers);
-            if let Some(statistics) = file.statistics.as_mut().filter(|_| !columns.is_empty()) {
+            if !columns.is_empty()
+                && let Some(statistics) = &mut file.statistics
+            {
                 *statistics = Arc::new(without_bounds(statistics, &columns));
             }
             doubted.extend(columns);
@@ -66,7 +68,9 @@ fn floats_read<'a>(config: &'a FileScanConfig, source: &ParquetSource) -> HashMa
     let fields = config.file_schema().fields().iter().enumerate();
     let floats = fields.filter(|(_, field)| has_floats(field.data_type()));
     let mut floats = HashMap::from_iter(floats.map(|(at, field)| (field.name().as_str(), at)));
-    if let Some(projection) = source.projection().filter(|_| !floats.is_empty()) {
+    if !floats.is_empty()
+        && let Some(projection) = source.projection()
+    {
         let exprs = projection.iter().map(|output| Arc::clone(&output.expr));
         let read = exprs
             .chain(source.filter())

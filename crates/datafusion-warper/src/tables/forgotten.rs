@@ -52,12 +52,9 @@ pub(crate) fn imaginary_id(tables: &[&Table], hash: u64) -> Option<TableId> {
     let listed = names.chain(by_content.map(|table| fingerprint(&table.id)));
     let listed = listed.format_with("", |hash, f| f(&format_args!("+{hash:x}")));
     let mut id = format!("{first}@{hash:016x}{listed}");
-    id.extend(
-        tables
-            .iter()
-            .any(|table| is_transient(&table.id))
-            .then_some(TRANSIENT),
-    );
+    if tables.iter().any(|table| is_transient(&table.id)) {
+        id.push(TRANSIENT);
+    }
     Some(id.as_str().into())
 }
 

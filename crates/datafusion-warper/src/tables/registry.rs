@@ -92,7 +92,9 @@ impl Tables {
         let has_content = self.may_read && Storage::of(provider.as_ref()) == Storage::Memory;
         origin.entry = (!origin.is_files() && !has_content).then(entry);
         let table = self.registry.write().add(provider, name, origin)?;
-        info.into_iter().for_each(|info| table.describe(info));
+        if let Some(info) = info {
+            table.describe(info);
+        }
         Some(table)
     }
 
@@ -104,9 +106,11 @@ impl Tables {
         let newest = table.providers.lock().last().cloned();
         let info = newest
             .and_then(|(weak, _)| self.hook.ask(earlier.asked_as.as_ref()?, &weak.upgrade()?));
-        (info.filter(|info| info.identity == earlier.identity))
-            .into_iter()
-            .for_each(|info| table.describe(info));
+        if let Some(info) = info
+            && info.identity == earlier.identity
+        {
+            table.describe(info);
+        }
     }
 
     /// Retires `table`, and gives its providers and later ones of its files a table with `id`.
@@ -252,8 +256,10 @@ impl Registry {
         origin: Origin,
     ) -> Option<Arc<Table>> {
         let schema = provider.schema();
-        let file_name = origin.file_name().filter(|_| name.table() == UNNAMED_TABLE);
-        let label = file_name.unwrap_or(name.table());
+        let label = match origin.file_name() {
+            Some(file_name) if name.table() == UNNAMED_TABLE => file_name,
+            _ => name.table(),
+        };
         let renamed = self
             .renamed
             .get(&origin.ids(label, &schema).next()?)

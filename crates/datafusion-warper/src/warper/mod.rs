@@ -75,9 +75,9 @@ impl Warper {
     /// Reports a change to a table. Warper notices SQL statements, changed files and changed
     /// `MemTable`s by itself within a second; this is for other providers, or to be prompt.
     pub fn data_changed(&self, table: &Arc<dyn TableProvider>) {
-        self.tables()
-            .find(table)
-            .inspect(|table| table.note_change());
+        if let Some(table) = self.tables().find(table) {
+            table.note_change();
+        }
         // Otherwise the first round would start at once, and compete with the first query.
         if self.0.started.get().is_some() {
             self.0.shared.inbox.wake();
@@ -88,8 +88,11 @@ impl Warper {
     /// Otherwise that happens in the background, and a first query may neither use nor add to what
     /// is stored of a table whose files were copied from elsewhere.
     pub async fn recognise(&self, session: &dyn Session, plans: &[LogicalPlan]) -> Result<()> {
+        if self.config().store.is_none() {
+            return Ok(());
+        }
         let (snapshot, mut new) = (self.snapshot(), Vec::new());
-        for plan in plans.iter().filter(|_| self.config().store.is_some()) {
+        for plan in plans {
             let analysis = self.analyse(plan, session, &snapshot, Task::DESCRIBE)?;
             new.extend((analysis.needs.tables.into_iter()).filter(|used| !snapshot.knows(used)));
         }

@@ -113,7 +113,9 @@ impl Estimator for Frozen {
         let mut sketched = owned_subplans(&*self.snapshot, query.clone());
         let mut counted = LazyCell::new(|| owned_subplans(&*self.snapshot.feedback, query));
         Box::new(move |relations| {
-            let relations = Some(relations).filter(|_| known.covers(relations))?;
+            if !known.covers(relations) {
+                return None;
+            }
             sketched(relations).or_else(|| counted(relations))
         })
     }

@@ -25,7 +25,11 @@ pub(super) struct Test {
 /// DataFusion may never give a filter the rows that it would fail on, because it skips their pages.
 /// So a test that can fail is always made here, where its reader can still take over.
 pub(super) fn tests_of(tests: &RowTests, source: &ParquetSource) -> Option<Vec<Test>> {
-    let readers = source.exact_filter().filter(|_| !tests.covers_reader);
+    let readers = if tests.covers_reader {
+        None
+    } else {
+        source.exact_filter()
+    };
     if readers.iter().chain(&tests.above).any(is_volatile) {
         return None;
     }

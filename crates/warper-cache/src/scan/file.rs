@@ -61,8 +61,10 @@ struct FileScan {
 impl FileScan {
     /// `None` if the cache has no part in reading the file.
     async fn open(scan: &Arc<Scan>, listed: &PartitionedFile) -> Result<Option<Self>> {
-        let version = StoredFile::listed(scan.store_key.clone(), &listed.object_meta);
-        let Some(version) = version.filter(|_| is_eligible(listed)) else {
+        if !is_eligible(listed) {
+            return Ok(None);
+        }
+        let Some(version) = StoredFile::listed(scan.store_key.clone(), &listed.object_meta) else {
             return Ok(None);
         };
         let source = scan.parquet();
@@ -182,7 +184,7 @@ impl FileScan {
         if has_old {
             self.file.scan.planned.entries.outdate(&self.file.version);
         }
-        let stamp = stamp.filter(|_| !has_old);
+        let stamp = if has_old { None } else { stamp };
         self.version = stamp.map_or(Version::Doubted, Version::Confirmed);
         stamp
     }

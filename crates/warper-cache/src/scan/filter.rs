@@ -103,10 +103,13 @@ impl Filter {
             let nanos = started.elapsed().as_nanos() as f64;
             record.add(left.len() as f64 / before, nanos / before);
         }
+        if !has_failed {
+            return Ok(left.rows);
+        }
         // A test may fail on rows that one written before it drops. So the optional ones
         // go first, and the others as they are written.
         put_off.sort_by_key(|&(at, _)| (self.tests[at].is_required, at));
-        for (at, test) in put_off.into_iter().filter(|_| has_failed) {
+        for (at, test) in put_off {
             match left.narrow(test, blocks) {
                 Err(error) if self.tests[at].is_required => return Err(error),
                 _ => {}

@@ -107,7 +107,7 @@ impl GroupScan {
         if count(&rows) > 0 {
             let values = layout.output.parts.iter().map(|&part| {
                 let is_cut = is_selected && !self.inputs[part].is_held();
-                block(part).values(rows.as_ref().filter(|_| !is_cut))
+                block(part).values(if is_cut { None } else { rows.as_ref() })
             });
             let columns = layout
                 .output
@@ -120,7 +120,10 @@ impl GroupScan {
 
     /// The next `count` rows of each part that is not held. They go to the claims too.
     fn decode(&mut self, file: &OpenFile, count: usize) -> Result<Vec<Option<Block>>> {
-        let Some(decoder) = self.decoder.as_mut().filter(|_| count > 0) else {
+        if count == 0 {
+            return Ok(Vec::new());
+        }
+        let Some(decoder) = &mut self.decoder else {
             return Ok(Vec::new());
         };
         let decoded = decoder.next(count)?;

@@ -68,11 +68,10 @@ impl Groups {
     /// Whether the Bloom filters of `group` show that none of its rows passes.
     pub async fn is_ruled_out(&self, file: &OpenFile, group: usize) -> Result<bool> {
         let options = &file.scan.parquet().table_parquet_options().global;
-        let Some(pruning) = self
-            .pruning
-            .as_ref()
-            .filter(|_| options.bloom_filter_on_read)
-        else {
+        if !options.bloom_filter_on_read {
+            return Ok(false);
+        }
+        let Some(pruning) = &self.pruning else {
             return Ok(false);
         };
         let stored = file.footer.file_metadata().schema_descr();
@@ -98,7 +97,10 @@ impl Groups {
     }
 
     fn prune(&mut self, file: &OpenFile) {
-        let Some(predicate) = self.predicate.as_ref().filter(|_| !self.left.is_empty()) else {
+        if self.left.is_empty() {
+            return;
+        }
+        let Some(predicate) = &self.predicate else {
             return;
         };
         let options = &file.scan.parquet().table_parquet_options().global;
@@ -106,7 +108,10 @@ impl Groups {
             .with_file_schema(Arc::clone(&file.layout.schema))
             .with_max_in_list_size(options.max_in_list_size)
             .build(Arc::clone(predicate));
-        let Some(pruning) = self.pruning.as_ref().filter(|_| options.pruning) else {
+        if !options.pruning {
+            return;
+        }
+        let Some(pruning) = &self.pruning else {
             return;
         };
         let mut plan = ParquetAccessPlan::new_none(file.footer.num_row_groups());
@@ -132,7 +137,10 @@ impl Groups {
         if order.is_reversed {
             self.left.make_contiguous().reverse();
         }
-        let Some(predicate) = self.predicate.as_ref().filter(|_| order.is_sorted) else {
+        if !order.is_sorted {
+            return;
+        }
+        let Some(predicate) = &self.predicate else {
             return;
         };
         let (table, columns) = (

@@ -76,7 +76,9 @@ impl PairTest {
             };
             let known = read.iter().position(|&at| at == column.index());
             let at = known.unwrap_or(read.len());
-            read.extend(known.is_none().then_some(column.index()));
+            if known.is_none() {
+                read.push(column.index());
+            }
             Ok(Transformed::yes(
                 Arc::new(Column::new(column.name(), at)) as _
             ))

@@ -150,7 +150,12 @@ impl Condition {
         // Where an inequality is missing, a probe row's span is open at that end. A build row's
         // is then a point, so that the index is still in the order of the operand.
         let ranks = |first: Option<&Inequality>, second: Option<&Inequality>, unknown| {
-            let Some(inequality) = first.or(second.filter(|_| side == JoinSide::Left)) else {
+            let used = if side == JoinSide::Left {
+                first.or(second)
+            } else {
+                first
+            };
+            let Some(inequality) = used else {
                 return Ranks::exactly(if second.is_some() { unknown } else { 0 }, rows);
             };
             let values = inequality.operands[own].evaluate(batch);

@@ -210,7 +210,7 @@ mod tests {
             let is_removed = |row: i64| row % 3 == 1 || (1000..2000).contains(&row);
             let removed = (0..rows).filter(|&row| is_removed(row));
             removed.for_each(|row| index.remove(row as u32));
-            let entry = |row| entry(row).filter(|_| !is_removed(row));
+            let entry = |row| if is_removed(row) { None } else { entry(row) };
             for start in (-50..5100).step_by(37) {
                 let (hash, end) = (hash(start), start + start % 5);
                 let span = [start, end];

@@ -169,7 +169,7 @@ impl Matcher {
 
     fn end_side(&mut self, role: Role, batch: RecordBatch) {
         let is_right = self.role_of(JoinSide::Right) == role;
-        if let Some(marks) = self.right_marks.take_if(|_| is_right) {
+        if is_right && let Some(marks) = self.right_marks.take() {
             self.ready.push_back(Output::Marked(marks, batch, 0));
         }
     }
@@ -193,9 +193,11 @@ impl Matcher {
             false => None,
         };
         // No NULL is within a threshold.
-        let nearest = condition
-            .nearest
-            .filter(|_| condition.threshold == f64::INFINITY);
+        let nearest = if condition.threshold == f64::INFINITY {
+            condition.nearest
+        } else {
+            None
+        };
         let search = indexed.index.search(
             batch.column(condition.column(side)),
             keys.as_deref(),
@@ -371,8 +373,9 @@ impl Matcher {
                 )
             }
         };
-        rest.into_iter()
-            .for_each(|rest| self.ready.push_front(rest));
+        if let Some(rest) = rest {
+            self.ready.push_front(rest);
+        }
         Ok(rows)
     }
 }

@@ -102,7 +102,11 @@ impl Passes {
         let mut input = replay(chunk.batches).chain(input).boxed();
         drop((chunk.decoded, chunk.allowance));
         // On disk the right side's batches are concatenated, which narrow dictionaries may not bear.
-        let disk = Disk::open(&self.context).filter(|_| !has_narrow(&join.right().schema()));
+        let disk = if has_narrow(&join.right().schema()) {
+            None
+        } else {
+            Disk::open(&self.context)
+        };
         let Some(disk) = disk else {
             // The nested loop needs less memory than an index does.
             let right = Feed::like(join.right().as_ref());
@@ -206,8 +210,10 @@ impl Passes {
     /// The left input's rows by their marks, for the last partition to end.
     fn marked_left_rows(self, left: &Left) -> Result<Batches> {
         let ended = left.ended_partitions.fetch_add(1, Ordering::AcqRel) + 1;
-        let Some(marks) = (left.marks.clone()).filter(|_| ended.is_multiple_of(self.partitions))
-        else {
+        if !ended.is_multiple_of(self.partitions) {
+            return Ok(replay(Vec::new()));
+        }
+        let Some(marks) = left.marks.clone() else {
             return Ok(replay(Vec::new()));
         };
         let mut read = 0;

@@ -191,7 +191,9 @@ impl<E> Reader<'_, E> {
                     (_, divisor) => (left, divisor?.recip()),
                 };
                 // Such a factor cannot make distances that differ overflow or vanish.
-                (1e-9..=1e9).contains(&factor.abs()).then_some(())?;
+                if !(1e-9..=1e9).contains(&factor.abs()) {
+                    return None;
+                }
                 let inner = self.bounded(
                     inner,
                     upper == (factor > 0.0),
@@ -251,7 +253,11 @@ impl<E> Reader<'_, E> {
                     }
                     _ => metric == Metric::Edit && to.is_string(),
                 };
-                self.operand(inner, metric).filter(|_| keeps_values)
+                if keeps_values {
+                    self.operand(inner, metric)
+                } else {
+                    None
+                }
             }
             _ => None,
         }

@@ -86,10 +86,13 @@ impl Windows {
             && keys.iter().all(is_plain_key)
             && !window.input().boundedness().is_unbounded()
             && !has_narrow(&schema);
+        if !suits {
+            return None;
+        }
         let functions = calls
             .iter()
             .map(|call| Function::of(call.as_ref(), &schema));
-        let functions = functions.collect::<Option<_>>().filter(|_| suits)?;
+        let functions = functions.collect::<Option<_>>()?;
         Some(Self {
             stock: Arc::new(window.clone()),
             partition_keys: partition_keys.len(),

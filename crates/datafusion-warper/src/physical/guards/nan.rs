@@ -105,7 +105,9 @@ impl Wrapper for WithdrawFilter {
         let (Self { filter, found }, input) = (node.wrapper.clone(), Arc::clone(&node.input));
         let start = lazy(move |_| {
             let filter = filter.downcast_ref::<DynamicFilterPhysicalExpr>();
-            if let Some(filter) = filter.filter(|_| found.load(SeqCst)) {
+            if found.load(SeqCst)
+                && let Some(filter) = filter
+            {
                 filter.update(lit(true))?;
             }
             input.execute(partition, context)

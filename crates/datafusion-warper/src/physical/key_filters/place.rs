@@ -55,7 +55,9 @@ pub(in crate::physical) fn add_key_filters(
     let (mut top_k, mut has_subqueries) = (HashMap::default(), false);
     plan.apply(|node| {
         has_subqueries |= node.is::<ScalarSubqueryExec>();
-        if let Some(wanted) = node.fetch().filter(|_| node.is::<SortExec>()) {
+        if node.is::<SortExec>()
+            && let Some(wanted) = node.fetch()
+        {
             let filters = node.dynamic_expressions_produced();
             top_k.extend(
                 filters
@@ -113,7 +115,11 @@ impl Placer<'_> {
         let (mut below, mut here) = (vec![Vec::new(); node.children().len()], Vec::new());
         for arrival in arrivals {
             let origins = origins(node, arrival.column, may_fail);
-            for origin in origins.iter().filter(|_| may_pass) {
+            if origins.is_empty() || !may_pass {
+                here.push(arrival);
+                continue;
+            }
+            for origin in &origins {
                 let mut steps = arrival.steps.clone();
                 steps.extend(step(node, origin.input));
                 below[origin.input].push(Arrival {
@@ -128,7 +134,6 @@ impl Placer<'_> {
                     steps,
                 });
             }
-            here.extend((origins.is_empty() || !may_pass).then_some(arrival));
         }
 
         let mut offers = Vec::new();
@@ -148,7 +153,8 @@ impl Placer<'_> {
         for (at, arrivals) in below.into_iter().enumerate().rev() {
             let rows = match &annotation {
                 Some(annotation) => Some(&annotation.inputs[at]),
-                None => rows.filter(|_| inputs.len() == 1 && !node.is::<AggregateExec>()),
+                None if inputs.len() == 1 && !node.is::<AggregateExec>() => rows,
+                None => None,
             };
             inputs[at] = self.node(&inputs[at], arrivals, rows)?;
         }
@@ -165,7 +171,9 @@ impl Placer<'_> {
                     format!("filter=[its keys go to the scans, and about {share:.1}% of rows pass]")
                 }
             };
-            (annotation.reasons).extend(self.statement.explain.is_some().then(reason));
+            if self.statement.explain.is_some() {
+                annotation.reasons.push(reason());
+            }
         }
         let node = replace_children_if_necessary(Arc::clone(node), inputs)?;
         let taken = self.take(here, rows.and_then(size_of), Filtering::default());
@@ -189,7 +197,10 @@ impl Placer<'_> {
             .statement
             .costs
             .may_gain_by_key_filter(annotation.inputs[1].scans.rows);
-        let Some(filter) = join.filter.filter(|_| is_large) else {
+        if !is_large {
+            return Vec::new();
+        }
+        let Some(filter) = join.filter else {
             return Vec::new();
         };
         let bounds = split_conjunction(filter.expression())
@@ -239,17 +250,22 @@ impl Placer<'_> {
 
         // Which of several keys drops the rows is not known.
         let share = share.powf((join.on.len() as f64).recip());
-        let keys = join.on.iter().filter(|_| build_rows <= most_keys as f64);
-        keys.filter_map(|(key, probed)| {
-            offer(
-                join,
-                [key, probed],
-                Sent::Keys(most_keys),
-                build_rows,
-                share,
-            )
-        })
-        .collect()
+        let fits = build_rows <= most_keys as f64;
+        if !fits {
+            return Vec::new();
+        }
+        join.on
+            .iter()
+            .filter_map(|(key, probed)| {
+                offer(
+                    join,
+                    [key, probed],
+                    Sent::Keys(most_keys),
+                    build_rows,
+                    share,
+                )
+            })
+            .collect()
     }
 
     /// The arrivals that are worth testing on rows of `size`, the most selective first. They go
@@ -303,15 +319,17 @@ impl Placer<'_> {
             (size.zip(stored)).map_or(1.0, |(size, stored)| size.likely().rows / stored.max(1.0));
         let mut bounds = Vec::from_iter(arrivals.extract_if(.., |a| a.offer.exchange.is_bound()));
         let pruned = ParquetScan::of(scan, self.config).and_then(|own| own.pruning_by(&mut bounds));
-        bounds.retain(|_| pruned.is_some());
+        if pruned.is_none() {
+            bounds.clear();
+        }
         bounds.iter().for_each(|each| each.offer.taken.set(true));
         let scan = pruned.as_ref().unwrap_or(scan);
         let parquet = ParquetScan::of(scan, self.config);
         let columns = scan.schema().fields().len();
         for arrival in &mut arrivals {
-            arrival
-                .steps
-                .extend(parquet.is_some().then_some(Step::Decode(columns)));
+            if parquet.is_some() {
+                arrival.steps.push(Step::Decode(columns));
+            }
         }
         let filtering = filter.and(rows).map(|rows| rows.scans.filtering);
         let mut taken = self.take(arrivals, size, filtering.unwrap_or_default());
@@ -319,8 +337,12 @@ impl Placer<'_> {
 
         // Where counts are all that can be learned, a table's own filter must not hide them.
         let may_hide_counts = self.statement.choices.key_tests == KeyTests::Always;
-        let own = filter.filter(|_| size.is_some() && (may_hide_counts || !taken.is_empty()));
-        let own = own.map(|filter| (filter.predicate(), passing));
+        let own = match filter {
+            Some(filter) if size.is_some() && (may_hide_counts || !taken.is_empty()) => {
+                Some((filter.predicate(), passing))
+            }
+            _ => None,
+        };
         let costs = self.statement.costs;
         let staged = parquet.map(|scan| {
             scan.testing_rows(&mut taken, own, &self.top_k, costs, stored.unwrap_or(0.0))
@@ -328,17 +350,14 @@ impl Placer<'_> {
         let staged = staged.transpose()?.flatten();
         let scan = awaiting(staged.unwrap_or_else(|| Arc::clone(scan)), &awaited)?;
         let node = with_scan(node, scan)?;
-        match node
-            .downcast_ref::<FilterExec>()
-            .filter(|_| !taken.is_empty())
-        {
-            Some(filter) => {
+        match node.downcast_ref::<FilterExec>() {
+            Some(filter) if !taken.is_empty() => {
                 let mut tests = tests(filter.input(), &taken)?;
                 tests.push(Arc::clone(filter.predicate()));
                 let filter = FilterExecBuilder::from(filter).with_predicate(conjunction(tests));
                 Ok(Arc::new(filter.build()?))
             }
-            None => filtered(node, &taken),
+            _ => filtered(node, &taken),
         }
     }
 }
@@ -352,8 +371,10 @@ fn offer(
     share: f64,
 ) -> Option<Arrival> {
     let key_type = key.data_type(&join.build.schema()).ok()?;
-    let origin = Origin::of(probed, &join.probe.schema())
-        .filter(|_| hashes_as_it_compares(&key_type) && !is_volatile(key))?;
+    if !hashes_as_it_compares(&key_type) || is_volatile(key) {
+        return None;
+    }
+    let origin = Origin::of(probed, &join.probe.schema())?;
     let ends_first =
         is_read_whole(join.build) || join.build.output_partitioning().partition_count() == 1;
     let offer = Offer {
@@ -387,9 +408,8 @@ fn step(node: &Plan, input: usize) -> Option<Step> {
 /// The scan that `node` is, or that it is the filter of.
 fn scan_below(node: &Plan) -> Option<&Plan> {
     let mut below = node;
-    if let Some(filter) = node
-        .downcast_ref::<FilterExec>()
-        .filter(|_| node.fetch().is_none())
+    if let Some(filter) = node.downcast_ref::<FilterExec>()
+        && node.fetch().is_none()
     {
         below = filter.input();
         while let ([input], true) = (&below.children()[..], passes_rows(below.as_ref())) {

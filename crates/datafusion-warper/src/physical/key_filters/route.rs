@@ -149,13 +149,15 @@ pub(super) fn origins(node: &Plan, column: usize, may_fail: bool) -> Vec<Origin>
     } else if let Some(stage) = node.downcast_ref::<AggregateExec>() {
         let groups = stage.group_expr();
         let is_plain = may_fail && groups.is_single() && stage.limit_options().is_none();
-        let key = groups.expr().get(column).filter(|_| is_plain);
-        key.map_or_else(Vec::new, |(key, _)| computed(key))
+        match groups.expr().get(column) {
+            Some((key, _)) if is_plain => computed(key),
+            _ => Vec::new(),
+        }
     } else if let Some(calls) = window_calls(node.as_ref()) {
         let is_key = calls.iter().all(|call| is_among(call.partition_by()));
-        only(Some(column).filter(|_| may_fail && is_key))
+        only((may_fail && is_key).then_some(column))
     } else if let Some(first) = node.downcast_ref::<FirstRowsExec>() {
-        only(Some(column).filter(|_| is_among(first.groups())))
+        only(is_among(first.groups()).then_some(column))
     } else if let Some(join) = JoinParts::of(node) {
         join_origins(&join, column, may_fail)
     } else {

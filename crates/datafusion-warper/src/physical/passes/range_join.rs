@@ -26,8 +26,10 @@ fn cheaper_range_join(
     annotation: Option<&mut AnnotatedNode>,
     statement: &Statement,
 ) -> Result<Option<Plan>> {
+    if !statement.choices.range_join {
+        return Ok(None);
+    }
     let join = node.downcast_ref::<NestedLoopJoinExec>();
-    let join = join.filter(|_| statement.choices.range_join);
     let Some((join, lookups)) = join.zip(
         join.and_then(|own| RangeJoinExec::lookups(own, None))
             .filter(|own| own.beats_hashing()),

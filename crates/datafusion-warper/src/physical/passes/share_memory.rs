@@ -91,7 +91,9 @@ pub(super) fn share_memory(own: &mut Finishing, plan: &Plan) -> Result<()> {
             options.budget = budget as usize;
             options.start_on_disk =
                 size.is_some_and(|size| size.low().table_bytes() > HOPELESS * limit);
-            if let Some(size) = size.filter(|_| statement.explain.is_some()) {
+            if statement.explain.is_some()
+                && let Some(size) = size
+            {
                 let place = if options.start_on_disk {
                     "on disk"
                 } else {

@@ -124,7 +124,9 @@ impl Builder<'_, '_> {
         if !matches!(key, Expr::Column(_)) {
             return self.add(keys, key, "key");
         }
-        keys.extend((!keys.contains(&key)).then(|| key.clone()));
+        if !keys.contains(&key) {
+            keys.push(key.clone());
+        }
         key
     }
 
@@ -177,7 +179,7 @@ impl Builder<'_, '_> {
         });
         let tests: Vec<_> = tests.map(|test| named(&test.expr, &values)).try_collect()?;
         let (mut filter, mut after, mut on) = (conjunction(tests), None, Vec::new());
-        let lone = rights.first().filter(|_| rights.len() == 1);
+        let lone = rights.exactly_one().ok();
         if let Some(attachment) = lone.and_then(|leaf| region.leaves[leaf].attachment.as_ref()) {
             for key in &attachment.on {
                 let own = key

@@ -110,7 +110,9 @@ impl<'e, 'a> Grouping<'e, 'a> {
         for key in &self.keys {
             // A key is computed as soon as its columns meet, since it may have fewer values.
             let is_early = !column_numbers(key).is_empty() && is_exact_key(key, region);
-            needs.extend(is_early.then(|| need(key, None)));
+            if is_early {
+                needs.push(need(key, None));
+            }
             needs.extend(slots(key, is_early.then(|| region.leaves_read(key))));
         }
         for measure in &self.measures {

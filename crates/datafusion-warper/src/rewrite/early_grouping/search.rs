@@ -232,10 +232,11 @@ impl<'s, 'a> Search<'s, 'a> {
         // Whatever comes next probes with each row at least.
         let probing = |way: &Way| self.costs.hash_join(Size::default(), way.size, way.size);
         let cheapest = least(&|way| way.cost + probing(way))?;
-        let groups = set
-            .groups
-            .as_ref()
-            .filter(|_| !self.graph.is_attached(cheapest.leaves));
+        let groups = if self.graph.is_attached(cheapest.leaves) {
+            None
+        } else {
+            set.groups.as_ref()
+        };
         let grouped = groups
             .filter(|groups| !groups.keys.is_empty())
             .and_then(|groups| {

@@ -107,9 +107,11 @@ impl JoinGraph {
                 nanos: nanos_per_row(&test.expr, &width),
                 metric,
                 is_bound: options.range_join && is_inequality(&test.expr),
-                branches: equalities_under_or(&test.expr)
-                    .filter(|_| options.range_join)
-                    .map(|all| all.len()),
+                branches: if options.range_join {
+                    equalities_under_or(&test.expr).map(|all| all.len())
+                } else {
+                    None
+                },
             });
         }
         for (at, leaf) in region.leaves.iter().enumerate() {

@@ -72,7 +72,11 @@ impl Reorderer<'_, '_, '_> {
             None => Ok(None),
         });
         let mut leaves: Vec<_> = leaves.collect::<Result<_>>()?;
-        let estimates = self.estimates.region(plan).filter(|_| leaves.len() > 2);
+        let estimates = if leaves.len() > 2 {
+            self.estimates.region(plan)
+        } else {
+            None
+        };
         let Some(tree) = estimates.and_then(|estimates| self.choose_order(estimates, wanted))
         else {
             return replace_leaves(plan, bound, &mut leaves);

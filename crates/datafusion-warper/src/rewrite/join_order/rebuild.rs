@@ -4,6 +4,7 @@ use std::sync::Arc;
 use datafusion::common::{Column, DFSchemaRef, JoinConstraint, JoinType, NullEquality, Result};
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, Filter, Join, LogicalPlan, Projection};
+use itertools::Itertools;
 use warper_core::RelationSet;
 
 use super::search::Tree;
@@ -87,7 +88,7 @@ impl<'a> Rebuilder<'a> {
     }
 
     fn attachment(&self, leaves: RelationSet) -> Option<&'a Attachment> {
-        let leaf = leaves.first().filter(|_| leaves.len() == 1)?;
+        let leaf = leaves.exactly_one().ok()?;
         self.bound.region.leaves[leaf].attachment.as_ref()
     }
 

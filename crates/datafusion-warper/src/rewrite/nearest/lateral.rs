@@ -135,7 +135,9 @@ impl<'a> Lateral<'a> {
         else {
             return Ok(None);
         };
-        if let Some(filter) = filter.filter(|_| self.is_outer()) {
+        if self.is_outer()
+            && let Some(filter) = filter
+        {
             let renamed = replace_columns(filter, |column| {
                 let outer = left.schema().maybe_index_of_column(column);
                 Ok(outer.map_or_else(|| Expr::Column(column.clone()), |at| self.column(at)))
@@ -149,7 +151,9 @@ impl<'a> Lateral<'a> {
         });
         let all = outer.chain(inner).collect::<Result<Vec<_>>>()?;
         let mut plan = plan.project(named_as(all, &self.join.schema))?;
-        if let Some(filter) = filter.filter(|_| !self.is_outer()) {
+        if !self.is_outer()
+            && let Some(filter) = filter
+        {
             plan = plan.filter(filter.clone())?;
         }
         plan.build().map(Some)

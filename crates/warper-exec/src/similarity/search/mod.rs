@@ -50,7 +50,8 @@ fn rewrite(node: Plan, wanted: &Wanted, in_filters: bool, depth: usize) -> Resul
     let inputs = inputs.map(|input| rewrite(Arc::clone(input), &below, in_filters, depth + 1));
     let inputs = inputs.collect::<Result<_>>()?;
     let mut node = replace_children_if_necessary(node, inputs)?;
-    if let Some(filter) = node.downcast_ref::<FilterExec>().filter(|_| in_filters)
+    if in_filters
+        && let Some(filter) = node.downcast_ref::<FilterExec>()
         && let Some(predicate) = with_kernels(filter.predicate(), &filter.input().schema())?
     {
         node = Arc::new(
