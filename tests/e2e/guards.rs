@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use datafusion::arrow::array::AsArray;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_warper::{Query, Warper};
 use tempfile::TempDir;
@@ -295,4 +296,29 @@ async fn a_null_within_a_key_loses_no_other_key() {
             assert_eq!(text(&ctx, sql).await, "[0, 1, 2]", "{key}");
         }
     }
+}
+
+#[tokio::test]
+async fn a_chain_of_joins_does_not_multiply_the_buffers_of_its_strings() {
+    let config = SessionConfig::new().with_target_partitions(1);
+    let stock = SessionContext::new_with_config(config.with_batch_size(100));
+    let name = "arrow_cast(CASE value % 3 WHEN 0 THEN 'short' WHEN 1 THEN repeat('long ' || value, 99) END, 'Utf8View')";
+    for table in [
+        format!("names AS SELECT value AS id, {name} AS name FROM range(1000)"),
+        "ids AS SELECT value AS id FROM range(1000)".into(),
+    ] {
+        run(&stock, &format!("CREATE TABLE {table}")).await;
+    }
+    run(&stock, "SET datafusion.optimizer.join_reordering = false").await;
+    let ctx = with_warper(&stock, &believing(|_| None));
+    let sql = "SELECT n.id, name FROM names n JOIN ids a ON n.id = a.id JOIN ids b ON a.id = b.id \
+        JOIN ids c ON b.id = c.id JOIN ids d ON c.id = d.id";
+    let longest_list = async |ctx| {
+        let batches = run(ctx, sql).await;
+        let lists = batches.iter().map(|batch| batch.column(1).as_string_view());
+        lists.map(|names| names.data_buffers().len()).max().unwrap()
+    };
+    assert!(longest_list(&stock).await >= 10_000);
+    assert!(longest_list(&ctx).await <= 200);
+    assert_eq!(text(&ctx, sql).await, text(&stock, sql).await);
 }

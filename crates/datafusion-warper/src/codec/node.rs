@@ -14,6 +14,7 @@ use super::template::Templates;
 use crate::fallback::Retrying;
 use crate::observe::{Estimated, Gather};
 use crate::operator::{Plan, Wrapper};
+use crate::physical::guards::buffers::TrimBuffers;
 use crate::physical::guards::inlining::FilterBarrier;
 use crate::physical::guards::nan::{FloatKeys, WithdrawFilter};
 use crate::physical::guards::order::{KeyOrder, Unordered};
@@ -37,6 +38,7 @@ pub(super) enum Node {
     /// Its dynamic filter is in a filter.
     WithdrawFilter(Vec<u8>),
     Idle(Idle),
+    TrimBuffers,
 }
 
 /// In place of the named node, which works through the memory of the process that planned it. The
@@ -79,6 +81,8 @@ impl Node {
             Self::KeyOrder
         } else if own::<RolledUp>(node).is_some() {
             Self::RolledUp
+        } else if own::<TrimBuffers>(node).is_some() {
+            Self::TrimBuffers
         } else if own::<StartAll>(node).is_some() {
             Self::StartAll
         } else if let Some(MergeReserve(bytes)) = own(node) {
@@ -121,6 +125,7 @@ impl Node {
             Self::Unordered => Unordered.around(input()?),
             Self::KeyOrder => KeyOrder.around(input()?),
             Self::RolledUp => RolledUp.around(input()?),
+            Self::TrimBuffers => TrimBuffers.around(input()?),
             Self::StartAll => StartAll::default().around(input()?),
             Self::MergeReserve(bytes) => MergeReserve(bytes).around(input()?),
             Self::WithdrawFilter(filter) => {

@@ -33,6 +33,7 @@ impl Role {
             | "InterleaveExec"
             | "KeyOrderExec"
             | "SortPreservingMergeExec"
+            | "TrimBuffersExec"
             | "UnionExec"
             | "UnorderedExec" => Self::Passes,
             "CoalescePartitionsExec" => Self::Gathers,

@@ -3,6 +3,7 @@
 //!
 //! | File | Fault |
 //! | --- | --- |
+//! | `buffers` | a string column's list of buffers grows exponentially along a chain of joins |
 //! | `inlining` | a filter grows exponentially as it is pushed through projections |
 //! | `order` | a join claims an order that its output lacks |
 //! | `nan` | a dynamic filter prunes the rows whose key is NaN, or has wrong bounds for a list or a struct |
@@ -13,6 +14,7 @@
 //! | `zeros` | a sort-merge join loses pairs among zeros of both signs |
 //! | `waiting` | a join waits for a partition that is never polled |
 
+pub mod buffers;
 pub mod inlining;
 pub mod nan;
 pub mod order;
@@ -35,6 +37,6 @@ pub(super) fn guard_chosen(node: Plan) -> Result<Plan> {
 
 /// The guards that depend on dynamic filters and partitions, which are settled last.
 pub(super) fn guard_finished(node: Plan, is_split: bool) -> Result<Plan> {
-    let node = order::without_needless_guard(node)?;
+    let node = buffers::guard_buffers(order::without_needless_guard(node)?)?;
     waiting::guard_waiting(nan::guard_nan(node, is_split)?)
 }
