@@ -1,4 +1,4 @@
-//! Each decision follows the estimate, and none changes a result.
+//! What decisions do to a running query. The decisions themselves are text tests, in `tests/plans`.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use datafusion::common::exec_err;
 use datafusion::logical_expr::{Volatility, create_udf};
 use datafusion::physical_plan::{collect, displayable};
 use datafusion::prelude::SessionContext;
-use datafusion_warper::{Decision, Estimate, Estimator, JoinAlgorithm, Query, Source, Warper};
+use datafusion_warper::{Decision, JoinAlgorithm, Query, Warper};
 
 use crate::operators::spilled_bytes;
 use crate::shop::{BAD_ORDER, Says, believing, choices, limited, prepare, shop, text};
@@ -24,16 +24,6 @@ fn sized(sales: f64, items: f64) -> impl Fn(&Query) -> Option<f64> + Send + Sync
 }
 
 #[tokio::test]
-async fn the_build_side_is_the_one_estimated_smaller() {
-    let stock = shop().await;
-    for (sales, items, key) in [(10.0, 1e4, "item"), (1e4, 10.0, "id")] {
-        let ctx = with_warper(&stock, &believing(sized(sales, items)));
-        assert_eq!(choices(&ctx, JOIN).await[0].build_keys, [key]);
-        assert_eq!(text(&ctx, JOIN).await, text(&stock, JOIN).await);
-    }
-}
-
-#[tokio::test]
 async fn estimates_reach_datafusions_statistics_as_inexact_rows() {
     let state = with_warper(&shop().await, &believing(sized(4321.0, 1.0)));
     run(&state, "SET datafusion.explain.show_statistics = true").await;
@@ -41,50 +31,6 @@ async fn estimates_reach_datafusions_statistics_as_inexact_rows() {
     assert!(
         plan.contains("source=model, statistics=[Rows=Inexact(4321), Bytes=Inexact(34568)"),
         "{plan}"
-    );
-}
-
-#[tokio::test]
-async fn the_join_type_follows_the_sizes() {
-    let stock = shop().await;
-    for (rows, algorithm) in [
-        (100.0, JoinAlgorithm::BroadcastHash),
-        (1e7, JoinAlgorithm::PartitionedHash),
-    ] {
-        let ctx = with_warper(&stock, &believing(sized(rows, rows)));
-        assert_eq!(choices(&ctx, JOIN).await[0].algorithm, algorithm);
-        assert_eq!(text(&ctx, JOIN).await, text(&stock, JOIN).await);
-    }
-}
-
-#[tokio::test]
-async fn large_sorted_inputs_are_merged() {
-    let stock = shop().await;
-    let side = "(SELECT id::varchar AS id FROM sales WHERE qty < 9 ORDER BY 1 LIMIT 1000000000)";
-    let sql = format!("SELECT count(*), max(a.id) FROM {side} a JOIN {side} b ON a.id = b.id");
-    for (rows, algorithm) in [
-        (100.0, JoinAlgorithm::BroadcastHash),
-        (1e8, JoinAlgorithm::SortMerge),
-    ] {
-        let ctx = with_warper(&stock, &believing(sized(rows, rows)));
-        assert_eq!(choices(&ctx, &sql).await[0].algorithm, algorithm);
-        assert_eq!(text(&ctx, &sql).await, text(&stock, &sql).await);
-    }
-}
-
-#[tokio::test]
-async fn a_nested_loop_needs_a_build_side_known_to_be_tiny() {
-    let stock = shop().await;
-    let ctx = with_warper(&stock, &believing(sized(1e6, 1.0)));
-    let one_row = "SELECT sum(qty) FROM sales JOIN (SELECT max(area) AS top FROM shops) ON item = top WHERE qty < 9";
-    assert_eq!(
-        choices(&ctx, one_row).await[0].algorithm,
-        JoinAlgorithm::NestedLoop
-    );
-    assert_eq!(text(&ctx, one_row).await, text(&stock, one_row).await);
-    assert_eq!(
-        choices(&ctx, JOIN).await[0].algorithm,
-        JoinAlgorithm::BroadcastHash
     );
 }
 
@@ -185,26 +131,6 @@ async fn absurd_estimates_and_panics_change_no_result() {
 }
 
 #[tokio::test]
-async fn joins_are_reordered_unless_that_is_switched_off() {
-    let (stock, warper) = (shop().await, Warper::builder().learning(false).build());
-    let ctx = with_warper(&stock, &warper);
-    run(&ctx, "SET warper.early_grouping = false").await;
-    prepare(&warper, &ctx, BAD_ORDER).await;
-    let joins_sales_first = async || {
-        let first = choices(&ctx, BAD_ORDER)
-            .await
-            .into_iter()
-            .find(|join| join.build_keys == join.probe_keys);
-        let last = choices(&ctx, BAD_ORDER).await.pop();
-        first.is_some() && first != last
-    };
-    assert!(!joins_sales_first().await);
-    assert_eq!(text(&ctx, BAD_ORDER).await, text(&stock, BAD_ORDER).await);
-    run(&ctx, "SET warper.join_order = false").await;
-    assert!(joins_sales_first().await);
-}
-
-#[tokio::test]
 async fn disabled_it_gives_stock_plans() {
     let (stock, warper) = (shop().await, Warper::new());
     let ctx = with_warper(&stock, &warper);
@@ -282,19 +208,6 @@ async fn an_error_that_stock_prunes_stays_pruned_under_a_memory_limit() {
 }
 
 #[tokio::test]
-async fn of_two_equal_sides_the_one_that_is_a_join_is_built_on() {
-    let ctx = with_warper(&shop().await, &believing(|_| Some(1000.0)));
-    run(&ctx, "SET warper.join_order = false").await;
-    let sales = "(SELECT item FROM sales WHERE qty < 9) s";
-    let joined = "(SELECT i.id FROM items i JOIN shops h ON i.kind = h.id WHERE area < 4) j";
-    for (left, right) in [(sales, joined), (joined, sales)] {
-        let sql = format!("SELECT count(*) FROM {left} JOIN {right} ON s.item = j.id");
-        let joins = choices(&ctx, &sql).await;
-        assert!(joins.iter().any(|join| join.probe_keys == ["item"]));
-    }
-}
-
-#[tokio::test]
 async fn explain_gives_estimates_sources_and_reasons() {
     let (stock, warper) = (shop().await, Warper::new());
     let ctx = with_warper(&limited(&stock, 1 << 30), &warper);
@@ -313,62 +226,4 @@ async fn explain_gives_estimates_sources_and_reasons() {
         analyzed.contains("source=sketch, metrics=[output_rows=450]"),
         "{analyzed}"
     );
-}
-
-#[tokio::test]
-async fn a_side_that_may_be_huge_is_not_built_on_for_being_likely_small() {
-    struct Unsure(f64);
-    impl Estimator for Unsure {
-        fn estimate(&self, query: &Query) -> Option<Estimate> {
-            let rows = sized(500.0, 2000.0)(query)?;
-            let sigma = if rows == 500.0 { self.0 } else { 0.0 };
-            Some(Estimate::log_normal(rows, sigma, Source::Model))
-        }
-    }
-    let stock = shop().await;
-    for (sigma, key) in [(0.0, "item"), (0.7, "item"), (3.0, "id")] {
-        let builder = Warper::builder().learning(false).sketches(false);
-        let ctx = with_warper(&stock, &builder.estimator(Arc::new(Unsure(sigma))).build());
-        assert_eq!(choices(&ctx, JOIN).await[0].build_keys, [key], "{sigma}");
-    }
-}
-
-#[tokio::test]
-async fn a_costly_grouping_is_not_built_on_if_stocks_build_side_may_be_empty() {
-    let stock = shop().await;
-    run(
-        &stock,
-        "CREATE TABLE visits AS SELECT value % 50 AS shop FROM range(900000)",
-    )
-    .await;
-    let warper = Warper::builder().learning(false).build();
-    let ctx = with_warper(&stock, &warper);
-    // No sample shows how many pass the `HAVING`, and none does.
-    for (having, builds_as_stock) in [("HAVING sum(qty) > 99", true), ("", false)] {
-        let sql = format!(
-            "SELECT max(n + m) FROM (SELECT id, sum(qty) AS m FROM sales GROUP BY id {having}) s \
-            JOIN (SELECT shop, count(*) AS n FROM visits GROUP BY shop) v ON s.id = v.shop"
-        );
-        prepare(&warper, &ctx, &sql).await;
-        let plan = text(&ctx, &format!("EXPLAIN {sql}")).await;
-        assert_eq!(
-            plan.contains("on=[(id@0, shop@0)]"),
-            builds_as_stock,
-            "{plan}"
-        );
-    }
-}
-
-#[tokio::test]
-async fn rows_too_rare_for_a_sample_may_be_none_too() {
-    let stock = shop().await;
-    let visits = "SELECT value AS id, value % 3 AS door, value % 7 AS day FROM range(900000)";
-    run(&stock, &format!("CREATE TABLE visits AS {visits}")).await;
-    let warper = Warper::builder().learning(false).build();
-    let ctx = with_warper(&stock, &warper);
-    let sql = "SELECT max(n) FROM (SELECT id FROM visits WHERE door + day = 99) v \
-        JOIN (SELECT door, count(DISTINCT day + id) AS n FROM visits GROUP BY door) d ON id = door";
-    prepare(&warper, &ctx, sql).await;
-    let plan = text(&ctx, &format!("EXPLAIN {sql}")).await;
-    assert!(plan.contains("on=[(id@0, door@0)]"), "{plan}");
 }

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use datafusion::logical_expr::JoinType;
-use datafusion::prelude::{col, lit};
-use datafusion_warper::{Query, Warper};
+use datafusion::prelude::{SessionContext, col, lit};
+use datafusion_warper::{Estimate, Query, Warper};
 use warper_core::q_error;
 
+use crate::plans::{expect_parts, plans_folder};
 use crate::shop::{Says, app, estimate, prepare, reference, shop};
 use crate::workload::{counted, labelled, run, stock_on, with_warper};
 
@@ -46,37 +47,56 @@ async fn an_apps_model_of_one_table_carries_into_its_joins() {
     assert!(q_error(rows, 400.0, 1.0) < 1.2, "{rows}");
 }
 
+const KINDS_OF_SQL: &[&str] = &[
+    "SELECT * FROM sales WHERE qty IN (1, 2) OR NOT shop < 45",
+    "SELECT * FROM sales WHERE qty > shop AND abs(item - 200) < 100",
+    "SELECT * FROM sales s JOIN items i ON s.item = i.id WHERE name LIKE '%1%'",
+    "SELECT * FROM items a JOIN items b ON a.name = b.name WHERE a.kind < 3",
+    "SELECT * FROM sales a JOIN sales b ON a.item = b.item AND a.shop = b.shop WHERE a.qty = 1",
+    "SELECT * FROM sales s JOIN items i ON s.item = i.id AND s.qty > i.kind + 6",
+    "SELECT * FROM sales s, items i, shops h WHERE s.item = i.id AND s.shop = h.id AND h.area = i.kind",
+    "SELECT * FROM items i LEFT JOIN sales s ON s.item = i.id AND s.qty = 0",
+    "SELECT * FROM items i WHERE EXISTS (SELECT 1 FROM sales s WHERE s.item = i.id)",
+    "SELECT * FROM items i WHERE NOT EXISTS (SELECT 1 FROM sales s WHERE s.item = i.id)",
+    "SELECT a.id FROM sales a JOIN items b ON a.item = b.id LEFT SEMI JOIN shops h ON h.id = a.item AND h.id = b.id AND area = 2",
+    "SELECT shop, qty, count(*) FROM sales GROUP BY shop, qty",
+    "SELECT DISTINCT item FROM sales WHERE qty = 3",
+    "SELECT id FROM items UNION ALL SELECT id FROM sales WHERE qty = 3",
+];
+
+async fn beside_truth(warper: &Warper, ctx: &SessionContext, sql: &str) -> (Estimate, f64) {
+    prepare(warper, ctx, sql).await;
+    let estimate = estimate(warper, ctx, sql).await.unwrap();
+    let rows: usize = run(ctx, sql).await.iter().map(|b| b.num_rows()).sum();
+    (estimate, rows as f64)
+}
+
 #[tokio::test]
 async fn many_kinds_of_sql_are_estimated_within_a_factor_of_two() {
     let (ctx, warper) = app().await;
-    for sql in [
-        "SELECT * FROM sales WHERE qty IN (1, 2) OR NOT shop < 45",
-        "SELECT * FROM sales WHERE qty > shop AND abs(item - 200) < 100",
-        "SELECT * FROM sales s JOIN items i ON s.item = i.id WHERE name LIKE '%1%'",
-        "SELECT * FROM items a JOIN items b ON a.name = b.name WHERE a.kind < 3",
-        "SELECT * FROM sales a JOIN sales b ON a.item = b.item AND a.shop = b.shop WHERE a.qty = 1",
-        "SELECT * FROM sales s JOIN items i ON s.item = i.id AND s.qty > i.kind + 6",
-        "SELECT * FROM sales s, items i, shops h WHERE s.item = i.id AND s.shop = h.id AND h.area = i.kind",
-        "SELECT * FROM items i LEFT JOIN sales s ON s.item = i.id AND s.qty = 0",
-        "SELECT * FROM items i WHERE EXISTS (SELECT 1 FROM sales s WHERE s.item = i.id)",
-        "SELECT * FROM items i WHERE NOT EXISTS (SELECT 1 FROM sales s WHERE s.item = i.id)",
-        "SELECT a.id FROM sales a JOIN items b ON a.item = b.id LEFT SEMI JOIN shops h ON h.id = a.item AND h.id = b.id AND area = 2",
-        "SELECT shop, qty, count(*) FROM sales GROUP BY shop, qty",
-        "SELECT DISTINCT item FROM sales WHERE qty = 3",
-        "SELECT id FROM items UNION ALL SELECT id FROM sales WHERE qty = 3",
-    ] {
-        prepare(&warper, &ctx, sql).await;
-        let estimate = estimate(&warper, &ctx, sql).await.unwrap();
-        let rows: usize = run(&ctx, sql)
-            .await
-            .iter()
-            .map(|batch| batch.num_rows())
-            .sum();
+    for sql in KINDS_OF_SQL {
+        let (estimate, rows) = beside_truth(&warper, &ctx, sql).await;
         assert!(
-            q_error(estimate.rows, rows as f64, 1.0) <= 2.0,
+            q_error(estimate.rows, rows, 1.0) <= 2.0,
             "{sql}: {estimate:?} for {rows}"
         );
     }
+}
+
+/// A change in accuracy shows as a diff of the file. The sample is a tenth of `sales`.
+#[tokio::test]
+async fn plans_are_given_the_estimates_in_the_table() {
+    let warper = Warper::builder().learning(false).sample_rows(4000).build();
+    let ctx = with_warper(&shop().await, &warper);
+    let mut lines = vec!["estimate       5%      95%     true  q-error  query".to_owned()];
+    for sql in KINDS_OF_SQL {
+        let (estimate, rows) = beside_truth(&warper, &ctx, sql).await;
+        let counts = [estimate.rows, estimate.low, estimate.high, rows];
+        let counts = counts.map(|count| format!("{count:8.0}")).join(" ");
+        let error = q_error(estimate.rows, rows, 1.0);
+        lines.push(format!("{counts} {error:8.2}  {sql}"));
+    }
+    expect_parts(&plans_folder().join("estimates.txt"), &lines, "\n");
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
 //! Runs the files in `tests/plans`, whose README gives the format.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use datafusion::prelude::SessionContext;
@@ -118,33 +118,40 @@ async fn replay(block: &str, tables: &SessionContext, folder: &Path) -> String {
     script.to_owned()
 }
 
+pub fn plans_folder() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("plans")
+}
+
+/// Checks that `file` holds `parts`, or writes them there if the environment asks for that.
+pub fn expect_parts(file: &Path, parts: &[String], separator: &str) {
+    if std::env::var_os("WARPER_REWRITE_PLANS").is_some() {
+        return std::fs::write(file, parts.join(separator) + "\n").unwrap();
+    }
+    let expected = std::fs::read_to_string(file).unwrap();
+    let expected = Vec::from_iter(expected.trim_end().split(separator));
+    for (now, expected) in parts.iter().zip(&expected) {
+        assert!(
+            now == expected,
+            "{} expects\n{expected}\nand now has\n{now}",
+            file.display()
+        );
+    }
+    assert_eq!(parts.len(), expected.len(), "{}", file.display());
+}
+
 #[tokio::test]
 async fn plans_are_as_their_files_say() {
-    let files = Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("plans")
-        .read_dir()
-        .unwrap();
-    let files = files.map(|file| file.unwrap().path());
-    let files: Vec<_> = files
+    let files = plans_folder().read_dir().unwrap();
+    let files: Vec<_> = (files.map(|file| file.unwrap().path()))
         .filter(|file| file.extension().is_some_and(|e| e == "test"))
         .collect();
     assert!(!files.is_empty());
     for file in files {
         let (tables, folder) = (stock(), tempfile::tempdir().unwrap());
-        let (expected, mut blocks) = (std::fs::read_to_string(&file).unwrap(), Vec::new());
-        for block in expected.trim_end().split("\n\n") {
+        let (script, mut blocks) = (std::fs::read_to_string(&file).unwrap(), Vec::new());
+        for block in script.trim_end().split("\n\n") {
             blocks.push(replay(block, &tables, folder.path()).await);
         }
-        if std::env::var_os("WARPER_REWRITE_PLANS").is_some() {
-            std::fs::write(&file, blocks.join("\n\n") + "\n").unwrap();
-            continue;
-        }
-        for (now, expected) in blocks.iter().zip(expected.trim_end().split("\n\n")) {
-            assert!(
-                now == expected,
-                "{} expects\n{expected}\nand now has\n{now}",
-                file.display()
-            );
-        }
+        expect_parts(&file, &blocks, "\n\n");
     }
 }

@@ -1,4 +1,5 @@
-//! A distance's threshold changes the plan, and for the better.
+//! Vector queries that are too large for stock DataFusion to check, or whose checks are not of a
+//! plan's text. The others are in `tests/plans/vectors.test`.
 
 use std::sync::Arc;
 
@@ -118,24 +119,6 @@ impl Shop {
 }
 
 #[tokio::test]
-async fn the_smaller_join_of_three_tables_goes_first() {
-    let shop = Shop::open(None);
-    for (threshold, first_key) in [(1.0, "id"), (1000.0, "number")] {
-        let near = format!("i.id = item AND {NEAR} <= {threshold}");
-        let local = "store = number AND region = 3";
-        let sql = format!("SELECT sum(i.id) FROM items i, sales, stores WHERE {near} AND {local}");
-        assert_eq!(shop.choices(&sql).await[0].build_keys, [first_key]);
-        let items_first = shop.count(&format!("items i, sales WHERE {near}")).await;
-        let stores_first = shop.count(&format!("sales, stores WHERE {local}")).await;
-        assert_eq!(items_first < stores_first, first_key == "id");
-        assert_eq!(
-            rows_of(&shop.context, &sql).await,
-            shop.stock_rows(&sql).await
-        );
-    }
-}
-
-#[tokio::test]
 async fn a_distance_join_moves_to_where_it_tests_fewer_pairs() {
     let shop = Shop::open(None);
     let sql = "SELECT count(*) FROM items a JOIN items b ON array_distance(a.v, b.v) <= 0.3 \
@@ -153,22 +136,6 @@ async fn a_distance_join_moves_to_where_it_tests_fewer_pairs() {
             JoinAlgorithm::BlockedSimilarity
         ]
     );
-}
-
-#[tokio::test]
-async fn a_join_builds_on_the_side_with_fewer_rows() {
-    let shop = Shop::open(None);
-    let sales = shop.count("sales WHERE store = 1").await;
-    for (threshold, build_key) in [(1.0, "id"), (1000.0, "item")] {
-        let sql = format!(
-            "SELECT count(*) FROM sales JOIN items i ON i.id = item WHERE store = 1 AND {NEAR} <= {threshold}"
-        );
-        assert_eq!(shop.choices(&sql).await[0].build_keys, [build_key]);
-        let items = shop
-            .count(&format!("items i WHERE {NEAR} <= {threshold}"))
-            .await;
-        assert_eq!(items < sales, build_key == "id");
-    }
 }
 
 #[tokio::test]
