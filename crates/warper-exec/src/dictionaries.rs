@@ -1,5 +1,5 @@
-//! Dictionaries with 8- or 16-bit keys are "narrow": rows from batches with different
-//! dictionaries may have more values between them than one batch can hold.
+//! Handles "narrow" dictionaries, which are those with 8- or 16-bit keys. Several batches with
+//! narrow dictionaries may have more distinct values between them than one batch can hold.
 
 use std::sync::Arc;
 
@@ -38,20 +38,21 @@ pub fn is_narrow(data_type: &DataType) -> bool {
     decoded_type(data_type) != *data_type
 }
 
-/// Whether a column has a dictionary with 8- or 16-bit keys, at any depth. It may be impossible to
-/// make one batch of several such batches, as a join does of its build side.
+/// Whether a column has a dictionary with 8- or 16-bit keys, at any depth. Concatenating such
+/// batches, as a join does with its build side, may overflow the keys.
 pub fn has_narrow(schema: &Schema) -> bool {
     schema.fields().iter().any(|f| is_narrow(f.data_type()))
 }
 
-/// Whether Arrow can make dictionaries of the decoded values again.
+/// Whether Arrow can cast the decoded values back to the narrow dictionaries of `schema`.
 pub fn can_encode(schema: &Schema) -> bool {
     let types = schema.fields().iter().map(|field| field.data_type());
     let mut narrow = types.filter(|data_type| is_narrow(data_type));
     narrow.all(|narrow| cast(&new_null_array(&decoded_type(narrow), 1), narrow).is_ok())
 }
 
-/// The first of `columns`, as a batch of `schema`. It decodes or encodes those of another type.
+/// Makes a batch of `schema` from the leading `columns`. A column whose type differs is cast, which
+/// decodes or encodes its dictionary.
 pub fn conform(columns: &[ArrayRef], rows: usize, schema: &SchemaRef) -> Result<RecordBatch> {
     let columns = columns.iter().zip(schema.fields());
     let columns = columns.map(|(column, field)| match field.data_type() {
@@ -66,14 +67,14 @@ pub fn conform(columns: &[ArrayRef], rows: usize, schema: &SchemaRef) -> Result<
     )?)
 }
 
-/// A decoded batch as batches of `schema`, as many as it takes for their dictionaries to fit.
+/// Encodes a decoded batch as `schema`, halving it until the dictionaries of each piece fit.
 pub fn encode(batch: &RecordBatch, schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
     let rows = batch.num_rows() as u64;
     match conform(batch.columns(), batch.num_rows(), schema) {
         Err(_) if rows > 1 && has_narrow(schema) => {
             let mut halves = Vec::new();
             for half in [0..rows / 2, rows / 2..rows] {
-                // A slice of a list would keep all the list's values.
+                // Copy the rows, because a slice of a list array would keep all of its values.
                 let half = take_record_batch(batch, &UInt64Array::from_iter_values(half))?;
                 halves.extend(encode(&half, schema)?);
             }

@@ -1,8 +1,8 @@
-//! Spill files that cost no descriptors.
+//! Spill files that share a few file descriptors.
 //!
-//! Each of DataFusion's spill files holds one open for as long as it lives, and a join wants a
-//! file for every part of both inputs in every partition. So those are stored as extents of a few
-//! real files, which the disk manager still makes and meters.
+//! Each of DataFusion's spill files holds a descriptor for as long as it lives, and a join needs a
+//! file for every part of both inputs in every partition. So these files are stored as extents
+//! (byte ranges) of a few real files, which the `DiskManager` still creates and accounts for.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -27,8 +27,9 @@ use parking_lot::Mutex;
 
 use crate::batches::Batches;
 
-/// Real files of all the process's joins, past which a join that has one shares it. Each takes
-/// three descriptors, so together they stay under a tenth of the usual limit of 1,024.
+/// Once all joins in the process have this many real files, a join reuses a file of its own, if it
+/// has any. Each file takes three descriptors, so together they stay under a tenth of the usual
+/// limit of 1,024.
 const MAX_FILES: usize = 32;
 static FILES: AtomicUsize = AtomicUsize::new(0);
 
@@ -38,7 +39,8 @@ const PURPOSE: &str = "a join";
 pub struct Disk {
     runtime: Arc<RuntimeEnv>,
     compression: SpillCompression,
-    /// `None` if the app has its own kind of spill file, which can be read only from its start.
+    /// This join's real files. `None` if the app has its own kind of spill file, which can be read
+    /// only from its start and so cannot be shared.
     files: Option<Mutex<Vec<Weak<SharedFile>>>>,
 }
 
@@ -61,7 +63,8 @@ impl Disk {
         }))
     }
 
-    /// Makes any number of files, whose space is freed together. Flush one after each batch.
+    /// A `SpillManager` that can create any number of spill files, whose space is freed together.
+    /// The caller must flush a file after each batch.
     pub fn writer(&self, schema: &SchemaRef, metrics: &SpillMetrics) -> Result<SpillManager> {
         let mut runtime = RuntimeEnv::clone(&self.runtime);
         if let Some(files) = &self.files {
@@ -86,7 +89,8 @@ impl Disk {
         ))
     }
 
-    /// It never waits for a file to be freed, since its holder may be waiting for this join.
+    /// Creates a real file, or reuses one of this join's if the process has too many. It never
+    /// waits for a file to be freed, since the holder of that file may be waiting for this join.
     fn shared_file(&self, own: &mut Vec<Weak<SharedFile>>) -> Result<Arc<SharedFile>> {
         own.retain(|file| file.strong_count() > 0);
         let least_shared = own.iter().min_by_key(|file| file.strong_count());
@@ -103,7 +107,7 @@ impl Disk {
 
 /// A real file, which is appended to and read at any offset.
 struct SharedFile {
-    /// With the file's length. `None` after a failed write, which leaves that unknown.
+    /// The writer and the file's length. `None` after a failed write, when the length is unknown.
     writer: Mutex<Option<(Box<dyn SpillWriter>, u64)>>,
     reader: Mutex<File>,
     _deleted_on_drop: Arc<dyn SpillFile>,
@@ -162,7 +166,7 @@ impl TempFileFactory for ExtentFiles {
     }
 }
 
-/// A spill file that is some extents of a shared one.
+/// A spill file that is stored as extents of a shared file.
 #[derive(Clone)]
 struct ExtentFile {
     shared: Arc<SharedFile>,
@@ -188,7 +192,7 @@ impl SpillFile for ExtentFile {
     }
 }
 
-/// Makes one extent of what is written between two flushes.
+/// Stores the bytes written between two flushes as one extent.
 struct ExtentWriter {
     file: ExtentFile,
     unflushed: Vec<u8>,

@@ -14,11 +14,12 @@ use parking_lot::Mutex;
 
 use crate::batches::{Batches, replay};
 
-/// A leaf whose partitions yield the streams put in them, and are otherwise empty.
+/// A leaf node through which streams are fed to one of DataFusion's operators. Each partition
+/// yields the stream that was put in its slot, or nothing if the slot is empty.
 pub struct Feed {
     properties: Arc<PlanProperties>,
     slots: Vec<Mutex<Option<Batches>>>,
-    /// The dynamic filters that the plan it stands in for reads.
+    /// The dynamic filters that are read by the plan that this feed replaces.
     filters: Vec<Arc<dyn PhysicalExpr>>,
 }
 
@@ -29,7 +30,7 @@ impl Feed {
     }
 
     /// A stand-in for the probe side of `join`. DataFusion 55 fills a join's dynamic filter only if
-    /// it finds a reader there.
+    /// some node of the probe side reads it.
     pub fn probe_of(join: &HashJoinExec) -> Result<Arc<Self>> {
         let (produced, mut filters) = (join.dynamic_expressions_produced(), Vec::new());
         let mut find = |part: &Arc<dyn PhysicalExpr>| {

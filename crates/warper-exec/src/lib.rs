@@ -1,4 +1,22 @@
 //! The operators and distance functions that Warper adds to DataFusion.
+//!
+//! Most operators here wrap one of DataFusion's and take its place in a physical plan. This crate
+//! only runs them: `datafusion-warper` decides where they are used. Each folder can be read on its
+//! own, except that `range` and `similarity` build on `join`.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `spill` | A hash join that spills to disk |
+//! | `join` | What the range join and the similarity join share |
+//! | `range` | A join on inequalities, or on equalities under an `OR` |
+//! | `similarity` | Distance functions, and joins and searches on them |
+//! | `top_k` | `ORDER BY ... LIMIT` for large limits |
+//! | `window` | Faster window functions, and a filter that shrinks the input of a rank |
+//! | `wanted` | Finds the nodes of which only the first rows in some order are used |
+//! | `stop`, `turn` | Cancelling work, and yielding to the runtime |
+//! | `stand_in`, `wrapper`, `feed` | Wrapping DataFusion's operators, and feeding them streams |
+//! | `memory`, `disk` | Memory budgets and spill files |
+//! | `batches`, `dictionaries`, `ranks` | Helpers for Arrow data |
 
 #[cfg(feature = "df55")]
 extern crate df55_datafusion as datafusion;

@@ -14,8 +14,8 @@ use parking_lot::Mutex;
 pub struct Budget {
     limit: AtomicUsize,
     held: AtomicUsize,
-    /// A partition works with this much even when it is refused, as any operator does with its
-    /// batches in flight. Forcing it on the pool would fail the other operators instead.
+    /// A partition may use this many bytes even if the pool refuses them, as any operator does for
+    /// its batches in flight. Forcing the pool to grant them would fail other operators instead.
     floor: usize,
 }
 
@@ -30,7 +30,7 @@ impl Budget {
         })
     }
 
-    /// What is already held beyond a lower limit stays held.
+    /// Changes the limit. Memory that is already held beyond a lower limit is not taken back.
     pub fn set_limit(&self, limit: usize) {
         self.limit.store(limit, Ordering::Relaxed);
     }
@@ -39,7 +39,7 @@ impl Budget {
         self.held.load(Ordering::Relaxed)
     }
 
-    /// One of `shares` equal shares.
+    /// The bytes in one of `shares` equal shares of the limit, but at least `floor`.
     pub fn share(&self, shares: usize) -> usize {
         (self.limit.load(Ordering::Relaxed) / shares.max(1)).max(self.floor)
     }
@@ -58,10 +58,11 @@ impl Budget {
     }
 }
 
-/// The memory that one partition holds, of its join's budget and of the pool.
+/// The memory that one partition holds. It counts against both the join's budget and the pool.
 #[derive(Debug)]
 pub struct Allowance {
-    /// A resize reads the size and then changes it, and a broadcast join's partitions share one.
+    /// The lock is needed because a resize reads the size and then changes it, and the partitions
+    /// of a broadcast (`CollectLeft`) join share one allowance.
     reservation: Mutex<MemoryReservation>,
     budget: Arc<Budget>,
     cap: usize,
@@ -76,7 +77,7 @@ impl Allowance {
         }
     }
 
-    /// For memory that is not in use yet, which only the budget needs to know of.
+    /// An allowance that counts against the budget but not the pool, for memory not yet in use.
     pub fn outside_pool(budget: Arc<Budget>) -> Self {
         let pool: Arc<dyn MemoryPool> = Arc::new(UnboundedMemoryPool::default());
         Self::new(String::new(), &pool, budget)
@@ -88,7 +89,7 @@ impl Allowance {
         self
     }
 
-    /// Reserves `bytes` in place of what was held, if the join may hold that much now.
+    /// Resizes the reservation to `bytes`. Returns whether the join may use that much.
     pub fn try_hold(&self, bytes: usize) -> bool {
         if bytes > self.cap {
             return false;
@@ -138,7 +139,7 @@ impl Drop for Allowance {
 pub struct Size {
     pub rows: usize,
     pub bytes: usize,
-    /// Those of the bytes that concatenation copies: all but the strings behind views.
+    /// The part of `bytes` that concatenation copies: all but the data buffers of view arrays.
     pub copied: usize,
 }
 

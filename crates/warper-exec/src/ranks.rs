@@ -5,10 +5,11 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, UInt64Type};
 use datafusion::common::Result;
 
-/// An integer for each value, such that a greater value never has a smaller one. NULL has none.
+/// An integer, called a rank, for each value, such that a greater value never has a smaller one.
+/// NULL has none.
 pub struct Ranks {
     pub values: Vec<Option<i64>>,
-    /// Whether ranks compare just as their values do. If not, a tie proves nothing.
+    /// Whether ranks compare exactly as their values do. If not, unequal values may share a rank.
     pub are_exact: bool,
 }
 
@@ -30,7 +31,7 @@ impl Ranks {
             )
     }
 
-    /// Values that have no place in the order get the rank `unknown`.
+    /// Ranks the values of `array`. NaN has no place in the order, and gets the rank `unknown`.
     pub fn of(array: &ArrayRef, unknown: i64) -> Result<Self> {
         Ok(match array.data_type() {
             DataType::Decimal128(..) => Self::clamped(array.as_primitive::<Decimal128Type>()),

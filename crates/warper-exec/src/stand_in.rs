@@ -13,24 +13,25 @@ use crate::{
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// What turns an operator of DataFusion's into ours. With it, ours can pass through code that knows
-/// only DataFusion's, such as a codec or a cluster's planner.
+/// The settings that turn one of DataFusion's operators back into Warper's. They let Warper's
+/// operator pass through code that knows only DataFusion's, such as a codec or a cluster's planner.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum StandIn {
-    /// For a hash join.
+    /// Replaces a hash join.
     SpillingJoin(SpillOptions),
-    /// For a nested loop.
+    /// Replaces a nested loop join on a distance.
     SimilarityJoin(SimilarityOptions, Option<Nearest>),
-    /// For a nested loop.
+    /// Replaces a nested loop join on ranges or keys.
     RangeJoin(Option<AsOf>),
-    /// For a sort with a limit.
+    /// Replaces a sort with a limit.
     BatchTopK,
-    /// For a window function over sorted rows.
+    /// Replaces a window over sorted rows.
     SortedWindow,
 }
 
 impl StandIn {
-    /// If `node` is ours, DataFusion's operator on the same inputs, and the way back.
+    /// If `node` is one of Warper's operators, returns the `StandIn` that restores it, and
+    /// DataFusion's equivalent operator on the same inputs.
     pub fn of(node: &dyn ExecutionPlan) -> Result<Option<(Self, Plan)>> {
         let copy =
             |join| Result::<Plan>::Ok(Arc::new(NestedLoopJoinExecBuilder::from(join).build()?));
@@ -57,8 +58,9 @@ impl StandIn {
         ))
     }
 
-    /// Our operator in place of `stock`. If ours can no longer stand in, `stock` gives the same rows.
-    /// `apart` is for [`SimilarityJoinExec::with_partitions_apart`].
+    /// Restores Warper's operator in place of DataFusion's operator `stock`. If that is not
+    /// possible, returns `stock`, which gives the same rows. `apart` is passed to
+    /// [`SimilarityJoinExec::with_partitions_apart`].
     pub fn replace(self, stock: Plan, apart: bool) -> Plan {
         self.operator(&stock, apart).unwrap_or(stock)
     }

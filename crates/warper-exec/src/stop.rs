@@ -1,9 +1,9 @@
 //! The one way to stop work that has started.
 //!
-//! Dropping a query stops it only where it waits, and a join may work for hours without waiting.
-//! So Warper's own operators call [`give_way`] between bounded pieces of work. DataFusion's joins
-//! cannot be changed, so [`Stop::watch`] has them look at a [`Stop`] as they try pairs and give
-//! rows. Background work looks at a `Stop` for each batch that it reads.
+//! Dropping a query takes effect only when its tasks yield, and a join may work for hours without
+//! yielding. So Warper's own operators call [`give_way`] between bounded pieces of work.
+//! DataFusion's joins cannot be changed, so [`Stop::watch`] has them look at a [`Stop`] as they try
+//! pairs and give rows. Background work looks at a `Stop` for each batch that it reads.
 
 mod pairs;
 mod rows;
@@ -24,23 +24,24 @@ pub use self::rows::watch_rows;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// Lets the runtime run other tasks, and end this one if its query has been dropped.
+/// Yields to the runtime, so that it can run other tasks, or end this one if its query was dropped.
 pub async fn give_way() {
     tokio::task::yield_now().await;
 }
 
-/// Is told of a running plan's work, and can hold it back or end it.
+/// Observes the work of a running plan, and can pause or end the plan.
 pub trait Watcher: Debug + Send + Sync + 'static {
-    /// A node has given so many rows, or a join has tried so many pairs. An error ends the plan.
+    /// Called when a node outputs `rows` rows, or a join tries that many pairs. Returning an error
+    /// ends the plan.
     fn count(&self, rows: usize) -> Result<()>;
 
-    /// The node is not asked for its next batch until this is ready.
+    /// Pauses the watched node: it is not polled for its next batch until this returns `Ready`.
     fn poll_open(&self, _: &mut Context<'_>) -> Poll<()> {
         Poll::Ready(())
     }
 }
 
-/// The time at which some work must end. It has none at first, and clones share it.
+/// A deadline by which some work must end. A new `Stop` has no deadline, and clones share one.
 #[derive(Clone, Debug, Default)]
 pub struct Stop {
     deadline: Arc<Mutex<Option<Instant>>>,
@@ -48,7 +49,7 @@ pub struct Stop {
 }
 
 impl Stop {
-    /// A stop for a part of this work, which may take at most `time`.
+    /// A `Stop` for a part of this work. It is due after `time`, or as soon as `self` is due.
     pub fn within(&self, time: Duration) -> Self {
         Self {
             deadline: Arc::new(Mutex::new(Instant::now().checked_add(time))),
@@ -88,7 +89,7 @@ impl Stop {
             if error.kind() == io::ErrorKind::Interrupted)
     }
 
-    /// `plan`, whose joins fail once the work must end. `EXPLAIN` shows it as it shows `plan`.
+    /// Makes the joins of `plan` fail once the work must end. The output of `EXPLAIN` is unchanged.
     pub fn watch(&self, plan: Plan) -> Result<Plan> {
         let watcher: Arc<dyn Watcher> = Arc::new(self.clone());
         let watched = plan.transform_up(|node| {

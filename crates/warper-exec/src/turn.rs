@@ -8,7 +8,7 @@ use crate::give_way;
 /// The longest that an operator keeps its thread, and so delays its cancellation.
 const LONGEST: Duration = Duration::from_millis(5);
 
-/// An operator's time on its thread. To give way after every small step would cost too much.
+/// The time since an operator last yielded. Yielding after every small step would cost too much.
 pub struct Turn(Instant);
 
 impl Turn {
@@ -24,7 +24,7 @@ impl Turn {
     }
 }
 
-/// The same batches, with pauses. A stream that waits for nothing has none of its own.
+/// Makes a stream yield to the runtime at intervals, which one that is always ready never does.
 pub fn in_turns(batches: Batches) -> Batches {
     let next = |(mut batches, mut turn): (Batches, Turn)| async move {
         turn.give_way_if_over().await;

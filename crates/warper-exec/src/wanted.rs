@@ -21,7 +21,8 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowUDFExpr};
 
-/// The most rows of a group that are worth picking out. Each takes memory. Arbitrary.
+/// The largest number of first rows per group that is worth picking out, since each takes memory.
+/// Arbitrary.
 const MAX_COUNT: usize = 10_000;
 
 /// Which of a node's rows the plan above it uses.
@@ -34,7 +35,8 @@ pub struct Wanted(Rows);
 enum Rows {
     #[default]
     All,
-    /// Those in which each of these columns is at most its number.
+    /// Only the rows in which each listed column is at most its bound, as in `rank <= 3`. Each pair
+    /// is a column's index and its bound.
     AtMost(Vec<(usize, usize)>),
     First(Ranking),
 }
@@ -48,7 +50,7 @@ pub struct Ranking {
 }
 
 impl Wanted {
-    /// What is used of the inputs of `node`, if this is what is used of its output.
+    /// Which rows of the inputs of `node` are used, given that `self` describes its output.
     pub fn of_inputs(&self, node: &dyn ExecutionPlan) -> Self {
         let rows = if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
             self.below_projection(projection)
@@ -75,7 +77,7 @@ impl Wanted {
         Some(self.ranking()?.count)
     }
 
-    /// What the first rows are the first by, if only those are used.
+    /// The sort key that picks the first rows, if only those are used.
     pub fn order(&self) -> Option<&PhysicalExprRef> {
         Some(&self.ranking()?.order.expr)
     }
@@ -106,7 +108,8 @@ impl Wanted {
         })
     }
 
-    /// Ranks depend only on earlier rows, so those of the first rows survive the loss of the rest.
+    /// A SQL rank depends only on earlier rows, so dropping later rows leaves the first ranks
+    /// alone.
     fn below_window(&self, window: &BoundedWindowAggExec) -> Option<Ranking> {
         let (Rows::AtMost(bounds), functions) = (&self.0, window.window_expr()) else {
             return None;
@@ -135,7 +138,7 @@ impl Wanted {
     }
 }
 
-/// A column, and the largest whole number that `test` lets it be.
+/// If `test` bounds a column from above by an integer, the column and its largest passing value.
 fn upper_bound(test: &PhysicalExprRef) -> Option<(usize, usize)> {
     let test = test.downcast_ref::<BinaryExpr>()?;
     let (column, op, bound) = match test.right().is::<Literal>() {
@@ -156,7 +159,8 @@ fn upper_bound(test: &PhysicalExprRef) -> Option<(usize, usize)> {
     ))
 }
 
-/// Whether a rank counts all earlier rows, and not only their values. `None` if it is no rank.
+/// Whether `function` counts all earlier rows, as `row_number` and `rank` do, and not only their
+/// distinct values, as `dense_rank` does. `None` for any other function.
 fn skips_ranks(function: &Arc<dyn WindowExpr>) -> Option<bool> {
     let function = function.as_any().downcast_ref::<StandardWindowExpr>()?;
     let function = function.get_standard_func_expr().as_any();
@@ -173,7 +177,8 @@ fn below_sort(sort: &SortExec) -> Option<Ranking> {
     })
 }
 
-/// `min`, `max` and `first_value`, which `DISTINCT ON` becomes, each take a group's first row.
+/// `min`, `max` and `first_value` each use only a group's first row in some order. `DISTINCT ON` is
+/// planned as `first_value`.
 fn below_grouping(grouping: &AggregateExec) -> Option<Ranking> {
     let is_plain = grouping.mode().input_mode() == AggregateInputMode::Raw
         && grouping.group_expr().is_single()

@@ -10,7 +10,8 @@ use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, replace_childr
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// Wraps the join that a rewrite of an inner join produced, which may be under a projection.
+/// Applies `wrap` to the operator of type `J` in `plan`. `plan` is the result of rewriting a
+/// wrapped operator, so that operator may be under a projection.
 pub fn rewrap<J: ExecutionPlan>(plan: Plan, wrap: &dyn Fn(Arc<J>) -> Result<Plan>) -> Result<Plan> {
     if let Ok(join) = (Arc::clone(&plan) as Arc<dyn Any + Send + Sync>).downcast() {
         return wrap(join);
@@ -41,7 +42,8 @@ pub fn display(
     }))
 }
 
-/// The inner join counts for the partitions that it ran, and its wrapper for the others.
+/// Combines the metrics of the wrapped join, for the partitions that it ran, with the wrapper's own
+/// metrics for the other partitions.
 pub fn metrics(join: &dyn ExecutionPlan, own: &ExecutionPlanMetricsSet) -> Option<MetricsSet> {
     let mut all = own.clone_inner();
     join.metrics()?
@@ -62,8 +64,8 @@ pub fn debug(
         .finish_non_exhaustive()
 }
 
-/// The methods of `ExecutionPlan` that a wrapper leaves to its `join`. It must also have `metrics`
-/// and `rewrap`.
+/// Implements the methods of `ExecutionPlan` that a wrapper delegates to its field `join`. The
+/// wrapper must also have a field `metrics` and a method `rewrap`.
 macro_rules! delegate_to_join {
     () => {
         fn input_distribution_requirements(&self) -> InputDistributionRequirements {
@@ -99,7 +101,7 @@ macro_rules! delegate_to_join {
             args: &StatisticsArgs,
         ) -> Result<Arc<Statistics>> {
             let statistics = self.join.statistics_from_inputs(inputs, args)?;
-            // Rows may leave by another partition than they would leave the join by.
+            // The wrapper may output a row in a different partition than the wrapped join would.
             Ok(match args.partition() {
                 Some(_) => Arc::new(Arc::unwrap_or_clone(statistics).to_inexact()),
                 None => statistics,

@@ -21,7 +21,7 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    /// `part` of `filter`, if it compares a value of one input with a value of the other.
+    /// Parses `part` of `filter`, if it compares a value of one input with a value of the other.
     pub fn of(part: &PhysicalExprRef, filter: &JoinFilter) -> Option<Self> {
         let binary = part.downcast_ref::<BinaryExpr>()?;
         Self::between(binary.left(), *binary.op(), binary.right(), filter)
@@ -50,7 +50,8 @@ impl Comparison {
     }
 }
 
-/// The input that a part of `filter` reads, if it is one, and that part on the input's columns.
+/// If `expr`, a part of `filter`, reads only one input, returns that input's side and `expr`
+/// rewritten for that input's schema.
 pub fn on_one_input(
     expr: &PhysicalExprRef,
     filter: &JoinFilter,

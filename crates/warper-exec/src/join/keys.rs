@@ -31,7 +31,7 @@ impl Key {
         })
     }
 
-    /// Whether both values are columns, so that it cannot fail to hash them.
+    /// Whether both operands are plain columns, so that evaluating the key cannot fail.
     pub fn is_stored(&self) -> bool {
         self.operands.iter().all(|operand| operand.is::<Column>())
     }
@@ -60,7 +60,8 @@ pub fn hash_keys(keys: &[Key], side: JoinSide, batch: &RecordBatch) -> Result<Ha
     Ok(hashes)
 }
 
-/// Whether values of this type are equal only if their hashes are. Zeros and NaNs are not.
+/// Whether equal values of this type always have equal hashes. Floats, for example, do not, because
+/// of signed zeros and NaNs.
 pub fn hashes_as_it_compares(data_type: &DataType) -> bool {
     match data_type {
         DataType::Dictionary(_, values) => hashes_as_it_compares(values),

@@ -3,7 +3,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use datafusion::arrow::buffer::BooleanBuffer;
 
-/// Which of some rows have a match.
+/// A bitmap of the rows that have found a match, which partitions can set concurrently.
 #[derive(Debug)]
 pub struct Marks(Vec<AtomicU64>);
 
@@ -13,7 +13,7 @@ impl Marks {
     }
 
     pub fn set(&self, row: usize) {
-        // Reading first keeps the partitions from taking the word from each other's caches.
+        // Read first, since a needless write would evict the word from other cores' CPU caches.
         if !self.get(row) {
             self.0[row / 64].fetch_or(1 << (row % 64), Relaxed);
         }

@@ -21,7 +21,7 @@ pub use marks::Marks;
 pub use output::Output;
 pub use pairs::{PairTest, Pairs};
 
-/// Where a side is in an array of both.
+/// The index of `side` in a `[left, right]` array.
 pub fn position(side: JoinSide) -> usize {
     usize::from(side == JoinSide::Right)
 }

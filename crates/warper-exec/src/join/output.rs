@@ -54,14 +54,15 @@ impl Output {
         matches!(as_left, Left | Full | LeftSemi | LeftAnti | LeftMark)
     }
 
-    /// Whether `ranking` can use only the first pairs of each row of `side`. A group may hold
-    /// several such rows, since its first pairs are among the first of theirs.
+    /// Whether `ranking` uses only the first pairs of each row of `side`. A group may span several
+    /// rows of `side`, since the group's first pairs are among the first pairs of those rows.
     pub fn needs_only_first_pairs(&self, ranking: &Ranking, side: JoinSide) -> bool {
         let is_of_side = |key| {
             let mut read = collect_columns(key).into_iter();
             !is_volatile(key) && read.all(|column| self.columns[column.index()].side == side)
         };
-        // A row of the other side would be padded if all its pairs were left out.
+        // If the other side is an outer side, dropping all pairs of one of its rows would wrongly
+        // output that row padded with NULLs.
         self.gives_pairs() && !self.marks(side.negate()) && ranking.groups.iter().all(is_of_side)
     }
 
@@ -69,7 +70,8 @@ impl Output {
         pairs.gather(&self.schema, &self.columns)
     }
 
-    /// What the join gives for a `batch` of a side that it marks, apart from the pairs.
+    /// The output, other than pairs, for a `batch` of a side whose matches are tracked: the padded
+    /// rows of an outer join, or the rows of a semi, anti or mark join.
     pub fn of_marked(
         &self,
         side: JoinSide,

@@ -36,7 +36,7 @@ impl Pairs<'_> {
         Ok(())
     }
 
-    /// One row for each pair.
+    /// Copies `columns` into a batch that has one row for each pair.
     pub(super) fn gather(
         &self,
         schema: &SchemaRef,
@@ -59,7 +59,7 @@ impl Pairs<'_> {
     }
 }
 
-/// A part of a join's filter, on only the columns that it reads.
+/// A part of a join's filter, with its schema narrowed to the columns that it reads.
 #[derive(Debug)]
 pub struct PairTest(JoinFilter);
 
@@ -92,7 +92,8 @@ impl PairTest {
         ))))
     }
 
-    /// How many pairs it is best given at a time. A distance copies its vectors as 64-bit floats.
+    /// How many pairs to test at a time. The number is lower for columns that are not primitive,
+    /// because a distance function copies its vectors as 64-bit floats.
     pub fn pairs_at_once(&self) -> usize {
         let mut fields = self.0.schema().fields().iter();
         match fields.all(|field| field.data_type().is_primitive()) {

@@ -11,7 +11,8 @@ use crate::join::{Comparison, Hashes, Key, hash_keys, on_one_input};
 /// An `OR` of more alternatives is not looked up, since each needs an index.
 const MAX_BRANCHES: usize = 16;
 
-/// One way for a pair to pass a join's filter. It takes equal keys, and more.
+/// One way for a pair to pass a join's filter, such as one alternative of an `OR`. Its keys and row
+/// tests are necessary conditions: the whole filter is still tested afterwards.
 #[derive(Clone, Debug, Default)]
 pub struct Branch {
     keys: Vec<Key>,
@@ -20,7 +21,7 @@ pub struct Branch {
 }
 
 impl Branch {
-    /// Branches of which every pair that passes `conjuncts` takes at least one.
+    /// Splits `conjuncts` into branches, such that every pair that passes satisfies at least one.
     pub fn all(conjuncts: &[&PhysicalExprRef], filter: &JoinFilter) -> Vec<Self> {
         let keys = conjuncts.iter().filter_map(|part| key_of(part, filter));
         let keys = Vec::from_iter(keys);
@@ -93,7 +94,8 @@ impl Branch {
     pub fn hashes(&self, side: JoinSide, batch: &RecordBatch) -> Result<Hashes> {
         let mut hashes = hash_keys(&self.keys, side, batch)?;
         for (_, test) in self.row_tests.iter().filter(|(own, _)| *own == side) {
-            // A test that fails rules nothing out. The filter may never try it on that row.
+            // If evaluating a test fails, no row is ruled out, because the join's filter may never
+            // evaluate the test on the offending row.
             let passed = test
                 .evaluate(batch)
                 .and_then(|own| own.into_array(batch.num_rows()));

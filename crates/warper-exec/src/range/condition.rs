@@ -12,37 +12,37 @@ use super::branches::Branch;
 use crate::join::{Comparison, PairTest, position};
 use crate::ranks::Ranks;
 
-/// Of each kind, the first so many inequalities may be looked up. Arbitrary.
+/// At most this many inequalities of each direction are considered for an index. Arbitrary.
 const MAX_INEQUALITIES: usize = 4;
 
-/// What a join's filter lets pairs be looked up by.
+/// The parts of a join's filter that an index can serve, and the tests that remain.
 #[derive(Debug)]
 pub struct Condition {
     pub branches: Vec<Branch>,
-    /// Those that say `build <= probe`, and those that say `probe <= build`.
+    /// The inequalities of the form `build <= probe`, and those of the form `probe <= build`.
     inequalities: [Vec<Inequality>; 2],
     /// The filter's conjuncts, in their written order, since one may guard the next.
     tests: Vec<PairTest>,
     pub as_of: Option<AsOf>,
 }
 
-/// What a range join would look its pairs up by.
+/// A summary of how a range join would look up its pairs.
 #[derive(Clone, Copy, Debug)]
 pub struct Lookups {
-    /// How many searches it makes for a row: one for each alternative of an `OR`.
+    /// How many searches the join makes for a probe row: one for each alternative of an `OR`.
     pub branches: usize,
     /// Whether the left input is bounded from above and from below.
     pub is_bounded: bool,
 }
 
 impl Lookups {
-    /// Whether it uses more of the filter than a hash join could.
+    /// Whether the range join's index uses more of the filter than a hash join could.
     pub fn beats_hashing(self) -> bool {
         self.is_bounded || self.branches > 1
     }
 }
 
-/// At most one inequality of each kind, by position.
+/// A choice of at most one inequality of each direction, as indexes into `Condition::inequalities`.
 pub type Bounds = [Option<usize>; 2];
 
 #[derive(Debug)]
@@ -54,11 +54,12 @@ struct Inequality {
     is_strict: bool,
 }
 
-/// Two rows satisfy both inequalities only if each one's start is at most the other's end.
+/// The operands of two inequalities, as an interval for each row. Two rows can satisfy both
+/// inequalities only if their intervals meet: each one's start is at most the other's end.
 pub struct Spans {
     /// The start and end of each row that has no NULL operand.
     pub rows: Vec<Option<[i64; 2]>>,
-    /// Whether that is also enough, if the other side's are exact too.
+    /// Whether meeting intervals prove the inequalities, given that the other side's are exact too.
     pub are_exact: bool,
 }
 
@@ -129,7 +130,7 @@ impl Condition {
         }
     }
 
-    /// Every way to bound the build side.
+    /// Every choice of an upper and a lower bound on the build side.
     pub fn bounds(&self) -> Vec<Bounds> {
         let [uppers, lowers] = self.inequalities.each_ref().map(|kind| match kind.len() {
             0 => vec![None],
@@ -160,14 +161,14 @@ impl Condition {
             };
             let values = inequality.operands[own].evaluate(batch);
             let ranks = values.and_then(|values| Ranks::of(&values.into_array(rows)?, unknown));
-            // The nested loop may never evaluate an operand on the row where it fails. So nothing
-            // is ruled out here, and the filter decides.
+            // The nested loop might never evaluate an operand on the row where it fails. So an
+            // error rules out no pair here, and the join's filter decides.
             ranks.unwrap_or_else(|_| Ranks::unknown(unknown, rows))
         };
         let starts = ranks(starting, ending, i64::MIN);
         let ends = ranks(ending, starting, i64::MAX);
         let gap = i64::from(starting.is_some_and(|own| own.is_strict) && starts.are_exact);
-        // The index gives the least starts first, so the greatest values must become those.
+        // The index returns the least starts first, so a descending order needs mirrored spans.
         let is_mirrored = self.as_of.is_some_and(|as_of| as_of.descending);
         let span = |(start, end): (Option<i64>, Option<i64>)| {
             let (start, end) = (start? + gap, end?);
@@ -188,7 +189,7 @@ impl Condition {
         }
     }
 
-    /// The conjuncts that a pair must still pass, if it is known to be within `settled`.
+    /// The conjuncts that a pair must still pass, if it is known to satisfy the bounds `settled`.
     pub fn tests(&self, settled: Bounds) -> impl Iterator<Item = &PairTest> {
         let settled = self.inequalities(settled).map(|own| Some(own?.position));
         let tests = self.tests.iter().enumerate();
@@ -196,8 +197,9 @@ impl Condition {
     }
 }
 
-/// Whether the build side's operand is the column that `as_of` orders by. No NULL passes such an
-/// inequality, and so none needs a place in the order. A NaN would.
+/// Whether the build side's operand is the column that `as_of` orders by. NULLs never pass such an
+/// inequality, so their place in the order does not matter. Floats are excluded because NaN can
+/// pass.
 fn bounds_order(inequality: &Comparison, as_of: AsOf) -> bool {
     let column = inequality.operands[0].downcast_ref::<Column>();
     column.is_some_and(|column| column.index() == as_of.column)

@@ -43,7 +43,7 @@ impl RangeJoinExec {
         Self::lookups(join, None).is_some()
     }
 
-    /// What it would look the pairs of `join` up by, if it can stand in for that.
+    /// How this operator would look up the pairs of `join`, or `None` if it cannot replace `join`.
     pub fn lookups(join: &NestedLoopJoinExec, as_of: Option<AsOf>) -> Option<Lookups> {
         Some(Self::condition_of(join, as_of)?.lookups())
     }
@@ -53,7 +53,7 @@ impl RangeJoinExec {
         Self::try_new_as_of(join, None)
     }
 
-    /// The same, which may leave out the pairs that `as_of` does not ask for.
+    /// Like [`Self::try_new`], but the join may leave out the pairs that `as_of` does not ask for.
     pub fn try_new_as_of(join: &NestedLoopJoinExec, as_of: Option<AsOf>) -> Result<Self> {
         Self::wrap(
             Arc::new(NestedLoopJoinExecBuilder::from(join).build()?),
@@ -61,7 +61,7 @@ impl RangeJoinExec {
         )
     }
 
-    /// Which pairs of each right row it must give, unless it gives all.
+    /// Which matches of each right row the join must give. `None` means all of them.
     pub fn as_of(&self) -> Option<AsOf> {
         self.shape.condition.as_of
     }
@@ -71,7 +71,7 @@ impl RangeJoinExec {
         &self.join
     }
 
-    /// The most memory that it takes to build so many `indexes` on `rows` of `row_width` bytes.
+    /// The peak memory for building `indexes` indexes on `rows` rows of `row_width` bytes.
     pub fn build_bytes(rows: f64, row_width: f64, indexes: usize) -> f64 {
         rows * (2.0 * row_width + (indexes * SpanIndex::BYTES_PER_ROW) as f64)
     }

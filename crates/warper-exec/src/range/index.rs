@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 /// Each level of the tree has one entry for `2^FAN_OUT_BITS` of the level below.
 const FAN_OUT_BITS: usize = 4;
 
-/// In place of the position of a row that is not in the index.
+/// The position of a row that is not in the index.
 const ABSENT: u32 = u32::MAX;
 
 /// What a row is looked up by. Two rows meet if their hashes are equal, and each one's start is at
@@ -16,19 +16,19 @@ pub struct Entry {
 }
 
 /// For each hash, spans sorted by their starts, under a tree of their greatest ends. A search thus
-/// takes about as long as it has results, however the spans nest.
+/// takes time roughly in proportion to its results, however the spans nest.
 pub struct SpanIndex {
     /// Where the entries of each bucket of hashes start, and then where the last bucket ends.
     buckets: Vec<u32>,
     hashes: Vec<u64>,
     rows: Vec<u32>,
     starts: Vec<i64>,
-    /// The greatest end of the spans up to each, among those with its hash.
+    /// For each span, the greatest end among it and the earlier spans with the same hash.
     reach: Vec<i64>,
-    /// The ends, and then the levels of the tree. Removals only lower them, so a value that
-    /// another partition has outdated is still an upper bound.
+    /// The spans' ends, followed by the levels of the tree. Removals only lower these values, so a
+    /// stale value that races with another partition's removal is still an upper bound.
     ends: Vec<Vec<AtomicI64>>,
-    /// Where each row is.
+    /// The position of each build row in the sorted arrays, or `ABSENT`.
     positions: Vec<u32>,
 }
 
@@ -45,10 +45,10 @@ impl Search {
 }
 
 impl SpanIndex {
-    /// The most that the index of one row takes while it is built, its entry included.
+    /// The peak bytes per row while the index is built, including the row's `Entry`.
     pub const BYTES_PER_ROW: usize = 128;
 
-    /// `entries` has one for each row that can match.
+    /// Indexes `entries`, which has an item for each row: `None` if the row can match nothing.
     pub fn new(entries: &[Option<Entry>]) -> Self {
         let numbered =
             || (entries.iter().zip(0..)).filter_map(|(entry, row)| Some(((*entry)?, row)));
@@ -62,7 +62,7 @@ impl SpanIndex {
             total += *bucket;
             *bucket = total;
         }
-        // Each bucket is filled from its end, which so becomes its start.
+        // Each bucket is filled backwards, so its offset moves from its end to its start.
         let unfilled = Entry {
             hash: 0,
             span: [0; 2],
@@ -147,7 +147,7 @@ impl SpanIndex {
         }
     }
 
-    /// Leaves a search that has found a row only those that start where that one does.
+    /// Narrows a search to the entries that have the same start as the row that it found last.
     pub fn keep_to_ties(&self, search: &mut Search) {
         let Range { start, end } = search.positions;
         if start < end {
@@ -177,7 +177,7 @@ impl SpanIndex {
     }
 }
 
-/// As the slice's own method. The answer is often one of the ends, so those are tried first.
+/// Like `slice::partition_point`, but tries the two ends first, since the answer is often there.
 fn partition_point<T>(sorted: &[T], is_before: impl Fn(&T) -> bool) -> usize {
     if !sorted.first().is_some_and(&is_before) {
         0

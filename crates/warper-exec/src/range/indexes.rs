@@ -10,9 +10,9 @@ use super::condition::{Bounds, Condition, Spans};
 use super::index::{Entry, SpanIndex};
 use crate::join::Hashes;
 
-/// Each side's rows that are paired with all of the other's, to compare two pairs of bounds.
+/// About this many rows of each side are sampled, to compare choices of bounds by their pairs.
 const SAMPLE_ROWS: usize = 64;
-/// Another index is built only if it finds this many times fewer pairs than one that is there.
+/// Another index is built only if it finds this many times fewer pairs than an existing one.
 const GAIN_OF_NEW: usize = 2;
 
 /// The build side, indexed by one pair of bounds.
@@ -31,13 +31,14 @@ pub struct Lookup {
     pub spans: Spans,
 }
 
-/// The build side's indexes. Each is built when a probe batch first finds its bounds the narrowest.
+/// The build side's indexes, one for each choice of bounds. Each is built lazily, when its bounds
+/// first prove the most selective for a probe batch.
 pub struct Indexes {
     batch: RecordBatch,
-    /// For each branch. `None` if a key could not be computed.
+    /// The build rows' hashes for each branch. `None` if a key could not be computed.
     hashes: Option<Vec<Hashes>>,
     candidates: Vec<Candidate>,
-    /// It has room for the first candidate already.
+    /// Already includes the memory for the first index that is built.
     reservation: MemoryReservation,
 }
 
@@ -45,7 +46,8 @@ struct Candidate {
     bounds: Bounds,
     sample: Spans,
     keyed: OnceLock<Arc<Indexed>>,
-    /// Serves when a key cannot be computed. The nested loop may never compute it for that row.
+    /// An index that ignores the keys, for when evaluating a key fails. The join must not fail
+    /// then, since the nested loop might never evaluate the key for that row.
     unkeyed: OnceLock<Arc<Indexed>>,
 }
 
@@ -141,7 +143,7 @@ fn hashes_of(branches: &[Branch], side: JoinSide, batch: &RecordBatch) -> Result
 }
 
 fn sample_of(batch: &RecordBatch) -> Result<RecordBatch> {
-    // An odd step is less likely to keep time with a pattern in the rows.
+    // An odd step is less likely to coincide with a periodic pattern in the rows.
     let step = (batch.num_rows() / SAMPLE_ROWS) | 1;
     let rows = UInt32Array::from_iter_values((0..batch.num_rows() as u32).step_by(step));
     Ok(take_record_batch(batch, &rows)?)

@@ -43,7 +43,7 @@ pub struct Built {
     batch: RecordBatch,
     indexes: Indexes,
     matched: Marks,
-    /// The partitions that may yet match a row.
+    /// How many partitions are still probing.
     probing: AtomicUsize,
 }
 
@@ -82,7 +82,7 @@ pub struct Prober {
     pub metrics: BaselineMetrics,
 }
 
-/// How far one probe batch has come.
+/// The state of joining one probe batch.
 struct Progress {
     batch: RecordBatch,
     lookup: Lookup,
@@ -96,7 +96,7 @@ struct RowSearch {
     row: u32,
     branch: usize,
     search: Search,
-    /// How many it may find before they are tested.
+    /// How many pairs the search may find before they are tested.
     at_once: usize,
 }
 
@@ -197,12 +197,12 @@ impl Prober {
         Ok(RecordBatch::new_empty(Arc::clone(&shape.output.schema)))
     }
 
-    /// Up to a batch of the build and probe rows whose entries meet.
+    /// Finds up to a batch of candidate pairs in the indexes, as build rows and probe rows.
     fn next_found(&self, progress: &mut Progress) -> [Vec<u32>; 2] {
         let [mut left, mut right] = [(); 2].map(|()| Vec::with_capacity(self.batch_size));
         let (enough, lookup) = (self.shape.enough_matches(), &progress.lookup);
         let indexes = &lookup.indexed.branches;
-        // Each search has one go, so that its pairs are tested before it looks for more.
+        // Each search advances once, so that its pairs are tested before it looks for more.
         let mut goes = progress.open.len();
         while goes > 0
             && left.len() < self.batch_size
@@ -239,7 +239,8 @@ impl Prober {
         [left, right]
     }
 
-    /// The last partition to end knows which build rows have a match.
+    /// Outputs the build rows of an outer, semi, anti or mark join. Only the last partition to
+    /// finish does so, since only then are all matches known.
     fn build_rows(self: Arc<Self>) -> Batches {
         let is_last = self.built.probing.fetch_sub(1, AcqRel) == 1;
         if !is_last || !self.shape.output.marks(JoinSide::Left) {

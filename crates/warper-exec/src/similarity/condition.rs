@@ -18,12 +18,14 @@ pub struct Condition {
     /// Infinite if only `nearest` bounds the distance.
     pub threshold: f64,
     pub nearest: Option<Nearest>,
-    /// The measured column of the left input, and of the right.
+    /// The columns that the distance is measured between: the left input's, then the right's.
     columns: [usize; 2],
     pub keys: Vec<Key>,
-    /// It comes first, since a hash join tests nothing else on other pairs.
+    /// Tests that the keys are equal. It runs first, because a hash join would never evaluate the
+    /// rest of the filter on pairs whose keys differ.
     pub same_keys: Option<PairTest>,
-    /// The filter without the keys, and without the threshold too.
+    /// `whole` is the filter without the keys. `rest` also omits the bound on the distance, unless
+    /// the query rounds the distance.
     pub whole: Option<PairTest>,
     pub rest: Option<PairTest>,
     pub output: Output,

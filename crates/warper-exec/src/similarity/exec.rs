@@ -45,8 +45,8 @@ pub struct SimilarityJoinExec {
 }
 
 impl SimilarityJoinExec {
-    /// The distance that the join would measure and its threshold, if this operator can stand in.
-    /// With no threshold in the filter, it is infinite.
+    /// The metric and threshold of `join`, if this operator can replace it. The threshold is
+    /// infinite if the filter has none.
     pub fn distance_of(
         join: &NestedLoopJoinExec,
         nearest: Option<Nearest>,
@@ -64,7 +64,8 @@ impl SimilarityJoinExec {
         Self::try_new_nearest(join, None, options)
     }
 
-    /// The same, but it may leave out the pairs that `nearest` does not ask for.
+    /// Like [`Self::try_new`], but the join may leave out the pairs that `nearest` does not ask
+    /// for.
     pub fn try_new_nearest(
         join: &NestedLoopJoinExec,
         nearest: Option<Nearest>,
@@ -84,13 +85,13 @@ impl SimilarityJoinExec {
         self.options
     }
 
-    /// Which pairs it must give, if not all.
+    /// Which pairs the join must give. `None` means all of them.
     pub fn nearest(&self) -> Option<Nearest> {
         self.condition.nearest
     }
 
     /// Keeps each partition to its own part of the right input, so that it can run without the
-    /// others. By default one that has read its part goes on with theirs.
+    /// others. By default, a partition that has finished its part helps to read the other parts.
     #[must_use]
     pub fn with_partitions_apart(mut self, apart: bool) -> Self {
         self.right = (!apart).then(SharedInput::default);
@@ -189,7 +190,7 @@ impl ExecutionPlan for SimilarityJoinExec {
         &self,
         projection: &ProjectionExec,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
-        // It could take the measured columns away, which need not be in the filter.
+        // The projection could remove the distance's columns, if the filter does not read them.
         if self.condition.nearest.is_some() {
             return Ok(None);
         }

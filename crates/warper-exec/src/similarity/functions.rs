@@ -43,7 +43,8 @@ fn implementation(function: &ScalarUDF) -> &dyn Any {
     function.inner().as_ref()
 }
 
-/// By type and not by name, because an app can register its own function under a built-in name.
+/// The metrics of DataFusion's built-in distance functions. They are recognised by type and not by
+/// name, because an app can register its own function under a built-in name.
 static BUILT_IN: LazyLock<Vec<(TypeId, Metric)>> = LazyLock::new(|| {
     let with_metric = |function: Arc<ScalarUDF>| {
         let metric = match function.name() {

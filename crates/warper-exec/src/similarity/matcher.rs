@@ -15,13 +15,14 @@ use crate::join::{Marks, PairTest, Pairs};
 use crate::memory::{Allowance, Size};
 use crate::turn::Turn;
 
-/// The first slice's rows, if the indexed rows have limits. They have none yet, so all become pairs.
+/// The rows in the first slice, when the indexed rows want only their nearest pairs. No distance
+/// limit is known yet, so every row of this slice pairs with every indexed row.
 const FIRST_SLICE_ROWS: usize = 24;
 
 /// The most memory that the searches of one slice take. Arbitrary.
 const SLICE_BYTES: usize = 1 << 20;
 
-/// Pairs that may be held however few rows want them. Arbitrary.
+/// This many pairs may be held beyond those that the rows' limits allow for. Arbitrary.
 const SPARE_PAIRS: usize = 4096;
 
 /// Some rows of one input, and the index of their measured column.
@@ -29,7 +30,7 @@ pub struct Indexed {
     pub side: JoinSide,
     pub batch: RecordBatch,
     pub index: Index,
-    /// Whether the index has its rows by their keys.
+    /// Whether the index groups its rows by their join keys.
     pub is_keyed: bool,
     pub _allowance: Allowance,
 }
@@ -38,24 +39,24 @@ pub struct Indexed {
 pub struct Setting {
     pub condition: Arc<Condition>,
     pub indexed: Arc<Indexed>,
-    /// For all rows of the left input, if the join needs to know.
+    /// Which rows of the whole left input have a match, if the join type needs to know.
     pub left_marks: Option<Arc<Marks>>,
     pub batch_size: usize,
-    /// For streamed rows whose pairs may yet be outdone by nearer ones.
+    /// The memory for streamed rows that are held because nearer pairs may yet replace theirs.
     pub allowance: Allowance,
     pub time: Time,
 }
 
-/// Joins a stream of batches with an indexed side.
+/// Joins a stream of batches with an indexed side. Each batch is searched for in slices of rows.
 pub struct Matcher {
     setting: Setting,
     /// The part of the last batch that is in no slice yet.
     unsliced: Option<RecordBatch>,
     slice: Option<Slice>,
-    /// The rows of the earlier slices.
+    /// How many streamed rows the earlier slices had.
     streamed_rows: usize,
     limits: Option<DistanceLimits>,
-    /// For the right input's rows in the index, or in the slice.
+    /// Which right rows have a match: those of the index, or else those of the current slice.
     right_marks: Option<Marks>,
     /// Earlier slices with their pairs, and their size.
     held: Vec<Found>,
@@ -81,7 +82,7 @@ struct Found {
 
 enum Output {
     Pairs(Found),
-    /// The right input's rows in a batch from this one on, by their marks.
+    /// A batch of right rows, to be output according to their marks, from the given row on.
     Marked(Marks, RecordBatch, usize),
 }
 
@@ -143,7 +144,7 @@ impl Matcher {
         }
     }
 
-    /// The side whose rows want only some of their pairs, and how many.
+    /// The side whose rows need only some of their pairs, and how many pairs each row needs.
     fn limited(&self) -> Option<(Role, usize)> {
         let condition = &self.setting.condition;
         let (side, count) = match condition.nearest {
@@ -192,7 +193,7 @@ impl Matcher {
             true => condition.hash_keys(side, &batch)?,
             false => None,
         };
-        // No NULL is within a threshold.
+        // A NULL distance never passes a threshold, so NULLs matter only if there is none.
         let nearest = if condition.threshold == f64::INFINITY {
             condition.nearest
         } else {
@@ -229,7 +230,7 @@ impl Matcher {
                 true => slice.certain.push(pair),
                 false => slice.unsure.push(pair),
             });
-        // Limits can tighten only when pairs have passed.
+        // The distance limits tighten only as pairs pass, so with limits pairs are tested at once.
         let untested = slice.certain.len() + slice.unsure.len();
         if !goes_on || limits.is_some() || untested >= self.setting.batch_size {
             let condition = Arc::clone(&self.setting.condition);
@@ -291,7 +292,8 @@ impl Matcher {
         Ok(())
     }
 
-    /// Gives pairs out if too many wait. That is always safe: at worst, nearer ones follow.
+    /// Outputs the held pairs if there are too many. That is always safe: at worst the join outputs
+    /// nearer pairs later, and the plan above picks among them.
     fn make_room(&mut self, found: &mut Found) {
         let mut most = self.setting.batch_size;
         if let Some((nearest, limits)) = self.setting.condition.nearest.zip(self.limits.as_ref()) {
@@ -347,7 +349,7 @@ impl Matcher {
         (self.held_size, self.held_pairs) = (Size::default(), 0);
     }
 
-    /// One batch of `output`. The rest of it comes next.
+    /// Returns one batch of `output`, and puts the rest back at the front of the queue.
     fn give(&mut self, output: Output) -> Result<RecordBatch> {
         let (condition, most) = (&self.setting.condition, self.setting.batch_size);
         let (rows, rest) = match output {

@@ -5,7 +5,7 @@
 //! | `functions` | The distances that DataFusion lacks |
 //! | `predicate` | Recognises a bound on a distance or an order by one, in logical and physical expressions |
 //! | `exec`, `options` | The join's plan node |
-//! | `condition`, `nearest` | What it matches, and how many pairs of each row it must give |
+//! | `condition`, `nearest` | What the join matches, and how many pairs of each row it must give |
 //! | `passes` | Indexes one side, whole or a chunk at a time |
 //! | `shared` | Spreads the other side over the partitions |
 //! | `matcher` | Streams that side past the index |

@@ -12,18 +12,18 @@ use crate::join::Output;
 
 /// Tells a join that only the nearest pairs of each row of one side are used.
 ///
-/// It then gives those, all that may tie with them, and some more.
+/// The join then gives a superset of those pairs and of all that may tie with them.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Nearest {
     /// The side whose rows look for their neighbours.
     #[serde(with = "Side")]
     pub side: JoinSide,
-    /// How many each wants.
+    /// How many neighbours each row needs.
     pub count: usize,
     /// The distance.
     pub metric: Metric,
-    /// How far the last of them is thought to be. A pruned join looks that far first, and farther
-    /// only for the rows that need it. So a wrong guess costs only time.
+    /// The estimated distance of a row's farthest wanted neighbour. A pruned join searches that far
+    /// first, and farther only for the rows that need it. So a wrong guess costs only time.
     pub expected_distance: Option<f64>,
     /// The measured column of the left input, and of the right.
     pub(super) columns: [usize; 2],
@@ -41,7 +41,7 @@ enum Side {
 }
 
 impl Nearest {
-    /// What `wanted` asks of `join`, if it is the nearest pairs of the rows of `side`.
+    /// Returns a `Nearest` if `wanted` uses only the nearest pairs of each row of `side` of `join`.
     pub fn of(join: &NestedLoopJoinExec, wanted: &Wanted, side: JoinSide) -> Option<Self> {
         let ranking = wanted.ranking()?;
         let (distance, nulls) = DistancePredicate::of_order(&ranking.order, &join.schema())?;

@@ -6,6 +6,6 @@ use warper_vector::Strategy;
 pub struct SimilarityOptions {
     /// How it finds the pairs.
     pub strategy: Strategy,
-    /// The bytes that it may hold, over all its partitions.
+    /// The bytes that the join may hold, over all its partitions.
     pub budget: usize,
 }

@@ -29,25 +29,26 @@ use crate::memory::{Allowance, Budget, Size, compact};
 /// A chunk grows by at most this many rows at a time, so that it overshoots its memory by little.
 const STEP_ROWS: usize = 512;
 
-/// The most that a partition holds of streamed rows that may be among the nearest. With less it
-/// gives more pairs that are not. Arbitrary.
+/// The most bytes of streamed rows that a partition holds while they may be among the nearest. With
+/// less memory, the join outputs more pairs that turn out not to be. Arbitrary.
 const MAX_HELD_BYTES: usize = 32 << 20;
 
 /// Where the left input ended up.
 #[derive(Clone)]
 pub enum Built {
-    /// It is empty, and so is the join.
+    /// The left input is empty, and so is the join's output.
     Empty,
     Stored(Arc<Left>),
-    /// In a nested loop, whose right input is the feed.
+    /// The left input did not fit and could not spill. DataFusion's nested loop join runs instead,
+    /// and reads its right input from this feed.
     NestedLoop(Arc<dyn ExecutionPlan>, Arc<Feed>),
 }
 
 /// The left input, which all partitions share.
 pub struct Left {
-    /// Reads it from its start.
+    /// Reads the left input from its start.
     read: Box<dyn Fn() -> Result<Batches> + Send + Sync>,
-    /// `None` if it is on disk.
+    /// `None` if the left input is on disk.
     indexed: Option<Arc<Indexed>>,
     marks: Option<Arc<Marks>>,
     ended_partitions: AtomicUsize,
@@ -59,11 +60,11 @@ struct Chunk {
     size: Size,
     decoded: Decoded,
     allowance: Allowance,
-    /// Whether it stopped for memory, and not at the end of its input.
+    /// Whether reading stopped because memory ran out, and not at the end of the input.
     full: bool,
 }
 
-/// One partition's share of a similarity join.
+/// Runs one partition of a similarity join, in one or more passes over the left input.
 #[derive(Clone)]
 pub struct Passes {
     pub condition: Arc<Condition>,
@@ -101,7 +102,8 @@ impl Passes {
         }
         let mut input = replay(chunk.batches).chain(input).boxed();
         drop((chunk.decoded, chunk.allowance));
-        // On disk the right side's batches are concatenated, which narrow dictionaries may not bear.
+        // With the left input on disk, the right input's batches are concatenated, which could
+        // overflow narrow dictionaries.
         let disk = if has_narrow(&join.right().schema()) {
             None
         } else {
@@ -168,8 +170,9 @@ impl Passes {
             .boxed())
     }
 
-    /// A distance is the same both ways. So if the left input is on disk, each partition indexes
-    /// a chunk of its own rows at a time and reads the left past it, with no need for the others.
+    /// Joins one partition when the left input is on disk. Distances are symmetric, so the
+    /// partition indexes a chunk of its own right rows at a time and streams the left input past
+    /// it. It never waits for other partitions.
     fn in_chunks(self, left: Arc<Left>, right: Batches) -> Batches {
         let pass = move |mut right: Batches| {
             let (passes, left) = (self.clone(), Arc::clone(&left));
@@ -194,7 +197,7 @@ impl Passes {
     }
 
     fn matches(&self, left: &Left, indexed: Arc<Indexed>, input: Batches) -> Batches {
-        // An index needs twice its size while it is built, and that half is free again.
+        // An index takes twice its size while it is built, so the spare half can hold rows here.
         let held = (self.options.budget / self.partitions / 4).min(MAX_HELD_BYTES);
         let setting = Setting {
             condition: Arc::clone(&self.condition),
@@ -207,7 +210,7 @@ impl Passes {
         Matcher::join(setting, input)
     }
 
-    /// The left input's rows by their marks, for the last partition to end.
+    /// Outputs the left rows of an outer, semi, anti or mark join, if this partition finishes last.
     fn marked_left_rows(self, left: &Left) -> Result<Batches> {
         let ended = left.ended_partitions.fetch_add(1, Ordering::AcqRel) + 1;
         if !ended.is_multiple_of(self.partitions) {
@@ -232,7 +235,8 @@ impl Passes {
         Allowance::new(name, self.context.memory_pool(), Budget::new(budget, 1))
     }
 
-    /// The memory that the searches of `rows` indexed rows take. All partitions search the left's.
+    /// The memory for the search state of `rows` indexed rows. If the left input is indexed, every
+    /// partition has its own state for those rows.
     fn search_bytes(&self, side: JoinSide, rows: usize) -> usize {
         let nearest = self
             .condition
@@ -246,7 +250,7 @@ impl Passes {
         rows * searches * nearest.map_or(size_of::<f32>(), |nearest| nearest.bytes_per_row())
     }
 
-    /// Reads at least one step, and on until indexing the rows would not fit `budget`.
+    /// Reads at least one batch, and continues until indexing the rows would exceed `budget`.
     async fn read_chunk(
         &self,
         input: &mut Batches,
@@ -296,7 +300,8 @@ impl Passes {
         } = chunk;
         let batch = concat_batches(schema, &batches)?;
         drop(batches);
-        // With no threshold, nothing rules out a segment of rows that look for their neighbours.
+        // If the indexed rows look for their neighbours and there is no threshold, no segment of
+        // the index could be pruned, so clustering would be wasted.
         let seeks = (self.condition.nearest).map(|nearest| nearest.side == side);
         let is_blocked = self.options.strategy == Strategy::Blocked
             || seeks == Some(true) && self.condition.threshold == f64::INFINITY;

@@ -18,7 +18,7 @@ use crate::join::position;
 pub struct DistancePredicate {
     /// The distance.
     pub metric: Metric,
-    /// What it is between, with any casts that change no value removed.
+    /// The two arguments of the distance, without any casts that preserve their values.
     pub operands: [Operand; 2],
     /// The largest distance that passes, but for rounding.
     pub threshold: f64,
@@ -27,7 +27,7 @@ pub struct DistancePredicate {
     pub blur: f64,
 }
 
-/// One end of a distance.
+/// One argument of a distance function.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Operand {
     /// The column at a position, and its type.
@@ -86,7 +86,7 @@ impl DistancePredicate {
         Reader(&|expr| physical_node(expr, schema)).predicate(expr)
     }
 
-    /// Recognises an order that puts the nearest first. The threshold means nothing.
+    /// Recognises a sort key that puts the nearest rows first. The result's threshold is unused.
     pub(super) fn of_order(order: &PhysicalSortExpr, schema: &Schema) -> Option<(Self, Nulls)> {
         let reader = Reader(&|expr| physical_node(expr, schema));
         let distance = reader.bounded(&order.expr, !order.options.descending, 0.0, 0.0)?;
@@ -169,8 +169,8 @@ impl<E> Reader<'_, E> {
         Some(predicate)
     }
 
-    /// `expr <= bound` if `upper`, and else `expr >= bound`. Values of `expr` that differ by up to
-    /// `blur` may count as equal.
+    /// Recognises `expr <= bound` if `upper` is true, and otherwise `expr >= bound`. Values of
+    /// `expr` that differ by up to `blur` may count as equal.
     fn bounded(&self, expr: &E, upper: bool, bound: f64, blur: f64) -> Option<DistancePredicate> {
         let is_float =
             |own: &DistancePredicate| !matches!(own.metric, Metric::Edit | Metric::Hamming);
@@ -190,7 +190,7 @@ impl<E> Reader<'_, E> {
                     (Operator::Multiply, None) => (right, self.number(left)?),
                     (_, divisor) => (left, divisor?.recip()),
                 };
-                // Such a factor cannot make distances that differ overflow or vanish.
+                // A factor in this range cannot make distinct distances overflow or underflow.
                 if !(1e-9..=1e9).contains(&factor.abs()) {
                     return None;
                 }
@@ -223,7 +223,8 @@ impl<E> Reader<'_, E> {
                 inner.filter(|inner| matches!(inner.metric, Metric::Edit | Metric::Hamming))
             }
             Node::Negative(inner) => self.bounded(inner, !upper, -bound, blur),
-            // A similarity. These distances are small, so the subtraction rounds off next to nothing.
+            // `1 - distance` is a similarity. These distances are small, so the subtraction loses
+            // almost no precision.
             Node::Binary(one, Operator::Minus, inner) if self.number(one) == Some(1.0) => {
                 let inner = self.bounded(inner, !upper, 1.0 - bound, blur);
                 inner.filter(|inner| matches!(inner.metric, Metric::Cosine | Metric::Jaccard))
@@ -264,7 +265,8 @@ impl<E> Reader<'_, E> {
     }
 }
 
-/// The left input's column and the right's, if `distance` is between one of each of `columns`.
+/// If `distance` is between a left column and a right column, returns their indexes in the two
+/// inputs. `columns` says which input each column comes from.
 pub(super) fn measured_columns(
     distance: &DistancePredicate,
     columns: &[ColumnIndex],

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::batches::Batches;
 
-/// Lets a partition that has read its own input go on with the others'.
+/// Lets a partition that has finished its own input take batches from the other partitions.
 ///
 /// A row costs far more to match than to read, and a Parquet file of one row group is all in one
 /// partition. Without this, one core would do the whole join.

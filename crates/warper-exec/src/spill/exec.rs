@@ -42,8 +42,9 @@ impl SpillingJoinExec {
     /// Whether this operator can stand in for `join`.
     ///
     /// It cannot for a `NOT IN` that is correlated, compares several columns or gives a mark. Nor
-    /// for an unbounded input, a volatile key or filter, which spilling would evaluate twice, or
-    /// one that computes on an 8- or 16-bit dictionary, which is stored decoded.
+    /// can it if an input is unbounded, if a key or filter is volatile (spilling would evaluate it
+    /// twice), or if a key or filter computes on a dictionary with 8- or 16-bit keys (those are
+    /// stored decoded).
     pub fn can_replace(join: &HashJoinExec) -> bool {
         let keys = join.on.iter().flat_map(|(left, right)| [left, right]);
         let filter = join.filter.iter().map(|filter| filter.expression());

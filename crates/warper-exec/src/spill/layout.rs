@@ -24,7 +24,8 @@ pub fn tracks_build_rows(join_type: JoinType) -> bool {
 
 /// A join as it runs on disk: narrow dictionaries are decoded, and probe rows may be numbered.
 pub struct Layout {
-    /// On empty inputs. It outputs the original's columns, and then any row number.
+    /// The join, over empty placeholder inputs. It outputs the original join's columns, followed by
+    /// the probe row's number if the layout is ordered.
     pub join: HashJoinExec,
     /// Whether the output is put back in the probe side's order.
     pub is_ordered: bool,
@@ -45,8 +46,9 @@ impl Layout {
     }
 
     pub fn new(join: &HashJoinExec, keep_order: bool) -> Result<Self> {
-        // Out of order, a batch would mix the values of more dictionaries than the hash join's
-        // do, and overflow in the next operator that concatenates batches.
+        // Narrow dictionaries also need the order. Otherwise an output batch would mix values from
+        // more dictionaries than the hash join's batches do, and could overflow in the next
+        // operator that concatenates batches.
         let has_narrow_output = has_narrow(&join.right.schema()) && has_narrow(&join.schema());
         let is_ordered = (keep_order || has_narrow_output) && !tracks_build_rows(join.join_type);
         let left = decoded_schema(&join.left.schema());
@@ -54,7 +56,7 @@ impl Layout {
         let mut projection = join.projection.as_deref().map(<[usize]>::to_vec);
         if is_ordered {
             let columns = build_join_schema(&left, &right, &join.join_type).1.len();
-            // The number is the probe side's last column, which only a mark follows.
+            // The row number is the probe side's last column. Only a mark column can follow it.
             let number = columns - usize::from(join.join_type == JoinType::RightMark);
             let shown = projection.unwrap_or_else(|| (0..columns).collect());
             let shown = shown.into_iter().map(|at| at + usize::from(at >= number));

@@ -26,7 +26,7 @@ const MIN_BATCH_ROWS: usize = 16;
 /// Puts the output of a join's parts back in the order of the probe side.
 pub struct Merger {
     pub disk: Arc<Disk>,
-    /// Its last column numbers the probe rows.
+    /// The schema of the joined rows, whose last column is the probe row's number.
     pub schema: SchemaRef,
     pub metrics: SpillMetrics,
     pub allowance: Arc<Allowance>,
@@ -34,7 +34,8 @@ pub struct Merger {
 }
 
 impl Merger {
-    /// Rows of one probe row keep their order, in a run and from one run to the next.
+    /// Merges `runs` by row number. The merge is stable: the output rows of one probe row keep
+    /// their order, within a run and across runs.
     pub async fn merge(self, mut runs: Runs) -> Result<Batches> {
         let mut files = Vec::new();
         let mut writer = self.disk.writer(&self.schema, &self.metrics)?;
@@ -53,7 +54,8 @@ impl Merger {
         self.merged(&files)
     }
 
-    /// A merge holds up to two batches of each run. Past a megabyte, they are read no faster.
+    /// The size of a run's batches. A merge holds up to two batches of each run, and batches above
+    /// a megabyte are read no faster.
     fn batch_bytes(&self) -> usize {
         (self.allowance.cap() / FAN_IN / 2).min(1 << 20)
     }
@@ -84,7 +86,8 @@ impl Merger {
             let run = (self.disk).read(Arc::clone(file), &self.schema, &self.metrics)?;
             Ok(Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), run)) as _)
         };
-        // The allowance pays for the buffers, and a refusal would fail the merge.
+        // The allowance already covers the buffers, and a refusal by the real pool would fail the
+        // merge.
         let pool: Arc<dyn MemoryPool> = Arc::new(UnboundedMemoryPool::default());
         let merged = StreamingMergeBuilder::new()
             .with_streams(files.iter().map(read).collect::<Result<_>>()?)

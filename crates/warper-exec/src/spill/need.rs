@@ -18,7 +18,7 @@ pub fn build_bytes(rows: f64, row_width: f64) -> f64 {
     2.0 * rows * row_width + largest_index_bytes(rows)
 }
 
-/// The same for batches that were measured.
+/// Like `build_bytes`, for batches whose size was measured.
 pub fn peak_bytes(size: Size) -> usize {
     size.bytes + size.copied + largest_index_bytes(size.rows as f64) as usize
 }

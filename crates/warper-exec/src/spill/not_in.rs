@@ -1,5 +1,7 @@
-//! `x NOT IN (set)` is an anti join but for NULLs. One in the set lets no row pass, and a NULL `x`
-//! passes only if the set is empty. Both are known once the whole set is on disk.
+//! Handles NULLs for a `NOT IN` that has spilled.
+//!
+//! `x NOT IN (set)` is an anti join, except for NULLs. A NULL in the set lets no row pass, and a
+//! NULL `x` passes only if the set is empty. Both facts are known once the whole set is on disk.
 
 use datafusion::common::{JoinType, NullEquality};
 use datafusion::physical_plan::joins::HashJoinExec;
@@ -14,7 +16,8 @@ pub fn is_plain(join: &HashJoinExec) -> bool {
         && join.null_equality == NullEquality::NullEqualsNothing
 }
 
-/// Makes the anti join of two sides give what `NOT IN` does. False if that is no row at all.
+/// Sets up the two sides so that their plain anti join gives the result of `NOT IN`. Returns false
+/// if that result is empty, because the set has a NULL.
 pub fn prepare(join: &HashJoinExec, [left, right]: [(&mut Side, &[Part]); 2]) -> bool {
     let ((tested, _), (_, set)) = match join.join_type {
         JoinType::LeftAnti => (left, right),

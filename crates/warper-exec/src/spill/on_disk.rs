@@ -29,7 +29,7 @@ pub struct OnDisk {
     pub disk: Arc<Disk>,
     pub budget: Arc<Budget>,
     pub metrics: ExecutionPlanMetricsSet,
-    /// The probe sides that wait for the last of their fellows.
+    /// The spilled probe sides of the partitions that have finished, until the last one takes them.
     pub probes: Mutex<Vec<Vec<Part>>>,
 }
 
@@ -72,8 +72,9 @@ impl OnDisk {
             [JoinSide::Left, JoinSide::Right].map(|side| self.side(side, partition));
         let probe = self.layout.probe_rows(probe);
         let mut probe = right.split(probe, build.len(), 0, &allowance).await?;
-        // Whether a build row is matched depends on every probe row. Moving rows between
-        // partitions is sound, because a broadcast join of these types claims no partitioning.
+        // Whether a build row is matched depends on every probe row, so one partition joins them
+        // all. Moving rows between partitions is sound, because a broadcast join of these types
+        // claims no partitioning.
         if self.join.mode == PartitionMode::CollectLeft && tracks_build_rows(join_type) {
             let Some(all) = self.gather(probe) else {
                 return Ok(replay(Vec::new()));

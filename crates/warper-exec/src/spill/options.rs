@@ -3,8 +3,8 @@ use serde::{Deserialize, Serialize};
 /// How a [`SpillingJoinExec`](crate::SpillingJoinExec) uses memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SpillOptions {
-    /// The bytes that the join may hold. Its partitions share them as they need, and hold a
-    /// quarter once it is on disk. With `usize::MAX`, only the pool limits it.
+    /// The bytes that the join may hold. Its partitions share them as they need. Once the join has
+    /// spilled, it holds only a quarter of this. With `usize::MAX`, only the pool limits it.
     pub budget: usize,
     /// What the build side is expected to need, as [`build_bytes`](crate::build_bytes) gives it.
     /// It sizes the parts on disk.

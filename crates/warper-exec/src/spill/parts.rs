@@ -18,8 +18,8 @@ use crate::memory::{Allowance, Size};
 /// Enough splits to bring a terabyte down to megabytes. Past this, parts are joined in chunks.
 const MAX_DEPTH: u64 = 8;
 
-/// The outputs of one hash join after another. Each must be dropped before the next is asked
-/// for. In an ordered layout, each is in the order of the probe side.
+/// The outputs of successive hash joins, called runs. Each run must be dropped before the next is
+/// requested. In an ordered layout, each run is in the order of the probe side.
 pub type Runs = BoxStream<'static, Result<Batches>>;
 
 /// Joins spilled parts, one after another, for one output partition.
@@ -38,7 +38,8 @@ impl PartJoiner {
         let (left_rows, right_rows) = (rows(&left), rows(&right));
         let pairs = stream::iter(left.into_iter().zip(right));
         let join = move |(left, right): (Part, Part)| {
-            // A part that kept nearly all the rows of its side is one key.
+            // If a part kept nearly all the rows of its side, they probably share one key, and
+            // another split would not help.
             let kept = |part: &Part, all: usize| part.size.rows > all / 8 * 7;
             let is_stuck = kept(&left, left_rows) && (kept(&right, right_rows) || !self.may_swap());
             let splits = depth < MAX_DEPTH && !is_stuck;
@@ -47,7 +48,8 @@ impl PartJoiner {
         pairs.then(join).try_flatten().boxed()
     }
 
-    /// Swapped, a semi, anti or mark join still emits the probe side's rows in their order.
+    /// Whether the sides may be swapped without losing a required order. A swapped semi, anti or
+    /// mark join still emits the probe side's rows in their order.
     fn may_swap(&self) -> bool {
         let emits_pairs = matches!(
             self.layout.join.join_type,
@@ -86,8 +88,8 @@ impl PartJoiner {
             );
             return Ok(self.join_all(left, right, depth));
         }
-        // Each chunk meets the whole of the other side, so only the chunked side's rows can be
-        // known to be matched or not.
+        // Each chunk is joined with the whole of the other side, so one pass can find the unmatched
+        // rows of the chunked side only.
         Ok(match join_type {
             JoinType::Inner => self.in_chunks(join_type, left, right, build),
             JoinType::Full => self.with_unmatched_right(JoinType::Left, left, right),
@@ -101,7 +103,7 @@ impl PartJoiner {
         })
     }
 
-    /// A join of type `rest` in chunks of the left, and then the right rows that match nothing.
+    /// Runs a join of type `rest` over chunks of the left, then adds the unmatched right rows.
     fn with_unmatched_right(self: Arc<Self>, rest: JoinType, left: Part, right: Part) -> Runs {
         let (left_again, right_again) = (left.clone(), right.clone());
         let matched = Arc::clone(&self).in_chunks(rest, left, right, JoinSide::Left);
@@ -178,7 +180,7 @@ impl PartJoiner {
     }
 }
 
-/// Reads at least one batch, and on until a table of them would not fit.
+/// Reads at least one batch, and continues until a hash table of the batches would not fit.
 async fn next_chunk(
     mut input: Batches,
     allowance: Arc<Allowance>,

@@ -9,9 +9,9 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 
 use crate::memory::Allowance;
 
-/// A context for one hash join whose peak `allowance` already holds.
+/// A `TaskContext` for one hash join, whose peak memory `allowance` has already reserved.
 ///
-/// A refusal by the pool would fail DataFusion's join, so this one's pool refuses nothing.
+/// A refusal by the pool would fail DataFusion's join, so this context's pool never refuses.
 pub fn prepaid(allowance: Arc<Allowance>, context: &TaskContext) -> Arc<TaskContext> {
     let used = AtomicUsize::new(0);
     let runtime = RuntimeEnv {
@@ -22,7 +22,8 @@ pub fn prepaid(allowance: Arc<Allowance>, context: &TaskContext) -> Arc<TaskCont
         context.task_id(),
         context.session_id(),
         context.session_config().clone(),
-        // A physical plan holds the functions that it calls.
+        // No function registries are needed, since a physical plan holds the functions that it
+        // calls.
         Default::default(),
         Default::default(),
         Default::default(),
@@ -49,7 +50,7 @@ impl MemoryPool for PrepaidPool {
         }
     }
 
-    /// The join first gives memory back when its peak is over.
+    /// The join frees no memory before its peak, so from here on the allowance can shrink too.
     fn shrink(&self, _: &MemoryReservation, bytes: usize) {
         let used = self.used.fetch_sub(bytes, Ordering::Relaxed) - bytes;
         self.allowance.keep(used);

@@ -21,14 +21,14 @@ use crate::disk::Disk;
 use crate::feed::Feed;
 use crate::memory::{Allowance, Budget};
 
-/// On disk a join keeps one part in this many of the memory that it had. Small parts join as
-/// quickly as large ones, and the operators above may be unable to spill.
+/// A join that has spilled divides its memory by this. Small parts join as quickly as large ones,
+/// and the operators above may need the memory because they cannot spill.
 const DISK_SHARE: usize = 4;
 
 /// Where a build side ended up.
 #[derive(Clone)]
 pub enum Built {
-    /// In the hash join's feed, with the context that accounts for it.
+    /// The build side is in the in-memory join's feed. The context accounts for its memory.
     Memory(Arc<TaskContext>),
     Disk(Arc<OnDisk>, Vec<Part>),
 }
@@ -70,8 +70,8 @@ impl Run {
         })
     }
 
-    /// Executes both inputs at once, as the hash join does. An input that is dropped unread then
-    /// tells its fellow partitions not to wait for it.
+    /// Calls `execute` on both inputs at once, as the hash join does. An input stream that is
+    /// dropped unread can then tell its other partitions not to wait for it.
     pub fn execute(
         self: &Arc<Self>,
         partition: usize,
@@ -120,8 +120,8 @@ impl Run {
     ) -> Result<Built> {
         let name = format!("SpillingJoin[{partition}]");
         let allowance = Allowance::new(name, context.memory_pool(), Arc::clone(&self.budget));
-        // The index counts against the budget from the start. Otherwise the partitions that end
-        // first would fill the budget with theirs, and hold it while the others are on disk.
+        // The hash table counts against the budget from the start. Otherwise the partitions that
+        // finish first would fill the budget with their tables, and hold it while the others spill.
         let index = Allowance::outside_pool(Arc::clone(&self.budget));
         let options = Arc::clone(context.session_config().options());
         let mut collected = Collected::new(&self.join, &options.execution);
@@ -166,7 +166,7 @@ impl Run {
         Ok(Built::Disk(on_disk, parts))
     }
 
-    /// Moves the join to disk, after a partition was `refused` that many bytes.
+    /// Moves the join to disk, after a partition's request for `refused` bytes was denied.
     fn on_disk(&self, refused: usize, context: &TaskContext) -> Option<Arc<OnDisk>> {
         let start = || {
             let disk = Disk::open(context)?;
@@ -198,18 +198,19 @@ impl Run {
         Ok(Built::Memory(context))
     }
 
-    /// A broadcast join holds every partition back until all have reported the one table that
-    /// they share, so one that is never polled would hang the rest. This reports for them all.
+    /// Publishes the dynamic filter of a broadcast join. DataFusion holds every partition back
+    /// until all have reported their shared hash table, so a partition that is never polled would
+    /// hang the rest. This reports on behalf of all partitions.
     async fn publish_filter(&self, context: &Arc<TaskContext>) -> Result<()> {
         let partitions = self.join.right.output_partitioning().partition_count();
         let report = |partition| {
-            // An empty probe side would count as a partition that has finished.
+            // Feed an error, since an empty probe side would count as a finished partition.
             let stop = stream::iter([exec_err!("stopped before probing")]);
             self.right.put(partition, stop.boxed());
             let stream = self.in_memory.execute(partition, Arc::clone(context))?;
             Ok(stream.into_future())
         };
-        // The real partitions meet any error of the build again.
+        // Errors are ignored here, since the real partitions will see any error of the build again.
         join_all((0..partitions).map(report).collect::<Result<Vec<_>>>()?).await;
         Ok(())
     }

@@ -20,10 +20,10 @@ use crate::memory::{Allowance, Size, compact};
 /// Rows gathered for each file before a write. Smaller batches cost more to write and to join.
 const WRITE_ROWS: usize = 4096;
 
-/// The least that a write to one file should take, which bounds the files that memory can feed.
+/// The smallest worthwhile write to one file. It bounds how many files a given memory can buffer.
 const MIN_WRITE_BYTES: usize = 16 << 10;
 
-/// The parts to split a table of `bytes` into, for each to fit in `room`.
+/// How many parts to split a hash table of `bytes` into, so that each fits in `room` bytes.
 pub fn fan_out(bytes: usize, room: usize) -> usize {
     // The bounds are arbitrary: the size may be far too low, and large parts are split again.
     let most = (room / MIN_WRITE_BYTES).clamp(8, 256);
@@ -37,7 +37,7 @@ pub struct Part {
     pub size: Size,
     /// Whether any row has a key that could match.
     pub has_keys: bool,
-    /// Whether any has one that cannot.
+    /// Whether any row has a NULL key, which cannot match.
     pub has_null_keys: bool,
 }
 
@@ -134,7 +134,7 @@ impl Side {
         Ok(parts)
     }
 
-    /// For each part, the batch and row of each of its rows.
+    /// Assigns rows to parts. Returns, for each part, the batch index and row index of its rows.
     fn route(
         &self,
         batches: &[RecordBatch],

@@ -1,4 +1,5 @@
-//! Only a join's condition sees the pairs that it rejects, so that is where they are counted.
+//! Counts the pairs that a join tries. Only the join's filter sees the pairs that are rejected, so
+//! the filter is wrapped in an expression that counts them.
 
 use std::any::Any;
 use std::fmt;
@@ -19,8 +20,8 @@ use super::rows::WatchedExec;
 use super::{Plan, Watcher};
 use crate::SpillingJoinExec;
 
-/// `node`, telling `watcher` of the pairs on which it tries its condition, if it is a join of
-/// DataFusion's that has one.
+/// Makes `node` report to `watcher` how many pairs its filter tests. A node that is not one of
+/// DataFusion's joins or a spilling join, or that has no filter, is returned unchanged.
 pub fn watch_pairs(node: Plan, watcher: &Arc<dyn Watcher>) -> Result<Plan> {
     let watched = |filter: &JoinFilter| {
         let condition = Arc::new(WatchedCondition {
@@ -61,7 +62,7 @@ pub fn watch_pairs(node: Plan, watcher: &Arc<dyn Watcher>) -> Result<Plan> {
     }
 }
 
-/// It shows, compares and hashes as its condition does.
+/// A join filter that counts the pairs it tests. It displays, compares and hashes as `condition`.
 #[derive(Debug)]
 struct WatchedCondition {
     condition: PhysicalExprRef,

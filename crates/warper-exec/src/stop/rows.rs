@@ -1,4 +1,4 @@
-//! A node that counts another's rows, and passes for that node in every other way.
+//! A node that counts the rows of another node, and otherwise looks exactly like that node.
 
 use std::any::Any;
 use std::fmt;
@@ -21,8 +21,8 @@ use futures::{StreamExt, stream};
 
 use super::{Plan, Watcher};
 
-/// `node`, telling `watcher` of the rows that it gives. It is for a plan that is finished, since
-/// no optimizer rule can change it.
+/// Makes `node` report its output rows to `watcher`. Use it only on a finished plan, since
+/// optimizer rules cannot change the wrapped node.
 pub fn watch_rows(node: Plan, watcher: Arc<dyn Watcher>) -> Plan {
     Arc::new(WatchedExec { node, watcher })
 }
@@ -60,7 +60,8 @@ impl ExecutionPlan for WatchedExec {
                 watcher.count(batch.num_rows()).map(|()| batch)
             }))
         });
-        // A join that multiplies rows can give any number of batches without reading one.
+        // A join that multiplies rows can output any number of batches without polling its inputs,
+        // so it must be made to yield.
         let watched = RecordBatchStreamAdapter::new(self.schema(), watched);
         Ok(Box::pin(cooperative(watched)))
     }

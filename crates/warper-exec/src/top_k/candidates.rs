@@ -21,7 +21,7 @@ use crate::batches::{Batches, replay};
 use crate::memory::{Size, compact};
 use crate::turn::{Turn, in_turns};
 
-/// A row's number while rows are selected, and its batch and place.
+/// The bytes per row for selecting: the row's number, and its batch and position in that batch.
 const INDEX_BYTES: usize = 4 * size_of::<usize>();
 
 /// The rows of one partition that may be among its first `wanted`: about twice that many at most.
@@ -147,7 +147,7 @@ impl Candidates {
         columns.collect()
     }
 
-    /// Keeps just `rows`. They are copied in the order that they have, which suits the cache.
+    /// Keeps only `rows`. They are copied in their stored order, which suits the CPU cache.
     async fn retain(&mut self, rows: &[usize]) -> Result<()> {
         let mut is_kept = vec![false; take(&mut self.size).rows];
         rows.iter().for_each(|&row| is_kept[row] = true);

@@ -10,10 +10,12 @@ use datafusion::physical_expr::expressions::{
 use datafusion::physical_expr::{LexOrdering, PhysicalExprRef, PhysicalSortExpr};
 use parking_lot::Mutex;
 
-/// The keys of a row that no later row needs to tie with.
+/// The sort keys of the last of the best rows so far. A new row is needed only if it sorts strictly
+/// before these.
 pub struct Cutoff {
     keys: Vec<ScalarValue>,
-    /// The test that only earlier rows pass. It is as strict as the heap's, so it prunes as much.
+    /// The predicate that only rows before the cutoff pass. It is as strict as the filter of
+    /// DataFusion's heap, so it prunes as much.
     pub earlier: PhysicalExprRef,
 }
 
@@ -57,7 +59,7 @@ fn binary(left: PhysicalExprRef, operator: Operator, right: PhysicalExprRef) -> 
 pub struct ScanFilter {
     filters: Vec<PhysicalExprRef>,
     told: Mutex<Option<Vec<ScalarValue>>>,
-    /// The partitions that may yet find an earlier one.
+    /// How many partitions are still running, and so may find an earlier cutoff.
     running: Mutex<usize>,
 }
 

@@ -76,7 +76,7 @@ impl BatchTopKExec {
         &self.sort
     }
 
-    /// `sort` as this operator, unless its new input has made the heap the better one.
+    /// Wraps a rewritten `sort` again, unless DataFusion's heap suits its new input better.
     fn rewrap(sort: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
         wrapper::rewrap(
             sort,

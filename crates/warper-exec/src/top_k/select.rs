@@ -2,11 +2,12 @@ use std::cmp::Ordering;
 
 use crate::turn::Turn;
 
-/// So many rows are compared without a pause.
+/// This many rows are compared between chances to yield.
 const STEP_ROWS: usize = 1 << 16;
 const SAMPLE_ROWS: usize = 1 << 10;
 
-/// Puts the row that belongs at `place` there, with no later row before it and no earlier one after.
+/// Like `select_nth_unstable_by`, but yields as it goes. It moves the row that belongs at `place`
+/// there, with no later row before it and no earlier row after it.
 pub async fn select(
     mut rows: &mut [usize],
     mut place: usize,

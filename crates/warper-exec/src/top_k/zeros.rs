@@ -1,5 +1,7 @@
-//! The heap sorts -0.0 before 0.0, but its cutoff takes them to be equal and goes by the next key.
-//! So its rows depend on the exact cutoff at each batch, which only a heap knows.
+//! Falls back to DataFusion's top-k heap when a sort key has -0.0.
+//!
+//! The heap sorts -0.0 before 0.0, but its cutoff treats them as equal and compares the next key.
+//! So the result depends on the exact cutoff at each batch, which only a heap can reproduce.
 
 use std::sync::Arc;
 
@@ -16,7 +18,7 @@ use futures::StreamExt;
 use crate::batches::Batches;
 use crate::feed::Feed;
 
-/// Whether `batch` has -0.0 in a key that another follows.
+/// Whether `batch` has -0.0 in any sort key but the last.
 pub fn needs_heap(order: &LexOrdering, batch: &RecordBatch) -> Result<bool> {
     for key in &order[..order.len() - 1] {
         if key.expr.data_type(batch.schema_ref())?.is_floating() {
@@ -31,7 +33,7 @@ pub fn needs_heap(order: &LexOrdering, batch: &RecordBatch) -> Result<bool> {
     Ok(false)
 }
 
-/// What a heap of its own gives in place of `sort`, for one partition's `rows`.
+/// Runs one partition's `rows` through a new `SortExec` with the order and limit of `sort`.
 pub fn by_heap(sort: &SortExec, rows: Batches, context: Arc<TaskContext>) -> Result<Batches> {
     let feed = Feed::empty(sort.schema(), None);
     feed.put(0, rows);

@@ -23,13 +23,15 @@ use crate::join::hashes_as_it_compares;
 use crate::ranks::Ranks;
 use crate::wanted::{Ranking, Wanted};
 
-/// All its partitions together hold at most a pool's bytes over this. The sort above needs the rest.
+/// All partitions together hold at most the pool's size divided by this. The sort above needs the
+/// rest.
 const POOL_PARTS: usize = 4;
 
-/// Drops rows that cannot be among the first of their group, so that a rank above it sorts few.
+/// Drops rows that cannot be among the first of their group, so that the sort for a rank above it
+/// has fewer rows.
 ///
-/// It may pass any row, and so never replaces the rank. Where memory runs out, it gives the rows
-/// that it holds and starts again.
+/// It may let extra rows through, and so never replaces the rank. If memory runs out, it outputs
+/// the rows that it holds and starts again.
 #[derive(Debug)]
 pub struct FirstRowsExec {
     input: Arc<dyn ExecutionPlan>,
@@ -39,7 +41,8 @@ pub struct FirstRowsExec {
 }
 
 impl FirstRowsExec {
-    /// The node that leaves out rows of `input` that are not `wanted`, if it can tell them.
+    /// A node that drops the rows of `input` that are not `wanted`. `None` if all rows are wanted,
+    /// or if this operator does not support the input or its keys.
     pub fn new(input: &Arc<dyn ExecutionPlan>, wanted: &Wanted) -> Option<Self> {
         let (ranking, schema) = (wanted.ranking()?, input.schema());
         let has_type = |expr: &PhysicalExprRef, suits: fn(&_) -> bool| {
@@ -53,7 +56,7 @@ impl FirstRowsExec {
     }
 
     fn above(input: Arc<dyn ExecutionPlan>, ranking: Ranking) -> Self {
-        // It keeps the order of its rows, and so all that is known of them.
+        // This node keeps the order of its rows, so the input's orderings and equivalences hold.
         let properties = PlanProperties::clone(input.properties());
         Self {
             properties: Arc::new(properties.with_emission_type(EmissionType::Final)),

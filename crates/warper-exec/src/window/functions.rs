@@ -26,7 +26,7 @@ pub enum Function {
     RowNumber,
     Rank,
     DenseRank,
-    /// The value so many rows back, or else the default.
+    /// `lag` or `lead`: the value this many rows back, or else the default.
     #[cfg_attr(feature = "df55", expect(dead_code))]
     Shifted(PhysicalExprRef, i64, ScalarValue),
     /// An aggregate of all rows so far.
@@ -56,7 +56,7 @@ impl Function {
         let own = own.downcast_ref::<WindowUDFExpr>()?;
         match own.fun() {
             function if *function == row_number_udwf() => Some(Self::RowNumber),
-            // Without an order, DataFusion's ranks have no column to tell peers by.
+            // Without `ORDER BY`, DataFusion's ranks have no column by which to find peers.
             _ if call.order_by().is_empty() => None,
             function if *function == rank_udwf() => Some(Self::Rank),
             function if *function == dense_rank_udwf() => Some(Self::DenseRank),
@@ -141,8 +141,8 @@ impl Function {
         )
     }
 
-    /// Its values for `batch`, which holds whole `partitions`. `peers` divides those into the rows
-    /// that tie, if the function needs that.
+    /// Evaluates the function on `batch`, which holds whole window `partitions`. `peers` divides
+    /// the partitions into runs of rows that tie, if the function needs that.
     pub fn evaluate(
         &self,
         batch: &RecordBatch,
@@ -251,7 +251,7 @@ fn sums<T: ArrowPrimitiveType>(
     Arc::new(PrimitiveArray::<T>::from_iter(sums).with_data_type(result.clone()))
 }
 
-/// For each row, what `add` has made of its partition's rows up to it that are not NULL.
+/// For each row, the result of folding `add` over the non-NULL rows of its partition so far.
 fn fold<T: Copy>(
     values: &ArrayRef,
     partitions: &[Range<usize>],
@@ -270,7 +270,7 @@ fn fold<T: Copy>(
     totals.into_iter()
 }
 
-/// Whether values of this type are stored one by one, with their own marks of NULL.
+/// Whether this is a flat type whose arrays keep their NULLs in their own null buffer.
 pub fn is_plain(data_type: &DataType) -> bool {
     data_type.is_primitive() && !matches!(data_type, DataType::Interval(_))
         || data_type.is_string()

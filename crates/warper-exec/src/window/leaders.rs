@@ -31,7 +31,7 @@ pub struct Leaders {
     held: Vec<RecordBatch>,
     gathering: BatchCoalescer,
     held_bytes: usize,
-    /// How many batches the last sifting left.
+    /// How many batches were left after the last call of `sift`.
     sifted: usize,
 }
 
@@ -39,7 +39,7 @@ pub struct Leaders {
 struct Cutoffs {
     count: usize,
     last: Vec<i64>,
-    /// Each group's best ranks, unless one is wanted.
+    /// A heap of each group's best ranks. It is unused if only one row per group is wanted.
     best: Vec<BinaryHeap<i64>>,
     best_ranks: usize,
 }
@@ -123,7 +123,7 @@ impl Leaders {
             known.intern(&keys.collect::<Result<Vec<_>>>()?, &mut groups)?;
             group_count = known.len();
         }
-        // A NaN may be first or last. So it pushes no other row out, and is never pushed out.
+        // A NaN may sort first or last. So it never displaces another row, and is never dropped.
         let values = self.ranking.order.expr.evaluate(batch)?.into_array(rows)?;
         let at_best = self.ranks(&values, i64::MIN)?;
         if values.data_type().is_floating() {
@@ -145,7 +145,7 @@ impl Leaders {
         Ok(())
     }
 
-    /// Less for the rows that come earlier. One whose place is not known gets `unknown`.
+    /// An integer for each value, lower for rows that sort earlier. A NaN gets `unknown`.
     fn ranks(&self, values: &ArrayRef, unknown: i64) -> Result<Vec<i64>> {
         let options = self.ranking.order.options;
         let turned = |rank: i64| if options.descending { !rank } else { rank };

@@ -1,11 +1,11 @@
-//! Window functions.
+//! Operators that speed up window functions.
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `first_rows` | The node that spares a rank the rows that cannot be among the first |
-//! | `leaders` | Holds the rows that are among the first of their groups so far |
+//! | `first_rows` | The node that drops rows that cannot rank among the first of their group |
+//! | `leaders` | That node's state: the rows that are among the first so far |
 //! | `sorted` | The node that computes windows over whole batches of sorted rows |
-//! | `functions` | The functions that it computes |
+//! | `functions` | The window functions that `sorted` computes |
 
 mod first_rows;
 mod functions;

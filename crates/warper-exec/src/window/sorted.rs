@@ -41,7 +41,7 @@ pub struct SortedWindowExec {
 struct Windows {
     stock: Arc<BoundedWindowAggExec>,
     functions: Vec<Function>,
-    /// The keys of the partitions, and then those of their order.
+    /// The `PARTITION BY` keys, followed by the `ORDER BY` keys.
     keys: Vec<PhysicalExprRef>,
     partition_keys: usize,
 }
@@ -108,7 +108,7 @@ impl Windows {
 
     /// Where the last partition starts in a batch with these `keys`.
     fn last_start(&self, keys: &[ArrayRef], rows: usize) -> Result<usize> {
-        // Most partitions are short, so the end of the batch often tells.
+        // Most window partitions are short, so try the tail of the batch first.
         for tail in [rows.min(256), rows] {
             let keys = keys[..self.partition_keys].iter();
             let keys = Vec::from_iter(keys.map(|key| key.slice(rows - tail, tail)));
@@ -119,7 +119,7 @@ impl Windows {
         Ok(0)
     }
 
-    /// `batches` hold whole partitions. The result has the functions' columns too.
+    /// Appends the functions' columns to `batches`, which must hold whole window partitions.
     fn compute(&self, batches: &[RecordBatch], batch_size: usize) -> Result<Vec<RecordBatch>> {
         let batch = concat_batches(&self.stock.input().schema(), batches)?;
         let (keys, rows) = (self.keys_of(&batch)?, batch.num_rows());
@@ -139,7 +139,7 @@ impl Windows {
             columns.push(function.evaluate(&batch, &partitions, &peers, data_type)?);
         }
         let all = RecordBatch::try_new(schema, columns)?;
-        // A batch and the end of the one before it are better left in one piece.
+        // The input is often one batch plus the tail of the previous one, which is best not split.
         let most = batch_size.saturating_mul(2);
         let firsts = (0..rows).step_by(most);
         Ok(firsts
@@ -147,7 +147,7 @@ impl Windows {
             .collect())
     }
 
-    /// What DataFusion's operator gives for `rows`, which start with a partition.
+    /// Runs DataFusion's operator on `rows`, which must start at the start of a window partition.
     fn by_stock(&self, rows: Batches, context: Arc<TaskContext>) -> Result<Batches> {
         let feed = Feed::of(self.stock.input().as_ref(), rows);
         let stock = replace_children_if_necessary(Arc::clone(&self.stock) as _, vec![feed])?;
@@ -163,7 +163,7 @@ fn runs(keys: &[ArrayRef], rows: usize) -> Result<Vec<std::ops::Range<usize>>> {
     Ok(partition(keys)?.ranges())
 }
 
-/// Whether a key has -0.0 or NaN. DataFusion's functions differ in which of those they take to tie.
+/// Whether a key has -0.0 or NaN. DataFusion's functions disagree on which of those values tie.
 fn has_odd_float(keys: &[ArrayRef]) -> Result<bool> {
     for key in keys.iter().filter(|key| key.data_type().is_floating()) {
         let floats = cast(key, &DataType::Float64)?;
@@ -180,7 +180,7 @@ fn has_odd_float(keys: &[ArrayRef]) -> Result<bool> {
     Ok(false)
 }
 
-/// One partition of the plan, from its input to its output.
+/// The state of one output partition of the operator.
 struct Reading {
     plan: Arc<Windows>,
     input: Batches,
@@ -192,7 +192,7 @@ struct Reading {
 }
 
 impl Reading {
-    /// The next rows, and the reading if it goes on.
+    /// Returns the next output rows, and the state to continue from unless the input is used up.
     async fn next(mut self) -> Result<(Batches, Option<Self>)> {
         let (plan, time) = (
             Arc::clone(&self.plan),

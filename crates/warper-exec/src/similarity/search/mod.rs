@@ -1,4 +1,7 @@
 //! Searches of one table, by the distance from a constant.
+//!
+//! `within` speeds up a filter on a distance, and `nearest_rows` a top-k sort by one. This file
+//! puts both into a plan.
 
 mod nearest_rows;
 mod within;
@@ -20,15 +23,16 @@ use crate::Wanted;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// `plan`, with SIMD kernels in its filters and below its top-k sorts on a distance from a constant.
+/// Adds SIMD kernels to the filters and top-k sorts of `plan` that use a distance from a constant.
 ///
-/// The plan's own expressions still decide every row that the kernels cannot, so the result and
-/// the errors stay the same.
+/// The plan's own expressions still decide every row that the kernels cannot, so the result and the
+/// errors stay the same.
 pub fn with_kernel_searches(plan: Plan) -> Result<Plan> {
     rewrite(plan, &Wanted::default(), true, 0)
 }
 
-/// The same below its top-k sorts only, so that `plan` gets no expression of ours.
+/// Like [`with_kernel_searches`], but only for top-k sorts, so that `plan` gets none of Warper's
+/// own physical expressions.
 pub fn with_nearest_rows(plan: Plan) -> Result<Plan> {
     rewrite(plan, &Wanted::default(), false, 0)
 }
@@ -41,7 +45,8 @@ fn rewrite(node: Plan, wanted: &Wanted, in_filters: bool, depth: usize) -> Resul
         return Ok(node);
     }
     let nearest = NearestRowsExec::asked(wanted, &node);
-    // The rows that reach a grouping may be counted, and taken for all of them.
+    // No rows are dropped below a grouping, because its input may be counted, and the reduced count
+    // would be mistaken for the full one.
     let below = match nearest.is_some() || node.is::<AggregateExec>() {
         true => Wanted::default(),
         false => wanted.of_inputs(node.as_ref()),
@@ -90,7 +95,7 @@ impl FromPoint {
         })
     }
 
-    /// The point, as an array of one row. A subquery's is known only once the plan runs.
+    /// The point, as an array of one row. A subquery's value is known only once the plan runs.
     fn point(&self, batch: &RecordBatch) -> Result<ArrayRef> {
         match &self.point {
             Operand::Literal(value) => value.to_array(),

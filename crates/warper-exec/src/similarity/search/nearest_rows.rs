@@ -52,7 +52,7 @@ impl Asked {
 }
 
 impl NearestRowsExec {
-    /// What `wanted` asks of `node`, if it is the rows nearest to a point.
+    /// Describes the search, if `wanted` uses only the rows of `node` that are nearest to a point.
     pub(super) fn asked(wanted: &Wanted, node: &Plan) -> Option<Asked> {
         let ranking = wanted
             .ranking()

@@ -14,7 +14,7 @@ use warper_vector::{Within, within};
 use super::FromPoint;
 use crate::similarity::{DistancePredicate, failed};
 
-/// `predicate` with each search in it on the kernels, if it has any.
+/// Wraps each bound on a distance in `predicate` in a `WithinExpr`. `None` if there is none.
 pub fn with_kernels(
     predicate: &PhysicalExprRef,
     schema: &SchemaRef,
@@ -28,7 +28,8 @@ pub fn with_kernels(
     Ok(new.transformed.then_some(new.data))
 }
 
-/// A bound on the distance from a constant, which is evaluated only where the kernels are unsure.
+/// Wraps a bound on the distance from a constant. SIMD kernels decide most rows, and the wrapped
+/// expression is evaluated only on the rows that they are unsure of.
 #[derive(Debug, Eq)]
 pub struct WithinExpr(pub PhysicalExprRef);
 
