@@ -30,9 +30,10 @@ impl ColumnCache {
         self.0.statement()
     }
 
-    /// `scan` with this cache, unless it is of a kind that the cache must pass by.
+    /// Returns `scan` changed to use this cache, or `None` if the cache cannot serve such a scan.
     ///
-    /// The new scan takes no more filters, columns or orders, so this should be a plan's last change.
+    /// No more filters, projections or orderings can be pushed into the new scan, so this should be
+    /// the last change to a plan.
     pub fn serve(&self, scan: &DataSourceExec, request: Request) -> Option<DataSourceExec> {
         let (files, parquet) = scan.downcast_to_file_source::<ParquetSource>()?;
         let source = CachedSource::new(files, parquet, Arc::clone(&self.0), request)?;
@@ -44,7 +45,7 @@ impl ColumnCache {
         self.0.bytes()
     }
 
-    /// The bytes that are held of some files.
+    /// The cached bytes of the files that `is_counted` selects.
     pub fn bytes_of(&self, is_counted: impl Fn(&StoredFile) -> bool) -> usize {
         self.0.bytes_of(is_counted)
     }
@@ -55,7 +56,7 @@ impl ColumnCache {
     }
 }
 
-/// The scan that [`ColumnCache::serve`] made `scan` from, if it did.
+/// Undoes [`ColumnCache::serve`]. Returns `None` if `scan` does not use a cache.
 pub fn without_cache(scan: &DataSourceExec) -> Option<DataSourceExec> {
     let (files, cached) = scan.downcast_to_file_source::<CachedSource>()?;
     Some(with_source(scan, files, Arc::new(cached.parquet().clone())))

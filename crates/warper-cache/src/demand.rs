@@ -1,23 +1,26 @@
-//! How much a column that is not held has been asked for.
+//! Tracks how often a column that is not cached has been requested.
 
-/// A fill may cost as much as many selective reads. It has paid once it has served so many statements.
+/// An entry has repaid its cost once it has served this many statements. Filling an entry may cost
+/// as much as many selective reads.
 const USES_THAT_PAY: u32 = 16;
 const MOST_DOUBTS: u8 = 3;
 
-/// A statement, by its place among those that have used one cache.
+/// A statement's sequence number among the statements that have used one cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Statement(pub(crate) u64);
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Demand {
-    /// What it took, if it has been decoded before.
+    /// The column's size in bytes, if it has been decoded before.
     pub bytes: Option<usize>,
-    /// The last statements whose asking counted, the newest first.
+    /// The last statements whose requests counted towards admission, newest first.
     counted: [Option<Statement>; 3],
-    /// The newest that asked, and how many have asked since one counted.
+    /// The newest statement that requested the column. `uncounted` is the number of requests since
+    /// the last one that counted.
     newest: Option<Statement>,
     uncounted: u8,
-    /// Each halves the share of statements that count.
+    /// Rises when the column is evicted before it has repaid its cost. Each doubt halves the
+    /// fraction of requests that count.
     doubts: u8,
 }
 
@@ -38,13 +41,14 @@ impl Demand {
         self.counted[1].is_some()
     }
 
-    /// Whether the column may displace an entry that was last `used` by that statement.
+    /// Whether the column may evict an entry that was last used by the statement `used`.
     pub fn may_displace(&self, used: Statement) -> bool {
         Some(used) < self.counted[2]
     }
 
-    /// The demand that follows an entry of `bytes`, which this one had admitted and which is evicted
-    /// after so many `uses`. Columns that are asked for alike thus stop displacing each other.
+    /// The demand to record when the entry that this demand admitted, of size `bytes`, is evicted
+    /// after `uses` uses. An early eviction adds a doubt, so that equally popular columns stop
+    /// evicting each other.
     pub fn after_eviction(&self, bytes: usize, uses: u32) -> Self {
         let doubts = match uses < USES_THAT_PAY {
             true => MOST_DOUBTS.min(self.doubts + 1),

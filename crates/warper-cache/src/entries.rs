@@ -1,10 +1,11 @@
 //! Holds the entries within the cache's size, and decides which to admit.
 //!
-//! That is decided before a column is decoded, so a refusal costs nothing. A column takes free room
-//! in the second statement that asks for it. It displaces an entry only if three statements have
-//! asked for it since that entry was last used. So neither one large scan nor a cycle of queries that
-//! does not fit evicts anything, and a new workload is in memory after its third run.
-//! A column that was evicted before it had paid must be asked for more often.
+//! Admission is decided before a column is decoded, so a refusal costs nothing. A column may take
+//! free room in the second statement that requests it. It evicts an entry only if three statements
+//! have requested the column since that entry was last used. So neither one large scan nor a cycle
+//! of queries that does not fit evicts anything, and a new workload is in memory after its third
+//! run. A column that was evicted before it had repaid its cost needs more requests to be admitted
+//! again.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -18,8 +19,8 @@ use crate::block::Block;
 use crate::demand::{Demand, Statement};
 use crate::key::{Key, Stamp, StoredFile};
 
-/// The demand for one absent column is remembered for each so many bytes of the cache. A record
-/// takes about 130, so all take at most 3% beside the cache's size.
+/// The cache keeps one `Demand` record for this many bytes of its capacity. A record takes about
+/// 130 bytes, so the records add at most 3% to the cache's size.
 const BYTES_PER_DEMAND: usize = 4096;
 const FEWEST_DEMANDS: usize = 4096;
 
@@ -27,13 +28,13 @@ const FEWEST_DEMANDS: usize = 4096;
 pub(crate) struct Chunk {
     pub blocks: Vec<Block>,
     pub bytes: usize,
-    /// Of the file when it was read.
+    /// The file's stamp when the column was read.
     pub stamp: Stamp,
 }
 
 pub(crate) enum Lookup {
     Held(Arc<Chunk>),
-    /// It is not held, and would be admitted.
+    /// The column is not cached, and would be admitted.
     Wanted,
     Absent,
 }
@@ -47,9 +48,9 @@ pub(crate) struct Entries {
 struct State {
     held: LruCache<Key, Entry>,
     filling: HashSet<Key>,
-    /// By the key's hash. A collision can only admit a column too soon.
+    /// Demands by the hash of their key. A collision can only admit a column too soon.
     demands: LruCache<u64, Demand>,
-    /// Of the entries and the claims.
+    /// The bytes of the entries, and of the claims for entries that are being filled.
     bytes: usize,
     newest: Statement,
     /// The newest statement when entries were last forgotten.
@@ -69,9 +70,9 @@ impl State {
 struct Entry {
     chunk: Arc<Chunk>,
     used: Statement,
-    /// The statements that it has served.
+    /// How many statements the entry has served.
     uses: u32,
-    /// The one that admitted it.
+    /// The demand that got the entry admitted.
     demand: Demand,
 }
 
@@ -98,8 +99,8 @@ impl Entries {
         state.newest
     }
 
-    /// Looks for a column that would take about `estimate` bytes. Without a statement that leaves
-    /// no trace.
+    /// Looks up a column that would take about `estimate` bytes. If `statement` is `None`, the
+    /// lookup counts neither as a use nor as a request.
     pub fn look_up(&self, key: &Key, estimate: usize, statement: Option<Statement>) -> Lookup {
         let mut state = self.state.lock();
         let Some(statement) = statement else {
@@ -120,7 +121,7 @@ impl Entries {
         }
     }
 
-    /// Makes room for a column of so many `blocks`, if it is still wanted.
+    /// Reserves room for a column of `blocks` blocks, if it would still be admitted.
     pub fn claim(
         self: &Arc<Self>,
         key: Key,
@@ -179,7 +180,8 @@ impl Entries {
         (state.demands).get_or_insert_mut(self.hasher.hash_one(key), Demand::default)
     }
 
-    /// How many of the least recently used entries must go to admit `bytes`, if they may.
+    /// How many of the least recently used entries must be evicted to admit `bytes`. `None` if
+    /// `demand` is too low for that.
     fn victims(&self, state: &State, demand: &Demand, bytes: usize) -> Option<usize> {
         if !demand.may_take_free_room() || bytes > self.capacity {
             return None;
@@ -220,7 +222,8 @@ pub(crate) struct Claim {
 }
 
 impl Claim {
-    /// Adds the next block. The claim ends with its last, or if it outgrows the room it can get.
+    /// Adds the next block. Returns `None` once the claim has ended: either the last block
+    /// completed the entry, or the column outgrew the room that it could get.
     pub fn with(mut self: Box<Self>, block: Block) -> Option<Box<Self>> {
         self.bytes += block.bytes();
         self.blocks.push(block);

@@ -1,4 +1,4 @@
-//! What an entry belongs to.
+//! The key of an entry: its store, file version, column and row group.
 
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, Weak};
@@ -14,9 +14,10 @@ const CLOCK_STEP: Duration = Duration::from_secs(2);
 /// Tells object stores apart.
 #[derive(Clone, Debug)]
 pub enum StoreKey {
-    /// Every runtime has its own instance of the file system, so this goes by its name and root.
+    /// The local file system, by its name and root, since every `RuntimeEnv` has its own instance.
     Local(String),
-    /// No other store shows its endpoint or credentials, so only an instance equals itself.
+    /// Any other store, by its address in memory, since stores do not reveal their endpoints or
+    /// credentials.
     Instance(Weak<dyn ObjectStore>),
 }
 
@@ -62,8 +63,9 @@ pub struct StoredFile {
 }
 
 impl StoredFile {
-    /// The version that a listing names, unless it is too recent to be told from a later one.
-    /// The listing may be old, so nothing is served or kept before [`Self::confirm`] agrees.
+    /// The version that a listing describes. `None` if the file changed so recently that a later
+    /// version could have the same time. The listing may be stale, so nothing is served or cached
+    /// before [`Self::confirm`] succeeds.
     pub(crate) fn listed(store: StoreKey, listed: &ObjectMeta) -> Option<Self> {
         let changed = SystemTime::from(listed.last_modified);
         (changed.elapsed().ok()? > CLOCK_STEP).then(|| Self {
@@ -85,15 +87,15 @@ impl StoredFile {
         &self.path
     }
 
-    /// `None` unless the store has this version now.
+    /// Asks the store for the file, and returns its stamp if the store still has this version.
     pub(crate) async fn confirm(&self, store: &dyn ObjectStore) -> Option<Stamp> {
         let head = GetOptions::new().with_head(true);
         let found = store.get_opts(&self.path, head).await.ok()?;
         let now = &found.meta;
         let changed = SystemTime::from(now.last_modified);
         let is_same = match (&self.e_tag, &now.e_tag) {
-            // S3 lists times in milliseconds, and gives one file's in seconds. Some stores quote
-            // a tag in only one of the two.
+            // S3 gives times in milliseconds in a listing, but in seconds for a single file. Some
+            // stores quote the ETag in only one of the two.
             (Some(listed), Some(now)) => {
                 let apart = (self.changed.duration_since(changed)).unwrap_or_else(|e| e.duration());
                 listed.trim_matches('"') == now.trim_matches('"') && apart < Duration::from_secs(1)
@@ -107,8 +109,8 @@ impl StoredFile {
     }
 }
 
-/// When a local file's inode last changed. A program can set a file's time back, as `cp -p` does,
-/// but not this one. No listing shows it.
+/// The time at which a local file's inode last changed (`ctime`). A program can set a file's
+/// modification time back, as `cp -p` does, but not this time. Listings do not include it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Stamp(i64, i64);
 
@@ -139,13 +141,15 @@ pub(crate) struct Key {
     pub file: Arc<StoredFile>,
     pub column: Arc<DecodedColumn>,
     pub group: usize,
-    /// The rows, and each leaf's offset and length. They come from DataFusion's cache of footers,
-    /// which may take one version for another. What a wrong footer decodes then serves no right one.
+    /// The row group's row count, and the offset and length of each leaf column. These come from
+    /// DataFusion's cache of footers, which may confuse two versions of a file. With them in the
+    /// key, values decoded with a wrong footer are never served to a scan that has the right one.
     pub extent: Vec<i64>,
 }
 
 impl Key {
-    /// About what the key and its place in the cache take, if it shares nothing with other keys.
+    /// Roughly the bytes of the key and its slot in the cache, if it shares nothing with other
+    /// keys.
     pub fn bytes(&self) -> usize {
         512 + self.file.path.as_ref().len() + 24 * self.column.leaves.len()
     }

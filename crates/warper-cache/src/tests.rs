@@ -83,7 +83,7 @@ struct Fixture {
     cache: ColumnCache,
     context: Arc<TaskContext>,
     folder: TempDir,
-    /// The listing, which stays as it is until it is made again.
+    /// The file's listing, which stays stale until the test lists the file again.
     listed: Option<ObjectMeta>,
 }
 
@@ -100,7 +100,7 @@ impl Fixture {
         own
     }
 
-    /// Writes the file in place, and sets its time to so many `seconds` after 1970.
+    /// Writes the file in place, and sets its modification time to `seconds` after 1970.
     fn write(&self, first: i64, seconds: Option<u64>) {
         let path = self.folder.path().join("t.parquet");
         // The kernel's clock must tick between two versions.

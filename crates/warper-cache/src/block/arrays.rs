@@ -8,13 +8,14 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 use itertools::Itertools;
 
-/// The rows of every block but a row group's last. This is DataFusion's usual size of a batch.
+/// The number of rows in every block but a row group's last. It is DataFusion's default batch size.
 pub(crate) const BLOCK_ROWS: usize = 8192;
 
 /// Ascending positions in a block, or `None` for all its rows.
 pub(crate) type Rows<'a> = Option<&'a UInt32Array>;
 
-/// `array` without the text that it does not use. The reader's views point into whole pages.
+/// Copies `array` without the string data that it does not use. The Parquet reader's views point
+/// into whole pages, and would keep those alive.
 pub(crate) fn with_own_text(array: ArrayRef) -> Result<ArrayRef> {
     match array.data_type() {
         DataType::Utf8View => Ok(Arc::new(array.as_string_view().gc())),

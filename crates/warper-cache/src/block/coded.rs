@@ -13,7 +13,7 @@ const _: () = assert!(BLOCK_ROWS <= u16::MAX as usize);
 
 #[derive(Clone)]
 pub(crate) struct Coded {
-    /// The distinct values. If the block has a NULL, one comes first.
+    /// The distinct values. If the block has NULLs, the first value is NULL.
     distinct: ArrayRef,
     codes: Codes,
 }
@@ -25,7 +25,7 @@ enum Codes {
 }
 
 impl Coded {
-    /// `None` unless `array` is text, and at most half its rows have a value of their own.
+    /// `None` unless `array` is text, and it has at most half as many distinct values as rows.
     ///
     /// This compares views and reads no text. The reader gives equal views to equal short values,
     /// and to equal values of a Parquet dictionary.
@@ -77,7 +77,8 @@ impl Coded {
         })
     }
 
-    /// For each of `rows`, the outcome that its value has among those of [`Self::distinct`].
+    /// Expands `outcomes`, which has a bit for each of [`Self::distinct`], to a bit for each of
+    /// `rows`.
     pub fn spread(&self, outcomes: &BooleanBuffer, rows: Rows) -> BooleanBuffer {
         let outcomes = Vec::from_iter(outcomes);
         match &self.codes {

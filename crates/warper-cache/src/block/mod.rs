@@ -1,4 +1,4 @@
-//! A run of a column's values, in a compact form that gives any of its rows cheaply.
+//! A run of a column's values, in a compact form from which any rows can be taken cheaply.
 //!
 //! | File | Form |
 //! | --- | --- |
@@ -26,7 +26,7 @@ use self::arrays::{bytes_of, nulls_of};
 use self::coded::Coded;
 use self::narrow::Narrow;
 
-/// About what a block's arrays and buffers take beside their values.
+/// Roughly the bytes that a block's arrays and buffers take in addition to their values.
 const OVERHEAD_BYTES: usize = 256;
 
 #[derive(Clone)]
@@ -38,7 +38,7 @@ pub(crate) enum Block {
 }
 
 impl Block {
-    /// The values of `array`, in memory that holds nothing else.
+    /// Compresses `array` into a block that keeps no unrelated memory alive.
     pub fn compact(array: ArrayRef) -> Result<Self> {
         if let Some(narrow) = Narrow::of(&array) {
             return Ok(Self::Narrow(narrow));

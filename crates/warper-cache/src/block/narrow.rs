@@ -1,4 +1,4 @@
-//! Integers, decimals and times, as small offsets from the least of a block.
+//! Integers, decimals and times, as small offsets from the least value in a block.
 
 use datafusion::arrow::array::{Array, ArrayData, ArrayRef, make_array};
 use datafusion::arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
@@ -23,7 +23,7 @@ enum Offsets {
     U32(ScalarBuffer<u32>),
 }
 
-/// The bits of a value. Unsigned values pass through the signed type of their width unchanged.
+/// A value at its full width. Unsigned values are reinterpreted as the signed type of their width.
 trait Wide: ArrowNativeType + Ord + TryInto<i64> {
     fn low_bits(self) -> i64;
     fn of(value: i64) -> Self;
@@ -60,7 +60,7 @@ impl Narrow {
     /// `None` unless this form is smaller than `array`.
     pub fn of(array: &ArrayRef) -> Option<Self> {
         let data_type = array.data_type();
-        // An interval is several numbers, and is not aligned as one is.
+        // An interval is several numbers, and lacks the alignment of one integer of its width.
         if data_type.is_floating() || matches!(data_type, DataType::Interval(_)) {
             return None;
         }

@@ -1,4 +1,4 @@
-//! The tests that a scan makes of its rows.
+//! The tests (predicates) that a scan applies to its rows.
 
 use datafusion::common::tree_node::TreeNode;
 use datafusion::datasource::physical_plan::{FileSource, ParquetSource};
@@ -16,14 +16,15 @@ use super::request::RowTests;
 #[derive(Clone)]
 pub(super) struct Test {
     pub expr: PhysicalExprRef,
-    /// Otherwise it is made only where that pays.
+    /// Whether the scan must apply the test. An optional test is applied only if it saves time.
     pub is_required: bool,
 }
 
-/// `None` if the outcome of a test depends on how often it is made.
+/// Collects the tests of a scan. Returns `None` if one of them is volatile.
 ///
 /// DataFusion may never give a filter the rows that it would fail on, because it skips their pages.
-/// So a test that can fail is always made here, where its reader can still take over.
+/// So a test that can fail is always applied in the scan, where DataFusion's reader can still take
+/// over after an error.
 pub(super) fn tests_of(tests: &RowTests, source: &ParquetSource) -> Option<Vec<Test>> {
     let readers = if tests.covers_reader {
         None
@@ -34,7 +35,8 @@ pub(super) fn tests_of(tests: &RowTests, source: &ParquetSource) -> Option<Vec<T
         return None;
     }
     let mut required = Vec::from_iter(readers.iter().flat_map(split_conjunction).cloned());
-    // Two bounds on one column may each pass most rows, and few together.
+    // Tests on the same columns are combined, since two bounds may each pass most rows and few
+    // together.
     let mut by_columns: Vec<(_, Vec<_>)> = Vec::new();
     for test in tests
         .above
@@ -65,7 +67,8 @@ pub(super) fn tests_of(tests: &RowTests, source: &ParquetSource) -> Option<Vec<T
     ))
 }
 
-/// Whether `test` may fail on some rows and not on others. Anything unknown may.
+/// Whether evaluating `test` may raise an error on some rows and not on others. Unknown kinds of
+/// expression are assumed to.
 fn can_fail(test: &PhysicalExprRef, tests: &RowTests) -> bool {
     use Operator::{And, Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq, Or};
     let is_harmless = |node: &PhysicalExprRef| {

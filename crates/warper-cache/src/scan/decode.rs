@@ -20,7 +20,7 @@ pub(super) struct Decoder {
 }
 
 impl Decoder {
-    /// Fetches the bytes of `parts`, and fails unless they are of the version that is open.
+    /// Fetches the bytes of `parts`, and fails if the file has changed since it was given `stamp`.
     pub async fn fetch(
         file: &OpenFile,
         stamp: Stamp,
@@ -39,7 +39,7 @@ impl Decoder {
             .with_projection(columns);
         let mut stream = builder.with_batch_size(BLOCK_ROWS).build()?;
         let reader = stream.next_row_group().await?.ok_or_else(too_few_rows)?;
-        // New bytes beside old entries would make rows that never existed.
+        // Mixing a new version's bytes with old entries would make rows that never existed.
         if file.confirm().await != Some(stamp) {
             return exec_err!("the file has changed");
         }

@@ -1,7 +1,8 @@
-//! The scans that the cache must pass by.
+//! Decides which scans the cache can serve.
 //!
-//! DataFusion shows a source's readers, schema provider, keys and order only in its `Debug` text.
-//! So a scan is served only if that text is as expected, and a change to it turns the cache off.
+//! DataFusion exposes a source's reader factory, schema provider, encryption and order only in its
+//! `Debug` text. So a scan is served only if that text looks as expected, and a change to the
+//! text's format turns the cache off.
 
 use std::fmt::{self, Debug, Write};
 use std::sync::Arc;
@@ -20,14 +21,15 @@ const STOCK_READERS: [&str; 2] = [
     "DefaultParquetFileReaderFactory {",
 ];
 
-/// The order in which a scan would best get its row groups. Any order is right.
+/// The order in which a scan prefers its row groups. Any order gives a correct result.
 #[derive(Clone, Copy)]
 pub(super) struct Order {
     pub is_sorted: bool,
     pub is_reversed: bool,
 }
 
-/// `None` if the scan's rows could depend on more than its files and their decoded types.
+/// The scan's preferred order, or `None` if the cache cannot serve the scan, because its rows could
+/// depend on more than its files and their decoded types.
 pub(super) fn order_if_eligible(files: &FileScanConfig, source: &ParquetSource) -> Option<Order> {
     let options = source.table_parquet_options();
     let is_plain = files.expr_adapter_factory.is_none()
@@ -61,7 +63,7 @@ pub(super) fn is_eligible(file: &PartitionedFile) -> bool {
 
 fn is_stock(readers: &impl Debug) -> bool {
     let mut start = Start(String::new());
-    // The text is cut short by an error, since a store in memory prints all its files.
+    // `Start` cuts the text short with an error, since an in-memory store prints all its files.
     let _ = write!(start, "{readers:?}");
     STOCK_READERS.iter().any(|name| start.0.starts_with(name))
 }
@@ -92,7 +94,7 @@ impl Write for AfterMarker {
     }
 }
 
-/// Takes the place of a source's readers in its text.
+/// A placeholder reader factory, which marks a known position in a source's `Debug` text.
 struct Marker;
 
 impl Marker {

@@ -1,6 +1,7 @@
 //! Gives each row group of a file to the cache, or to DataFusion's reader.
 //!
-//! That reader also takes over wherever the cache meets an error, so that only its errors show.
+//! DataFusion's reader also takes over whenever the cache meets an error, so that the user sees
+//! only the errors that DataFusion would give.
 
 use std::sync::Arc;
 
@@ -36,12 +37,13 @@ pub(super) async fn open(scan: Arc<Scan>, file: PartitionedFile) -> Result<Batch
     Ok(batches.boxed())
 }
 
-/// What the store says of the listed version. It is asked only if the cache has a use for the file.
+/// Whether the store still has the listed version of the file. The store is asked only if the cache
+/// has a use for the file.
 #[derive(Clone, Copy, PartialEq)]
 enum Version {
     Unasked,
     Confirmed(Stamp),
-    /// The rest of the file is for DataFusion's reader.
+    /// The version was not confirmed, so DataFusion's reader reads the rest of the file.
     Doubted,
 }
 
@@ -53,7 +55,7 @@ struct FileScan {
     unserved: Option<ParquetAccessPlan>,
     stock: Option<Batches>,
     served: Option<GroupScan>,
-    /// A row group that has been looked up, and comes after all those.
+    /// A row group that has been looked up, and is read after `unserved` and `served`.
     waiting: Option<(usize, Vec<Lookup>)>,
     output: Output,
 }
@@ -106,7 +108,7 @@ impl FileScan {
                 self.stock = Some(self.file.scan.read_as_stock(file).await?);
             } else if self.served.is_some() {
                 self.serve_block()?;
-                // A selective filter may leave nothing of many blocks.
+                // Yield now and then, since a selective filter may give no rows for many blocks.
                 tokio::task::coop::consume_budget().await;
             } else if let Some((group, lookups)) = self.waiting.take() {
                 self.start(group, lookups).await;
@@ -116,8 +118,9 @@ impl FileScan {
         }
     }
 
-    /// Finds the next row group that the cache can help with, and says whether any is left to
-    /// read. DataFusion's reader gets those before it together, since it is slow to start.
+    /// Finds the next row group that the cache can help with, and returns whether any row group is
+    /// left to read. The row groups before it go to DataFusion's reader all at once, since that
+    /// reader is slow to start.
     fn look_ahead(&mut self) -> bool {
         while let Some(group) = self.groups.next(&self.file) {
             let (file, source) = (&self.file, &self.file.scan.planned);
@@ -136,7 +139,8 @@ impl FileScan {
         self.unserved.is_some()
     }
 
-    /// Without the tested columns, DataFusion's reader may do better by skipping pages.
+    /// Whether enough columns are cached to serve a row group. Unless all tested columns are,
+    /// DataFusion's reader may do better by skipping pages.
     fn holds_enough(&self, is_held: impl Fn(usize) -> bool) -> bool {
         let layout = &self.file.layout;
         (0..layout.parts.len()).any(&is_held) && layout.tested_parts().all(&is_held)
@@ -172,7 +176,7 @@ impl FileScan {
         self.served = Some(served);
     }
 
-    /// The file's stamp, if the store has the version that is listed and that `lookups` hold.
+    /// The file's stamp, if the store's version matches both the listing and the cached `lookups`.
     async fn confirm(&mut self, lookups: &[Lookup]) -> Option<Stamp> {
         let stamp = match self.version {
             Version::Unasked => self.file.confirm().await,

@@ -1,7 +1,7 @@
 //! Tests a block's rows before their other columns are copied.
 //!
-//! Tests run in the order of their time for each row that they drop, as measured on earlier blocks.
-//! An optional test runs again above the scan, so here it runs only if that saves time.
+//! Tests run in the order of their time per dropped row, as measured on earlier blocks. An optional
+//! test runs again above the scan, so here it runs only if that saves time.
 
 use std::time::Instant;
 
@@ -18,20 +18,21 @@ use crate::block::{Block, Rows};
 
 /// About what it takes to copy a value out of a block, in nanoseconds.
 const COPY_NANOS: f64 = 0.5;
-/// A test that does not pay is tried again after so many blocks, since rows and keys change.
+/// A test that does not save time is tried again after this many blocks, since the data and the
+/// dynamic filters change.
 const RETRY_BLOCKS: usize = 16;
 
 pub(super) struct Filter {
     tests: Vec<Test>,
-    /// How many times as many partitions run the optional tests above the scan.
+    /// The ratio of the partitions that run the optional tests above the scan to the scan's own.
     spread: f64,
     records: Mutex<Vec<Record>>,
 }
 
-/// How a test has done of late.
+/// The recent selectivity and cost of a test.
 #[derive(Clone, Copy, Default)]
 struct Record {
-    /// `None` until it has run.
+    /// The fraction of rows that pass. `None` until the test has run.
     share_passing: Option<f64>,
     nanos_per_row: f64,
     idle_blocks: usize,
@@ -39,7 +40,7 @@ struct Record {
 
 impl Record {
     fn add(&mut self, share: f64, nanos: f64) {
-        // A thread that was held up says nothing of the test, so a time may rise only slowly.
+        // A slow run may only mean that the thread was descheduled, so the time rises only slowly.
         self.nanos_per_row = match self.share_passing {
             Some(_) => nanos
                 .min(2.0 * self.nanos_per_row)
@@ -65,7 +66,8 @@ impl Filter {
         }
     }
 
-    /// The rows that are left of a block of `size`, or `None` for all. `blocks` has each tested part's.
+    /// The rows of a block of `size` rows that pass the tests, or `None` if all do. `blocks` gives
+    /// the block of each tested part.
     pub fn select<'b>(
         &self,
         layout: &Layout,
@@ -106,8 +108,8 @@ impl Filter {
         if !has_failed {
             return Ok(left.rows);
         }
-        // A test may fail on rows that one written before it drops. So the optional ones
-        // go first, and the others as they are written.
+        // A test may raise an error on rows that an earlier test in the query would drop. So the
+        // optional tests run first, and then the required ones in their written order.
         put_off.sort_by_key(|&(at, _)| (self.tests[at].is_required, at));
         for (at, test) in put_off {
             match left.narrow(test, blocks) {
@@ -118,7 +120,8 @@ impl Filter {
         Ok(left.rows)
     }
 
-    /// Whether an optional test pays, if each row that it drops saves so many nanoseconds more.
+    /// Whether an optional test saves time, if each dropped row saves `saved` nanoseconds in
+    /// addition to the test's own second run above the scan.
     fn pays(&self, record: &Record, saved: f64) -> bool {
         let own = record.nanos_per_row;
         (record.share_passing).is_none_or(|share| (1.0 - share) * (saved + own / self.spread) > own)
@@ -156,7 +159,8 @@ fn passing<'b>(
     rows: Rows,
     count: usize,
 ) -> Result<BooleanBuffer> {
-    // Each distinct value is tested once. One that fails may be of a row that is already dropped.
+    // Test each distinct value once. An error may come from the value of a row that is already
+    // dropped, so after an error the rows themselves are tested.
     if let [part] = test.parts[..]
         && let Block::Coded(coded) = blocks(part)
         && let distinct = coded.distinct()

@@ -18,7 +18,7 @@ use crate::key::Stamp;
 /// Where a part's values come from.
 pub(super) enum Input {
     Held(Arc<Chunk>),
-    /// The file, and then they are kept if there is a claim.
+    /// The values are decoded from the file, and are added to the cache if there is a claim.
     Decoded(Option<Box<Claim>>),
 }
 
@@ -34,18 +34,18 @@ impl Input {
 
 pub(super) struct GroupScan {
     pub group: usize,
-    /// The rows that have been dealt with.
+    /// How many rows have been processed.
     pub done: usize,
     rows: usize,
     /// For each part of the layout.
     inputs: Vec<Input>,
     decoder: Option<Decoder>,
-    /// What is left of each block that is to come, if the decoder gives only those rows.
+    /// The passing rows of each remaining block, if the decoder was told to decode only those.
     selected: Option<VecDeque<Option<UInt32Array>>>,
 }
 
 impl GroupScan {
-    /// Unless some input is claimed, all that are tested must be held.
+    /// Starts to read a row group. If no input has a claim, all tested parts must be cached.
     pub async fn start(
         file: &OpenFile,
         stamp: Stamp,
@@ -83,7 +83,7 @@ impl GroupScan {
         self.done == self.rows
     }
 
-    /// The scan's output for the next block, unless no row is left of it.
+    /// The scan's output for the next block, or `None` if none of its rows passes.
     pub fn next_block(&mut self, file: &OpenFile) -> Result<Option<RecordBatch>> {
         let (scan, layout) = (&file.scan, &file.layout);
         let (at, size) = (
@@ -118,7 +118,7 @@ impl GroupScan {
         Ok(batch)
     }
 
-    /// The next `count` rows of each part that is not held. They go to the claims too.
+    /// Decodes the next `count` rows of each part that is not cached, and adds them to any claim.
     fn decode(&mut self, file: &OpenFile, count: usize) -> Result<Vec<Option<Block>>> {
         if count == 0 {
             return Ok(Vec::new());
@@ -130,7 +130,7 @@ impl GroupScan {
         let parts = file.layout.parts.iter().zip(&self.inputs);
         let values = parts.map(|(part, input)| (!input.is_held()).then(|| decoded.values(part)));
         let values: Vec<Option<ArrayRef>> = values.map(Option::transpose).try_collect()?;
-        // An array can give its spare room back only if nothing shares it.
+        // An array can shrink its buffers only if nothing else shares them.
         drop(decoded);
         let blocks = values
             .into_iter()

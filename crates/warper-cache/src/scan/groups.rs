@@ -1,4 +1,4 @@
-//! The row groups of one file that its statistics leave, in the order that the scan wants.
+//! The row groups of one file that survive pruning, in the order that the scan wants.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -130,8 +130,9 @@ impl Groups {
         file.scan.groups.add_pruned(before - self.left.len());
     }
 
-    /// A top-k prunes the most if its best rows come first. The source knows that order only for
-    /// files, so each row group stands as one, with the least values of the filtered columns.
+    /// Sorts the row groups, because a top-k prunes the most if its best rows come first.
+    /// `ParquetSource` can only reorder files, so each row group is presented to it as a file, with
+    /// the minimum values of the filtered columns as its statistics.
     fn sort(&mut self, file: &OpenFile) {
         let (source, order) = (file.scan.parquet(), file.scan.planned.order);
         if order.is_reversed {

@@ -36,7 +36,8 @@ pub(super) struct Layout {
     pub schema: SchemaRef,
     pub parts: Vec<Part>,
     pub output: Bound,
-    /// For each test of the scan's filter, unless it is optional and does not suit this file.
+    /// An item for each test of the scan. `None` if the test is optional and does not suit this
+    /// file.
     pub tests: Vec<Option<Bound>>,
 }
 
@@ -114,7 +115,7 @@ impl Bound {
 }
 
 impl Part {
-    /// This part of its `column`, which may have been decoded with more fields.
+    /// Extracts this part from `column`, which may have been decoded with more fields.
     pub fn cut_from(&self, column: &ArrayRef) -> Result<ArrayRef> {
         cut(column, &self.path)
     }
@@ -155,7 +156,7 @@ pub(super) fn with_partition_values(
     replace_columns_with_literals_keeping_metadata(expr, &values, table.table_schema())
 }
 
-/// `expr` over the columns of a file that has `schema`.
+/// Rewrites `expr` for the columns of a file that has `schema`.
 pub(super) fn in_file(
     scan: &ParquetSource,
     schema: &SchemaRef,
@@ -278,7 +279,8 @@ fn access(expr: &PhysicalExprRef) -> Option<(&Column, Vec<&str>)> {
     Some((column.downcast_ref()?, names.collect::<Option<_>>()?))
 }
 
-/// `field` with only what lies on `path`, as far as that leads through structs, and how far that is.
+/// Narrows `field` to the nested field that `path` names, as far as the path leads through structs.
+/// Also returns how many names of the path were followed.
 fn with_only(field: &FieldRef, path: &[&str]) -> (FieldRef, usize) {
     if let (DataType::Struct(children), [name, rest @ ..]) = (field.data_type(), path)
         && let Ok(child) = children

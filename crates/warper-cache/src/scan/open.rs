@@ -13,7 +13,7 @@ use super::layout::{Layout, Part};
 use super::partition::Scan;
 use crate::key::{Key, Stamp, StoredFile};
 
-/// The bytes of a view of text. No value of fixed width is expected to take more than half that.
+/// The size of a string view. A fixed-width value is expected to compress to at most half of this.
 const VIEW_BYTES: usize = 16;
 
 pub(super) struct OpenFile {
@@ -71,7 +71,7 @@ impl OpenFile {
         ))
     }
 
-    /// The key of a part of a row group, and about the most bytes that it would take.
+    /// The cache key of `part` in row group `group`, and a rough upper bound on the entry's bytes.
     pub fn entry(&self, group: usize, part: &Part) -> (Key, usize) {
         let stored = self.footer.row_group(group);
         let leaves = part.column.leaves.iter().map(|&leaf| stored.column(leaf));

@@ -12,7 +12,7 @@ use crate::block::{BLOCK_ROWS, with_own_text};
 
 pub(super) struct Output {
     batch_size: usize,
-    /// Joins small batches, if the columns allow it.
+    /// Concatenates small batches, if the columns' types allow it.
     coalescer: Option<BatchCoalescer>,
     ready: VecDeque<RecordBatch>,
 }

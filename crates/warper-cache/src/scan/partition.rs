@@ -44,7 +44,7 @@ pub(super) struct Scan {
     pub batch_size: usize,
     pub store: Arc<dyn ObjectStore>,
     pub store_key: StoreKey,
-    /// Of the scan's output.
+    /// The schema of the scan's output.
     pub schema: SchemaRef,
     pub filter: Filter,
     pub baseline: BaselineMetrics,

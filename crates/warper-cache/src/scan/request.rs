@@ -1,4 +1,4 @@
-//! What the planner says of a scan.
+//! What the planner tells the cache about a scan.
 
 use std::sync::Arc;
 
@@ -10,24 +10,26 @@ use crate::key::StoredFile;
 /// How one scan is to use the cache.
 #[derive(Clone, Default)]
 pub struct Request {
-    /// Without a statement the scan uses what is held, and changes nothing.
+    /// The statement that the scan belongs to. With `None`, the scan uses what is cached, but adds
+    /// no entries and records no use.
     pub statement: Option<Statement>,
     /// The conditions by which the scan may drop rows.
     pub tests: RowTests,
-    /// Is told of each row group that the scan reads.
+    /// Called for each row group that the scan reads.
     pub listener: Option<Listener>,
 }
 
 /// Conditions on a scan's rows, in terms of all its table's columns.
 #[derive(Clone, Default)]
 pub struct RowTests {
-    /// Those whose failing rows would be dropped above the scan.
+    /// Conditions that are applied above the scan, so that the scan may drop their failing rows.
     pub above: Vec<PhysicalExprRef>,
-    /// Whether those cover all that DataFusion's reader would test, which then only saves work.
+    /// Whether `above` includes everything that DataFusion's reader would test, so that the
+    /// reader's own filter is only an optimisation.
     pub covers_reader: bool,
-    /// The partitions in which they run above the scan.
+    /// How many partitions evaluate the conditions in `above`.
     pub partitions: usize,
-    /// Says if an expression of the caller's own kind fails only where its children do.
+    /// Tells whether one of the caller's own expressions can raise an error only if a child does.
     pub is_harmless: Option<fn(&PhysicalExprRef) -> bool>,
 }
 
@@ -40,5 +42,5 @@ pub struct Lookups {
     pub misses: usize,
 }
 
-/// A function that is told of lookups.
+/// A callback that receives the hits and misses of a row group.
 pub type Listener = Arc<dyn Fn(&StoredFile, Lookups) + Send + Sync>;

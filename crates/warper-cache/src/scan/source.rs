@@ -39,7 +39,8 @@ impl CachedSource {
         mut request: Request,
     ) -> Option<Self> {
         if files.limit.is_some() {
-            // The scan may end within a row group, and would then have made room for nothing.
+            // The scan may stop within a row group, and would then have evicted entries for
+            // nothing.
             request.statement = None;
             // The limit counts the rows that a filter above would drop.
             request.tests.above.clear();
