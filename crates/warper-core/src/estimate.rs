@@ -62,7 +62,7 @@ impl Estimate {
         }
     }
 
-    /// The same, with a range that holds `worst`.
+    /// This estimate, with its upper bound raised to at least `worst`.
     #[must_use]
     pub fn reaching(self, worst: f64) -> Self {
         Self {
@@ -102,10 +102,10 @@ pub fn q_error(estimate: f64, actual: f64, floor: f64) -> f64 {
     ratio.max(ratio.recip())
 }
 
-/// Ranges are calibrated apart for scans, joins of two tables, and larger joins.
+/// Ranges are calibrated separately for scans, joins of two tables, and larger joins.
 pub const SIZE_CLASSES: usize = 3;
 
-/// Which of the [`SIZE_CLASSES`] a sub-plan of so many `relations` is in.
+/// Which of the [`SIZE_CLASSES`] a sub-plan with this number of `relations` is in.
 pub fn size_class(relations: usize) -> usize {
     relations.clamp(1, SIZE_CLASSES) - 1
 }

@@ -33,7 +33,7 @@ self_cell::self_cell!(
     }
 );
 
-/// [`Estimator::subplans`] of a query that nobody else holds.
+/// Like [`Estimator::subplans`], but takes ownership of the query.
 pub fn owned_subplans(estimator: &dyn Estimator, query: Query) -> Subplans<'_> {
     let mut own = OwnedSubplans::new((estimator, query), |(model, query)| model.subplans(query));
     Box::new(move |relations| own.with_dependent_mut(|_, subplans| subplans(relations)))
@@ -41,6 +41,6 @@ pub fn owned_subplans(estimator: &dyn Estimator, query: Query) -> Subplans<'_> {
 
 /// Computes true counts, a batch at a time so that queries can share a scan.
 pub trait Annotator: Send + Sync {
-    /// One count for each query, or `None` where it cannot be had.
+    /// One count for each query, or `None` for a query that cannot be counted.
     fn count(&self, queries: &[Query]) -> Vec<Option<f64>>;
 }

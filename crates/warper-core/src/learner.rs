@@ -27,7 +27,7 @@ pub enum LearnError {
 pub struct Lesson<'a> {
     /// Examples of the present workload. There is at least one.
     pub examples: &'a [Example],
-    /// Still true examples of earlier workloads, for models that retrain from nothing.
+    /// Examples of earlier workloads whose counts still hold, for models that retrain from scratch.
     pub history: &'a [Example],
     /// Examples of the present workload to stop early on, and never to train on. May be empty.
     pub validation: &'a [Example],
@@ -41,7 +41,8 @@ pub struct Lesson<'a> {
 
 /// A model that can learn from counted queries. Warper sees nothing else of it.
 ///
-/// The published model is never updated in place: a clone is, and replaces it if it is no worse.
+/// The published model is never updated in place: a clone is updated, and replaces the published
+/// model if it is no worse.
 pub trait Learner: Estimator + Clone {
     /// Fine-tunes or retrains the model.
     fn update(&mut self, lesson: &Lesson<'_>) -> Result<(), LearnError>;

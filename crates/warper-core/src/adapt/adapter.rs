@@ -21,7 +21,8 @@ pub(super) const MIN_HELD_OUT: usize = 3;
 pub struct Adapter<M> {
     pub(super) options: AdaptOptions,
     pub(super) published: Arc<Calibrated<M>>,
-    /// The model in training. It keeps its progress when a few unlucky queries hold it back.
+    /// The model in training. It keeps its progress even if a few unlucky queries stop it from
+    /// being published.
     pub(super) candidate: M,
     pub(super) past_models: PastModels<M>,
     pub(super) pool: Pool,
@@ -31,11 +32,11 @@ pub struct Adapter<M> {
     pub(super) signals: DataSignals,
     pub(super) synthesis: QuerySynthesis,
     pub(super) data_drifted: bool,
-    /// The first arrival that the detector has not weighed, and how many have come since.
+    /// The first arrival that the detector has not judged, and how many have arrived since.
     pub(super) unjudged: (Serial, usize),
-    /// The latest of those that no model has been trained on. Only they can judge one.
+    /// The latest unjudged arrivals that no model has been trained on. Only these are a fair test.
     pub(super) unseen: BTreeSet<Serial>,
-    /// Whether those arrivals got the candidate published.
+    /// Whether the candidate was published because it did better on the unseen arrivals.
     pub(super) replaced: bool,
     pub(super) arrivals_since_step: usize,
     pub(super) label_credit: f64,
@@ -43,7 +44,8 @@ pub struct Adapter<M> {
 }
 
 impl<M: Learner> Adapter<M> {
-    /// Starts from a model with no training set. Any error of its own is a reason to adapt.
+    /// Starts from a model with no training set. The model is expected to be exact, so any error is
+    /// a reason to adapt.
     pub fn new(model: M, options: AdaptOptions) -> Self {
         Self {
             published: Arc::new(Calibrated::new(model.clone(), &[], &[])),
@@ -76,8 +78,9 @@ impl<M: Learner> Adapter<M> {
 
     /// Resumes from a pool that [`Self::pool`] gave.
     ///
-    /// Stored queries lose their evaluators. Those that the model cannot answer without are
-    /// dropped, since their errors would pass for its usual error and hide a drift.
+    /// Stored queries lose their evaluators. A query that the model cannot answer without its
+    /// evaluator is dropped, since its error would be mistaken for the model's usual error and hide
+    /// a drift.
     pub fn with_pool(mut self, pool: Pool) -> Self {
         self.pool = pool;
         let model = &self.candidate;
@@ -161,9 +164,10 @@ impl<M: Learner> Adapter<M> {
             .retain(|record| record.query.relations.iter().all(|r| r.table != *table));
     }
 
-    /// Moves to a new base, such as a rebuilt sketch. `plain` is that base with nothing learned, and
-    /// `carried` has what was learned on the old one. Training goes on from `carried`, but it is
-    /// published only if fresh held-out queries show it to be no worse. Says whether it was.
+    /// Moves to a new base model, such as a rebuilt sketch. `plain` is that base with nothing
+    /// learned, and `carried` adds what was learned on the old base. Training continues from
+    /// `carried`, but `carried` is published only if fresh held-out queries show it to be no worse
+    /// than `plain`. Returns whether it was published.
     pub fn rebase(&mut self, plain: M, carried: M) -> bool {
         let keep = self.is_no_worse(&carried, &plain);
         self.publish(if keep { carried.clone() } else { plain });
@@ -193,7 +197,8 @@ impl<M: Learner> Adapter<M> {
         error
     }
 
-    /// Scales the published ranges by how they did on `arrivals`, which are new and newest first.
+    /// Rescales the published ranges by how well they covered `arrivals`, which no model has seen
+    /// and which come newest first.
     pub(super) fn check_ranges(&mut self, arrivals: &[Example]) {
         for arrival in arrivals.iter().rev() {
             if let Some(outcome) = self.published.outcome(arrival) {

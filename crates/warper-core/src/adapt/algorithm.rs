@@ -17,7 +17,7 @@ use crate::{Annotator, Example, LearnError, Learner, Lesson, Query, gmq};
 /// A lone estimate that is off by less than this factor seldom changes a plan. Arbitrary.
 const HARMLESS_MISS: f64 = 1.5;
 
-/// The generated queries that are asked for, to be trained on with imputed counts. They cost no scan.
+/// How many further queries are generated, to be trained on with imputed counts. They cost no scan.
 const IMPUTED_QUERIES: usize = 4000;
 
 /// What one [`Adapter::step`] did.
@@ -110,7 +110,7 @@ impl<M: Learner> Adapter<M> {
         budget.spent += asked;
         moved.iter().for_each(|table| self.data_changed(table, 1.0));
 
-        // Held-out arrivals are a fair sample, so they are counted first and never picked.
+        // Held-out arrivals are a fair sample, so they are counted first and bypass the picker.
         let held_out = self
             .pool
             .present()
@@ -132,7 +132,8 @@ impl<M: Learner> Adapter<M> {
                 .pool
                 .records()
                 .any(|r| matches!(r.label, Label::Stale(_)));
-        // New data explains a rise in error too, so then the queries themselves must have moved.
+        // Changed data also explains a rise in error. In that case the workload counts as changed
+        // only if the queries themselves look different.
         let (synthesis, input) = self.synthesis();
         let workload = !data || synthesis.workload_moved(input);
         let uncounted = self
@@ -222,14 +223,15 @@ impl<M: Learner> Adapter<M> {
         (&mut self.synthesis, input)
     }
 
-    /// Counts the present workload's queries, and then earlier ones if only the data has moved.
-    /// Says whether the labels that are left should go to generated queries.
+    /// Counts the present workload's queries, and then earlier ones if only the data has changed.
+    /// Returns whether the rest of the budget should go to generated queries.
     fn annotate_real(&mut self, mode: DriftMode, budget: &mut BudgetedAnnotator<'_>) -> bool {
         let wanted =
             |(serial, r): (Serial, &Record)| (r.needs_label() && !r.held_out).then_some(serial);
         let mut groups = vec![(self.pool.present().filter_map(wanted).collect(), 1)];
         let can_generate = self.generation_credit >= budget.left() as f64 / 2.0;
-        // A few arrivals cannot show that the workload stayed, so earlier queries get only half.
+        // A few arrivals cannot prove that the workload is unchanged, so earlier queries get only
+        // half of the budget.
         let splits_budget =
             mode.data && can_generate && self.detector.arrivals < self.detector.gamma;
         if mode.data && !(mode.few_queries && can_generate) {
@@ -266,8 +268,9 @@ impl<M: Learner> Adapter<M> {
         candidates
     }
 
-    /// Estimated counts for the queries that [`Self::annotate_real`] had no labels left for, and
-    /// for further generated ones if the workload is learned for plans.
+    /// Estimated counts for the queries that [`Self::annotate_real`] had no budget left for, and
+    /// for further generated queries if [`AdaptOptions::for_plans`](crate::AdaptOptions::for_plans)
+    /// applies.
     fn imputed_examples(&mut self, mode: DriftMode, generated: bool) -> Vec<Example> {
         if !self.options.impute {
             return Vec::new();

@@ -3,7 +3,8 @@ const SKIPPED_STEPS: (usize, usize) = (2, 16);
 
 /// Spaces out the steps that generate queries, once they gain little for their cost.
 ///
-/// One poor gain may be noise, and later arrivals teach more, so it never stops them for good.
+/// One poor gain may be noise, and later arrivals teach more, so these steps are never stopped for
+/// good.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Backoff {
     interval: usize,

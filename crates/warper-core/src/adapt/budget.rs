@@ -36,7 +36,7 @@ impl<'a> BudgetedAnnotator<'a> {
         }
     }
 
-    /// Labels for the first of `queries`, as many as there is time for.
+    /// Labels for the leading `queries`, as many as there is time for.
     pub fn count(&mut self, queries: &[Query]) -> Vec<Label> {
         let mut labels = Vec::new();
         for batch in queries.chunks(self.max_seconds.map_or(usize::MAX, |_| TIMED_BATCH)) {

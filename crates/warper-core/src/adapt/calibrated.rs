@@ -4,24 +4,29 @@ use crate::{Estimate, Estimator, Example, Query, Subplans, THETA};
 /// The share of counts that may lie beyond each bound.
 const TAIL: f64 = 0.05;
 
-/// The fewest errors in a band of size at which the tails show.
+/// The fewest errors that a band needs for its 5% tails to be measurable.
 const MIN_BAND_ERRORS: usize = 19;
 
-/// Beyond this many bands, further errors first go to making them twice as steady. Arbitrary.
+/// Beyond this many bands, a band gets up to twice as many errors before more bands are made.
+/// Arbitrary.
 const COARSE_BANDS: usize = 4;
 
-/// The most that ranges are stretched, in logarithms, for real queries being harder. Arbitrary.
+/// The largest factor by which the log errors on generated queries are stretched to match those on
+/// real queries. Arbitrary.
 const MAX_STRETCH: f64 = 2.0;
 
-/// A model whose own range reaches past this factor may know that the query is unlike the arrivals.
-/// Such a range keeps this much of its width, in logarithms. Both are arbitrary.
+/// If a model's own upper bound exceeds its estimate by more than `WIDE_RANGE`, the model may know
+/// that the query is unlike the arrivals. Such a range keeps at least `MIN_WIDE_RANGE_SCALE` of its
+/// width, in logarithms. Both are arbitrary.
 const WIDE_RANGE: f64 = 1.5;
 const MIN_WIDE_RANGE_SCALE: f64 = 0.6;
 
-/// A published model. Where it gives one number, its held-out errors supply the range. Ranges of
-/// either kind are scaled to hold nine in ten of the latest arrivals.
+/// A published model, with calibrated ranges. If the model gives only one number, its errors on
+/// held-out queries supply the range. Both those ranges and the model's own are scaled to contain
+/// nine in ten of the latest arrivals' counts.
 ///
-/// Models miss small counts by far more than large ones, so each band of size has its own errors.
+/// Models miss small counts by far more than large ones, so estimates are divided by size into
+/// bands, and each band has its own errors.
 #[derive(Clone, Debug)]
 pub struct Calibrated<M> {
     model: M,
@@ -40,7 +45,8 @@ struct Band {
 
 impl<M: Estimator> Calibrated<M> {
     /// Measures `model`'s errors on examples that it was not trained on. The `generated` ones add
-    /// detail, but they resemble its training set, so their errors are stretched to match the `real`.
+    /// detail, but they resemble the training set, so their errors are stretched to match those of
+    /// the `real` ones.
     pub fn new(model: M, real: &[Example], generated: &[Example]) -> Self {
         let miss = |example: &Example| {
             let rows = model.estimate(&example.query)?.checked()?.rows.max(THETA);
@@ -107,7 +113,7 @@ impl<M: Estimator> Calibrated<M> {
         Self { scales, ..self }
     }
 
-    /// The scales at which its ranges hold their share of the arrivals in `window`.
+    /// The scales at which this model's ranges would contain 90% of the counts in `window`.
     pub(super) fn scales_for(&self, window: &CoverageWindow) -> Scales {
         window.scales(|outcome| self.scale_needed(*outcome))
     }
@@ -161,7 +167,7 @@ impl<M: Estimator> Calibrated<M> {
     }
 }
 
-/// The range that a model gives itself, if it does.
+/// The model's own range as factors of its estimate, if it gives a range.
 fn own_band(
     Estimate {
         rows, low, high, ..

@@ -2,19 +2,20 @@ use std::collections::VecDeque;
 
 use crate::{Estimate, SIZE_CLASSES, size_class};
 
-/// The share of counts that a range should hold.
+/// The fraction of true counts that should lie within their ranges.
 const TARGET: f64 = 0.9;
 
-/// With this many arrivals, the share that is measured has a standard error of 2.2 points.
+/// How many arrivals are remembered. With this many, the measured coverage has a standard error of
+/// 2.2 percentage points.
 const WINDOW: usize = 180;
 
-/// With fewer than this, too few lie outside a range to judge it by. Arbitrary.
+/// With fewer arrivals than this, too few lie outside their ranges to judge by. Arbitrary.
 const MIN_ARRIVALS: usize = 40;
 
 /// The least and most that ranges are scaled by, in logarithms. Arbitrary.
 const SCALE_LIMITS: (f64, f64) = (0.25, 3.0);
 
-/// The factors on the logarithms of ranges' bounds.
+/// The factors by which ranges are widened or narrowed, on a logarithmic scale.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Scales {
     /// For ranges that come from held-out errors.
@@ -29,7 +30,7 @@ impl Default for Scales {
 }
 
 impl Scales {
-    /// For the range that a model itself gives to a join of so many `relations`.
+    /// The scale for a model's own range, on a join of this number of `relations`.
     pub fn own(&self, relations: usize) -> f64 {
         self.own[size_class(relations)]
     }
@@ -44,9 +45,9 @@ pub struct Outcome {
 
 /// Checks ranges against arrivals, which no model has seen when they arrive.
 ///
-/// Held-out queries are few or generated, and training stops on them, so their errors can mislead.
-/// Each published model has new bands of such errors, which may mislead in another way. So the
-/// window keeps outcomes, and not the scales that they needed under earlier bands.
+/// Held-out queries are few or generated, and early stopping uses them, so their errors can
+/// mislead. Each published model gets new bands of such errors, which may mislead in another way.
+/// So the window keeps estimates and counts, and not the scales that earlier bands needed.
 #[derive(Clone, Debug, Default)]
 pub struct CoverageWindow {
     all: RecentOutcomes,
@@ -54,14 +55,14 @@ pub struct CoverageWindow {
 }
 
 impl CoverageWindow {
-    /// Notes an arrival of so many `relations`.
+    /// Records the outcome of an arrival that joins this number of `relations`.
     pub fn push(&mut self, relations: usize, outcome: Outcome) {
         self.all.push(outcome);
         self.by_size[size_class(relations)].push(outcome);
     }
 
-    /// The scales at which ranges would have held their share of the latest arrivals. `needed`
-    /// gives the scale at which a range would just have held one.
+    /// The scales at which the ranges would have contained 90% of the latest counts. `needed` gives
+    /// the smallest scale at which one outcome's range contains its count.
     pub fn scales(&self, needed: impl Fn(&Outcome) -> Option<f64>) -> Scales {
         let measured = self.all.scale(&needed).unwrap_or(1.0);
         let own = |latest: &RecentOutcomes| latest.scale(&needed).unwrap_or(measured.max(1.0));

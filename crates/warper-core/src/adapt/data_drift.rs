@@ -3,7 +3,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::pool::Pool;
 use crate::{Annotator, Example, THETA, TableId, q_error};
 
-/// The two signals of data drift: reported changes, and canary predicates.
+/// The two signals of data drift: reported changes, and canaries. A canary is a query that is
+/// counted again to see whether its count has changed.
 #[derive(Debug, Default)]
 pub struct DataSignals {
     changed: BTreeMap<TableId, f64>,
@@ -23,7 +24,8 @@ impl DataSignals {
         drifted
     }
 
-    /// Counts up to `wanted` canaries. Gives how many, and the tables of those that moved.
+    /// Counts up to `wanted` canaries. Returns how many were counted, and the tables of those whose
+    /// counts changed.
     pub fn check_canaries(
         &mut self,
         pool: &Pool,
@@ -32,7 +34,7 @@ impl DataSignals {
         tolerance: f64,
     ) -> (usize, BTreeSet<TableId>) {
         if self.canaries.len() < wanted {
-            // A query that matches next to nothing would stay so under most changes.
+            // A query that matches almost no rows is a poor canary, since most changes leave it so.
             let examples = pool.records().rev().filter_map(|record| record.example());
             self.canaries = examples
                 .filter(|e| e.rows > 10.0 * THETA)

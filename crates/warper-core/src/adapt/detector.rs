@@ -18,7 +18,7 @@ const PATIENCE: usize = 5;
 const THRESHOLD_RAISE: f64 = 2.0;
 const MAX_THRESHOLD_RAISE: f64 = 8.0;
 
-/// Each quiet step keeps this much of a raised threshold. Arbitrary.
+/// Each step without a drift multiplies a raised threshold by this. Arbitrary.
 const THRESHOLD_DECAY: f64 = 0.9;
 
 /// Which of the paper's four cases hold. Any of the first three can hold together.
@@ -61,7 +61,7 @@ impl fmt::Display for DriftMode {
 pub struct Detector {
     /// The error that the published model is expected to make.
     pub expected: f64,
-    /// Real queries that are enough without generated ones.
+    /// The paper's gamma: how many real queries are enough to adapt without generated ones.
     pub gamma: usize,
     /// Whether a drift is being worked on.
     pub adapting: bool,
@@ -90,8 +90,8 @@ impl Detector {
         self.stalls = 0;
     }
 
-    /// Weighs the errors on the latest arrivals, and whether their features have `shifted`.
-    /// Says whether they are of a new workload.
+    /// Judges the errors on the latest arrivals, given whether their features have `shifted`.
+    /// Returns whether the arrivals start a new workload.
     pub fn judge(&mut self, errors: &[f64], shifted: bool) -> bool {
         let (mean, error) = mean_and_error(errors);
         let gap = mean - self.expected;

@@ -1,21 +1,21 @@
 //! Turns adaptation towards the counts that decide plans.
 //!
 //! A planner asks about every sub-plan of a query, and only the large ones cost it time. A model
-//! that is trained evenly on whole queries spends most of itself on small counts.
+//! that is trained evenly on whole queries spends most of its capacity on small counts.
 
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
 use crate::{Example, Query, Random, THETA};
 
-/// The share of generated joins that give way to one of their sub-plans.
+/// The fraction of generated joins that are replaced by one of their sub-plans.
 const SUBPLAN_SHARE: f64 = 0.5;
 
-/// A join of this many rows takes about a millisecond, and so counts in full.
+/// A join of this many rows takes about a millisecond, so an example this large is always kept.
 const COSTLY_ROWS: f64 = 1e5;
 
-/// A smaller count is kept with its share of that, to this power. So a tenth of the rows is kept
-/// half as often, and the model still learns which joins are small.
+/// An example with fewer rows is kept with probability `(rows / COSTLY_ROWS)` to this power. So a
+/// count a tenth as large is kept half as often, and the model still learns which joins are small.
 const KEEP_EXPONENT: f64 = 0.3;
 
 /// Replaces some of the joins among `queries` by one of their sub-plans.

@@ -14,7 +14,7 @@ const KEEP_CLAUSE: f64 = 0.3;
 /// The chance that a clause takes one of its bounds from another on the same column.
 const CROSS_BOUNDS: f64 = 0.5;
 
-/// Draws to find a clause on a column that the query does not use yet. Arbitrary.
+/// How many draws are made to find a clause on a column that the query does not use yet. Arbitrary.
 const DRAWS: usize = 8;
 
 /// The paper's AUG: a standard deviation of a tenth of each column's range.
@@ -26,9 +26,9 @@ pub trait Generator: Send + Sync {
     fn generate(&self, arrivals: &[&Query], count: usize, random: &mut Random) -> Vec<Query>;
 }
 
-/// Refills shapes like those that arrived with the clauses that arrived. So joins, the number of
-/// clauses and the use of each column all keep their frequencies, and every kind of filter can
-/// take part.
+/// Makes queries whose joins resemble those of `arrivals`, and whose filters (clauses) are drawn
+/// from all of `arrivals`. So joins, the number of clauses and the use of each column all keep
+/// their frequencies, and every kind of filter can take part.
 pub fn recombine(arrivals: &[&Query], count: usize, random: &mut Random) -> Vec<Query> {
     let mut by_table = HashMap::<&TableId, Vec<&Filter>>::new();
     let mut by_column = HashMap::<(&TableId, &[usize]), Vec<&Filter>>::new();

@@ -1,18 +1,21 @@
-//! Stand-in counts for the real queries that the budget of labels did not reach.
+//! Estimated counts for the real queries that the budget of labels left uncounted.
 
 use super::mixture::Mixture;
 use super::pool::{Label, Pool, Record};
 use crate::{Estimator, Example, Random, THETA, gmq};
 
-/// Steps to fit a mixture from nothing, and the fewest to move one to changed data. Arbitrary.
+/// The training steps to fit a mixture from scratch, and the fewest to adjust one to changed data.
+/// Arbitrary.
 const FIT_STEPS: usize = 2000;
 const MOVE_STEPS: usize = 300;
 
-/// The present workload's counts are repeated until there is one for this many others. Arbitrary.
+/// The present workload's examples are repeated until there is one for this many past examples.
+/// Arbitrary.
 const PAST_PER_PRESENT: usize = 4;
 
-/// Estimates of the `uncounted` records, by a [`Mixture`] that is fitted to the pool's counts.
-/// There are none unless it beats `model`, which is to learn from them, on `held_out`.
+/// Estimates the `uncounted` records with a [`Mixture`] that is fitted to the pool's counts.
+/// `model` will be trained on the result, so nothing is returned unless the mixture beats `model`
+/// on `held_out`.
 pub fn impute(
     pool: &Pool,
     uncounted: &[&Record],
@@ -35,7 +38,7 @@ pub fn impute(
     let counted = fresh.iter().copied().chain(&stale);
     let mut before = Mixture::new(counted, pool.records().map(|r| &r.query), random);
     before.fit(&stale.iter().collect::<Vec<_>>(), FIT_STEPS, random);
-    // Few fresh counts should move what the stale ones taught, and not replace it.
+    // A few fresh counts should adjust what the stale ones taught, and not replace it.
     let steps = if fresh.len() < stale.len() {
         MOVE_STEPS.max(FIT_STEPS * fresh.len() / stale.len())
     } else {
@@ -49,7 +52,7 @@ pub fn impute(
 
     let stand_in = |record: &&Record| {
         let query = record.query.clone();
-        // What the mixture missed before the change, it probably still misses.
+        // The mixture probably misses by the same factor as it did before the data changed.
         let missed = match record.label {
             Label::Stale(rows) => rows.max(THETA) / before.estimate(&query)?.rows.max(THETA),
             _ => 1.0,

@@ -12,19 +12,21 @@ use crate::{
     fingerprint, log_rows,
 };
 
-/// Enough for the main correlations. A single one would take the columns to be independent.
+/// Enough components for the main correlations. A single one would treat all columns as
+/// independent.
 const COMPONENTS: usize = 8;
 
-/// A column's bins, each with an equal share of its literals. One more holds its NULLs.
+/// The bins per column, each with an equal share of the column's literals. One more bin holds
+/// NULLs.
 const BINS: usize = 32;
 
 const BATCH: usize = 32;
 
-/// Adam's first step, in logits. It falls to nothing by the last.
+/// Adam's initial learning rate, in logits. It falls to zero by the last step.
 const LEARNING_RATE: f32 = 0.06;
 
-/// How strongly bins are held where they were, in examples. A few counts of changed data would
-/// otherwise overfit them.
+/// How strongly bins are pulled towards their earlier values, as a weight in examples. A few counts
+/// of changed data would otherwise overfit them.
 const PRIOR: f32 = 0.1;
 
 /// Below this error in the log count, the loss is squared and not absolute. Arbitrary.
@@ -71,7 +73,7 @@ impl Mixture {
         for (first, literals) in columns.values_mut() {
             *first = logits.len();
             literals.sort_unstable();
-            // Equal components would stay equal.
+            // Components start unequal, since equal ones would get equal gradients and stay equal.
             let uneven = |_| std::array::from_fn(|_| random.random_range(-0.5..0.5));
             logits.extend((0..=BINS).map(uneven));
         }
@@ -123,7 +125,7 @@ impl Mixture {
         }
     }
 
-    /// The gradient by `logits` of the mean error in the log count.
+    /// The gradient of the mean error in the log count, with respect to `logits`.
     fn gradient<'a>(
         &self,
         batch: impl Iterator<Item = &'a (BinnedQuery, f32)>,
@@ -145,7 +147,7 @@ impl Mixture {
                 }
             }
         }
-        // Through each column's softmax.
+        // Backpropagate through each column's softmax.
         for &(first, _) in self.columns.values() {
             let bins = first..=first + BINS;
             let mut mean = [0.0; COMPONENTS];
@@ -175,7 +177,8 @@ impl Mixture {
         }
     }
 
-    /// `None` for an unknown shape or column, and for any condition but ranges and join keys.
+    /// Maps `query` to bins. `None` if its join shape or a column is unknown, or if it has any
+    /// condition other than ranges and join keys.
     fn place(&self, query: &Query) -> Option<BinnedQuery> {
         let mut clauses = Vec::new();
         for relation in &query.relations {
@@ -218,7 +221,7 @@ impl Estimator for Mixture {
     }
 }
 
-/// The same for a join in whichever order its tables are written.
+/// A hash of a query's tables and join keys, which does not depend on the order of the tables.
 fn shape(query: &Query) -> u64 {
     let mut order = Vec::from_iter(query.all());
     order.sort_by_key(|relation| &query.relations[*relation].table);

@@ -1,26 +1,30 @@
 //! The Warper paper's section 3: noticing drift, and repairing a model with few real queries.
 //!
+//! Start with `adapter` and `algorithm`. An *arrival* is a real query that the app has run. The
+//! *published* model serves estimates, while the *candidate* is trained. A *held-out* query is
+//! never trained on, and is used to compare the two.
+//!
 //! | File | Job |
 //! | --- | --- |
 //! | `adapter` | What goes into the loop, and the published model that comes out |
-//! | `algorithm` | Algorithm 1 |
+//! | `algorithm` | The paper's Algorithm 1 |
 //! | `budget` | The annotator under a budget |
 //! | `options` | Budgets, ablation switches and the baselines |
 //! | `pool` | The queries seen and generated, with their labels |
-//! | `detector` | The error gap, drift modes, early stop and gamma |
-//! | `backoff` | Skipping steps that gain little |
-//! | `data_drift` | Changed rows and canary predicates |
+//! | `detector` | Decides when adaptation starts and stops, and names the kinds of drift |
+//! | `backoff` | Skips steps that gain little |
+//! | `data_drift` | Notices changed data, from reports and by counting some queries again |
 //! | `synthesis` | The generate and pick stages, which share features and networks |
 //! | `networks` | The interface to the paper's GAN, which the crate `warper-paper` implements |
-//! | `generate` | Recombination and noise |
-//! | `reshape` | Recombination of joins |
-//! | `focus` | Favouring the counts that decide plans |
+//! | `generate` | Makes queries by recombining filters, or by adding noise |
+//! | `reshape` | Makes joins by adding and dropping tables |
+//! | `focus` | Favours the counts that decide plans |
 //! | `picker` | Weighted and error-stratified sampling |
-//! | `impute` | Stand-in counts for queries beyond the budget |
-//! | `mixture` | The model of the data that gives them |
+//! | `impute` | Estimated counts for the queries that the budget leaves uncounted |
+//! | `mixture` | The model of the data that gives those counts |
 //! | `past_models` | The models of earlier workloads |
-//! | `calibrated` | Ranges from held-out errors |
-//! | `coverage` | Scaling them to hold their share of arrivals |
+//! | `calibrated` | Gives estimates ranges, from the errors on held-out queries |
+//! | `coverage` | Scales those ranges so that they contain 90% of the arrivals' counts |
 
 mod adapter;
 mod algorithm;

@@ -39,7 +39,7 @@ pub trait Networks: Send + Sync {
     fn discriminate(&self, rows: &[Vec<f32>]) -> Vec<Vec<f32>>;
 }
 
-/// Builds [`Networks`], and pre-trains them on some rows, of which there is at least one.
+/// A function that builds [`Networks`] and pre-trains them on at least one row.
 #[derive(Clone, Copy, Debug)]
 pub struct NetworkFactory(pub Pretrain);
 

@@ -48,35 +48,38 @@ pub struct AdaptOptions {
     pub picker: Picker,
     /// Generated queries to count for each arrival; the paper's n_g over n_t.
     pub generated_per_arrival: f64,
-    /// Counts of any kind that each arrival pays for. What is unspent is saved, up to `max_labels`.
+    /// The budget of counts, real or generated, that each arrival earns. Unspent budget is saved,
+    /// up to `max_labels`.
     pub labels_per_arrival: f64,
     /// The most counts in one step; the paper's n_p.
     pub max_labels: usize,
-    /// The fall in the logarithm of the held-out GMQ that makes generating worth its cost. After a
-    /// smaller one, more and more steps are skipped. At 0, or if `periodic`, none is.
+    /// The fall in the logarithm of the held-out GMQ that makes generating worth its cost. After
+    /// steps that gain less, more and more steps are skipped. If this is 0, or `periodic` is set,
+    /// no step is skipped.
     pub min_gain: f64,
     /// Whether real queries that the budget leaves uncounted are trained on with estimated counts,
     /// while those are better than the model's own. It applies to ranges and equi-joins.
     pub impute: bool,
-    /// Whether a workload of joins is learned for the planner's sake. Sub-plans are then generated
+    /// Whether to learn a workload of joins as a planner needs it. Sub-plans are then generated
     /// too, many more queries get imputed counts, and large counts weigh more than small ones.
     pub for_plans: bool,
     /// The most gradient steps in one update of the model.
     pub steps: usize,
     /// The model's learning rate.
     pub learning_rate: f32,
-    /// Examples of earlier workloads to train on, for each of the present one.
+    /// How many examples of earlier workloads to train on, per example of the present workload.
     pub replay: f64,
     /// Models of earlier workloads to keep. One that clearly suits new arrivals takes over.
     pub recall: usize,
-    /// Seconds after which a step trains its networks and counts no further.
-    /// With a limit, a seed no longer fixes the outcome.
+    /// Seconds after which a step stops training its networks and counting queries. With a limit, a
+    /// seed does not fix the outcome.
     pub max_seconds: Option<f64>,
     /// Whether to update at every step, drift or not.
     pub periodic: bool,
     /// The paper's pi: the rise in the logarithm of the GMQ that counts as a drift.
     pub threshold: f64,
-    /// The paper's gamma, at first: real queries that are enough without generated ones.
+    /// The initial value of the paper's gamma: how many real queries are enough to adapt without
+    /// generated ones.
     pub gamma: usize,
     /// How many of the latest arrivals make up the present workload, at most.
     pub window: usize,
@@ -139,7 +142,8 @@ impl AdaptOptions {
         self.picker.is_learned() || self.generators.contains(&GeneratorKind::Gan)
     }
 
-    /// For a background thread: small budgets, no networks, no canaries, and old work remembered.
+    /// For a background thread: small budgets, no networks and no canaries. Examples of earlier
+    /// workloads are replayed, so that the model does not forget them.
     pub fn light() -> Self {
         Self {
             generators: vec![GeneratorKind::Recombine],

@@ -20,7 +20,8 @@ impl<M: Estimator> PastModels<M> {
         self.0.drain(..self.0.len().saturating_sub(capacity));
     }
 
-    /// The model that lowers `present`'s mean log error most, if by over `margin` and beyond chance.
+    /// The past model that improves most on the mean log error of `present`, if the improvement
+    /// exceeds `margin` and is statistically significant.
     pub fn clearly_better(&self, present: &M, examples: &[Example], margin: f64) -> Option<&M> {
         let gain = |model: &M| {
             let gains = examples

@@ -16,7 +16,7 @@ const HOLD_OUT_GENERATED_EVERY: u64 = 16;
 /// Generated queries may fill this share of the pool, and never push real ones out. Arbitrary.
 const GENERATED_SHARE: f64 = 0.6;
 
-/// The bytes that the pool may hold for each query that it may hold. Arbitrary.
+/// The pool's limit in bytes is this times its limit in queries. Arbitrary.
 const MEAN_QUERY_BYTES: usize = 8 << 10;
 
 /// A larger query is not kept, since it would push out many others. Arbitrary.
@@ -143,7 +143,7 @@ impl Pool {
         self.bytes
     }
 
-    /// Whether it holds more than `size` queries, or more bytes than that many may.
+    /// Whether the pool holds more than `size` queries, or more bytes than that many are allowed.
     pub(super) fn exceeds(&self, size: usize) -> bool {
         self.records.len() > size || self.bytes > size.saturating_mul(MEAN_QUERY_BYTES)
     }
@@ -244,7 +244,8 @@ impl Pool {
         }
     }
 
-    /// Marks the real queries on `table` stale. Generated ones are dropped: new ones cost the same.
+    /// Marks the real queries on `table` stale. Generated ones are dropped, since counting new ones
+    /// costs no more than counting these again.
     pub(super) fn invalidate(&mut self, table: &TableId) {
         let reads = |record: &Record| record.query.relations.iter().any(|r| r.table == *table);
         self.retain(|record| record.is_real() || !reads(record));
@@ -271,7 +272,8 @@ impl Pool {
             .skip(MAX_HELD_OUT)
             .for_each(|(_, r)| r.held_out = false);
 
-        // By whether a record is real: how many of them, and of their bytes, are yet to be dropped.
+        // The records and bytes that must still be dropped, for generated and then for real
+        // queries.
         let mut excess = [(0usize, 0usize); 2];
         for record in self.records() {
             let (count, bytes) = &mut excess[usize::from(record.is_real())];

@@ -1,4 +1,5 @@
-//! Recombination of joins. A few arrivals show few of a workload's shapes, but most of its edges.
+//! Makes new join shapes by adding and dropping tables. A few arrivals show few of a workload's
+//! join shapes, but most of the edges of its join graph.
 
 use rand::RngExt;
 use rand::seq::{IndexedRandom, IteratorRandom};
@@ -8,7 +9,7 @@ use crate::{ColumnRef, Query, Random, Relation, RelationSet, TableId};
 /// The chance of each further change to a shape, so that half stay as they arrived. Arbitrary.
 const CHANGE_CHANCE: f64 = 0.5;
 
-/// Draws to find an edge that leads out of a query. Arbitrary.
+/// How many draws are made to find an edge to a table that a query lacks. Arbitrary.
 const DRAWS: usize = 16;
 
 /// A join that arrived, seen from one of its sides.
@@ -31,7 +32,7 @@ impl<'a> JoinShapes<'a> {
                 (class.iter()).flat_map(move |from| class.iter().map(move |to| (from, to)))
             };
             for (from, to) in query.classes.iter().flat_map(pairs) {
-                // One column of a composite key would be a join that nobody asks for.
+                // Skip composite keys: a join on only one of their columns is not in the workload.
                 let both = RelationSet::of(from.relation) | RelationSet::of(to.relation);
                 if both.len() == 2 && query.links().filter(|link| link.covers(both)).count() == 1 {
                     edges.push(Edge {

@@ -16,7 +16,8 @@ use crate::{
 /// Candidates for each pick, when the discriminator chooses among them. Arbitrary.
 const CANDIDATES_PER_PICK: usize = 3;
 
-/// The most records that stand for a workload in a network or a distance. Arbitrary.
+/// The most records that are sampled from a workload, to train a network or measure a distance.
+/// Arbitrary.
 const SAMPLE: usize = 2000;
 
 /// The most counted records that the picker searches for neighbours. Arbitrary.
@@ -57,7 +58,7 @@ impl<'a> SynthesisInput<'a> {
             .sample(random, SAMPLE)
     }
 
-    /// Whether to turn towards the counts that decide plans. Only joins have plans to choose from.
+    /// Whether to favour the counts that decide plans. Only joins have plans to choose from.
     pub fn is_for_plans(self) -> bool {
         let mut present = self.pool.present();
         self.options.for_plans && present.any(|(_, record)| record.query.relations.len() > 1)
@@ -79,8 +80,8 @@ impl QuerySynthesis {
         }
     }
 
-    /// Infers features from the pool if none were declared. Networks pin the features that they
-    /// were trained on, until a `new_workload` makes them start over.
+    /// Infers features from the pool if none were declared. While networks exist, the features that
+    /// they were trained on stay fixed, until a `new_workload` discards the networks.
     pub fn refresh(&mut self, pool: &Pool, new_workload: bool) {
         if let Some(declared) = &self.declared {
             self.featurizer = Arc::clone(declared);
@@ -91,7 +92,8 @@ impl QuerySynthesis {
         }
     }
 
-    /// Whether the arrivals are unlike the earlier queries, whatever the model makes of either.
+    /// Whether the arrivals' features differ from the earlier queries', regardless of the model's
+    /// error.
     pub fn workload_moved(&mut self, input: SynthesisInput<'_>) -> bool {
         let features = |records: Vec<&Record>| -> Vec<_> {
             records
@@ -163,7 +165,7 @@ impl QuerySynthesis {
             return Vec::new();
         }
         let arrivals: Vec<_> = records.iter().map(|record| &record.query).collect();
-        // Even with no choosing, some candidates are lost as repeats.
+        // Even without a learned picker, some candidates are lost as duplicates.
         let surplus = if input.learned_picker() {
             CANDIDATES_PER_PICK
         } else {
@@ -296,7 +298,7 @@ impl QuerySynthesis {
         gan.discriminate(&rows).into_iter().map(weight).collect()
     }
 
-    /// Labels are left out here, so that counted and uncounted queries are comparable.
+    /// Embeds queries without their labels, so that counted and uncounted ones are comparable.
     fn embed<'q>(
         &self,
         input: SynthesisInput<'_>,
@@ -317,8 +319,8 @@ impl QuerySynthesis {
         records.iter().map(row).collect()
     }
 
-    /// A query's features and its count. A missing count is estimated: the paper's -1 would give
-    /// generated queries away to the discriminator.
+    /// A query's features and its count. A missing count is estimated, because the paper's -1 would
+    /// let the discriminator recognise generated queries.
     fn row(&self, input: SynthesisInput<'_>, query: &Query, rows: Option<f64>) -> Vec<f32> {
         let estimate = || Some(input.model.estimate(query)?.checked()?.rows);
         let mut row = self.featurizer.features(query);

@@ -22,7 +22,8 @@ fn size(query: &Query) -> f64 {
     1000.0 + query.relations[0].filters.iter().map(low).sum::<f64>()
 }
 
-/// As an annotator, the truth. As a model, its factor becomes that of the examples, times a flaw.
+/// Estimates a query's size times `factor`. As an annotator it gives the true counts. As a model it
+/// learns the examples' factor, multiplied by `flaw`.
 #[derive(Clone)]
 struct Scaled {
     factor: f64,
@@ -72,7 +73,7 @@ fn trained(model: Scaled, options: AdaptOptions) -> Adapter<Scaled> {
     Adapter::new(model, options).with_training(examples[50..].to_vec(), &examples[..50])
 }
 
-/// Sends the `step`th 20 queries, counted if `counted`, and adapts.
+/// Sends batch number `step` of 20 queries, with their counts if `counted`, and adapts.
 fn run(adapter: &mut Adapter<Scaled>, step: i128, truth: f64, counted: bool) -> StepReport {
     for query in (20 * step..20 * step + 20).map(query) {
         let rows = counted.then(|| truth * size(&query));
@@ -137,7 +138,8 @@ fn a_change_that_leaves_the_model_accurate_is_not_worth_labels() {
         adapter.data_changed(&"t".into(), 1.0);
         run(&mut adapter, 4, truth, true).labels
     };
-    // The first are the held-out queries, which show that nothing is to be gained.
+    // With an accurate model, only the held-out queries are counted. They show that nothing is to
+    // be gained.
     assert!(labels(1.02) * 3 < labels(2.0));
 }
 

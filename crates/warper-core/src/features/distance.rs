@@ -9,10 +9,12 @@ use crate::Random;
 const COMPONENTS: usize = 10;
 const BINS: usize = 3;
 
-/// A handful of arrivals can fill 27 buckets, but not the paper's 59,049.
+/// The components for the test in `differs`. A handful of arrivals can fill 27 buckets, but not the
+/// paper's 59,049.
 const TEST_COMPONENTS: usize = 3;
 
-/// The splits alone would raise a false alarm once in 100 tests, and the margin makes that rarer.
+/// The random splits in `differs`. They alone would raise a false alarm once in 100 tests, and the
+/// margin makes that rarer.
 const TEST_SPLITS: usize = 99;
 const TEST_MARGIN: f64 = 1.1;
 

@@ -1,4 +1,7 @@
-//! Queries as rows of numbers, and the distance between two workloads of them.
+//! Queries as vectors of numbers, and the distance between two workloads.
+//!
+//! `domain` maps a column's values to the range from 0 to 1, `range` builds the features from
+//! those, and `distance` compares workloads by their features.
 
 mod distance;
 mod domain;

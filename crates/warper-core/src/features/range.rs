@@ -21,7 +21,8 @@ pub struct FeatureColumn {
     pub domain: Domain,
 }
 
-/// The features of the LM models: how much of each column a query cuts off below and above.
+/// The features of the paper's LM (lightweight) models: how much of each column a query cuts off
+/// below and above.
 ///
 /// A column with no filter gives two zeros. For joins, flags for the query's shape follow.
 #[derive(Clone, Debug, PartialEq)]

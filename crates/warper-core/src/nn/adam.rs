@@ -50,7 +50,8 @@ impl Adam {
         &self.network
     }
 
-    /// The network with its recent weights averaged, which does what a decaying rate would.
+    /// The network with its recent weights averaged, which has the effect of a decaying learning
+    /// rate.
     pub fn averaged(&self) -> Network {
         Network {
             shape: self.network.shape.clone(),

@@ -65,13 +65,14 @@ impl Network {
         self.shape.last().outputs
     }
 
-    /// The outputs for any number of input rows, which follow each other in both.
+    /// The outputs for any number of input rows. Both inputs and outputs are stored row after row.
     pub fn infer(&self, rows: &[f32]) -> Vec<f32> {
         let mut activations = self.shape.forward(&self.weights, rows);
         activations.pop().unwrap_or_default()
     }
 
-    /// The gradient of a loss by the weights. `by_output` gives that by the outputs for `rows`.
+    /// The gradient of a loss with respect to the weights. `by_output` maps the outputs for `rows`
+    /// to the loss's gradient with respect to those outputs.
     pub fn gradient(&self, rows: &[f32], by_output: impl FnOnce(&[f32]) -> Vec<f32>) -> Vec<f32> {
         let mut hidden = self.shape.forward(&self.weights, rows);
         let by_output = by_output(&hidden.pop().unwrap_or_default());

@@ -1,4 +1,7 @@
 //! What estimators and annotators are asked about: filtered tables, and the joins among them.
+//!
+//! [`Query`] is in this file. `filter` and `distance` have the conditions that Warper understands,
+//! and `opaque` the rest. `column` and `relation_set` name the parts of a query.
 
 mod column;
 mod distance;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 /// A condition that only the query engine can evaluate.
 #[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Opaque<C> {
-    /// Covers the condition's types, literals, functions and time zone, but not its columns.
+    /// A hash of the condition's types, literals, functions and time zone, but not of its columns.
     pub key: u64,
     /// The columns, in the order in which the evaluator takes them.
     pub columns: Vec<C>,
@@ -48,7 +48,8 @@ impl Evaluator {
         }
     }
 
-    /// Says how much memory the engine's form holds, for the bounds on what keeps queries.
+    /// Sets how many bytes the engine's form holds, which count towards the limits on stored
+    /// queries.
     pub fn holding(self, bytes: usize) -> Self {
         Self { bytes, ..self }
     }
