@@ -6,7 +6,7 @@ use warper_core::{Annotator, Filter, Query, TableId};
 use crate::join::count_joins;
 use crate::{BatchSource, Sources, count_filters};
 
-/// Joins that share a scan. Each may hold a bit for every row of its tables.
+/// The most joins that are counted in one scan. Each may hold a bit for every row of its tables.
 const JOINS_PER_SCAN: usize = 1024;
 
 /// Counts filters and acyclic equi-joins exactly. It has no count for other queries.
@@ -44,7 +44,8 @@ impl Annotator for ScanAnnotator {
         let mut by_table = BTreeMap::<_, (Vec<usize>, Vec<&[Filter]>)>::new();
         for (at, query) in queries.iter().enumerate() {
             if let [relation] = query.relations.as_slice() {
-                // An opaque filter may fail, and must not take plain ones down with it.
+                // Opaque filters are counted separately, so that an error in one does not lose the
+                // counts of plain filters.
                 let opaque = |f: &Filter| !matches!(f, Filter::Range { .. } | Filter::In { .. });
                 let group = (&relation.table, relation.filters.iter().any(opaque));
                 let (positions, predicates) = by_table.entry(group).or_default();

@@ -7,7 +7,8 @@ use crate::Result;
 
 /// Concatenates pieces of one column, of which there is at least one.
 ///
-/// Dictionaries that have more values between them than their keys can number get 32-bit keys.
+/// If the dictionaries together have more values than their key type can index, the result gets
+/// 32-bit keys.
 pub fn concat_widening(pieces: &[&dyn Array]) -> Result<ArrayRef> {
     match (concat(pieces), pieces[0].data_type()) {
         (Err(ArrowError::DictionaryKeyOverflowError), own @ DataType::Dictionary(_, values)) => {
@@ -15,7 +16,8 @@ pub fn concat_widening(pieces: &[&dyn Array]) -> Result<ArrayRef> {
             let decoded = decoded.collect::<Result<Vec<_>, _>>()?;
             let whole = concat(&Vec::from_iter(decoded.iter().map(AsRef::as_ref)))?;
             let wide = DataType::Dictionary(DataType::Int32.into(), values.clone());
-            // Arrow's merge leaves some repeats, so the values may fit after all.
+            // Arrow's merge of dictionaries leaves some duplicates, so the values may fit after
+            // all.
             Ok(cast(&whole, own).or_else(|_| cast(&whole, &wide))?)
         }
         (whole, _) => Ok(whole?),

@@ -1,4 +1,16 @@
-//! Exact counts and sketches of Arrow tables.
+//! Exact counts and sketches of Arrow tables. This crate does not depend on DataFusion.
+//!
+//! [`ScanAnnotator`] computes the true row counts that models learn from. [`Sketches`] estimates
+//! such counts from samples. Read the modules in this order:
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `source` | [`BatchSource`], through which tables are read |
+//! | `filter` | Evaluates and counts filters on one table |
+//! | `join` | Counts equi-joins without running them |
+//! | `annotator` | Counts a batch of queries, by `filter` and `join` |
+//! | `sketch` | Builds samples and histograms, and estimates from them |
+//! | `concat`, `memory`, `error` | Helpers |
 
 #[cfg(feature = "df55")]
 extern crate df55_arrow as arrow;

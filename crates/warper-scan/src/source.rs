@@ -16,7 +16,7 @@ pub type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + Send + 'a>
 pub struct TablePart<'a> {
     /// The rows.
     pub batches: Batches<'a>,
-    /// How many they are.
+    /// How many rows `batches` has.
     pub rows: usize,
     /// How many rows the whole table has.
     pub table_rows: usize,
@@ -30,8 +30,8 @@ pub trait BatchSource: Send + Sync {
     /// Streams every row, with the given columns in the given order.
     fn scan(&self, columns: &[usize]) -> Result<Batches<'_>>;
 
-    /// Long work on the table's rows calls this between its steps. It may make that work wait, and
-    /// an error ends it.
+    /// Called between the steps of long work on the table's rows. It may block to pause that work,
+    /// or return an error to end it.
     fn checkpoint(&self) -> Result<()> {
         Ok(())
     }
@@ -59,14 +59,15 @@ pub trait RowFilter: Any + Send + Sync {
         Err(ScanError::Unsupported("the values of a condition".into()))
     }
 
-    /// About how long a row takes, given the mean bytes of a value of each column. It decides how
-    /// many sampled rows are tried, so it must be worked out and never measured.
+    /// Roughly how long one row takes, given the mean bytes of a value of each column. This decides
+    /// how many sampled rows are tested, so it must be computed and never measured, or estimates
+    /// would vary between runs.
     fn nanos_per_row(&self, column_widths: &[f64]) -> f64 {
         // One call, and one look at each byte.
         5.0 + column_widths.iter().sum::<f64>()
     }
 
-    /// The memory that the filter holds, with all that it keeps once it has run.
+    /// The memory that the filter holds, including any state that it keeps after it has run.
     fn bytes(&self) -> usize {
         size_of_val(self)
     }

@@ -44,7 +44,7 @@ impl Packed {
         packed
     }
 
-    /// The keys, less some constant.
+    /// The keys minus `base`.
     pub fn offsets(&self) -> &Numbers {
         &self.offsets
     }
@@ -125,12 +125,12 @@ pub struct Block {
 pub enum PassingRows {
     None,
     All,
-    /// Those whose bits were left set.
+    /// The rows whose bits are set in the caller's mask.
     Some,
 }
 
 impl PassingRows {
-    /// How many of a block's `rows` these are, given the `words` that were left.
+    /// How many of a block's `rows` pass, given the mask `words` that the selection left.
     #[inline]
     pub fn count(self, rows: usize, words: &[u64]) -> u64 {
         match self {
@@ -148,7 +148,8 @@ impl Block {
         8 * self.columns.iter().map(bytes).sum::<usize>()
     }
 
-    /// Evaluates a conjunction, scanning only the columns whose extremes do not settle it.
+    /// Evaluates a conjunction. A column is scanned only if its minimum and maximum do not already
+    /// decide its clause.
     #[inline]
     pub fn select(&self, clauses: &[Clause], words: &mut Vec<u64>) -> PassingRows {
         let parts = clauses.iter().map(|clause| {

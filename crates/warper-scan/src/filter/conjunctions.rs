@@ -9,7 +9,7 @@ use super::mask::MAX_TEXT_PASSES;
 use super::{bits, keys, mask, supports};
 use crate::Result;
 
-/// To pack a column of numbers costs about as much as this many tests of it.
+/// Packing a numeric column costs about as much as this many passes of a filter over it.
 const MAX_NUMBER_PASSES: usize = 2;
 
 /// The column of a range or set filter.
@@ -33,7 +33,7 @@ pub fn clause(
     Some(spans.map(|spans| Clause { slot, spans }))
 }
 
-/// The columns that so many filters test, that each run of their rows is best packed first.
+/// The columns that are tested by enough filters to be worth packing first.
 pub struct PackedColumns(Vec<(usize, Coding)>);
 
 impl PackedColumns {
@@ -81,14 +81,14 @@ impl PackedColumns {
 
 /// Some filters that a row must all pass.
 pub struct Conjunction<'a> {
-    /// Those on packed columns.
+    /// The filters on packed columns.
     clauses: Vec<Clause>,
-    /// The rest, with the opaque ones last, so that they meet few rows.
+    /// The other filters, with the opaque ones last so that they see few rows.
     others: Vec<&'a Filter>,
 }
 
 impl Conjunction<'_> {
-    /// Whether the packed columns are all that it reads.
+    /// Whether the conjunction reads only packed columns.
     pub fn is_packed(&self) -> bool {
         self.others.is_empty()
     }

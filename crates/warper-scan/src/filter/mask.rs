@@ -46,7 +46,7 @@ pub fn retain(
         row_filter(opaque)?,
         opaque.columns.iter().map(|&c| column(c)),
     );
-    // Copying out the rows that are left costs less than any condition does on all the others.
+    // If few rows are left, copying them out costs less than evaluating the condition on all rows.
     if bits::count(words) > rows as u64 / 4 {
         bits::intersect(words, &evaluator.mask(&Vec::from_iter(columns), rows)?);
         return Ok(());

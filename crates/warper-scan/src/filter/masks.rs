@@ -11,9 +11,9 @@ use super::conjunctions::{Conjunction, PackedColumns};
 use crate::Result;
 use crate::source::Projected;
 
-/// Knows the rows of a table that pass each of many conjunctions.
+/// The rows of a table that pass each of many conjunctions.
 ///
-/// A conjunction that fails loses its mask, and the others go on.
+/// If evaluating a conjunction fails, it gets no mask, and the others are unaffected.
 pub struct Masks<'a> {
     packing: PackedColumns,
     conjunctions: Vec<Option<Conjunction<'a>>>,
@@ -24,9 +24,9 @@ pub struct Masks<'a> {
 /// The rows of one call of [`Masks::extend`].
 struct Stretch {
     start: usize,
-    /// The packed columns, if they take less memory than the masks that they stand for.
+    /// The packed columns, which are kept if they take less memory than the masks made from them.
     blocks: Vec<Block>,
-    /// By conjunction. One that is missing is worked out from `blocks`.
+    /// A mask for each conjunction. A missing one is computed from `blocks` on demand.
     masks: Vec<Option<BooleanBuffer>>,
 }
 
@@ -72,7 +72,7 @@ impl<'a> Masks<'a> {
         Ok(())
     }
 
-    /// The mask of the predicate at `position`, unless that has failed.
+    /// The mask of the predicate at `position`, or `None` if evaluating it failed.
     pub fn get(&self, position: usize) -> Option<Mask<'_>> {
         Some(Mask {
             conjunction: self.conjunctions[position].as_ref()?,
@@ -112,7 +112,8 @@ impl Mask<'_> {
     }
 }
 
-/// One mask of what `select` passes in each of `blocks`, unless it fails on one.
+/// Concatenates the rows that `select` passes in each of `blocks` into one mask. `None` if `select`
+/// fails on any block.
 fn join_blocks(
     blocks: &[Block],
     select: impl Fn(usize, &mut Vec<u64>) -> Option<PassingRows>,

@@ -1,11 +1,15 @@
 //! Evaluates and counts conjunctions of filters on one table, as SQL does.
 //!
+//! In these files a *key* is an integer that sorts as a column's value does, and a *span* is a
+//! range of keys. The files build on each other in this order:
+//!
 //! | File | Job |
 //! | --- | --- |
-//! | `keys` | Maps values to integers of the same order, and filters to spans of those |
+//! | `value` | Reads one value of a column |
+//! | `keys` | Maps values to keys, and filters to spans |
 //! | `bits` | The SIMD kernel that turns comparisons into bit masks |
-//! | `mask` | The rows of a batch that pass some filters |
 //! | `coding` | Ranks strings and floats, so that they too compare as small integers |
+//! | `mask` | The rows of a batch that pass some filters |
 //! | `block` | Packs a run of rows once, to count many predicates on it |
 //! | `conjunctions` | Chooses the columns to pack, and tests the rest as they are |
 //! | `masks` | Marks the passing rows of a whole table, for many predicates |

@@ -12,10 +12,10 @@ use super::keys::{Numbers, OrderedNumber, with_values};
 use super::stream::{check_columns, count_filters};
 use crate::{BatchSource, Result, ScanError, concat_widening};
 
-/// Smaller blocks are settled by their extremes more often, but each costs a look.
+/// Smaller blocks are more often decided by their minimum and maximum, but each must be checked.
 const BLOCK_ROWS: usize = 4096;
 
-/// Rows are sorted into at most 2 to this power cells, whose counters fit the L2 cache.
+/// Rows are sorted into at most `2^CELL_BITS` cells, whose counters fit the L2 cache.
 const CELL_BITS: usize = 18;
 
 /// Rows sampled for a column's quantiles. Arbitrary: poor quantiles cost only speed.
@@ -75,8 +75,8 @@ impl PreparedTable {
 
     /// Counts the rows that pass each conjunction of filters, on rayon's current pool.
     ///
-    /// Those with an opaque filter, or with a column that was not prepared, share a scan of the
-    /// source.
+    /// Conjunctions with an opaque filter, or with a column that was not prepared, share a scan of
+    /// the source.
     pub fn count(&self, predicates: &[&[Filter]]) -> Result<Vec<u64>> {
         let schema = self.source.schema();
         let (mut compiled, mut streamed) = (Vec::new(), Vec::new());

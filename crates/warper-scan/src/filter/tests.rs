@@ -24,12 +24,13 @@ fn count(filters: &[Filter]) -> Result<u64> {
     let batch = table();
     let source = Arc::new(MemorySource::from(batch.clone()));
     let streamed = count_filters(source.as_ref(), &[filters])?[0];
-    // So many tests of each column have it packed.
+    // With this many filters on each column, the columns get packed.
     let many = [filters; 20];
     let packed = count_filters(source.as_ref(), &many)?[0];
     let prepared = PreparedTable::new(source, &[2, 1, 0])?.count(&[filters])?[0];
     let masked = mask(filters, &|c| Arc::clone(batch.column(c)), batch.num_rows())?;
-    // The masks of a few are stored, and those of many are worked out from the packed columns.
+    // With few predicates the masks are stored. With many they are computed from the packed
+    // columns.
     for copies in [1, 20, 200] {
         let mut masks = Masks::new(&batch.schema(), &vec![filters; copies]);
         let parts = [batch.slice(0, 77), batch.slice(77, ROWS as usize - 77)];

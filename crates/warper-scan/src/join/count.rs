@@ -1,6 +1,8 @@
-//! Each relation filters its rows, multiplies each row's weight by what its children report for
-//! that row's keys, and reports to its parent the summed weight of each key. So the work grows
-//! with the tables, not with the join.
+//! Counts acyclic equi-joins without running them.
+//!
+//! The relations form a tree. Each relation filters its rows, multiplies each row's weight by what
+//! its children report for that row's keys, and reports to its parent the summed weight of each
+//! key. So the work grows with the tables, not with the join.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +21,7 @@ use crate::source::{Projected, Sources};
 
 /// The ids of this many runs of rows stay in the L3 cache while several joins use them.
 const RUNS_PER_STRETCH: usize = 32;
-/// Joins that go through their largest tables in step, so that memory is read once for them all.
+/// How many joins pass over their largest tables together, so that memory is read once for all.
 const JOINS_IN_STEP: usize = 8;
 
 /// Counts each acyclic equi-join in `queries`, reading each table once.
@@ -100,7 +102,8 @@ impl<'a> CountPlan<'a> {
 
     fn roots<'t>(&self, tables: &'t Tables) -> Option<Vec<Subtree<'t>>> {
         let roots = self.trees.iter().map(|tree| {
-            // To look keys up costs less than to sum by them, and the root only looks them up.
+            // The largest table is the root, because the root only looks keys up, which costs less
+            // than summing by key.
             let rows = |&relation: &usize| Some(self.passing(tables, relation)?.table_rows());
             let root = tree.relations.max_by_key(rows)?;
             self.subtree(tables, tree, root, None)
@@ -133,7 +136,8 @@ impl<'a> CountPlan<'a> {
     }
 }
 
-/// What the counts need of the tables: 4 bytes a row for each key, and at most a bit for each filter set.
+/// What counting needs from the tables. Per row, that is 4 bytes for each key and at most a bit for
+/// each set of filters.
 struct Tables<'a> {
     ids: HashMap<JoinKey, KeyIds>,
     masks: HashMap<&'a TableId, TableMasks<'a>>,

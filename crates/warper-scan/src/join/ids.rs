@@ -1,6 +1,6 @@
 use foldhash::HashMap;
 
-/// Codes go in an array while it would have at most this many slots for each. Arbitrary.
+/// Codes index an array as long as it needs at most this many slots per code. Arbitrary.
 const SLOTS_PER_KEY: usize = 8;
 /// The array's length lies between these, so it holds 64 MiB at most.
 const MIN_SLOTS: usize = 1 << 12;
@@ -14,7 +14,7 @@ const VACANT: u32 = u32::MAX;
 /// would not, and sorted keys walk through it in order.
 #[derive(Default)]
 pub(crate) struct KeyNumbers {
-    /// By code.
+    /// The number of each small code, indexed by the code.
     small: Vec<u32>,
     /// The codes past the end of `small`.
     large: HashMap<u64, u32>,

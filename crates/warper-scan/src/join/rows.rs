@@ -3,21 +3,23 @@ use super::{JoinKey, KeyCodes, KeyNumbers};
 /// The id of a NULL key. Other ids count from 1.
 pub const NULL_ID: u32 = 0;
 
-/// Codes serve as ids if they span at most this many for each row of the smallest table. Arbitrary.
+/// Codes serve directly as ids if their range is at most this many times the rows of the smallest
+/// table. Arbitrary.
 const SPAN_PER_ROW: u64 = 2;
 
-/// One key of a table.
+/// The id of one join key in each row of a table.
 pub struct KeyIds {
     pub rows: Vec<u32>,
     /// How many ids the key's domain has.
     pub count: usize,
-    /// Whether no two rows have one id, NULL apart.
+    /// Whether no two rows have the same id, apart from NULLs.
     pub is_unique: bool,
 }
 
-/// Gives the keys of one domain dense ids, so that reports are arrays.
+/// Gives the keys of one domain dense ids, so that sums by key can be stored in arrays.
 pub fn number_keys(mut keys: Vec<(JoinKey, Vec<KeyCodes>)>) -> Vec<(JoinKey, KeyIds)> {
-    // The smallest table is likely the one whose key it is, and so gets its ids in order.
+    // The smallest table probably has the primary key. It is numbered first, so that its ids are in
+    // row order.
     keys.sort_by_cached_key(|(_, batches)| row_count(batches));
     let fewest = keys.first().map_or(0, |(_, batches)| row_count(batches)) as u64;
     let batches = keys.iter().flat_map(|(_, batches)| batches);
@@ -51,7 +53,7 @@ fn row_count(batches: &[KeyCodes]) -> usize {
     batches.iter().map(KeyCodes::len).sum()
 }
 
-/// The least code, and how many lie from it to the greatest, unless that is over `most`.
+/// The least code and the size of the codes' range, or `None` if that size exceeds `most`.
 fn narrow_span<'a>(batches: impl Iterator<Item = &'a KeyCodes>, most: u64) -> Option<(u64, u64)> {
     let (mut least, mut greatest) = (u64::MAX, 0);
     for batch in batches {

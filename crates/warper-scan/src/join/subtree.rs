@@ -7,11 +7,11 @@ const WORD_BITS: usize = u64::BITS as usize;
 
 /// A relation, joined with some others. Each row's weight is how many rows of that join it is in.
 pub struct Subtree<'a> {
-    /// A bit for each row. The others weigh nothing.
+    /// The rows that pass the relation's filters. All other rows have weight 0.
     passing: Mask<'a>,
-    /// Keys on which a row has one partner or none, each with a bit for the ids that have one.
+    /// The keys on which a row has at most one match, each with a bitmap of the ids that have one.
     partners: Vec<(&'a KeyIds, Vec<u64>)>,
-    /// What multiplies the weights, each with the key by which it is looked up.
+    /// The children's sums that multiply the weights, each with the key by which it is looked up.
     factors: Vec<(&'a KeyIds, Sums)>,
 }
 
@@ -25,7 +25,7 @@ impl<'a> Subtree<'a> {
     }
 
     pub fn join(&mut self, key: &'a KeyIds, child: Subtree<'_>, child_key: &KeyIds) {
-        // A bit for each key stays in the cache.
+        // A bitmap is enough for a unique key, and is more likely to stay in the CPU cache.
         if child_key.is_unique && child.factors.is_empty() {
             self.partners.push((key, child.keys(child_key)));
         } else {
@@ -61,7 +61,7 @@ impl<'a> Subtree<'a> {
         (start, words)
     }
 
-    /// A bit for each key of a row that weighs anything.
+    /// A bitmap of the ids that `key` has in rows with a nonzero weight.
     fn keys(&self, key: &KeyIds) -> Vec<u64> {
         let mut keys = vec![0u64; key.count.div_ceil(WORD_BITS)];
         for at in 0..self.passing.stretches() {
@@ -138,7 +138,7 @@ fn ones(mut word: u64) -> impl Iterator<Item = usize> {
     })
 }
 
-/// A subtree's weight for each key id. Those that fit a byte are more likely to fit the cache.
+/// A subtree's weight for each key id. They are stored as bytes if possible, to fit the CPU cache.
 enum Sums {
     Small(Vec<u8>),
     Large(Vec<f64>),

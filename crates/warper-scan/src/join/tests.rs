@@ -90,7 +90,7 @@ fn joins_of_long_and_short_tables_are_counted_together() {
         expected.push(Some((first..SIZES[left]).map(partners).sum::<i64>() as f64));
         queries.push(query);
     }
-    // A literal of another type costs only its own query.
+    // A literal of the wrong type loses only its own query's count.
     let text = Value::Text("a".into());
     queries.push(queries[0].clone());
     queries.last_mut().unwrap().relations[0].filters = vec![Filter::between(0, text.clone(), text)];

@@ -1,5 +1,7 @@
-//! The heaviest keys get a bin each. The others share a bin when their rounded log-degrees agree
-//! in every table, so that within a bin all keys are alike and joins are products of sums.
+//! Groups the keys of a domain into bins. A key's degree is its number of rows in a table.
+//!
+//! The most frequent keys get a bin each. The others share a bin when their rounded log-degrees
+//! agree in every table, so that within a bin all keys are alike and joins are products of sums.
 
 use std::collections::BTreeSet;
 
@@ -15,15 +17,16 @@ const HEAVY_BINS: usize = 128;
 const PATTERN_BINS: usize = 640;
 /// Bounds the memory of a build to about 100 MB, and 16 MB for each table of the domain.
 const MAX_TRACKED_KEYS: usize = 1 << 22;
-/// However little memory there is, this many are tracked, in about a megabyte.
+/// However little memory there is, this many keys are tracked, in about a megabyte.
 const MIN_TRACKED_KEYS: usize = 1 << 14;
-/// A key in a hash table and in the arrays that sort it into a bin, beside its degrees.
+/// The bytes of a key in the hash table and in the arrays that assign its bin, without its degrees.
 const BYTES_PER_KEY: usize = 40;
 
-/// Past that, one key in this many is counted, to tell how often the others match.
+/// Of the keys beyond the tracked ones, one in this many is counted, to estimate how often they
+/// match.
 const OVERFLOW_SAMPLING: u64 = 256;
 
-/// The bin of rows whose key is NULL. It has no keys.
+/// The bin of rows whose key is NULL. It counts as having no keys.
 pub(super) const NULL_BIN: u16 = 0;
 /// The bin of keys first seen after all those that are tracked.
 pub(super) const OVERFLOW_BIN: u16 = 1;
@@ -103,8 +106,8 @@ impl DomainBins {
         self.bins.iter().map(|(code, bin)| (code, bin as u16))
     }
 
-    /// For each bin, the share of likely joins that one of `member`'s rows in it accounts for.
-    /// The joins are those with each other member, and the one with all of them.
+    /// For each bin, the fraction of the likely joins' output that one of `member`'s rows in that
+    /// bin accounts for. The likely joins are the one with each other member, and the one with all.
     pub fn importance(&self, member: usize) -> Vec<f64> {
         let degree = |other: usize, bin: usize| {
             self.rows_per_bin[other][bin] / self.keys_per_bin[bin].max(1.0)

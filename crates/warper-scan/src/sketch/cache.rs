@@ -5,10 +5,10 @@ use arrow::buffer::BooleanBuffer;
 
 use super::frequencies::{Frequencies, MAX_COMMON};
 
-/// Each holds a bit for every sampled row. Arbitrary.
+/// How many results are cached. Each holds a bit for every sampled row. Arbitrary.
 const SLOTS: usize = 32;
 
-/// What some filters do to a table.
+/// The result of some filters on a table's sample.
 #[derive(Clone)]
 pub(super) struct FilterResult {
     /// For each sampled row, whether it passes.
@@ -16,22 +16,22 @@ pub(super) struct FilterResult {
     pub scaling: Scaling,
 }
 
-/// How the sampled rows that pass stand for the table's.
+/// How to scale the sampled rows that pass up to the whole table.
 #[derive(Clone, Copy)]
 pub(super) struct Scaling {
     pub rows: f64,
     /// The variance of the logarithm of `rows` that comes from sampling.
     pub variance: f64,
-    /// That which comes from filters too costly to run on all of the sample.
+    /// The further variance from filters that are too costly to run on the whole sample.
     pub thinning_variance: f64,
     /// What the hits' weights are multiplied by, so that with `spread` they add up to `rows`.
     pub scale: f64,
-    /// The share of all rows that is taken to pass without having been seen.
+    /// The fraction of the table's rows that is assumed to pass although no hit represents it.
     pub spread: f64,
 }
 
-/// What has lately been worked out from one sample. It depends on nothing else, so keeping it
-/// changes no estimate. Clones share it.
+/// Results that were recently computed from one sample. They depend on nothing else, so caching
+/// them changes no estimate. Clones share the cache.
 #[derive(Clone, Default)]
 pub(super) struct SampleCache {
     pub filters: RecentResults<FilterResult>,

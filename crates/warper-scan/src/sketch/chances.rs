@@ -23,13 +23,14 @@ pub(super) struct Chances<'a> {
     uniform: f64,
     keys: Vec<(DomainMember<'a>, Vec<f64>)>,
     focus: &'a RareFilters<'a>,
-    /// For each group, by the level of the row's chance without it.
+    /// For each group of rare filters, the extra chance of a row that passes it. It is indexed by
+    /// the level (power of two) of the row's chance without the extra.
     boosts: Vec<Vec<f64>>,
 }
 
 impl<'a> Chances<'a> {
-    /// Chances that draw at most `sample_rows` of `rows`. With a focus, it reads the columns of
-    /// the keys and the rare filters.
+    /// Chances that draw at most `sample_rows` of `rows`. If `focus` has rare filters, this scans
+    /// the columns of the keys and of those filters.
     pub fn new(
         source: &dyn BatchSource,
         keys: &[DomainMember<'a>],

@@ -23,7 +23,8 @@ pub(super) struct ColumnSummary {
     histogram: Vec<Boundary>,
 }
 
-/// A value, and the shares of all non-NULL values that are below it, and at most it.
+/// A value, with the fractions of non-NULL values that are less than it (`below`), and less than or
+/// equal to it (`through`).
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Boundary {
     value: f64,
@@ -157,8 +158,8 @@ impl ColumnSummariser {
     }
 }
 
-/// The number of equally likely values that shows `distinct` of them in `seen` draws, out of
-/// `seen * scale` rows.
+/// Extrapolates a distinct count. Returns the number of equally likely values in `seen * scale`
+/// rows for which `seen` draws would show `distinct` values.
 pub(super) fn extrapolate_distinct(distinct: f64, seen: f64, scale: f64) -> f64 {
     let distinct = distinct.min(seen);
     if scale <= 1.0 {

@@ -1,5 +1,6 @@
-//! The exact counting algorithm, with sampled rows for rows and bins for keys. Reports are
-//! remembered by subtree, so the many sub-plans of one query share most of their work.
+//! Estimates joins by the algorithm of `join::count`, with sampled rows in place of rows and bins
+//! in place of keys. A subtree's report (its rows in each bin) is cached, so the many sub-plans of
+//! one query share most of their work.
 
 use std::cell::OnceCell;
 use std::cmp::Reverse;
@@ -21,7 +22,8 @@ use crate::row_filter;
 /// different tables can favour the same keys of a bin. Set so that 90% ranges cover 90%.
 const CORRELATION_VARIANCE: f64 = 0.006;
 
-/// The same for an equality or other condition that is taken to be independent of the rest.
+/// The variance that is added by each equality or other condition that is assumed to be independent
+/// of the rest.
 const INDEPENDENCE_VARIANCE: f64 = 0.25;
 
 /// Combinations of sampled rows on which a residual condition is tried, if it is cheap.
@@ -49,7 +51,8 @@ struct QuerySketch<'a> {
     graph: JoinGraph<'a>,
     selections: Vec<OnceCell<Option<FilteredSample<'a>>>>,
     residuals: Vec<OnceCell<Option<(f64, f64)>>>,
-    /// By relation, position of the key in its sketch, and the relations below it on other keys.
+    /// The reports computed so far. The map's key is the relation, the position of its join key in
+    /// its sketch, and the relations that are joined below it on other keys.
     reports: HashMap<(usize, usize, RelationSet), Rc<BinCounts>>,
     rows_visited: usize,
 }
@@ -115,7 +118,7 @@ impl<'a> QuerySketch<'a> {
             }
         }
         let mut left = relations;
-        // A fixed rank for roots makes different sub-plans ask for the same reports.
+        // Choosing roots in a fixed order makes different sub-plans ask for the same reports.
         while let Some(root) = left.min_by_key(|&r| Reverse(self.graph.neighbours(r).len())) {
             let (connected, more_rows, more_variance) = self.connected(root, left)?;
             (rows, variance) = (rows * more_rows, variance + more_variance);
@@ -144,7 +147,8 @@ impl<'a> QuerySketch<'a> {
         self.selection(relation)?.table.keys.get(key)
     }
 
-    /// The relations that `root` reaches, their rows and the variance.
+    /// The relations that `root` reaches, the rows of their join, and the variance of its
+    /// logarithm.
     fn connected(&mut self, root: usize, within: RelationSet) -> Option<(RelationSet, f64, f64)> {
         let tree = self.graph.tree(root, within);
         let (mut rows, mut variance) = (1.0, 0.0);
@@ -207,7 +211,7 @@ impl<'a> QuerySketch<'a> {
         })
     }
 
-    /// How many values the key from one relation to another has.
+    /// The number of distinct values in the key by which `from` joins `to`.
     fn distinct(&self, from: usize, to: usize) -> Option<f64> {
         let table = self.selection(from)?.table;
         let columns = self.graph.link(from, to).columns.iter();
@@ -303,7 +307,8 @@ impl<'a> QuerySketch<'a> {
         let sizes = residual
             .relations()
             .filter_map(|r| Some(self.selection(r)?.scaling.rows));
-        // Without keys every combination meets the condition. With them, expect the least.
+        // Without join keys, the condition is evaluated on every combination of rows. With keys,
+        // assume as few evaluations as the smallest relation has rows.
         let reaching = if self.query.classes.is_empty() {
             sizes.product()
         } else {

@@ -1,5 +1,7 @@
-//! A rare filter hits few sampled rows, and those few decide the worst estimates. So the rows
-//! that pass a workload's rare filters are drawn more often.
+//! Finds a workload's rare filters.
+//!
+//! A rare filter passes few sampled rows, and those few decide the worst estimates. So the rows
+//! that pass such filters are sampled more often.
 
 use std::collections::BTreeMap;
 use std::slice;
@@ -14,11 +16,11 @@ use super::selection::FilteredSample;
 use super::table::TableSketch;
 use crate::{Result, filter};
 
-/// The most of a sample that rare filters can claim.
+/// The largest fraction of a sample that rare filters can claim.
 const FOCUS_SHARE: f64 = 0.25;
 /// A filter is rare if it passes at most this share of a table.
 const RARE_SHARE: f64 = 0.02;
-/// The filters that are kept for each set of columns, and the sets. Both arbitrary.
+/// The most filters that are kept for each set of columns, and the most such sets. Both arbitrary.
 const FILTERS_PER_GROUP: usize = 8;
 const MAX_GROUPS: usize = 6;
 /// A rare filter runs twice on every row of its table, so it may cost little more than reading does.
@@ -77,7 +79,8 @@ impl<'a> RareFilters<'a> {
         let filters: usize = groups.iter().map(|(filters, _)| filters.len()).sum();
         let each = FOCUS_SHARE * sample_rows as f64 / filters as f64;
         let groups = groups.into_iter().map(|(filters, rows)| FilterGroup {
-            // The old sample may have missed most of the rows.
+            // Allow for more rows than estimated, since the old sample may have missed most of
+            // them.
             budget: (each * filters.len() as f64).min(4.0 * rows),
             filters,
         });
@@ -98,7 +101,7 @@ impl<'a> RareFilters<'a> {
 }
 
 impl FilterGroup<'_> {
-    /// The rows that pass any of the group's filters. A filter that fails passes none.
+    /// The rows that pass any of the group's filters. A filter that raises an error passes no row.
     pub fn mask(&self, column: &dyn Fn(usize) -> ArrayRef, rows: usize) -> BooleanBuffer {
         let masks = self
             .filters

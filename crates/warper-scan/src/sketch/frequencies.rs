@@ -26,7 +26,7 @@ pub struct Frequencies {
 }
 
 impl Frequencies {
-    /// Those of so many equally frequent values.
+    /// The frequencies of a key with this number of equally frequent `values`.
     pub fn uniform(values: f64) -> Self {
         Self {
             rest: 1.0,
@@ -47,7 +47,7 @@ impl Frequencies {
     }
 
     /// The share of pairs of rows whose values are equal and not NULL, and the frequencies among
-    /// those pairs. The key with fewer values is taken to have only values of the other.
+    /// those pairs. All values of the key that has fewer are assumed to occur in the other key.
     pub fn joined(&self, other: &Self) -> (f64, Self) {
         let mut common = BTreeMap::new();
         for (own, partner) in [(self, other), (other, self)] {
@@ -83,7 +83,8 @@ impl Frequencies {
         self.rest * other.rest * largest(self).min(largest(other))
     }
 
-    /// Those of a union, whose `parts` have so many rows each and `distinct` values in all.
+    /// The frequencies of a union that has `distinct` values. Each part is its rows and its
+    /// frequencies.
     pub fn of_union(parts: &[(f64, Arc<Self>)], distinct: Option<f64>) -> Self {
         let all_rows: f64 = parts.iter().map(|(rows, _)| rows).sum();
         let mut union = Self {
@@ -109,8 +110,8 @@ impl Frequencies {
         union
     }
 
-    /// Those that are left once `rows` are grouped by this key and by others, which have so many
-    /// `combinations`. No value then has more rows than that.
+    /// The frequencies after `rows` rows are grouped by this key and by other keys, which have
+    /// `combinations` distinct combinations. No value then has more rows than `combinations`.
     pub fn grouped(&self, rows: f64, combinations: f64) -> Self {
         let groups = |share: f64| -combinations * (-share * rows / combinations).exp_m1();
         let rest = self.rest_values * groups(self.rest / self.rest_values.max(1.0));

@@ -22,17 +22,17 @@ const MAX_FAMILIES: u8 = 64;
 
 /// One join key of one table, in the bins of its domain.
 ///
-/// A sum over a bin's rows is estimated in three parts. Sampled rows count once each. The
-/// unsampled rows are split between copies of the sampled ones, and `borrowed` rows that take
-/// the mean of the bin's family. So the estimate is exact without a filter, and smooth where
-/// samples are few.
+/// A sum over a bin's rows is estimated in three parts. Each sampled row counts once. Some of the
+/// unsampled rows are treated as copies of the sampled ones. The rest are `borrowed`: they take the
+/// mean of the bin's family. So the estimate is exact without a filter, and smooth where samples
+/// are few.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct KeySketch {
     pub columns: Vec<usize>,
     pub domain: u64,
     /// For each sampled row, its bin.
     pub bins: Vec<u16>,
-    /// For each sampled row, itself and its copies.
+    /// For each sampled row, how many rows it stands for: itself and its copies.
     pub weights: Vec<f32>,
     pub rows: Vec<f32>,
     pub unsampled: Vec<f32>,
@@ -41,15 +41,16 @@ pub(super) struct KeySketch {
     families: Vec<u8>,
     /// For each bin, the variance of its estimate for each row that passes a rare filter.
     pub noise: Vec<f32>,
-    /// For each bin, 1 over its keys; 0 if it has none.
+    /// For each bin, 1 divided by its number of keys, or 0 if it has no keys.
     pub per_key: Vec<f32>,
-    /// For a large table that has been binned since it was loaded.
+    /// Lets guests find these bins. Only a large table has it, and it is lost when the sketch is
+    /// saved and loaded.
     #[serde(skip)]
     pub lookup: Option<Arc<BinLookup>>,
 }
 
 impl KeySketch {
-    /// `row_weights` says how many rows each of the sample's stands for.
+    /// `row_weights` says how many of the table's rows each sampled row stands for.
     pub fn new(
         sample: &RecordBatch,
         row_weights: &[f32],
@@ -94,7 +95,7 @@ impl KeySketch {
         })
     }
 
-    /// The key of a table that is all in `sample`, in bins that were built without it.
+    /// The key of a guest: a table that fits entirely in `sample`, and uses bins built without it.
     pub fn guest(sample: &RecordBatch, columns: &[usize], lookup: &BinLookup) -> Result<Self> {
         let codes = KeyCodes::new(columns.iter().map(|&at| sample.column(at)))?;
         let bins: Vec<u16> = codes.iter().map(|code| lookup.bin(code)).collect();
@@ -116,13 +117,14 @@ impl KeySketch {
         })
     }
 
-    /// A guest borrows no rows, so it alone has no family for its NULL keys.
+    /// Whether this is a guest's key. A guest borrows no rows, so only a guest lacks a family for
+    /// its NULL keys.
     pub fn is_guest(&self) -> bool {
         self.families[usize::from(NULL_BIN)] != NULL_KEYS
     }
 
-    /// Whether the bins tell how the two keys join. Those of two guests say nothing of which
-    /// keys the guests share.
+    /// Whether the bins can estimate the join of the two keys. They cannot for two guests, since
+    /// the bins do not say which keys the guests share.
     pub fn is_binned_with(&self, other: &Self) -> bool {
         self.domain == other.domain && !(self.is_guest() && other.is_guest())
     }
@@ -145,7 +147,8 @@ impl KeySketch {
         }
         let mean = |[sum, rows, _]: [f64; 3]| sum / rows.max(1.0);
         let overall = mean(totals[usize::from(ALL_KEYS)]);
-        // A family with no hit is not sure to have none, so each leans a little on the others.
+        // A family with no hit may still have passing rows, so each family's mean is pulled a
+        // little towards the overall mean.
         let lean = |sampled: f64| f64::from(PRIOR_ROWS) / (1.0 + sampled);
         let means = totals.map(|own| mean(own) + lean(own[2]) * (overall - mean(own)));
         move |bin| means[usize::from(self.families[bin])]

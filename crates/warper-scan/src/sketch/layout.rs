@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::table::TableSketch;
 use crate::value_at;
 
-/// Stretches of the table that are looked at, and the sampled rows that are read of each.
+/// How many stretches of the table are examined, and how many sampled rows are read in each.
 const STRETCHES: usize = 32;
 const PROBES: usize = 8;
 
@@ -15,8 +15,9 @@ impl TableSketch {
         self.columns.get(column)?.range()
     }
 
-    /// About the share of the table's blocks of `block_rows` rows whose values in `column` are all
-    /// on one side of a range. It is 0 unless the column is more or less sorted.
+    /// Roughly the fraction of the table's blocks of `block_rows` rows whose values in `column` all
+    /// lie on one side of a range, so that pruning would skip them. It is 0 unless the column is
+    /// more or less sorted.
     pub fn share_outside(&self, column: usize, [low, high]: [f64; 2], block_rows: f64) -> f64 {
         let (sampled, values) = (self.sampled_rows(), self.sample.column(column));
         let span = ((sampled as f64 * block_rows / self.rows) as usize).max(PROBES);
@@ -27,7 +28,8 @@ impl TableSketch {
             let start = last_start * stretch / (STRETCHES - 1);
             let rows = (0..PROBES).map(|probe| start + (span - 1) * probe / (PROBES - 1));
             let probed = rows.filter_map(|row| value_at(values, row)?.as_f64());
-            // The rows between those that were read may reach as far again.
+            // Widen the observed range by its width on each side, to allow for the rows that were
+            // not read.
             (probed.minmax().into_option()).is_some_and(|(least, most)| {
                 least - (most - least) > high || most + (most - least) < low
             })

@@ -62,7 +62,8 @@ impl BinLookup {
                 let place = hash as f64 / u64::MAX as f64 * keys;
                 self.unlisted[self.unlisted.partition_point(|&(_, total)| total < place)].0
             }
-            // No table of the domain has this key, nor any row in this bin.
+            // No table of the domain has this key. The overflow bin is empty, so the key matches
+            // nothing.
             (_, None) => OVERFLOW_BIN,
         }
     }

@@ -1,19 +1,25 @@
 //! Small summaries of tables, from which filters and joins are estimated.
 //!
+//! A table's sketch is a weighted sample, a summary of each column, and bins for its join keys. A
+//! *bin* groups the values of a key that have about the same *degree*, which is their number of
+//! rows, in each table. A *hit* is a sampled row that passes some filters. A *guest* is a small
+//! table that uses bins that were built without it. Start with `table`, `sample` and `estimate`.
+//!
 //! | File | Job |
 //! | --- | --- |
 //! | `table`, `sketches`, `ipc` | what is kept and stored |
+//! | `options` | the sizes of samples, and the memory for building them |
 //! | `bins` | groups a domain's keys by how many rows they have in each table |
+//! | `lookup` | finds a key's bin, for a small table that comes later |
 //! | `layout` | where in a table a column's values lie |
-//! | `lookup` | finds those bins for a small table that comes later |
 //! | `focus` | finds a workload's rare filters |
-//! | `chances` | favours rows that have many partners, or pass rare filters |
+//! | `chances` | favours rows that have many matches in joins, or pass rare filters |
 //! | `sample` | draws a table's weighted sample, and summarises its columns on the way |
-//! | `column` | histograms, distinct counts and widths |
+//! | `column`, `distinct` | histograms, distinct counts and widths |
 //! | `key` | weights that scale a sample up to each bin of one key |
 //! | `work`, `refresh` | decide what to rebuild after a change, and rebuild it |
-//! | `rough` | a quick stand-in, from a glimpse of some columns |
-//! | `opaque`, `cache` | run the engine's own conditions within a budget, and once |
+//! | `rough` | a quick stand-in, from a few thousand rows of some columns |
+//! | `opaque`, `cache` | run the engine's own conditions within a budget, and remember the results |
 //! | `selection` | estimates one table's filters |
 //! | `frequencies`, `sampled_key` | how often the values of a key without bins occur |
 //! | `estimate` | estimates joins, by the counting algorithm on samples and bins |

@@ -1,5 +1,7 @@
-//! An opaque condition may cost a thousand times what a comparison does. It runs on as many
-//! sampled rows as a budget of work allows, and the others pass at the same rate.
+//! Runs opaque conditions on a sample, within a budget.
+//!
+//! An opaque condition may cost a thousand times what a comparison does. It runs on as many sampled
+//! rows as the budget allows, and the other rows are assumed to pass at the same rate.
 
 use arrow::array::{ArrayRef, AsArray, BooleanBufferBuilder, UInt32Array};
 use arrow::buffer::BooleanBuffer;
@@ -15,10 +17,12 @@ use crate::{RowFilter, row_filter};
 /// The work that the opaque conditions of one table or join get, however cheap the query is.
 const FLOOR_NANOS: f64 = 1e6;
 
-/// Past that, a condition gets this share of the rows that the query itself must run it on.
+/// Beyond that floor, a condition may run on this fraction of the rows that the query itself must
+/// run it on.
 const SHARE_OF_QUERY: f64 = 0.1;
 
-/// The rows that one of several `conditions` may run on, if `reaching` rows meet it in the query.
+/// How many sampled rows a condition may run on, if it is one of `conditions` and the query
+/// evaluates it on `reaching` rows.
 pub(super) fn affordable_rows(nanos_per_row: f64, reaching: f64, conditions: usize) -> usize {
     let floor = FLOOR_NANOS / conditions as f64 / nanos_per_row.max(1.0);
     (floor + SHARE_OF_QUERY * reaching) as usize
@@ -45,7 +49,8 @@ pub(super) fn evaluate(
     rows: usize,
 ) -> Option<BooleanBuffer> {
     let is_declared = |(values, declared): &Values| values.data_type() == declared;
-    // A dictionary that the sample had to widen fits its own keys in this many rows.
+    // If the sample had to widen a dictionary's keys, cast it back in pieces that are small enough
+    // for the original key type.
     let step = if columns.iter().all(is_declared) {
         rows.max(1)
     } else {
@@ -74,12 +79,12 @@ pub(super) struct BudgetedFilter<'a> {
     opaque: &'a Opaque<usize>,
     filter: &'a dyn RowFilter,
     pub nanos_per_row: f64,
-    /// The rows that it may yet run on.
+    /// How many more rows the filter may run on.
     pub allowed: usize,
-    /// The rows that it has run on or guessed, and those of them that pass.
+    /// The rows whose outcome was computed or guessed, and those of them that pass.
     settled: BooleanBuffer,
     passing: BooleanBuffer,
-    /// The share of the rows that it last ran on that passed.
+    /// The fraction of rows that passed in the filter's last run.
     rate: f64,
     /// The variance that the latest guesses add to the logarithm of a count.
     pub variance: f64,
@@ -118,7 +123,8 @@ impl<'a> BudgetedFilter<'a> {
         let (tries, hits) = (count as f64 - guesses, passing.count_set_bits() as f64);
         if tries > 0.0 {
             let weight = |rows| self.table.weight_of(rows);
-            // Half a row each way keeps a few tries from deciding that all or none pass.
+            // Adding half a passing and half a failing row keeps the rate of a few tries from being
+            // 0 or 1.
             self.rate = (weight(&passing) / weight(&tried) * tries + 0.5) / (tries + 1.0);
         }
         self.variance = (guesses / count.max(1) as f64).powi(2) * (1.0 - self.rate) / (hits + 0.5);

@@ -3,10 +3,11 @@ use serde::{Deserialize, Serialize};
 /// Histograms are made from this many times more rows than the sample has.
 const HISTOGRAM_ROWS_PER_SAMPLED: usize = 8;
 
-/// What a column takes for each row of its histogram: that row, and as much in the reader.
+/// The bytes that a column takes per row of its histogram: the value, and as much in the reader.
 const COLUMN_BYTES_PER_ROW: usize = 16;
 
-/// The most that one table's columns take at once. By default it is 128 columns of a large table.
+/// The most bytes for the columns of one table that are read in one pass. By default that is 128
+/// columns of a large table.
 const MAX_PASS_BYTES: usize = 256 << 20;
 
 /// The size of sketches, and the seed of their samples.

@@ -16,7 +16,8 @@ use super::table::TableSketch;
 use super::work::{Bins, DomainPlan, RefreshPlan};
 use crate::{JoinKey, KeyDomains, Result, ScanError, Sources};
 
-/// A guest that this many of a workload's queries read is there to stay. Arbitrary.
+/// A guest that this many of a workload's queries read is considered permanent, and its domain's
+/// bins are rebuilt to include it. Arbitrary.
 const QUERIES_OF_A_LASTING_GUEST: usize = 8;
 
 /// New sketches, and the tables that could not be read.
@@ -33,7 +34,8 @@ impl Sketches {
     /// Brings the sketches up to date with new tables in `sources`, new keys in `domains` and the
     /// tables that `changed`. Of other tables it reads at most the keys.
     ///
-    /// A small table is put in the bins that its large partners have, and they keep their samples.
+    /// A small table uses the existing bins of the large tables that it joins, and those keep their
+    /// samples.
     ///
     /// A table that cannot be read keeps any sketch that it had, and is returned with its error.
     /// `None` if there is nothing to do.
@@ -47,9 +49,9 @@ impl Sketches {
         self.rebuild(sources, domains, changed, &[], options)
     }
 
-    /// Samples anew the tables on which `workload` has rare filters, with more of the rows that
-    /// pass them, and the partners of small tables that came later and are often joined.
-    /// The latest queries come last. `None` if there is no such table.
+    /// Resamples the tables on which `workload` has rare filters, with more of the rows that pass
+    /// them. It also resamples the tables that are often joined with a small table that came later.
+    /// `workload` has the latest queries last. Returns `None` if there is nothing to resample.
     pub fn refocus(
         &self,
         sources: &Sources,

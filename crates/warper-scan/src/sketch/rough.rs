@@ -20,7 +20,7 @@ use super::table::TableSketch;
 use crate::join::KeyCodes;
 use crate::{BatchSource, MemorySource, Result, Sources};
 
-/// With fewer stretches of equal values than this, a glimpse does not show how long they are.
+/// With fewer runs of equal values than this, a glimpse does not show how long the runs are.
 const MIN_STRETCHES: usize = 64;
 
 impl Sketches {
@@ -65,8 +65,8 @@ fn rough_sketch(
     with_all_columns(sketch, columns, source.schema()).map(Some)
 }
 
-/// Neighbouring rows are no independent draws: the lines of an order lie side by side. So each
-/// stretch of equal values counts as one draw.
+/// Estimates a column's distinct values. Neighbouring rows are not independent draws: the lines of
+/// an order, for example, lie side by side. So each run of equal values counts as one draw.
 fn distinct(batches: &[RecordBatch], column: usize, scale: f64) -> Result<f64> {
     let mut values = Vec::new();
     for batch in batches {
@@ -86,7 +86,7 @@ fn distinct(batches: &[RecordBatch], column: usize, scale: f64) -> Result<f64> {
     ))
 }
 
-/// A sketch of just `columns`, as one of the whole `schema` that leaves the others out.
+/// Expands a sketch of only `columns` to the whole `schema`, with the other columns left out.
 fn with_all_columns(
     sketch: TableSketch,
     columns: &[usize],

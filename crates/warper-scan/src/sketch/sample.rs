@@ -1,5 +1,7 @@
-//! Rows are drawn systematically, so a table that is sorted by time is covered evenly. Rows
-//! whose keys have many partners are drawn more often, because they decide the size of joins.
+//! Draws a table's sample.
+//!
+//! Rows are drawn systematically, so a table that is sorted by time is covered evenly. Rows whose
+//! keys have many matches are drawn more often, because they decide the size of joins.
 
 use std::sync::Arc;
 
@@ -202,7 +204,7 @@ impl SystematicSampler {
     }
 }
 
-/// The drawn rows, less the widest columns whenever they pass the cap on bytes.
+/// The sampled rows. Whenever they exceed the cap on bytes, the widest columns are dropped.
 struct SampleColumns {
     fields: Vec<Field>,
     parts: Vec<Vec<ArrayRef>>,
@@ -253,7 +255,8 @@ impl SampleColumns {
                 let column = match field.data_type() {
                     DataType::Null => None,
                     other if parts.is_empty() => Some(arrow::array::new_empty_array(other)),
-                    // Lists of dictionaries may overflow. One column is no reason to have no sketch.
+                    // Lists of dictionaries may overflow. Such a column is left out, so the sketch
+                    // still succeeds.
                     _ => concat_widening(&parts).and_then(compact).ok(),
                 };
                 let column = column.unwrap_or_else(|| Arc::new(NullArray::new(rows)));

@@ -17,10 +17,10 @@ use super::table::TableSketch;
 use crate::join::{KeyCodes, mix};
 use crate::row_filter;
 
-/// A value that fewer sampled rows have may owe them to chance.
+/// A value is listed as common only with this many sampled rows, since fewer may be chance.
 const MIN_HITS: usize = 4;
 
-/// Fewer passing rows than this say less of a key than the whole sample does.
+/// If fewer sampled rows than this pass the filters, the whole sample describes the key better.
 const MIN_ROWS: usize = 100;
 
 /// Which values of a table's rows make a key.
@@ -34,7 +34,7 @@ pub struct SampledKey<'a> {
     pub is_unnested: bool,
     /// The most values that the key can have, if that is known.
     pub most_values: Option<f64>,
-    /// Whether it has exactly those, as a stored column does.
+    /// Whether the key has exactly `most_values` values, as a stored column does.
     pub has_most_values: bool,
 }
 
@@ -115,7 +115,8 @@ fn items_of(lists: &ArrayRef, rows: &[u32]) -> Option<(ArrayRef, Vec<u32>)> {
 struct ValueTally {
     hits: usize,
     rows: f64,
-    /// The pairs of the table's rows that a hit would stand for if it were paired with itself.
+    /// The pairs of rows that arise only from pairing each hit with itself. They are subtracted
+    /// when the pairs of equal values are estimated.
     self_pairs: f64,
 }
 
@@ -161,7 +162,8 @@ fn summarise(sampled: impl Iterator<Item = (Option<u64>, f64)>, key: SampledKey)
         (false, _) => most.min(seen + unseen_values),
     };
 
-    // So many equally frequent values would give as many equal pairs as the rest do.
+    // `by_pairs` is the number of equally frequent values that would give as many equal pairs as
+    // the remaining values do.
     let rest_rows: f64 = rest.iter().map(|tally| tally.rows).sum();
     let pairs = rest.iter().map(|own| own.rows * own.rows - own.self_pairs);
     let by_pairs = rest_rows * rest_rows / pairs.sum::<f64>().max(1.0);

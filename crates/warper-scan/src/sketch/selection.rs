@@ -10,10 +10,11 @@ use super::opaque::{BudgetedFilter, affordable_rows};
 use super::table::TableSketch;
 use crate::filter;
 
-/// From this many sampled rows on, their count is within 10%, and the histograms add little.
+/// With this many hits the count is within 10%, and the histograms add little.
 const ENOUGH_HITS: usize = 100;
 
-/// Independent filters that should hit this many sampled rows hit none once in 150 times.
+/// If independent filters are expected to pass this many sampled rows, they pass none only once in
+/// 150 times.
 const SURE_HITS: f64 = 5.0;
 
 /// The rows of one table that pass some filters.
@@ -46,7 +47,8 @@ impl<'a> FilteredSample<'a> {
         let FilterResult { passing, scaling } = if opaque.is_empty() {
             outcome(table, &typed, opaque)?
         } else {
-            // A distance's own hash leaves out the expression that is run.
+            // The hash of a distance filter omits the expression that is run, so that is hashed
+            // too.
             let key = fingerprint(&(filters, filters.iter().map(Filter::opaque).collect_vec()));
             table
                 .cache
@@ -99,7 +101,8 @@ fn outcome(
     let mut scaling = as_sampled(seen.rows, seen.variance(table));
     if !table.is_whole() && seen.uncertain_hits < ENOUGH_HITS {
         for (filter, mut run) in opaque {
-            // The other filters may guard this one from rows that it fails on.
+            // On all rows this filter may raise an error that the other filters guard against. Its
+            // outcome on the remaining rows is then guessed.
             let alone = run.among(&all).or_else(|| {
                 run.allowed = 0;
                 run.among(&all)
@@ -112,12 +115,13 @@ fn outcome(
     Some(FilterResult { passing, scaling })
 }
 
-/// Moves a count from few hits towards the product of the filters' own selectivities.
+/// Moves a count that rests on few hits towards the product of the filters' own selectivities.
 fn blend(table: &TableSketch, seen: &SampleCount, masks: &[(&Filter, BooleanBuffer)]) -> Scaling {
     let shares = masks.iter().map(|(f, mask)| share(table, f, mask));
     let prior = table.rows * shares.product::<f64>();
 
-    // In sampled rows. Independence is worth about one; a lone filter needs no such assumption.
+    // The weight of the prior, in sampled rows. The assumption of independence is worth about one
+    // row. A single filter needs no such assumption.
     let trust: f64 = if masks.len() == 1 { 30.0 } else { 1.0 };
     let hits = seen.uncertain_hits as f64;
     let expected = prior * table.weights.len() as f64 / table.rows;
@@ -126,7 +130,8 @@ fn blend(table: &TableSketch, seen: &SampleCount, masks: &[(&Filter, BooleanBuff
     let mut variance = (hits + trust.sqrt()).recip();
 
     if seen.hits == 0 && expected > SURE_HITS {
-        // The filters all but exclude each other. The range still reaches one sampled row.
+        // The filters almost exclude each other. The estimate's range still reaches the weight of
+        // one sampled row.
         let surprise = (expected / SURE_HITS).powi(2);
         rows /= surprise;
         variance += (surprise.ln() / Estimate::Z_95).powi(2);
@@ -159,7 +164,8 @@ fn share(table: &TableSketch, filter: &Filter, mask: &BooleanBuffer) -> f64 {
     let Some(summarised) = summary.and_then(|column| column.selectivity(filter)) else {
         return sampled.max(one_row / 2.0);
     };
-    // A summary takes rare values to be equally frequent. Believe it within the sample's noise.
+    // The column's summary assumes that rare values are equally frequent, so it is trusted only
+    // within the sample's noise.
     let noise = 2.0 * one_row * (1.0 + (seen.hits as f64).sqrt());
     summarised.clamp(sampled - noise, sampled + noise)
 }

@@ -8,7 +8,7 @@ use super::column::ColumnSummary;
 use super::key::KeySketch;
 use crate::held_bytes;
 
-/// Names, in a sampled field's metadata, the keys of a dictionary that the sample had to widen.
+/// The metadata entry that records the original key type of a dictionary that the sample widened.
 pub(super) const DECLARED_KEYS: &str = "declared_keys";
 
 /// The summary of one table.

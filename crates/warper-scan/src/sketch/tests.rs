@@ -290,7 +290,7 @@ fn a_costly_filter_runs_on_a_share_of_the_rows_that_the_query_gives_it() {
         calls.store(0, Relaxed);
     }
 
-    // Nor is the whole table searched for its rows.
+    // The costly filter is not run on the whole table as a rare filter either.
     let never = Filter::Opaque(Opaque {
         key: 0,
         ..thirds(0, 1e5, &calls)

@@ -1,6 +1,8 @@
-//! A table that fits in a sample is "small". While the large tables of a key domain stay as they
-//! are, a small one that joins it or changes is a "guest" in their bins. That reads nothing of
-//! theirs, which matters to an app that makes a table for each request.
+//! Decides what to rebuild when tables or join keys change.
+//!
+//! A table that fits in a sample is "small". While the large tables of a key domain (its "hosts")
+//! are unchanged, a small table that is new or has changed is a "guest" in their bins. The hosts
+//! are then not read again, which matters to an app that makes a table for each request.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -26,7 +28,7 @@ pub(super) struct DomainPlan {
 
 pub(super) enum Bins {
     Reused(Arc<BinLookup>),
-    /// From the keys of these members.
+    /// The bins are built anew from the keys of these members.
     Built(BTreeSet<JoinKey>),
 }
 
@@ -126,7 +128,8 @@ impl DomainPlan {
     }
 }
 
-/// A table that cannot be read passes, so that its partners are not sampled again for it.
+/// Whether `source` has at most `rows` rows. A table that cannot be read counts as small, so that
+/// the tables that it joins are not resampled because of it.
 fn has_at_most(source: &dyn BatchSource, rows: usize) -> bool {
     let batches = source.scan(&[]).into_iter().flatten().map_while(Result::ok);
     let mut seen = 0;
