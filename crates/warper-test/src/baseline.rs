@@ -17,7 +17,7 @@ use crate::work::{Counter, Spread, Work};
 const FORMAT: u32 = 1;
 const FORMAT_KEY: &str = "warper_baseline:";
 
-/// More than one, so that plans are parallel, and few enough to be so on a small runner.
+/// More than one, so that plans are parallel, but few enough for a small CI machine.
 const DEFAULT_PARTITIONS: usize = 4;
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -26,7 +26,7 @@ pub(crate) struct Baseline {
     warper_baseline: u32,
     partitions: NonZeroU16,
     pub queries: Vec<Entry>,
-    // These come last, so that a file that was cut short lacks them.
+    // These fields come last, so that a truncated file lacks them and fails to parse.
     calibration_ms: f64,
     machine: String,
 }
@@ -53,8 +53,8 @@ impl Entry {
     }
 }
 
-/// The partitions that the baseline at `path` pins, or that a new one would. Tables that are loaded
-/// into memory for a suite should have as many.
+/// The number of partitions that the baseline at `path` pins, or that a new baseline would. Tables
+/// that are loaded into memory for a suite should have as many.
 pub fn pinned_partitions(path: &Path) -> usize {
     Baseline::read(path).map_or(DEFAULT_PARTITIONS, |baseline| baseline.partitions())
 }
@@ -93,7 +93,8 @@ impl Baseline {
         Self::parse(text.trim_start_matches('\u{feff}'), path)
     }
 
-    /// What a save would replace, if that can be read. It is an error if the file is no baseline.
+    /// The existing baseline that a save would replace, or `None` if it is missing, damaged or in
+    /// another format. Fails if the file is not a baseline at all.
     pub fn to_replace(path: &Path) -> Result<Option<Self>> {
         use TestError::{Damaged, Format, NoBaseline};
         match Self::read(path) {
@@ -132,7 +133,7 @@ impl Baseline {
         }
     }
 
-    /// The file is replaced whole or not at all.
+    /// Writes the baseline. The file is replaced atomically.
     pub fn write(&self, path: &Path) -> Result<()> {
         let target = path.canonicalize().unwrap_or_else(|_| path.into());
         let unfinished = target.with_added_extension(format!("{}.unfinished", process::id()));

@@ -8,19 +8,22 @@ use crate::report::{Finding, Verdict};
 use crate::session::{Failure, Measurement, Session, Threads};
 use crate::work::{Counter, Work, rounded};
 
-/// The runs that follow a first one, for as long as none has been within a limit on work.
+/// The extra runs that are made, in this order, while a query exceeds a limit on work.
 const WORK_REPEATS: [Threads; 3] = [Threads::All, Threads::All, Threads::One];
 
-/// The same for the limit on time. A first run also fills caches.
+/// How many extra runs are made while a query exceeds its limit on time. The first run may be slow
+/// because it fills caches.
 const TIME_REPEATS: usize = 2;
 
-/// So many further runs on a quiet machine must be too slow, and none fast enough.
+/// A query counts as slower only if this many further runs on a quiet machine are too slow, and no
+/// run is fast enough.
 const CONFIRMATIONS: usize = 7;
 
-/// After so many runs that noise could explain, the check is unsure.
+/// After this many slow runs that noise could explain, the verdict is `Unsure`.
 const MAX_NOISY_RUNS: usize = 3;
 
-/// Another plan trades one kind of rows for another. It is no worse if their sum is within this.
+/// A changed plan may trade one kind of rows for another. It counts as no worse if the sum of all
+/// kinds grows by at most this ratio.
 const MAX_OTHER_PLAN_RATIO: f64 = 1.05;
 
 pub(crate) struct Checker<'a> {
@@ -73,7 +76,7 @@ impl Checker<'_> {
         Ok(finding.timed(best.ms).against(self.expected_ms(entry)))
     }
 
-    /// The baseline's time, by the calibrations if this is another kind of machine.
+    /// The baseline's time. On another kind of machine it is scaled by the two calibrations.
     fn expected_ms(&self, entry: &Entry) -> f64 {
         let saved_on = self.baseline.machine();
         if self.machine.is_like(&saved_on) {
@@ -123,8 +126,9 @@ impl Checker<'_> {
     }
 }
 
-/// Whether fresh runs take over `allowed` while calibrations before and after each show no cause.
-/// `run` runs the query again, and gives its fastest time yet.
+/// Whether fresh runs take longer than `allowed`, although the calibrations before and after each
+/// run show a machine that is neither busy nor slow. `run` runs the query again, and returns its
+/// fastest time so far.
 fn is_surely_slower(
     allowed: f64,
     saved_on: &Machine,
@@ -149,7 +153,7 @@ fn is_surely_slower(
     Ok(confirmed == CONFIRMATIONS)
 }
 
-/// Noise only adds, so each figure is judged by its least.
+/// Noise can only increase a figure, so each figure is judged by its minimum over the runs.
 fn keep_least(best: &mut Measurement, run: &Measurement) {
     best.ms = best.ms.min(run.ms);
     best.work = Work::from_fn(|counter| best.work[counter].min(run.work[counter]));
@@ -192,7 +196,7 @@ fn growth_note(
 mod tests {
     use super::*;
 
-    /// 10 ms are allowed, where the calibration took 20.
+    /// Judges `times` against a limit of 10 ms, saved on a machine whose calibration took 20 ms.
     fn is_sure(times: &[f64], calibration_ms: f64, busy_every: usize) -> bool {
         let saved_on = Machine {
             description: String::new(),

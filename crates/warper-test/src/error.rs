@@ -14,7 +14,7 @@ pub enum TestError {
         "there is no baseline at {0}; write it with `warper bench --save-baseline`, or in a test with WARPER_SAVE_BASELINE=1"
     )]
     NoBaseline(PathBuf),
-    /// The file is a baseline, but not as it was written.
+    /// The file is a baseline, but it is damaged.
     #[error("the baseline {0} is damaged: {1}; restore it, or save it again")]
     Damaged(PathBuf, String),
     /// The file is something else, and is left as it is.
@@ -40,7 +40,7 @@ pub enum TestError {
     /// A name, a limit or a statement is not valid.
     #[error("{0}")]
     Invalid(String),
-    /// A statement that is not timed failed, or the sketching of a table.
+    /// A set-up statement failed, or a table could not be sketched.
     #[error("{0}: {1}")]
     SetUp(String, String),
     /// No thread could be started.
@@ -48,7 +48,7 @@ pub enum TestError {
     Thread(io::Error),
 }
 
-/// The start of an error, as far as a report may show them.
+/// An error's text for a report: without any response body, and cut to a limited length.
 pub(crate) fn shown(error: &dyn std::fmt::Display) -> String {
     const MAX_CHARS: usize = 1000;
     let text = error.to_string();

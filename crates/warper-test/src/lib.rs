@@ -13,19 +13,21 @@
 //!
 //! `WARPER_SAVE_BASELINE=1 cargo test` writes the baseline.
 //!
+//! To read the code, start with `suite`, and follow it to `session`, `check` and `save`.
+//!
 //! | Module | Job |
 //! | --- | --- |
 //! | `work`, `limits` | what is counted, and how far it may grow |
 //! | `probe` | counts what DataFusion's metrics leave out |
 //! | `outline`, `outliner` | a plan as a few lines of text, and how a physical plan becomes one |
 //! | `machine` | the calibration that times are relative to |
-//! | `baseline` | the file |
-//! | `query` | what is to run |
+//! | `baseline` | the baseline file |
+//! | `query` | the queries and set-up statements of a suite |
 //! | `runner` | runs work under a time-out |
-//! | `session` | the app's session with its plans pinned, and one run in it |
+//! | `session` | a copy of the app's session with repeatable plans, and one run in it |
 //! | `report` | verdicts as text, JUnit and Markdown |
 //! | `check`, `save` | how a query is judged, and how it is recorded |
-//! | `suite` | what a test calls |
+//! | `suite` | the API that a test calls |
 
 mod baseline;
 mod check;

@@ -49,8 +49,9 @@ impl Limit {
 }
 
 impl Limits {
-    /// The figures are chosen, not measured. Rows seldom differ between runs, while the others
-    /// depend on how threads take turns. What is spare would cost about a millisecond or less.
+    /// The limit for `counter`. The defaults are chosen, not measured. Counts of rows seldom differ
+    /// between runs, while the other counters depend on thread scheduling. Each `spare` amount
+    /// costs about a millisecond or less.
     pub(crate) fn of(&self, counter: Counter) -> Limit {
         let (ratio, spare) = match counter {
             Counter::Batches => (2.0, 200.0),
@@ -62,7 +63,7 @@ impl Limits {
         Limit { ratio, spare }
     }
 
-    /// In milliseconds.
+    /// The limit on time, in milliseconds.
     pub(crate) fn of_time(&self) -> Limit {
         Limit {
             ratio: self.time.unwrap_or(1.5),
@@ -70,7 +71,7 @@ impl Limits {
         }
     }
 
-    /// These limits, but for those that `own` sets.
+    /// These limits, overridden by those that `own` sets.
     pub(crate) fn with(mut self, own: &Self) -> Self {
         self.work.extend(&own.work);
         self.time = own.time.or(self.time);

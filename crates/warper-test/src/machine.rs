@@ -10,14 +10,15 @@ use cpu_time::ThreadTime;
 use datafusion::arrow::array::UInt64Array;
 use datafusion::arrow::compute::{sort_to_indices, take};
 
-/// Enough to take several of the scheduler's time slices, so that a rival for the core shows.
+/// Enough rows to last several scheduler time slices, so that competition for the core shows.
 const CALIBRATION_ROWS: u64 = 500_000;
 
-/// A calibration that waits for a core for more than this share of its work finds the machine busy.
+/// The machine is busy if a calibration waits for a core for more than this fraction of its CPU
+/// time.
 const MAX_WAITING: f64 = 0.25;
 
-/// Machines of one description are of one kind if their calibrations are within this factor. An
-/// unoptimised build is far outside it.
+/// Machines with the same description count as alike if their calibrations are within this factor.
+/// An unoptimised build is far outside it.
 const MAX_SPEED_GAP: f64 = 1.5;
 
 #[derive(Clone, Debug)]
@@ -60,7 +61,8 @@ pub(crate) struct Calibration {
 }
 
 impl Calibration {
-    /// The work is Arrow's, so it is compiled as the engine is, and no session's setting reaches it.
+    /// The work is an Arrow sort, so it is compiled as the engine is, and no session setting
+    /// affects it.
     pub fn run(partitions: usize) -> Self {
         static VALUES: LazyLock<UInt64Array> = LazyLock::new(|| {
             let scrambled = |n: u64| (n * n).wrapping_mul(0x9e37_79b9_7f4a_7c15);

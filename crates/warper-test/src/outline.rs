@@ -16,7 +16,7 @@ const BAR: &str = " | ";
 pub(crate) struct Node {
     pub depth: usize,
     pub title: String,
-    /// The rows that it gave.
+    /// The node's output rows.
     pub rows: f64,
     pub work: Work,
     pub estimate: Option<f64>,
@@ -44,8 +44,8 @@ impl Outline {
         }
     }
 
-    /// The place of the node whose `counter` grew most. A node is compared with the earlier one of
-    /// the same title, and namesakes are paired in their order.
+    /// The index of the node whose `counter` grew most since `earlier`. Nodes are matched by title,
+    /// and nodes with the same title are paired in order.
     pub fn grew_most(&self, earlier: &Self, counter: Counter) -> Option<usize> {
         let namesakes = earlier.0.iter().rev();
         let mut namesakes = namesakes.into_group_map_by(|node| node.title.as_str());

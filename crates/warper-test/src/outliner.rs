@@ -25,7 +25,7 @@ use crate::work::{Counter, Work};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// A longer title is cut, since a line is there to be recognised.
+/// A longer title is cut, since a title only needs to identify its node.
 const MAX_TITLE_CHARS: usize = 100;
 
 /// The outline of `plan`, which was made from `logical`, and its work so far. Nodes get their
@@ -48,7 +48,7 @@ pub(crate) fn outline(
     (Outline(outliner.nodes), outliner.total)
 }
 
-/// The columns and name of each table. A physical scan has only the columns.
+/// The columns and name of each table. A physical scan knows its columns, but not its table's name.
 fn tables_of(logical: &LogicalPlan) -> Vec<(Vec<String>, String)> {
     let mut tables = Vec::new();
     let visit = |node: &LogicalPlan| {
@@ -71,7 +71,8 @@ struct Outliner<'a> {
 }
 
 impl Outliner<'_> {
-    /// Adds `plan`, and gives its rows. `counted` is the count of a node that only passes them on.
+    /// Adds `plan` to the outline, and returns its output rows. `counted` is the row count of a
+    /// node above that only passes these rows on, for use if `plan` has no count of its own.
     fn add(&mut self, plan: &Plan, depth: usize, counted: Option<f64>) -> f64 {
         let metrics = plan.metrics().unwrap_or_default();
         let count = |metric: Option<MetricValue>| metric.map_or(0.0, |own| own.as_usize() as f64);
@@ -107,7 +108,8 @@ impl Outliner<'_> {
             }
         } else {
             self.add(children[0], depth, own_rows.or(counted));
-            // What a grouping's first stage gives depends on which thread got which rows.
+            // Use the final stage's rows, since a partial aggregate's output depends on which
+            // thread got which rows.
             if plan.is::<AggregateExec>() {
                 self.nodes[at].rows = own_rows.unwrap_or(0.0);
             }
@@ -122,7 +124,8 @@ impl Outliner<'_> {
         node.rows
     }
 
-    /// `None` for a node that only passes on or finishes the rows of its one input.
+    /// The title of a node's line. `None` for a node that gets no line, because it only passes on
+    /// the rows of its one input or is a grouping's final stage.
     fn title(&self, plan: &Plan) -> Option<String> {
         let (name, inputs) = (plan.name(), plan.children().len());
         if is_row_count(plan) {
@@ -198,7 +201,7 @@ fn join_title(plan: &Plan) -> Option<String> {
     Some(titled(&verb, "on", keys.collect()))
 }
 
-/// Names alone, so that a title does not change with a literal or a column's position.
+/// The columns' names only, so that a title does not change with a literal or a column's position.
 fn columns_in<'a>(expressions: impl IntoIterator<Item = &'a PhysicalExprRef>) -> Vec<String> {
     let columns = expressions.into_iter().flat_map(|expression| {
         let columns = collect_columns(expression).into_iter();

@@ -1,4 +1,5 @@
-//! The last rule of a run. It counts what DataFusion's metrics leave out, and can stop the joins.
+//! The last physical optimizer rule of a run. It counts what DataFusion's metrics leave out, and
+//! can stop the joins.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -63,8 +64,8 @@ fn scans_files(node: &Plan) -> bool {
     source.is_some_and(|source| source.downcast_ref::<FileScanConfig>().is_some())
 }
 
-/// A scan of memory has no metrics, nor need one of the app's. A limit that is never reached has,
-/// and leaves the batches as they are.
+/// Counts the rows of a scan that may have no metrics, such as a scan of memory or one of the
+/// app's. A limit that is never reached does have metrics, and leaves the batches unchanged.
 fn with_row_count(scan: Plan) -> Plan {
     Arc::new(LocalLimitExec::new(scan, usize::MAX))
 }

@@ -66,7 +66,7 @@ impl QuerySource {
     }
 }
 
-/// A baseline finds each query by its name.
+/// Checks that the names are valid and unique, since a baseline finds each query by its name.
 pub(crate) fn check_names(steps: &[Step]) -> Result<()> {
     let queries = steps.iter().filter_map(Step::query);
     let is_unfit = |name: &str| {

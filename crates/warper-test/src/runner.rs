@@ -32,7 +32,7 @@ pub enum Unfinished {
     /// It panicked.
     #[error("panicked")]
     Panicked,
-    /// It had no runtime.
+    /// Its runtime could not be started.
     #[error("cannot start a thread: {0}")]
     NotStarted(#[from] io::Error),
 }

@@ -1,5 +1,5 @@
-//! Records queries for a baseline. What has not really changed keeps its figures, so that a diff
-//! shows only what has.
+//! Records queries for a baseline. A query that has not really changed keeps its old figures, so
+//! that a diff of the file shows only real changes.
 
 use crate::baseline::{Baseline, Entry};
 use crate::limits::{Limit, Limits};
@@ -89,7 +89,7 @@ fn is_same_work(earlier: &Entry, entry: &Entry, limits: &Limits) -> bool {
     earlier.plan.has_shape_of(&entry.plan) && Counter::ALL.into_iter().all(is_same)
 }
 
-/// Whether each is well within the limit of the other.
+/// Whether each of the two ranges is well within the limit of the other.
 fn is_near(then: Spread, now: Spread, limit: Limit) -> bool {
     let limit = limit.halved();
     now.low <= limit.above(then.high) && then.low <= limit.above(now.high)

@@ -1,4 +1,4 @@
-//! The app's session with its plans pinned, and the runs of a query in it.
+//! A copy of the app's session in which plans are repeatable, and the runs of a query in it.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -31,7 +31,7 @@ pub(crate) type Failure = String;
 
 /// One run of a query.
 pub(crate) struct Measurement {
-    /// Planning included.
+    /// The time, including planning.
     pub ms: f64,
     pub work: Work,
     pub plan: Outline,
@@ -40,15 +40,15 @@ pub(crate) struct Measurement {
 #[derive(Clone, Copy)]
 pub(crate) enum Threads {
     All,
-    /// Where partitions race, as under a `LIMIT`, the work depends on the number of cores. One
-    /// thread is what all machines have in common.
+    /// When partitions race, as under a `LIMIT`, the work depends on the number of cores. A run on
+    /// one thread is comparable across all machines.
     One,
 }
 
 pub(crate) struct Session {
     ctx: SessionContext,
     pub partitions: usize,
-    /// For what is not timed.
+    /// The runtime for work that is not timed.
     runtime: Runtime,
     on_all_threads: Runner,
     on_one_thread: Runner,
@@ -77,7 +77,7 @@ impl Session {
         Ok(())
     }
 
-    /// Finishes Warper's sketches, so that no plan depends on how far they have got.
+    /// Finishes Warper's sketches first, so that no plan depends on their progress.
     pub fn prepare(&self, queries: &[&Query]) -> Result<()> {
         if queries.is_empty() {
             return Ok(());
@@ -89,7 +89,7 @@ impl Session {
         let prepare = async {
             let mut plans = Vec::new();
             for query in queries {
-                // A query that cannot be planned fails in its turn.
+                // A query that cannot be planned is skipped here, and is reported when it runs.
                 let plan = query.source.plan(&self.ctx).await;
                 plans.extend(plan.and_then(|plan| state.optimize(&plan)));
             }
@@ -109,7 +109,7 @@ impl Session {
         (runner.run(run, || probe.stop.stop())).map_err(|error| shown(&error))
     }
 
-    /// The plan with its estimates. It does not run.
+    /// The query's plan with its estimates. The plan is not run.
     pub fn estimated(&self, query: &Query) -> Option<Outline> {
         let estimate = async {
             let (state, logical) = (self.ctx.state(), query.source.plan(&self.ctx).await?);

@@ -1,4 +1,4 @@
-//! What a test calls.
+//! [`Suite`], the API that a test calls.
 
 use std::collections::HashSet;
 use std::num::NonZeroU16;
@@ -84,7 +84,7 @@ impl Suite {
         self.dataframe_within(name, dataframe, Limits::default())
     }
 
-    /// The same, with limits of its own.
+    /// Like [`Self::dataframe`], with limits for this query alone.
     pub fn dataframe_within(mut self, name: &str, dataframe: DataFrame, limits: Limits) -> Self {
         let plan = Arc::new(dataframe.into_unoptimized_plan());
         self.add(name, QuerySource::Plan(plan), limits);
@@ -100,7 +100,7 @@ impl Suite {
         }
     }
 
-    /// The same for files that have been read.
+    /// Like [`Self::files`], for a script that has already been read.
     pub fn script(self, script: Script) -> Self {
         self.try_to(|suite| {
             for statement in script.statements {
@@ -135,13 +135,13 @@ impl Suite {
         self
     }
 
-    /// The most runs of a query that a save times; 7 by default. It also stops after 2 s.
+    /// The most runs of each query that a save times; 7 by default. Timing also stops after 2 s.
     pub fn runs(mut self, runs: usize) -> Self {
         self.runs = runs;
         self
     }
 
-    /// Calls `tell` before each query, with the number that are done and its name.
+    /// Calls `tell` before each query, with the number of finished queries and this query's name.
     pub fn on_query(mut self, tell: impl Fn(usize, &str) + Send + 'static) -> Self {
         self.on_query = Box::new(tell);
         self
@@ -171,7 +171,8 @@ impl Suite {
         self.on_own_thread(Self::check_now).await
     }
 
-    /// Writes the baseline, unless a query fails. It replaces no other kind of file.
+    /// Writes the baseline, unless a query fails. A file that is not a baseline is never
+    /// overwritten.
     pub async fn save(self) -> Result<Report> {
         self.on_own_thread(Self::save_now).await
     }
@@ -197,7 +198,8 @@ impl Suite {
         self
     }
 
-    /// The runs block, and the caller's runtime may have to serve a table's connections meanwhile.
+    /// Runs `work` on a thread of its own, because the runs block, and the caller's runtime may
+    /// have to serve a table's connections meanwhile.
     async fn on_own_thread(
         mut self,
         work: fn(Self, NonZeroU16) -> Result<Report>,

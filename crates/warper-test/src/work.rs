@@ -1,4 +1,4 @@
-//! The work of a query, in counts that need no quiet machine.
+//! The work of a query, in counts that do not depend on how busy the machine is.
 
 use std::fmt;
 use std::ops::{AddAssign, Index, IndexMut};
@@ -81,7 +81,7 @@ impl Work {
         Self(Counter::ALL.map(count))
     }
 
-    /// The rows of all kinds, which weigh alike.
+    /// The sum of all counters of rows, with equal weights.
     pub fn rows(&self) -> f64 {
         let counters = Counter::ALL.into_iter().filter(|own| own.counts_rows());
         counters.map(|counter| self[counter]).sum()

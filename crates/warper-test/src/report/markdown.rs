@@ -49,7 +49,7 @@ fn code(text: &str) -> String {
     format!("{fence}{gap}{text}{gap}{fence}")
 }
 
-/// More backticks than any run of them in `text`, which therefore cannot end it.
+/// A fence of more backticks than any run of them in `text`, so that `text` cannot close it.
 fn fence_for(text: &str, least: usize) -> String {
     let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     "`".repeat(least.max(longest + 1))

@@ -1,4 +1,4 @@
-//! What a suite found.
+//! What a suite found. This file formats it as text, and `junit` and `markdown` for CI.
 
 mod junit;
 mod markdown;
@@ -62,7 +62,7 @@ pub struct Finding {
     pub expected_time: Option<Duration>,
     /// The reasons for the verdict.
     pub notes: Vec<String>,
-    /// The baseline's plan and today's, if they differ or it has regressed.
+    /// The baseline's plan and the current one, if they differ or the query has regressed.
     pub plans: Option<[String; 2]>,
 }
 
@@ -119,7 +119,7 @@ impl Finding {
 pub struct Report {
     /// One for each query, in their order, and then those that are missing.
     pub findings: Vec<Finding>,
-    /// What holds for all of them.
+    /// Remarks that apply to all queries.
     pub notes: Vec<String>,
     /// The time that Warper's sketches took.
     pub sketching: Duration,
@@ -175,7 +175,8 @@ fn indented(text: &str) -> String {
     text.lines().map(|line| format!("  {line}")).join("\n")
 }
 
-/// An error can quote any character, and neither XML nor a terminal takes them all.
+/// Replaces control characters. An error can quote any character, and neither XML nor a terminal
+/// accepts them all.
 fn printable(text: &str) -> String {
     let is_unfit = |c: char| c.is_control() && c != '\n' || matches!(c, '\u{fffe}' | '\u{ffff}');
     text.replace(is_unfit, "\u{fffd}")
