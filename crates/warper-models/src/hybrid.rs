@@ -1,6 +1,8 @@
-//! A sample errs the same way whenever the same clause meets the same join. The hybrid learns
-//! those errors, as one weight for each clause and join that it has seen, and moves an estimate
-//! only as far as the estimate's own range allows.
+//! A learned correction of a sketch's estimates.
+//!
+//! A sample makes the same error whenever the same filter (clause) meets the same join. The hybrid
+//! model learns those errors, as one weight for each clause and join that it has seen, and moves an
+//! estimate only as far as the estimate's own range allows.
 
 use std::fmt;
 use std::ops::Bound;
@@ -19,9 +21,9 @@ use warper_core::{
 const WEIGHTS: usize = 1 << 16;
 /// The largest correction, in standard deviations of the base's estimate.
 const MAX_SIGMAS: f64 = 4.0;
-/// A wider range counts as this, so that no correction exceeds a factor of 400.
+/// The base's standard deviation is capped at this, so that no correction exceeds a factor of 400.
 const MAX_SIGMA: f64 = 1.5;
-/// How much of an error is taken to be chance, next to 1 for what the features explain.
+/// The ridge penalty: how much of an error is attributed to chance, relative to 1 for the features.
 const NOISE: f64 = 2.0;
 /// Passes of coordinate descent; the fit changes little after this many.
 const PASSES: usize = 12;
@@ -108,7 +110,7 @@ impl Estimator for Hybrid {
 }
 
 impl Learner for Hybrid {
-    /// Fits the weights from nothing, by ridge regression in its dual form.
+    /// Fits the weights from scratch, by ridge regression in its dual form.
     fn update(&mut self, lesson: &Lesson<'_>) -> Result<(), LearnError> {
         let examples = lesson.examples.iter().chain(lesson.history);
         let cases = examples.filter_map(|example| {
@@ -139,7 +141,8 @@ impl Learner for Hybrid {
     }
 }
 
-/// Each feature, as the relations that a sub-plan needs to have it and the place of its weight.
+/// The features of `query`. Each is the set of relations that a sub-plan must contain to have the
+/// feature, and the index of its weight.
 fn features(query: &Query) -> Vec<(RelationSet, usize)> {
     let mut features = Vec::new();
     let mut add = |relations, name: u64| features.push((relations, name as usize % WEIGHTS));
@@ -166,8 +169,8 @@ fn features(query: &Query) -> Vec<(RelationSet, usize)> {
     features
 }
 
-/// Each filter under three names: its columns, the rough size of its bounds, and itself. So what
-/// is learned of one literal carries over to others.
+/// Three hashes for each filter: of its columns, of the rough size of its bounds, and of the whole
+/// filter. So what is learned about one literal carries over to others.
 fn clause_names(relation: &Relation) -> Vec<u64> {
     let magnitude = |bound: &Bound<Value>| match bound {
         Bound::Included(value) | Bound::Excluded(value) => value
@@ -190,7 +193,8 @@ fn clause_names(relation: &Relation) -> Vec<u64> {
     names.collect()
 }
 
-/// The weights of the features that need the same relations, summed, and how many they are.
+/// For each group of features that need the same relations, the sum of their weights and their
+/// number.
 fn sum_by_relations(
     features: &[(RelationSet, usize)],
     weights: &[f32],

@@ -10,28 +10,28 @@ use warper_core::Value;
 use super::condition::{Cut, Test};
 use super::feature_id::FeatureId;
 
-/// Arbitrary: a few vector registers' worth.
+/// The cells of an axis. Arbitrary: they fill a few vector registers.
 pub(super) const CELLS: usize = 32;
-/// The smooth ways in which shares can change together.
+/// The number of shapes, which are smooth patterns in which the cells' shares can change together.
 pub(super) const SHAPES: usize = 4;
-/// The rows that no test passes: NULLs, or values that no query named.
+/// The cell of the rows that no test passes: NULLs, or values that no query named.
 pub(super) const REST: usize = CELLS - 1;
-/// Of a set's cells, the one that stands for each value without a cell of its own.
+/// On an axis of set filters, the cell that stands for each value without a cell of its own.
 const OTHER: usize = CELLS - 2;
 /// The log share of a cell that is not in use.
 pub(super) const UNUSED: f32 = -40.0;
-/// A text is placed by this many characters, which in base 96 just fit a float's 53 bits.
+/// A string is ordered by this many characters, which in base 96 just fit a float's 53 bits.
 const TEXT_DIGITS: usize = 8;
 /// The longest common prefix that is skipped. Arbitrary.
 const MAX_PREFIX: usize = 64;
-/// How far a cell's share follows its width rather than its literals, before the fit. Also that
-/// mix's prior deviation. Doubling or halving it was no better on the travel queries.
+/// How far a cell's initial share follows its width rather than its number of literals. It is also
+/// the prior deviation of that mix. Doubling or halving it was no better on the travel queries.
 const UNIFORMITY: f64 = 0.3;
-/// The log share of NULLs before the fit; chosen the same way.
+/// The log share of NULLs before the fit. It was tuned as `UNIFORMITY` was.
 const NULL_LOG_SHARE: f32 = -2.5;
-/// The same for the values that no set named. Arbitrary.
+/// The log share, before the fit, of the values that no set filter named. Arbitrary.
 const UNNAMED_LOG_SHARE: f32 = -1.0;
-/// No cell counts as narrower than this, as a logarithm, next to its share of literals. Arbitrary.
+/// The lower bound on the logarithm of a cell's width relative to its share of literals. Arbitrary.
 const MIN_LOG_WIDTH: f64 = -8.0;
 
 pub(super) type Cells = SVector<f32, CELLS>;
@@ -51,9 +51,9 @@ enum Layout {
     Values(Vec<FeatureId>),
 }
 
-/// What a test passes of an axis.
+/// The part of an axis that a test passes.
 pub(super) struct Selection {
-    /// How much of each cell.
+    /// The fraction of each cell that passes.
     pub cover: Cells,
     /// The middle of a range among the literals, from -1 to 1.
     pub centre: f32,
@@ -171,12 +171,13 @@ impl Axis {
     }
 }
 
-/// Knots among the sorted `places`, and their ranks from 0 to 1. They are closer at the ends,
-/// where a few rows of a skewed column can make most of a join.
+/// Chooses knots (cell boundaries) among the sorted `places`, and returns them with their ranks
+/// from 0 to 1. Knots are denser at the ends, where a few rows of a skewed column can make most of
+/// a join.
 fn knots_and_ranks(places: &[f64]) -> (Vec<f64>, Vec<f64>) {
     const MAX_KNOTS: usize = CELLS - 2;
     let runs: Vec<_> = places.chunk_by(|a, b| a == b).collect();
-    // Half by uses and half by distinct values, so that one popular literal takes few knots.
+    // Rank half by uses and half by distinct values, so that one popular literal takes few knots.
     let mut below = 0.0;
     let ranked = runs.iter().map(|run| {
         let step = (run.len() as f64 / places.len() as f64 + 1.0 / runs.len() as f64) / 2.0;
@@ -195,7 +196,7 @@ fn knots_and_ranks(places: &[f64]) -> (Vec<f64>, Vec<f64>) {
     ranked.into_iter().unzip()
 }
 
-/// The cell in which `place` lies, plus how far through it.
+/// The index of the cell in which `place` lies, plus the fraction of that cell below `place`.
 fn position(knots: &[f64], place: f64) -> f64 {
     let (Some(&first), Some(&last)) = (knots.first(), knots.last()) else {
         return 0.5;
@@ -214,7 +215,7 @@ fn position(knots: &[f64], place: f64) -> f64 {
     }
 }
 
-/// A finite number in the order of the cuts. Texts are read from the end of `prefix`.
+/// Maps a cut to a finite number, keeping the order of cuts. Strings are read after `prefix`.
 fn place(cut: &Cut, prefix: &[u8]) -> f64 {
     const LIMIT: f64 = 1e150;
     let step = f64::from(u8::from(cut.above));

@@ -9,7 +9,7 @@ use super::feature_id::FeatureId;
 const SET: u64 = 0;
 const RANGE: u64 = 1;
 const OPAQUE: u64 = 2;
-/// The first of the metrics' forms.
+/// The form of the first distance metric. The other metrics follow it.
 const DISTANCE: u64 = 3;
 
 /// A place between values: just below `value`, or just above it.
@@ -28,7 +28,7 @@ pub(super) enum Test {
 }
 
 impl Test {
-    /// Whether it passes a stretch of values, so that a nearby literal has a like effect.
+    /// Whether the test passes a range of values, so that a nearby literal has a similar effect.
     pub fn is_wide(&self) -> bool {
         match self {
             Self::Range(Some(low), Some(high)) => low.value != high.value,
@@ -46,11 +46,12 @@ pub(super) struct Condition {
     pub test: Test,
 }
 
-/// The subjects of ranges that have a bound.
+/// The subjects that have been seen with a range that has a bound.
 pub(super) type Ordered = foldhash::HashSet<FeatureId>;
 
-/// The relation's conditions. Ranges on one column become one, as they are not independent.
-/// An equality with an integer is a range if its column is `ordered`, so that both teach one axis.
+/// The relation's conditions. Ranges on one column become one, as they are not independent. An
+/// equality with an integer is a range if its column is `ordered`, so that ranges and equalities
+/// train the same axis.
 pub(super) fn conditions(relation: &Relation, ordered: &Ordered) -> Vec<Condition> {
     let table = FeatureId::of(&relation.table);
     let mut conditions: Vec<Condition> = Vec::new();

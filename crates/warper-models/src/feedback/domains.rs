@@ -8,17 +8,18 @@ use warper_core::{ColumnRef, Query, Relation};
 use super::feature_id::{FeatureId, FeatureMap};
 use super::history::Observation;
 
-/// A table is taken to list a domain's values if its size is this near to their number, as a
-/// logarithm. It allows for filters that correlate with the join. Arbitrary.
+/// A table is assumed to have one row for each of a domain's values if its log size is within this
+/// of their log number. The tolerance allows for filters that correlate with the join. Arbitrary.
 const OWNER_TOLERANCE: f64 = 0.7;
-/// Added to the misfit of one count, and less to that of many, as one may fit by chance. Arbitrary.
+/// A penalty on the misfit of a single count, which may fit by chance. It shrinks with more counts.
+/// Arbitrary.
 const CHANCE_PENALTY: f64 = 0.4;
 
 /// The values that some join keys share.
 #[derive(Clone, Copy)]
 pub(super) struct Domain {
     pub name: FeatureId,
-    /// The logarithm of how many there are now. The fit corrects it.
+    /// The logarithm of the current number of values. The fit corrects it.
     pub log_values: f64,
     /// The table that has a row for each value, so that the domain grows with it.
     pub owner: Option<FeatureId>,
@@ -30,7 +31,8 @@ struct Member<'a> {
     key: FeatureId,
     table: FeatureId,
     log_rows: f64,
-    /// For each key that it was joined with, the log values that each count implies.
+    /// For each key that this key was joined with, the log number of values that each count
+    /// implies.
     joins: Vec<&'a [f64]>,
 }
 
@@ -98,7 +100,7 @@ fn domain(name: FeatureId, members: &[Member<'_>]) -> Domain {
     let unique = best
         .filter(|best| best.1 < OWNER_TOLERANCE)
         .map(|best| best.0);
-    // With no evidence, the smallest table is the likeliest to have the key as its own.
+    // With no evidence, the smallest table is the likeliest to have the key as its primary key.
     let smallest = members
         .iter()
         .min_by(|a, b| a.log_rows.total_cmp(&b.log_rows));

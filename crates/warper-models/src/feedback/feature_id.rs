@@ -6,7 +6,7 @@ use warper_core::fingerprint;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct FeatureId(u64);
 
-/// Nothing may depend on the order of its entries, which differs between runs.
+/// A map by `FeatureId`. Nothing may depend on its order, which differs between runs.
 pub(super) type FeatureMap<T> = foldhash::HashMap<FeatureId, T>;
 
 impl FeatureId {
@@ -14,18 +14,19 @@ impl FeatureId {
         Self(fingerprint(value))
     }
 
-    /// The name of this in the context of `other`.
+    /// Combines this id with `other`, in order.
     pub fn with(self, other: Self) -> Self {
         self.numbered(other.0)
     }
 
-    /// One of a family of names. The multiplier is 2^64 over the golden ratio.
+    /// Derives the id with this `number` from this one. The multiplier is 2^64 over the golden
+    /// ratio.
     pub fn numbered(self, number: u64) -> Self {
         let mix = |x: u64| (x ^ (x >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         Self(mix(mix(mix(self.0) ^ number)))
     }
 
-    /// The name of a collection, whatever its order.
+    /// Combines this id with `other`, so that the order does not matter.
     pub fn and(self, other: Self) -> Self {
         Self(self.0.wrapping_add(other.0))
     }

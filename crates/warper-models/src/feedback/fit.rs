@@ -17,35 +17,37 @@ use super::vocabulary::Vocabulary;
 const MAX_WEIGHTS: usize = 1 << 17;
 /// Bounds the memory and time of a fit. Older counts are left out past it.
 const MAX_WORK: usize = 1 << 20;
-/// The work of all evaluations of a fit, which makes it take about 100 ms.
+/// The work of all evaluations of the loss in one fit, which makes the fit take about 100 ms.
 const WORK_BUDGET: usize = 60_000_000;
-/// More evaluations were no more accurate on the travel queries, and fewer much less.
+/// How many times a fit evaluates the loss. More were no more accurate on the travel queries, and
+/// fewer were much less accurate.
 const EVALUATIONS: RangeInclusive<usize> = 100..=300;
 /// The variance of a scan's log count about its formula. With less, the fit chases single counts,
 /// and the model depends on which sub-plans happened to run. With more, it follows a change slowly.
 const NOISE: f32 = 0.0036;
-/// The same for each clause.
+/// The variance that each clause adds to `NOISE`.
 const CLAUSE_NOISE: f32 = 0.0024;
-/// Weights are scaled by their evidence to this power. A full Jacobi step, at 0.5, was slower.
-/// This and the next three were tuned as the priors were.
+/// Weights are scaled by their evidence to this power. A full Jacobi step, at 0.5, was slower. This
+/// and the next three constants were tuned as those in `priors` were.
 const PRECONDITIONING: f32 = 0.0625;
-/// The evidence that a count gives a cell, next to a term.
+/// The evidence that a count gives a cell's weight, relative to a term's.
 const CELL_EVIDENCE: f32 = 0.01;
-/// The same for a shape or an overlap.
+/// The evidence that a count gives a shape's or an overlap's weight, relative to a term's.
 const SHAPE_EVIDENCE: f32 = 0.1;
 /// The cubic part of the weight of the rows that no test passes. It makes their prior
 /// heavy-tailed, as most columns have few NULLs, and some have little else.
 const REST_TAIL: f32 = 0.6;
-/// The evidence that a lower bound gives, next to an exact count. Arbitrary.
+/// The evidence that a lower bound gives, relative to an exact count. Arbitrary.
 const BOUND_EVIDENCE: f32 = 0.2;
-/// No clause passes less, so that an empty range has a logarithm.
+/// The least selectivity of a clause, so that an empty range has a finite logarithm.
 pub(super) const MIN_SELECTIVITY: f32 = 1e-12;
 
-/// What a fit found for one name.
+/// The fitted value of one term or layer.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Fitted<T> {
     pub value: T,
-    /// The curvature that counts gave it, next to the prior's 1.
+    /// How strongly the counts determine the value: the curvature of their loss, where the prior's
+    /// is 1.
     pub evidence: f32,
 }
 
@@ -79,7 +81,7 @@ struct PlacedLayer<'a> {
     start: usize,
 }
 
-/// The formulas of all counts, with positions for names, and each shared part once.
+/// The formulas of all counts, with indexes in place of names, and each shared part stored once.
 #[derive(Default)]
 struct Problem<'a> {
     cases: Vec<CountCase>,
@@ -101,7 +103,7 @@ struct Problem<'a> {
     selection_at: FeatureMap<u32>,
 }
 
-/// Fits counts with their importance, which come newest first.
+/// Fits the weights to `observations`, which come newest first, each with its importance.
 pub(super) fn fit<'a>(
     observations: impl Iterator<Item = (&'a Observation, f32)>,
     vocabulary: &Vocabulary,
@@ -167,7 +169,8 @@ impl CountCase {
     /// the formula cannot explain pull no harder than those that it nearly can.
     fn loss(&self, log_rows: f32) -> (f32, f32) {
         let (estimate, slope) = if log_rows < 0.0 && self.target > LN_2 {
-            // The tangent at one row, lest an estimate far below it get no pull from its count.
+            // Use the tangent at one row, so that an estimate far below one row still gets a
+            // gradient.
             (LN_2 + log_rows / 2.0, 0.5)
         } else {
             let smaller = (-log_rows.abs()).exp();
@@ -204,7 +207,8 @@ impl<'a> Problem<'a> {
             return;
         };
         let noise = NOISE + CLAUSE_NOISE * formula.clauses.len() as f32;
-        // The same few keys make a formula miss in each of its relations, so the deviations add up.
+        // A formula's errors in its relations come from the same few keys, so their standard
+        // deviations add up, and not their variances.
         let misfit = noise * (query.relations.len() as f32).powi(2);
         // Small counts vary by chance, as a Poisson variable does.
         let variance = misfit + 1.0 / (count.rows() as f32 + 1.0);

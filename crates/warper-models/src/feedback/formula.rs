@@ -27,7 +27,7 @@ pub(super) struct Formula<'a> {
     joins: Joins,
 }
 
-/// A condition, as far as its pairs need it.
+/// The facts about a condition that are needed to pair it with others.
 struct Paired {
     relation: usize,
     subject: FeatureId,
@@ -37,7 +37,8 @@ struct Paired {
 }
 
 impl<'a> Formula<'a> {
-    /// For the data as it was in `states`, or else as it is now.
+    /// The formula of `query` for the tables as they were in `states`, or as they are now if that
+    /// is `None`.
     pub fn new(query: &Query, states: Option<&[TableState]>, vocabulary: &'a Vocabulary) -> Self {
         let mut formula = Self {
             terms: Vec::new(),
@@ -92,12 +93,13 @@ impl<'a> Formula<'a> {
         Some(constants.map(|c| c.1).sum::<f64>() + self.joins.log_selectivity(relations, emit)?)
     }
 
-    /// Names a sub-plan's tables and joins.
+    /// An id for a sub-plan's tables and joins.
     pub fn graph(&self, relations: RelationSet) -> FeatureId {
         self.joins.graph(relations)
     }
 
-    /// `log_rows`, or that of the product of the tables if they are declared and it is less.
+    /// Caps `log_rows` at the log size of the tables' cross product, if all their sizes are
+    /// declared.
     pub fn cap(&self, relations: RelationSet, log_rows: f64) -> f64 {
         log_rows.min(relations.map(|relation| self.max_log_rows[relation]).sum())
     }
@@ -136,7 +138,8 @@ impl<'a> Formula<'a> {
         }
     }
 
-    /// The ways in which joins weigh a relation's rows, and so change what its filters pass.
+    /// The layers by which joins reweight a relation's rows, and so change its filters'
+    /// selectivities.
     fn contexts(&self, index: usize) -> Vec<(Scope, Layer)> {
         let own = RelationSet::of(index);
         let links = self.joins.links.iter().filter(|link| link.from == index);
@@ -155,7 +158,8 @@ impl<'a> Formula<'a> {
             }
             if !seen.contains(&link.keys) {
                 seen.push(link.keys);
-                // Any join on a key drops its NULLs, which other columns' NULLs may go with.
+                // Any join on a key drops the key's NULLs, which may correlate with NULLs in other
+                // columns.
                 let any = links
                     .clone()
                     .filter(|l| l.keys == link.keys)
@@ -311,8 +315,9 @@ impl<'a> Formula<'a> {
     }
 }
 
-/// A name for each change that the table had gone through at `state`, and how much it may have
-/// moved. Newer counts alone have these weights, so older ones still teach all that stayed.
+/// A term for each change that the table had gone through by `state`, whose factor is how far the
+/// change may have moved the data. Only counts taken after a change have its weights, so older
+/// counts still train everything that did not change.
 fn changes_before(table: &Table, state: Option<&TableState>) -> Vec<Term> {
     let since = state.map_or(0.0, |state| table.change(state));
     let bounds = ERA_BOUNDS.iter().zip(table.eras);

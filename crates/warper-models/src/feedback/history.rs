@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, HashMap};
 use serde::{Deserialize, Serialize};
 use warper_core::{Evaluator, Filter, Query, Residual, TableId, fingerprint};
 
-/// The time of a fit grows with this. It is the sub-plans of about 700 joins of four tables.
+/// The most counts that are kept, since the time of a fit grows with them. This many are the
+/// sub-plans of about 700 joins of four tables.
 pub(super) const MAX_OBSERVATIONS: usize = 4096;
 /// Arbitrary: 2 KiB for each observation, which few exceed.
 pub(super) const MAX_BYTES: usize = 8 << 20;
@@ -14,10 +15,10 @@ pub(super) const MAX_BYTES: usize = 8 << 20;
 const MAX_QUERY_BYTES: usize = MAX_BYTES / 128;
 /// Arbitrary, and far above the tables that the observations can cover well.
 const MAX_DECLARED: usize = 4096;
-/// Leaves room to count on from any stored arrival.
+/// Caps the arrival numbers of loaded counts, so that later numbers cannot overflow.
 const MAX_ARRIVAL: u64 = u64::MAX / 2;
-/// One change leaves at least this share, so that counts from before two are told from those
-/// between them. Arbitrary.
+/// One change leaves at least this share of a table unchanged, so that counts from before two
+/// changes differ from counts taken between them. Arbitrary.
 const MIN_UNCHANGED: f64 = 0.1;
 
 /// The rows that a sub-plan gave when it ran.
@@ -40,10 +41,10 @@ impl Count {
     }
 }
 
-/// A relation's table when it was counted, and since.
+/// The size of a relation's table when a count was taken, and how much it has changed since.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct TableState {
-    /// The rows that were declared then, or else first after.
+    /// The rows that were declared at that time, or else the first that were declared later.
     pub rows: Option<f64>,
     /// The share of its rows that has not changed since.
     pub unchanged: f64,
@@ -79,7 +80,7 @@ impl Observation {
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(from = "Stored")]
 pub(super) struct History {
-    /// By the number of their arrival.
+    /// The observations, by their arrival number.
     observations: BTreeMap<u64, Observation>,
     declared: BTreeMap<TableId, f64>,
     /// The arrival of each query's observation, by the query's fingerprint.
@@ -122,7 +123,7 @@ impl History {
         &self.declared
     }
 
-    /// Says whether the count was kept.
+    /// Records a count, and returns whether it was kept.
     pub fn observe(&mut self, mut query: Query, count: Count) -> bool {
         drop_evaluators(&mut query);
         let tables = query.relations.iter().map(|relation| TableState {
@@ -140,7 +141,7 @@ impl History {
         })
     }
 
-    /// Says whether the size is news.
+    /// Records a table's size, and returns whether that differs from the size known before.
     pub fn declare_rows(&mut self, table: &TableId, rows: f64) -> bool {
         if !is_size(rows) {
             return false;
@@ -155,7 +156,7 @@ impl History {
         before != Some(rows)
     }
 
-    /// Says whether any count became stale.
+    /// Records that `share` of a table has changed, and returns whether any count became stale.
     pub fn data_changed(&mut self, table: &TableId, share: f64) -> bool {
         let mut any = false;
         if share > 0.0 {
@@ -175,7 +176,8 @@ impl History {
         }
     }
 
-    /// A size that `to` has already is the later one, and stays.
+    /// Moves the counts and size of `from` to `to`. If `to` already has a size, that one is newer
+    /// and stays.
     pub fn rename(&mut self, from: &TableId, to: &TableId) {
         let mut old = std::mem::take(self);
         if let Some(rows) = old.declared.remove(from) {
@@ -190,7 +192,8 @@ impl History {
         }
     }
 
-    /// Puts `older` before what is here, which wins where both have a count or a size.
+    /// Adds `older` as the earlier part of the history. Where both have a count or a size, `self`
+    /// wins.
     pub fn merge(&mut self, older: Self) {
         let newer = std::mem::replace(self, older);
         for (table, rows) in &newer.declared {
@@ -238,7 +241,7 @@ impl History {
         }
     }
 
-    /// Past the bound, keeps only the sizes of the tables that were counted last.
+    /// If too many sizes are declared, keeps only those of the most recently counted tables.
     fn bound_declared(&mut self) {
         if self.declared.len() > MAX_DECLARED {
             let mut all = std::mem::take(&mut self.declared);

@@ -17,7 +17,7 @@ pub(super) struct Link {
     pub keys: FeatureId,
     /// The keys of both.
     pub name: FeatureId,
-    /// Whether a row of `from` meets at most one of `to`, so that the join barely weighs rows.
+    /// Whether a row of `from` matches at most one of `to`, so that the join barely reweights rows.
     pub is_lookup: bool,
     is_composite: bool,
 }
@@ -56,7 +56,7 @@ impl Key {
 pub(super) struct Joins {
     /// The table of each relation.
     pub tables: Vec<FeatureId>,
-    /// Both directions of each, sorted.
+    /// Both directions of each link, sorted.
     pub links: Vec<Link>,
     /// Those of the largest domains come first.
     classes: Vec<Vec<Key>>,
@@ -105,7 +105,7 @@ impl Joins {
         found.ok().map(|at| &self.links[at])
     }
 
-    /// Names a sub-plan's tables and joins.
+    /// An id for a sub-plan's tables and joins.
     pub fn graph(&self, relations: RelationSet) -> FeatureId {
         let links = self.links.iter();
         let inside =

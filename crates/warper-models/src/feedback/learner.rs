@@ -14,9 +14,11 @@ use super::vocabulary::Vocabulary;
 
 /// No model is fitted to fewer exact counts. Arbitrary: those of a handful of joins.
 const MIN_COUNTS: usize = 16;
-/// A count weighs half once this many are newer. On unchanging data it costs no accuracy.
+/// A count has half its weight once this many counts are newer. On unchanging data this costs no
+/// accuracy.
 const HALF_WEIGHT_AGE: f64 = 4000.0;
-/// However stale, a count tells what no newer one does. Arbitrary.
+/// The least weight of a stale count, since it may cover something that no newer count does.
+/// Arbitrary.
 const MIN_FRESHNESS: f64 = 0.1;
 
 /// Learns a [`FeedbackModel`] from the counts of the sub-plans that ran.
@@ -73,7 +75,8 @@ impl FeedbackLearner {
         self.pending += usize::from(self.history.data_changed(table, share));
     }
 
-    /// Forgets all other tables. If the published model knew one, it is fitted anew at once.
+    /// Forgets the tables that fail `keep`. If the published model knew one, it is refitted at
+    /// once.
     pub fn retain(&mut self, keep: impl Fn(&TableId) -> bool) {
         self.history.retain(&keep);
         if !self.model.tables().all(keep) {
@@ -94,7 +97,8 @@ impl FeedbackLearner {
         let is_known = self.tables().any(|table| table == from);
         if is_known {
             self.history.rename(from, to);
-            // The published model would be held to answers about a table that is gone.
+            // Drop the published model, or the new one would be compared with its answers about a
+            // table that is gone.
             self.model = Arc::default();
             self.step();
         }
@@ -107,13 +111,13 @@ impl FeedbackLearner {
         self.pending = self.history.len();
     }
 
-    /// The tables of which anything is kept, some more than once.
+    /// The tables that have a count or a size. A table may be repeated.
     pub fn tables(&self) -> impl Iterator<Item = &TableId> {
         let counted = self.history.iter().flat_map(|(_, o)| &o.query.relations);
         (counted.map(|relation| &relation.table)).chain(self.history.declared().keys())
     }
 
-    /// The counts and changes since the last step.
+    /// How many counts and changes have arrived since the last step.
     pub fn pending(&self) -> usize {
         self.pending
     }

@@ -12,7 +12,7 @@ const SUFFICIENT_DECREASE: f64 = 1e-4;
 const MIN_STEP: f32 = 1e-6;
 /// The steps that are remembered. Half as many converged more slowly, and twice as many no faster.
 const MEMORY: usize = 8;
-/// What a step that failed is shortened to. Arbitrary.
+/// The factor by which a failed step is shortened. Arbitrary.
 const BACKTRACK: f32 = 0.3;
 
 struct Update {

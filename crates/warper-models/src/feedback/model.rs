@@ -11,7 +11,7 @@ use super::formula::Formula;
 use super::predictor::{Prediction, Predictor};
 use super::vocabulary::Vocabulary;
 
-/// What turns a prediction's doubt into a standard deviation, by [`size_class`].
+/// The factors that turn a prediction's uncertainty into a standard deviation, by [`size_class`].
 pub(super) type Spreads = [f64; SIZE_CLASSES];
 
 /// Estimates from the counts of earlier queries alone. It answers `None` for a table, a filtered

@@ -17,7 +17,8 @@ pub(super) struct Term {
     pub factor: f32,
 }
 
-/// The sub-plans that have a part: those with all of some relations and any of some others.
+/// The sub-plans that a part applies to: those with every relation of `all` and at least one of
+/// `any`.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Scope {
     pub all: RelationSet,

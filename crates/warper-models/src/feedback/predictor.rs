@@ -1,7 +1,7 @@
-//! Evaluates a query's formula with the fitted weights, and says how doubtful the result is.
+//! Evaluates a query's formula with the fitted weights, and says how uncertain the result is.
 //!
-//! The doubt's constants were set by doubling and halving, for the likelihood of the errors in
-//! five-fold cross-validation on the served travel queries and their sub-plans.
+//! The constants of the uncertainty were tuned by doubling and halving, for the likelihood of the
+//! errors in five-fold cross-validation on the served travel queries and their sub-plans.
 
 use std::ops::AddAssign;
 
@@ -12,7 +12,8 @@ use super::fit::{MIN_SELECTIVITY, Weights, shares};
 use super::formula::Formula;
 use super::parts::{Clause, Scope, Term, overlap};
 
-/// The share of a weight's evidence that counts, since other weights compete for the same.
+/// The fraction of a weight's evidence that counts, since other weights could explain the same
+/// counts.
 const EVIDENCE_SHARE: f32 = 0.1;
 /// The variance that every estimate has.
 const BASE_VARIANCE: f32 = 0.0005;
@@ -23,23 +24,23 @@ const CLAUSE_VARIANCE: f32 = 0.001;
 /// The variance for each unit by which the strongest clause lowers the log rows. It is twice this
 /// for the others, which may be correlated with it.
 const DROP_VARIANCE: f32 = 0.01;
-/// What each join adds to that, as a multiple.
+/// How much each join increases `DROP_VARIANCE`, as a multiple of it.
 const DROP_PER_JOIN: f32 = 8.0;
-/// The variance for each join, in a graph that no count had.
+/// The variance for each join, in a join graph that was never counted.
 const NEW_GRAPH_VARIANCE: f32 = 1.6;
-/// The same for each unit of drop.
+/// The variance for each unit of drop, in a join graph that was never counted.
 const NEW_GRAPH_DROP: f32 = 0.05;
-/// The factor on the variance that weights still have.
+/// The factor on the variance that the weights still have after the fit.
 const WEIGHT_VARIANCE_FACTOR: f32 = 0.15;
-/// The factor on that for a layer's, for each unit of drop.
+/// The further factor on the variance of a layer's weights, for each unit of drop.
 const LAYER_VARIANCE_FACTOR: f32 = 2.4;
-/// The same for a combination of layers that no count had.
+/// The corresponding factor for a combination of layers that was never counted.
 const NEW_LAYERS_VARIANCE_FACTOR: f32 = 8.0;
-/// The most drop that those two count.
+/// The cap on the drop that the two factors above are multiplied by.
 const MAX_DROP: f32 = 8.0;
 /// The variance for a clause with a literal unlike all before, for each squared unit of drop.
 const NEW_LITERAL_VARIANCE: f32 = 6.4;
-/// The most drop that this counts. Arbitrary.
+/// The cap on the drop in `NEW_LITERAL_VARIANCE`. Arbitrary.
 const MAX_NEW_DROP: f32 = 3.0;
 
 /// A sub-plan's log rows, and their standard deviation up to a factor.
@@ -160,7 +161,7 @@ fn weigh(term: Term, weights: &Weights) -> Contribution {
     }
 }
 
-/// 1 for what no count had, and less for each that did.
+/// 1 for a name that was in no count, and falling towards 0 with each count that had it.
 fn novelty(name: FeatureId, weights: &Weights) -> f32 {
     1.0 / (1.0 + weights.uses.get(&name).unwrap_or(&0.0))
 }

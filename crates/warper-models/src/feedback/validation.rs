@@ -17,20 +17,20 @@ const HELD_OUT_EVERY: u64 = 6;
 const UNANSWERED: f64 = 4.0;
 /// At most this many counts are recent, so that 200 are held out.
 const RECENT: usize = 1200;
-/// A held-out count judges half as much once this many are newer. Arbitrary.
+/// A held-out count has half its weight in comparing models once this many are newer. Arbitrary.
 const JUDGING_AGE: f64 = 32.0;
-/// The errors that set the ranges. Their mean is steadier than the 90th percentile, and a little
-/// above it, since new counts are a little harder than held-out ones.
+/// The quantiles of the errors that set the ranges. Their mean is steadier than the 90th
+/// percentile, and a little above it, since new counts are a little harder than held-out ones.
 const TAIL: Range<f64> = 0.86..0.97;
 /// The spread before any count is held out: about what 150 travel queries need.
 const USUAL_SPREAD: f64 = 0.5;
-/// Errors of nothing say little of the next one. Arbitrary.
+/// The least measured spread, since errors of zero do not promise that the next is zero. Arbitrary.
 const MIN_SPREAD: f64 = 0.05;
 /// An expected spread weighs as much as this many errors. At 20, coverage swung more among folds.
 const EXPECTATION_COUNTS: f64 = 60.0;
-/// A count judges in full while its tables have changed by less than this. Arbitrary.
+/// A held-out count has full weight while its tables have changed by less than this. Arbitrary.
 const MAX_CURRENT_CHANGE: f64 = 0.12;
-/// What it weighs after that. Arbitrary.
+/// The weight of a held-out count whose tables have changed by more. Arbitrary.
 const IMPUTED_WEIGHT: f64 = 0.1;
 
 /// The counts to train on, and those held out, both newest first.
@@ -38,7 +38,7 @@ pub(super) fn split(history: &History) -> (Vec<&Observation>, Vec<&Observation>)
     let recent = (history.len() * 2 / 3).min(RECENT);
     let (mut training, mut held_out) = (Vec::new(), Vec::new());
     for (age, (arrival, observation)) in history.iter().rev().enumerate() {
-        // A query without filters has no like, so nothing else would teach what it does.
+        // A query without filters is never held out, since no similar query could teach the same.
         let mut relations = observation.query.relations.iter();
         let is_filtered = relations.any(|relation| !relation.filters.is_empty());
         if is_filtered
@@ -54,7 +54,7 @@ pub(super) fn split(history: &History) -> (Vec<&Observation>, Vec<&Observation>)
     (training, held_out)
 }
 
-/// The factors on `model`'s doubts with which its 90% ranges hold the held-out counts.
+/// The factors on `model`'s uncertainties that make its 90% ranges cover the held-out counts.
 pub(super) fn spreads(model: &FeedbackModel, held_out: &[&Observation]) -> Spreads {
     let mut errors: [Vec<f64>; SIZE_CLASSES] = Default::default();
     for observation in held_out.iter().filter(|o| o.count.is_exact()) {
@@ -74,7 +74,7 @@ fn spread(mut errors: Vec<f64>, expected: f64) -> f64 {
     let count = errors.len() as f64;
     let tail = &errors[(count * TAIL.start) as usize..(count * TAIL.end).ceil() as usize];
     let measured = tail.iter().sum::<f64>() / tail.len().max(1) as f64 / Estimate::Z_95;
-    // In logarithms, or the expected spread would swamp a far smaller one.
+    // Blend in logarithms, or the expected spread would swamp a far smaller measured one.
     let trust = count / (count + EXPECTATION_COUNTS);
     expected * (measured.max(MIN_SPREAD) / expected).powf(trust)
 }
@@ -88,7 +88,8 @@ pub(super) fn is_no_worse(
     let gains = held_out.iter().enumerate().map(|(age, observation)| {
         let Observation { query, count, .. } = observation;
         let (mut rows, mut weight) = (count.rows(), 1.0 / (JUDGING_AGE + age as f64));
-        // A stale count would favour the stale model, so it is moved as the candidate's estimate is.
+        // A stale count would favour the stale model, so it is scaled by the change in the
+        // candidate's estimate since then.
         let change = candidate.vocabulary.change(observation);
         if change > 0.0
             && let Some(then) = at_count_time(candidate, observation)

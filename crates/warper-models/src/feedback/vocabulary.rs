@@ -31,7 +31,7 @@ pub(super) struct Table {
 #[derive(Default)]
 pub(super) struct Vocabulary {
     pub tables: FeatureMap<Table>,
-    /// What conditions and residuals are about. Opaque ones have no axis.
+    /// The known subjects of conditions and residuals, with their axes. Opaque ones have no axis.
     pub subjects: FeatureMap<Option<Box<Axis>>>,
     pub ordered: Ordered,
     pub domains: FeatureMap<Domain>,
@@ -66,7 +66,7 @@ impl Vocabulary {
 }
 
 impl Table {
-    /// The logarithm of its rows when a count was taken.
+    /// The logarithm of the table's rows when a count was taken.
     pub fn log_rows_at(&self, state: &TableState) -> f64 {
         match state.rows {
             Some(rows) if self.is_declared => log_size(rows),
@@ -74,7 +74,8 @@ impl Table {
         }
     }
 
-    /// How much it has changed since a count was taken: about the share of rows, while small.
+    /// How much the table has changed since a count was taken. For small changes this is about the
+    /// fraction of rows that changed.
     pub fn change(&self, state: &TableState) -> f64 {
         let growth = (self.log_rows - self.log_rows_at(state)).abs();
         growth.max(-state.unchanged.ln())
