@@ -67,7 +67,8 @@ impl VectorAnnotator {
             .collect()
     }
 
-    /// Searches of one column share a scan. One whose point does not fit the column has no count.
+    /// Counts searches of one column in a shared scan. A search whose point does not fit the column
+    /// gets no count.
     fn count_searches(
         &self,
         column: &VectorColumn,

@@ -79,15 +79,15 @@ pub struct Decoded {
     pub points: Points,
     /// The row of each of those.
     pub rows: Vec<u32>,
-    /// The other rows that are not NULL: of another width, or with a NULL, NaN or huge item, or
-    /// with no direction where the metric needs one.
+    /// The non-NULL rows that the kernels cannot measure. Such a row has another width, or a NULL,
+    /// NaN or huge item, or is a zero vector where the metric needs a direction.
     pub irregular: Vec<u32>,
     /// The rows that are NULL.
     pub nulls: Vec<u32>,
 }
 
 impl Decoded {
-    /// Decodes a column. With no `width`, its first vector or code sets it.
+    /// Decodes a column. If `width` is `None`, the column's first vector or code sets the width.
     pub fn new(array: &dyn Array, metric: Metric, width: Option<usize>) -> Result<Self> {
         let mut decoded = Self::empty(metric);
         decoded.points.width = width;
@@ -110,7 +110,7 @@ impl Decoded {
         self.append_some(array, first_row, None)
     }
 
-    /// The same, but rows that are not `wanted` may be left out.
+    /// Like [`Self::append`], but rows that are not `wanted` may be left out.
     pub(crate) fn append_some(
         &mut self,
         array: &dyn Array,

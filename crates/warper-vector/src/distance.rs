@@ -5,7 +5,8 @@ use std::f64::consts::PI;
 
 use warper_core::Metric;
 
-/// A distance on vectors, from their pairs of items. `None` if it needs a direction they lack.
+/// A distance between two vectors, given as pairs of items. `None` for the cosine or angle of a
+/// zero vector.
 pub(crate) fn between_vectors(
     metric: Metric,
     pairs: impl Iterator<Item = (f64, f64)>,

@@ -4,7 +4,8 @@ pub struct Pattern {
     words: usize,
     /// The pattern's characters that are not ASCII, sorted.
     others: Vec<char>,
-    /// For each ASCII character, then each of `others`, then any other: where it occurs.
+    /// Bit masks of the positions in the pattern: one for each ASCII character, then one for each
+    /// of `others`, then an empty one for any other character.
     positions: Vec<u64>,
     /// For each word, the rows at which the column of distances goes up, and down.
     column: Vec<(u64, u64)>,

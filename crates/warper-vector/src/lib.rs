@@ -1,5 +1,9 @@
 //! Distances on Arrow columns: exact searches and joins, and estimates of their sizes.
 //!
+//! A *point* is a vector, a binary code, a set or a string. A *query* is a point that distances are
+//! measured from. A *raw* distance is in the kernels' own units, such as the square of a Euclidean
+//! distance. A *segment* is one k-means cluster. The modules build on each other in this order:
+//!
 //! | Module | Job |
 //! | --- | --- |
 //! | `distance`, `edit`, `sums`, `points`, `decode`, `pairwise` | What each distance is, and the columns that it applies to |

@@ -50,11 +50,11 @@ impl Ragged<f32> {
 
 #[derive(Clone, Debug)]
 pub enum Data {
-    /// Of unit length for the cosine and the angle.
+    /// Vectors. For the cosine and the angle they are scaled to unit length.
     Dense(Ragged<f32>),
-    /// Padded with zeros to whole words.
+    /// Binary codes, padded with zeros to whole words.
     Bits(Ragged<u64>),
-    /// Sorted, without repeats.
+    /// Sets, sorted and without repeats.
     Sets(Ragged<i64>),
     Texts(Ragged<char>),
 }
@@ -126,7 +126,7 @@ impl Points {
         with_rows!(&self.data, |rows| rows.bytes())
     }
 
-    /// What it costs to measure one pair, in the items of a vector that take as long.
+    /// The cost of measuring one pair, as the number of vector items that would take as long.
     pub(crate) fn pair_work(&self) -> f64 {
         match &self.data {
             // The edit distance steps through one text for each 64 characters of the other.
@@ -141,7 +141,7 @@ impl Points {
         }
     }
 
-    /// Adds a point, and says whether it was of this kind and width.
+    /// Adds a point if it is of this kind and width, and returns whether it was added.
     pub fn push(&mut self, point: &Point) -> bool {
         match point {
             Point::Dense(values) => self.push_dense(values),

@@ -9,16 +9,17 @@ use crate::Points;
 use crate::kernel::{Block, Probe};
 use crate::points::Data;
 
-/// Rounds of k-means. More no longer improve the estimates.
+/// Rounds of k-means. More rounds do not improve the estimates.
 const ROUNDS: usize = 6;
 
-/// Points for each centre in the rounds before the last; about what FAISS asks for at least.
+/// Training points per centre in the rounds before the last; about the minimum that FAISS asks for.
 const TRAINING_POINTS: usize = 40;
 
-/// Points whose centre one task finds. Arbitrary.
+/// How many points one parallel task assigns to centres. Arbitrary.
 const TASK_POINTS: usize = 384;
 
-/// Is asked between the steps of a clustering. If it says no, the segments are of no use.
+/// Called between the steps of a clustering. If it returns false, the clustering stops early and
+/// its segments must not be used.
 pub type ShouldContinue<'a> = &'a (dyn Fn() -> bool + Sync);
 
 /// Points, each in the segment of its nearest centre.
@@ -97,7 +98,8 @@ impl Segments {
             + each * self.rows.len()
     }
 
-    /// The raw distance from a segment's centre past which a query has no point within `raw`.
+    /// If a query's raw distance from a segment's centre exceeds this, no point of the segment is
+    /// within `raw` of the query.
     pub fn reach(&self, segment: usize, raw: f64) -> f64 {
         let (radius, metric) = (self.radii[segment], self.centres.metric);
         match metric {
@@ -170,7 +172,7 @@ fn means(points: &Points, groups: &[Vec<u32>]) -> Points {
                         .zip(rows.row(point as usize))
                         .for_each(|(s, v)| *s += v);
                 }
-                // The centres of bytes are bytes too, which scan faster.
+                // If all items are bytes, the centres are rounded to bytes too, which scan faster.
                 let mean = sums.into_iter().map(|sum| sum / group.len() as f32);
                 means.push_unchecked(mean.map(|mean| if whole { mean.round() } else { mean }));
             }

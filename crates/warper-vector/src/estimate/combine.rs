@@ -77,7 +77,7 @@ impl VectorModels {
     }
 
     /// Estimates the sub-plans of `query`. These models answer for its distances, and `base` for
-    /// the rest, which they are taken to be independent of but for their own tables' filters.
+    /// the rest. A distance is assumed to be independent of everything but its own tables' filters.
     pub fn subplans<'a>(&self, base: &'a dyn Estimator, query: &'a Query) -> Subplans<'a> {
         if !VectorColumn::used_by(query).any(|column| self.0.contains_key(&column)) {
             return base.subplans(query);
@@ -181,7 +181,7 @@ fn joins_within(
         })
 }
 
-/// A column's kept rows that pass its table's ordinary filters.
+/// The sampled rows of a column that pass its table's ordinary filters.
 struct FilteredSketch<'a> {
     model: &'a VectorModel,
     mask: Option<BooleanBuffer>,

@@ -10,10 +10,10 @@ use crate::Points;
 use crate::distance::from_raw;
 use crate::points::Data;
 
-/// The searches that a model practises on. More gain little on the benchmark.
+/// The most searches that a model is first trained on. More gain little on the benchmark.
 const PRACTICE_SEARCHES: usize = 6000;
 
-/// The share of them that reach beyond most of the near rows. Arbitrary.
+/// The fraction of those searches that reach beyond most of the near rows. Arbitrary.
 const WIDE_SHARE: f64 = 0.2;
 
 /// Items compared to count those searches: about a second's work.
@@ -50,7 +50,8 @@ impl VectorModel {
             let point = sketch.points([random.random_range(0..sketch.len())]);
             let profile = QueryDistances::new(&sketch, &point, 0);
             let mut distances = profile.near().to_vec();
-            // Most keep a log-uniform number of rows, as searches do. Joins also reach further.
+            // Most searches keep a log-uniform number of rows, as real ones do. The others reach
+            // further, as joins do.
             let raw = if random.random_bool(WIDE_SHARE) {
                 let knots = profile.knots().raw;
                 knots[KNOTS / 2] + random.random::<f32>() * (knots[KNOTS - 1] - knots[KNOTS / 2])
@@ -101,8 +102,9 @@ impl NearbySearches {
             return None;
         }
 
-        // Two near rows give a step of the data's own size and shape, so a point that was off
-        // the data stays about as far off. Other kinds of point are replaced by a near row.
+        // Move the point by the difference of two near rows. That step has the data's own size and
+        // shape, so a point that was far from the data stays about as far. Points that are not
+        // vectors are replaced by a near row.
         let profile = QueryDistances::new(sketch, &points, 0);
         let near: Vec<_> = profile.near_rows().collect();
         let nearest = near

@@ -1,12 +1,16 @@
-//! The default estimator. It measures the query's nearest segments, and learns how many matches
-//! lie elsewhere.
+//! The default estimator. It measures the query's nearest segments, and learns how many matches lie
+//! elsewhere.
+//!
+//! The *near* rows are the sampled rows in those segments. The *far* rows are a thin sample from
+//! all over the column. The *knots* are the fixed distances at which the network predicts.
 //!
 //! | File | Job |
 //! | --- | --- |
+//! | `options` | How much of a column is sampled |
 //! | `sample` | Samples a column and the table's narrow columns, within a cap on bytes |
-//! | `sketch` | The kept vectors, in segments |
-//! | `profile` | What one query sees of them |
-//! | `model` | Turns that into a count, and learns to |
+//! | `sketch` | The sampled points, in segments |
+//! | `profile` | The distances from one query to the near and far rows |
+//! | `model` | Turns those distances into a count, and learns to do so better |
 //! | `generate` | Makes searches to learn from |
 //! | `combine` | Applies the models to queries with other filters and joins |
 //! | `saved` | A model as it is stored |

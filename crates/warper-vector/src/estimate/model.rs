@@ -23,19 +23,20 @@ const VALIDATIONS: usize = 8;
 /// How many standard deviations of the samples' own noise the network may move an estimate.
 const MAX_DEVIATIONS: f64 = 3.0;
 
-/// The points whose searches are reversed, and the steps for each: about a millisecond in all.
+/// How many points `distance_holding` samples, and its bisection steps for each. Together they take
+/// about a millisecond.
 const REVERSED_POINTS: usize = 16;
 const BISECTIONS: usize = 24;
 
 /// The default estimator of searches in one column.
 ///
-/// It counts the matches in the segments nearest to the query. Before any training it scales up
-/// a sample for the rest. Once trained, a network predicts the rest at some fixed distances, from
-/// inputs that do not depend on the threshold, so the estimate never falls as that grows.
+/// It counts the matches in the segments nearest to the query. Before any training it scales up a
+/// sample for the rest. Once trained, a network predicts the rest at some fixed distances, from
+/// inputs that do not depend on the threshold, so the estimate never falls as the threshold grows.
 #[derive(Clone, Debug)]
 pub struct VectorModel {
     sketch: Arc<VectorSketch>,
-    /// With the standard deviation of its errors in the logarithm.
+    /// The trained network, with the standard deviation of its errors in the log count.
     pub(super) network: Option<(Network, f64)>,
 }
 
@@ -86,7 +87,7 @@ impl VectorModel {
     }
 
     /// The estimator in reverse: the distance within which most of the column's points have a
-    /// `share` of its rows, besides themselves.
+    /// `share` of the column's rows as neighbours, not counting themselves.
     pub fn distance_holding(&self, share: f64) -> f64 {
         let rows = 1.0 + share * self.sketch.sampled.table_rows;
         let points = self
@@ -127,7 +128,8 @@ impl VectorModel {
 
     pub(super) fn rows(&self, profile: &QueryDistances, raw: f32) -> Estimate {
         let [near, far] = profile.hits(raw);
-        // The matches that were not seen, if both counts are `deviations` above what they were.
+        // The matches outside the sample, if the near and far hits are each raised by `deviations`
+        // standard deviations.
         let unseen = |deviations: f64| {
             let bound = |hits: f64| (hits.sqrt() + deviations / 2.0).max(0.0).powi(2);
             (self.sketch.sampled.weight - 1.0) * bound(near) + profile.far_weight * bound(far)
@@ -167,7 +169,7 @@ impl VectorModel {
         let search = self.sketch.of.as_search(&example.query)?;
         let (profile, raw) = (self.profile(&search.point)?, self.raw(search.threshold));
         let knots = profile.knots();
-        // Past the last knot, the samples have matches enough to answer.
+        // Beyond the last knot the samples have enough matches, and the network is not trained.
         (raw <= knots.raw[KNOTS - 1]).then(|| TrainingCase {
             knots,
             raw,
@@ -177,8 +179,8 @@ impl VectorModel {
     }
 }
 
-/// The two knots to interpolate between at `raw`, with their weights. Each is the highest so
-/// far, which makes the result monotone whatever the network says.
+/// The two knots to interpolate between at `raw`, with their weights. Each is replaced by the knot
+/// with the highest prediction up to it, which makes the result monotone whatever the network says.
 fn blend(knots: &Knots, outputs: &[f32], raw: f32) -> [(usize, f32); 2] {
     let above = knots
         .raw
@@ -196,7 +198,8 @@ fn blend(knots: &Knots, outputs: &[f32], raw: f32) -> [(usize, f32); 2] {
 }
 
 impl TrainingCase {
-    /// The error in the logarithm of the count, and its slope by the two outputs that decide it.
+    /// The error in the log count, and its derivatives with respect to the two outputs that decide
+    /// it.
     fn error(&self, outputs: &[f32]) -> (f32, [(usize, f32); 2]) {
         let blend = blend(&self.knots, outputs, self.raw);
         let terms = blend.map(|(k, weight)| weight * (outputs[k] + self.knots.log_near[k]));
@@ -223,7 +226,7 @@ fn loss_and_spread(cases: &[&TrainingCase], outputs: &[f32]) -> (f32, f32) {
     (mean(|error| error.abs()) + squared, squared.sqrt())
 }
 
-/// The gradient of the mean loss by the outputs.
+/// The gradient of the mean loss with respect to the outputs.
 fn loss_gradient(cases: &[&TrainingCase], outputs: &[f32]) -> Vec<f32> {
     let mut gradient = vec![0.0; outputs.len()];
     let rows = outputs.chunks(KNOTS).zip(gradient.chunks_mut(KNOTS));
@@ -248,7 +251,8 @@ impl Learner for VectorModel {
     fn update(&mut self, lesson: &Lesson<'_>) -> Result<(), LearnError> {
         let cases =
             |examples: &[Example]| Vec::from_iter(examples.iter().filter_map(|e| self.case(e)));
-        // Earlier examples keep the knots right that the present workload does not reach.
+        // Earlier examples keep the network accurate at the knots that the present workload does
+        // not reach.
         let history = &lesson.history[..lesson.history.len().min(lesson.examples.len() / 4)];
         let (mut training, validation) = (cases(lesson.examples), cases(lesson.validation));
         training.extend(cases(history));

@@ -12,7 +12,7 @@ const KNOT_PLACES: [f32; KNOTS] = [
 ];
 pub const KNOTS: usize = 12;
 
-/// Four counts at each knot, and four numbers about the whole.
+/// The network's inputs: four counts at each knot, and four numbers about the whole query.
 pub const FEATURES: usize = 4 * KNOTS + 4;
 
 /// A segment's number fits this many bits, since a sketch has at most 2,048.
@@ -25,19 +25,20 @@ const UNCUT_ROWS: usize = 900;
 /// The raw distances from one query. Nothing here depends on a threshold.
 pub struct QueryDistances<'a> {
     sketch: &'a VectorSketch,
-    /// To each centre, then each far row, then each near row. Far rows that are near are infinite.
+    /// The distances to each centre, then each far row, then each near row. A far row that is also
+    /// a near row gets an infinite distance, so that it is not counted twice.
     distances: Vec<f32>,
     near_ranges: Vec<Range<usize>>,
-    /// To the nearest centre, and to the last whose segment was measured.
+    /// The distances to the nearest centre, and to the last centre whose segment was measured.
     reach: [f32; 2],
     /// How many points each far row stands for.
     pub far_weight: f64,
 }
 
-/// Where a model predicts, and what it knows there.
+/// The distances at which the network predicts, and its inputs.
 pub struct Knots {
     pub raw: [f32; KNOTS],
-    /// The logarithm of one more than the near rows within each.
+    /// For each knot, the logarithm of one more than the number of near rows within it.
     pub log_near: [f32; KNOTS],
     pub features: [f32; FEATURES],
 }
@@ -116,7 +117,7 @@ impl<'a> QueryDistances<'a> {
         measured.copied().fold(0.0, f32::max)
     }
 
-    /// The row of the sketch that each of [`Self::near`] is to.
+    /// For each distance in [`Self::near`], its row in the sketch.
     pub fn near_rows(&self) -> impl Iterator<Item = usize> {
         self.near_ranges.iter().cloned().flatten()
     }
@@ -127,9 +128,11 @@ impl<'a> QueryDistances<'a> {
         [near, far].map(|distances| within(distances, [raw])[0].into())
     }
 
-    /// The share of about `rows` matches that are among `passing`, which is `overall` of all rows.
+    /// The fraction of the matches within `raw` that are among `passing`. There are about `rows`
+    /// matches, and `passing` is the fraction `overall` of all rows.
     pub fn share_among(&self, raw: f32, rows: f64, passing: &BooleanBuffer, overall: f64) -> f64 {
-        // The matches among some rows, and the share of them that pass. `prior` counts as one.
+        // The matches among some rows, and the fraction of them that pass. `prior` has the weight
+        // of one match.
         let tally = |rows: &mut dyn Iterator<Item = usize>, distances: &[f32], prior: f64| {
             let (mut matches, mut passed) = (0.0, 0.0);
             for (row, _) in rows
@@ -247,7 +250,7 @@ fn within<const N: usize>(distances: &[f32], limits: [f32; N]) -> [f32; N] {
 
 #[inline(always)]
 fn average(values: &[f32], of: impl Fn(f32) -> f32) -> f32 {
-    // Separate sums let the compiler use SIMD, which it may not for one.
+    // Separate sums let the compiler use SIMD, since it may not reorder a single sum of floats.
     let (chunks, rest) = values.as_chunks::<32>();
     let mut sums = [0.0; 32];
     for chunk in chunks {

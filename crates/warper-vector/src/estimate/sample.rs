@@ -16,7 +16,7 @@ const MAX_ATTRIBUTE_BYTES: usize = 64;
 /// The most other columns that are kept. Arbitrary.
 const MAX_ATTRIBUTES: usize = 16;
 
-/// What is left of a sample each time that it outgrows its cap. Arbitrary.
+/// The fraction of a sample that is kept each time the sample outgrows its cap. Arbitrary.
 const THINNING: f64 = 0.85;
 
 /// A uniform sample of a column's points.
@@ -27,7 +27,8 @@ pub struct ColumnSample {
     pub points: Points,
     /// Pieces of some other columns, for the same rows.
     attributes: BTreeMap<usize, Vec<ArrayRef>>,
-    /// Each point's ticket. It is kept while that is below `share`.
+    /// A number from 0 to 1 for each point. The point stays in the sample while that is below
+    /// `share`.
     tickets: Vec<f64>,
     share: f64,
     bytes: usize,

@@ -24,10 +24,10 @@ pub struct SavedModel {
     weight: f64,
     near_rows: usize,
     centres: SavedPoints,
-    /// Segment after segment, with the size and the radius of each.
+    /// The points, segment after segment. `segments` has the size and the radius of each segment.
     points: SavedPoints,
     segments: Vec<(usize, f64)>,
-    /// Each is named by its position in the table.
+    /// The table's other sampled columns, each named by its position in the table.
     #[serde(with = "warper_scan::ipc")]
     attributes: RecordBatch,
     prunable: Vec<f64>,
@@ -128,7 +128,7 @@ impl SavedModel {
         self.network.is_some()
     }
 
-    /// `None` if its parts do not fit each other.
+    /// Rebuilds the model, or returns `None` if the stored parts are inconsistent.
     pub fn restore(self) -> Option<VectorModel> {
         let (centres, points) = (
             self.centres.restore(&self.of)?,

@@ -18,14 +18,15 @@ use crate::{Index, Points, Result, VectorError};
 /// A query measures every centre, and this share of the column in its nearest segments.
 const NEAR_SHARE: f64 = 0.0095;
 
-/// Codes and sets cluster poorly and are cheap to measure, so this many times more of them are.
+/// Codes and sets cluster poorly and are cheap to measure, so they get this many times more near
+/// rows.
 const CHEAP_FACTOR: f64 = 2.0;
 
-/// The same in rows, at least and at most. A column of fewer than the least is counted exactly.
+/// The fewest and the most near rows. A column with fewer rows than the fewest is counted exactly.
 const NEAR_ROWS: Range<usize> = 300..2048;
 
-/// Centres, and sampled rows from all over, for each of those rows. In a large column,
-/// all three stay within 2%.
+/// How many centres and far rows there are for each near row. In a large column, centres, far rows
+/// and near rows together stay within 2% of the rows.
 const CENTRES_PER_NEAR_ROW: f64 = 1.0;
 const FAR_PER_NEAR_ROW: f64 = 0.1;
 
@@ -33,10 +34,11 @@ const FAR_PER_NEAR_ROW: f64 = 0.1;
 /// kept where they cost more, as long texts do.
 const MAX_CLUSTERING_WORK: f64 = 1.2e11;
 
-/// The centres are kept for new data until a segment has this many times its share. Arbitrary.
+/// When the data changes, the centres are reused until a segment has this many times its fair share
+/// of points. Arbitrary.
 const MAX_IMBALANCE: usize = 16;
 
-/// Rows and queries that show how well a join could prune. Arbitrary.
+/// The rows and queries that are sampled to estimate how well a join could prune. Arbitrary.
 const PRUNING_ROWS: usize = 8192;
 const PRUNING_QUERIES: usize = 32;
 const PRUNING_QUANTILES: usize = 128;
@@ -50,7 +52,8 @@ pub struct VectorSketch {
     pub(super) segments: Segments,
     pub(super) centres: Block,
     pub(super) near_rows: usize,
-    /// Some rows of the segments' block, and their positions in it.
+    /// The far rows, which are a thin sample of the segments' block, and their positions in that
+    /// block.
     pub(super) far: Block,
     pub(super) far_rows: Vec<usize>,
 }
@@ -188,7 +191,8 @@ impl VectorSketch {
         self.segments.points(rows)
     }
 
-    /// The kept rows that pass those of `filters` that read only kept columns, if there are any.
+    /// The sampled rows that pass those `filters` whose columns were sampled. `None` if there is no
+    /// such filter, if one cannot be evaluated, or if no row passes.
     pub(super) fn passing(&self, filters: &[Filter]) -> Option<BooleanBuffer> {
         let is_kept = |filter: &&Filter| {
             filter

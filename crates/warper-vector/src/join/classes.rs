@@ -2,7 +2,8 @@ use std::ops::Range;
 
 use crate::Decoded;
 
-/// A hash of each row's equality keys. Only rows with the same one are paired, and `None` with none.
+/// A hash of each row's equality keys. Only rows with equal hashes are paired, and a row with
+/// `None` is never paired.
 pub type Keys<'a> = &'a [Option<u64>];
 
 /// What the kernels can do with a row.
@@ -25,7 +26,8 @@ pub struct Classes {
 }
 
 impl Classes {
-    /// `order` lists the column's points, and is left in the order of the measured rows.
+    /// Classifies the rows of `column`. `order` lists its points, and is rearranged to match the
+    /// order of the measured rows.
     pub fn new(column: &Decoded, order: &mut Vec<u32>, keys: Option<Keys>) -> Self {
         let (mut irregular, mut nulls) = (column.irregular.clone(), column.nulls.clone());
         let row_of = |point: u32| column.rows[point as usize];

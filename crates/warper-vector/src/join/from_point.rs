@@ -10,9 +10,9 @@ use crate::kernel::bounds_from;
 /// Which rows of a column are within a distance of a point.
 #[derive(Debug)]
 pub struct Within {
-    /// Those that are.
+    /// The rows that surely are within the distance.
     pub certain: BooleanBuffer,
-    /// Those for which only the definition of the distance can tell, NULLs among them.
+    /// The rows, including NULLs, for which the caller must evaluate the distance itself.
     pub unsure: BooleanBuffer,
 }
 
@@ -50,7 +50,7 @@ pub struct NearestRows {
 }
 
 impl NearestRows {
-    /// For the `count` nearest, and all that may tie with those.
+    /// Picks the `count` nearest rows, and all that may tie with those.
     pub fn new(metric: Metric, count: usize, nulls: Nulls) -> Self {
         Self {
             metric,

@@ -24,9 +24,9 @@ pub enum Layout {
 #[derive(Debug)]
 pub struct Index {
     pub(super) layout: Layout,
-    /// No points, but their metric and width.
+    /// An empty set of points, which records their metric and width.
     pub(super) like: Points,
-    /// Its measured rows are in the order of the layout.
+    /// The rows by class. The measured ones are in the order of `layout`.
     pub(super) classes: Classes,
     point_bytes: usize,
 }
@@ -37,7 +37,8 @@ impl Index {
         Self::new_while(column, strategy, &|| true)
     }
 
-    /// The same, asking between steps whether it `should_continue`. If not, the index is of no use.
+    /// Like [`Self::new`], but stops early if `should_continue` returns false between steps. The
+    /// index must then not be used.
     pub fn new_while(
         column: Decoded,
         strategy: Strategy,
@@ -54,8 +55,9 @@ impl Index {
 
     /// A blocked index, with the rows of each key together.
     ///
-    /// If it is `shuffled`, a query's nearest rows so far soon bound the rest, even when the column
-    /// is sorted or only its last rows pass the join's other conditions.
+    /// With `shuffled`, the first rows that a query meets are a random sample, so they soon give it
+    /// a tight distance limit. That holds even if the column is sorted, or if only its last rows
+    /// pass the join's other conditions.
     pub fn blocked(column: Decoded, keys: Option<Keys>, shuffled: bool) -> Self {
         let mut order = Vec::from_iter(0..column.points.len() as u32);
         if shuffled {
@@ -90,8 +92,9 @@ impl Index {
         layout + self.classes.bytes()
     }
 
-    /// How many queries are best searched for at once: those that stay in the cache beside a
-    /// tile, unless each segment gets only a few of them.
+    /// How many queries to search for at once. For a blocked index, that is as many as stay in the
+    /// CPU cache beside a tile. A pruned index has no limit, since each segment gets only a few of
+    /// them.
     pub fn queries_at_once(&self) -> usize {
         match self.layout {
             Layout::Blocked(_) => (TILE_BYTES / self.point_bytes).clamp(96, 8192) / 48 * 48,

@@ -1,6 +1,6 @@
 use super::{Pair, Role};
 
-/// For each row of one side, the distance past which no pair interests it any more.
+/// For each row of one side, the distance beyond which the row needs no more pairs.
 #[derive(Debug)]
 pub struct DistanceLimits {
     pub(super) role: Role,
@@ -22,7 +22,7 @@ impl DistanceLimits {
         }
     }
 
-    /// For distances that also tie if they differ by up to `blur`.
+    /// Also treats distances that differ by up to `blur` as ties.
     pub fn blurred(self, blur: f64) -> Self {
         Self {
             blur: blur as f32,
@@ -52,7 +52,7 @@ impl DistanceLimits {
         self.offer(pair.row(self.role), pair.upper);
     }
 
-    /// Notes that the pair's row wants no other.
+    /// Notes that the pair's row needs no further pair.
     pub fn settle(&mut self, pair: &Pair) {
         self.heaps[pair.row(self.role) as usize * self.count] = f32::NEG_INFINITY;
     }

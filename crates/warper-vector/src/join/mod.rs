@@ -3,10 +3,10 @@
 //! | File | Job |
 //! | --- | --- |
 //! | `index` | Lays one side out for the kernels |
-//! | `search` | Pairs some rows of the other side with it, a tile at a time |
+//! | `search` | Pairs rows of the other side (the queries) with the index, a cache-sized tile at a time |
 //! | `classes` | Sorts either side's rows by their keys, and by whether they can be measured |
-//! | `limits` | How far each row still needs to look |
-//! | `from_point` | The same questions about one point, which needs no index |
+//! | `limits` | How far each row still needs to look for its nearest pairs |
+//! | `from_point` | Filters and nearest rows for a single point, which need no index |
 
 mod classes;
 mod from_point;
@@ -45,8 +45,9 @@ pub struct Pair {
     pub indexed: u32,
     /// A row of the column that was searched for.
     pub query: u32,
-    /// If not, only the definition of the distance can tell: the pair is so near the threshold
-    /// that rounding could decide it, or one of its rows is [irregular](crate::Decoded::irregular).
+    /// Whether the pair is surely within the threshold. If not, the caller must evaluate the
+    /// distance itself: the pair is so near the threshold that rounding could decide it, or one of
+    /// its rows is [irregular](crate::Decoded::irregular).
     pub certain: bool,
     /// Bounds on the raw distance.
     lower: f32,
@@ -54,7 +55,7 @@ pub struct Pair {
 }
 
 impl Pair {
-    /// Its row of one side.
+    /// The pair's row on the side `role`.
     pub fn row(&self, role: Role) -> u32 {
         match role {
             Role::Indexed => self.indexed,

@@ -10,10 +10,11 @@ use crate::distance::to_raw;
 use crate::kernel::{Block, Hit, Probe};
 use crate::{Decoded, Points, Result};
 
-/// The most queries in a tile. With the points in one, it bounds the pairs of a step.
+/// The most queries in a tile. Together with a tile's points, this bounds the pairs of one step.
 const TILE_QUERIES: usize = 192;
 
-/// The points in a query's first tile. It has no limit yet, so all of them become pairs.
+/// The points in a query's first tile. The query has no distance limit yet, so all of them become
+/// pairs.
 const FIRST_TILE_POINTS: usize = 32;
 
 /// A step goes on through small groups of keys until it has looked at this many pairs.
@@ -48,7 +49,7 @@ pub struct PairSearch {
     /// The queries, for the centres to scan.
     packed: Option<Block>,
     threshold: f64,
-    /// How far the first round over the segments looks.
+    /// The raw distance that the first round over the segments searches within.
     first_reach: f64,
     /// What is left to do, last first.
     tasks: Vec<Task>,
@@ -61,12 +62,13 @@ enum Task {
     Group([Range<usize>; 2]),
     /// Measures a segment against the queries that can reach it.
     Segment(usize),
-    /// The same for the other queries, if their limits are still beyond the first round's.
+    /// Measures a segment against the other queries whose limits still exceed the first round's
+    /// reach.
     Farther(usize),
     UnmeasuredPairs(UnmeasuredPairs),
 }
 
-/// Some queries on their way over some indexed points.
+/// The progress of measuring some queries against a range of indexed points.
 #[derive(Debug, Default)]
 struct Sweep {
     probes: Vec<Probe>,
@@ -80,7 +82,7 @@ struct Sweep {
 struct UnmeasuredPairs {
     sides: [(Class, Range<usize>); 2],
     lower: f32,
-    /// The pairs that the first row of the outer loop has had.
+    /// How many pairs have been emitted for the first row of the outer loop.
     done: usize,
 }
 
@@ -131,7 +133,8 @@ impl Index {
             packed = Some(Block::of(&queries.points));
             measured = (0..segments.rows.len()).rev().map(Task::Segment).collect();
         }
-        // Measuring comes first, since it may spare a row its pairs with NULLs.
+        // Measuring runs first, since the limits that it finds may rule out a row's pairs with
+        // NULLs.
         tasks.append(&mut measured);
         let threshold = to_raw(self.like.metric, threshold);
         Ok(PairSearch {
@@ -149,8 +152,8 @@ impl Index {
 }
 
 impl PairSearch {
-    /// Has a new search of a pruned index look only this far, before it looks as far as the limits
-    /// of its queries then ask.
+    /// Makes a new search of a pruned index look only within `distance` at first. A second round
+    /// then looks as far as the queries' limits still require.
     pub fn look_first_within(&mut self, distance: f64) {
         self.first_reach = self.threshold.min(to_raw(self.queries.metric, distance));
         let first_round = self.tasks.iter().filter_map(|task| match task {
@@ -162,8 +165,8 @@ impl PairSearch {
         self.tasks.splice(at..at, second_round);
     }
 
-    /// Emits the next pairs with the `index` that it came from, but for some that `limits` does not
-    /// admit. `false` if none was left.
+    /// Emits the next pairs, and returns `false` if none were left. `index` must be the index that
+    /// started this search. Pairs that `limits` does not admit may be left out.
     pub fn advance(
         &mut self,
         index: &Index,
@@ -201,7 +204,7 @@ impl PairSearch {
         true
     }
 
-    /// In the second round, `limits` has each query's.
+    /// Starts to measure a segment. In the second round, `limits` has the limit of each query.
     fn open_segment(&mut self, index: &Index, segment: usize, limits: Option<Vec<f32>>) {
         let (Layout::Pruned(segments), Some(packed)) = (&index.layout, &self.packed) else {
             return;
@@ -303,7 +306,8 @@ impl Sweep {
         (self.points, self.points_done, self.next_probe) = (points, 0, 0);
     }
 
-    /// All queries meet some points before any meets the next, so that those stay in the cache.
+    /// The next tile. All queries are measured against one range of points before the next range,
+    /// so that those points stay in the CPU cache.
     fn next_tile(&mut self, most_points: usize) -> (Range<usize>, &mut [Probe]) {
         let points = self.points.start..self.points.end.min(self.points.start + most_points);
         let probes = self.next_probe..self.probes.len().min(self.next_probe + TILE_QUERIES);

@@ -17,7 +17,7 @@ type Bounds = [f64; 2];
 
 const UNKNOWN: Bounds = [f64::NEG_INFINITY, f64::INFINITY];
 
-/// Covers terms that underflow.
+/// An absolute error that allows for terms that underflow.
 const TINY: f64 = 1e-280;
 
 /// Sums in this range have not overflowed, and squared lengths in it have a direction.
@@ -88,7 +88,7 @@ impl<T: Copy + Into<f64>> WithSimd for Scan<'_, T> {
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
         let query = self.query;
-        // A rounding for each term, here and in the definition, with a margin.
+        // Allow one rounding per term, both here and in the exact distance function, plus a margin.
         let rounding = (query.len() as f64 + 16.0) * 4.0 * f64::EPSILON;
         let query_square = square(query);
         for (row, bounds) in self.bounds.iter_mut().enumerate() {

@@ -1,6 +1,9 @@
 //! Measures from queries to many points at once.
 //!
 //! Distances here are *raw*: in the units of [`to_raw`](crate::distance::to_raw).
+//!
+//! `Block` lays points out and scans them for a `Probe`. `panels` is its kernel for vectors, and
+//! `lone` serves a single query without a layout.
 
 mod lone;
 mod panels;
@@ -24,7 +27,7 @@ pub enum Block {
     Floats(Panels<f32>),
     /// Vectors whose items are all whole numbers from 0 to 255.
     Bytes(Panels<u8>),
-    /// For sets, each has a word with one bit set for each item.
+    /// Codes, sets or strings. Each set also has a signature: a word with a bit set for each item.
     Other(Points, Vec<u64>),
 }
 
@@ -147,7 +150,8 @@ impl Block {
         );
     }
 
-    /// Like [`Self::distances`], but one that is past the limit may be any value past it.
+    /// Like [`Self::distances`], but a distance beyond the probe's limit may be reported as any
+    /// value beyond that limit.
     fn measure(&self, ranges: &[Range<usize>], queries: &Points, probe: Probe, out: &mut Vec<f32>) {
         let rows = ranges.iter().cloned().flatten();
         match (self, &queries.data) {

@@ -10,11 +10,11 @@ use crate::sums::square;
 /// The vectors in a panel: two AVX-512 registers of floats.
 const PANEL: usize = 32;
 
-/// Up to this width, Euclidean distance is summed from differences. That costs twice a product,
-/// but stays accurate for near points far from the origin, such as coordinates.
+/// Up to this width, Euclidean distance is summed from differences. That costs twice as much as a
+/// dot product, but stays accurate for near points far from the origin, such as coordinates.
 const MAX_DIFFERENCED: usize = 8;
 
-/// Covers products that underflow.
+/// An absolute error that allows for products that underflow.
 const TINY: f64 = 1e-30;
 
 /// One item of each of a panel's vectors.
@@ -102,7 +102,8 @@ impl<T: Copy + Default + Into<f32>> Panels<T> {
         (self.width as f64 + 16.0) * 1.5 * f64::from(f32::EPSILON)
     }
 
-    /// A vector's sum starts from this share of its squared length, less its part of the error.
+    /// A vector's sum starts at this multiple of its squared length, which already allows for the
+    /// vector's part of the rounding error.
     fn start_share(&self) -> f64 {
         match (self.terms(), self.metric) {
             (PRODUCTS, Metric::InnerProduct) => -self.rounding(),
@@ -128,7 +129,8 @@ impl<T: Copy + Default + Into<f32>> Panels<T> {
         let (offset, error) = match (self.terms(), self.metric) {
             (PRODUCTS, Metric::InnerProduct) => (0.0, rounding * square),
             (PRODUCTS, _) => (square, rounding * square),
-            // Narrowing moves both points by at most this, and 2ab <= a^2 / r + r b^2.
+            // Narrowing to 32 bits moves both points by at most `moved`. The bound then uses
+            // `2ab <= a^2 / r + r b^2`.
             (SQUARES, _) => {
                 let moved = f64::from(f32::EPSILON) * square.sqrt();
                 (0.0, 2.0 * moved * moved / SQUARES_ERROR)

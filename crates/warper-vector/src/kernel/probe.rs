@@ -1,4 +1,4 @@
-/// A query, and the largest raw distance that interests it.
+/// A query, and the largest raw distance at which it needs points.
 #[derive(Clone, Copy, Debug)]
 pub struct Probe {
     /// The query's position among the query points.

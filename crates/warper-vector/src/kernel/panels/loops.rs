@@ -200,7 +200,8 @@ impl<S: Simd, T: Copy + Default + Into<f32>, const TERMS: u8> Kernel<'_, S, T, T
             let mut sums = [[starts[0], starts[1]]; N];
             let mut done = 0;
             if N == 1 {
-                // One query's two sums would wait on each other, so it gets several pairs.
+                // A single query's two sums would stall on the latency of each addition, so it gets
+                // several independent pairs of sums.
                 let mut chains = [[simd.splat_f32s(0.0); 2]; CHAINS];
                 let groups = items.as_chunks::<CHAINS>().0;
                 for (items, query) in groups.iter().zip(queries[0].as_chunks::<CHAINS>().0) {
