@@ -9,7 +9,17 @@
 //! ```
 //!
 //! A run goes through these modules in turn: `scenario`, `data` and `workload`, `world`, `trial`,
-//! `replay` or `app`, `latency` and `report`. `simulation` calls them.
+//! `replay` or `app`, `latency` and `report`. `simulation` calls them. They share these terms:
+//!
+//! - An *arm* is one of the ways of estimating that are compared, such as a model that never
+//!   adapts.
+//! - An *arrival* is a query that an arm may learn from. A *test query* only measures the arm.
+//! - A *step* is one period of adaptation, and a *phase* is the steps of one drift.
+//! - A *scope* is the queries that one model serves.
+//! - A *setting* says which planning decisions an arm's estimates drive, and on what storage.
+//! - The *oracle* is the arm that knows the true counts. An arm's *regret* is its latency above the
+//!   oracle's.
+//! - A *cell* is one combination of the values that a scenario sweeps over.
 
 mod app;
 mod data;

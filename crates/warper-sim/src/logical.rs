@@ -14,7 +14,8 @@ use warper_core::{Filter, Query, Value};
 use crate::data::DataSet;
 use crate::workload::Case;
 
-/// The plan of `case`'s own SQL, or else of `data`'s aggregates over its query.
+/// The plan of `case`. It comes from the case's own SQL if there is some, and otherwise computes
+/// `data`'s aggregates over the case's query.
 pub async fn plan(
     context: &SessionContext,
     case: &Case,

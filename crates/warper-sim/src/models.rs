@@ -21,11 +21,11 @@ const BITMAP_ROWS: usize = 64;
 /// What a new model is made from.
 #[derive(Clone, Copy)]
 pub struct ModelSetup<'a> {
-    /// The queries that it will serve.
+    /// The queries that the model will serve.
     pub scope: &'a Scope,
     /// The data, as it is before the first drift.
     pub tables: &'a Tables,
-    /// Seeds its first weights.
+    /// Seeds the model's first weights.
     pub seed: u64,
 }
 
@@ -45,7 +45,8 @@ impl AnyModel {
         ))))
     }
 
-    /// For a model on sketches: new sketches of `tables`, alone and under what it has learned.
+    /// For a model that is based on sketches, rebuilds them from `tables`. Returns the model with
+    /// nothing learned, and the model with its learning carried over.
     pub fn resketched(&self, scope: &Scope, tables: &Tables) -> Result<Option<[Self; 2]>> {
         if let Some(vector) = self.as_vector() {
             let source = tables[&vector.sketch().column().table].source();
@@ -53,7 +54,8 @@ impl AnyModel {
                 .sketch()
                 .refreshed(source.as_ref())
                 .map_err(SimError::other)?;
-            // Its inputs do not depend on the sample, so an app keeps what it has learned.
+            // The network's inputs do not depend on the sample, so an app keeps what it has
+            // learned.
             let carried = Self(Arc::new(vector.on(Arc::new(sketch))));
             return Ok(Some([carried.clone(), carried]));
         }

@@ -1,4 +1,4 @@
-/// Hears how far a simulation has come. It may be called from several threads.
+/// Receives a simulation's progress. It may be called from several threads.
 pub trait Progress: Send + Sync {
     /// A stage of `total` parts begins.
     fn begin(&self, _stage: &str, _total: usize) {}

@@ -12,9 +12,9 @@ pub struct Recording {
     pub world: World,
     pub arms: Vec<Arm>,
     pub trials: Vec<Trial>,
-    /// By seed and name, each arm that goes through the timeline.
+    /// The replay of each arm that goes through the timeline, by seed and arm name.
     pub replays: BTreeMap<(u64, String), Replay>,
-    /// How a model trained only on the first phase does there.
+    /// The scores, on the first phase, of a model that was trained only on that phase.
     pub retrained: Option<Vec<Score>>,
     pub latencies: Latencies,
 }

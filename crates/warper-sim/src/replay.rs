@@ -62,7 +62,7 @@ pub struct Score {
 }
 
 impl Score {
-    /// The scores of each scope's model. A query that it declines counts as estimated empty.
+    /// The scores of each scope's model. A query that a model declines counts as an estimate of 0.
     pub fn of<'a>(models: impl Iterator<Item = &'a dyn Estimator>, step: &Step) -> Vec<Self> {
         let score = |(scope, model): (usize, &dyn Estimator)| {
             let mut score = Self::default();
@@ -111,7 +111,8 @@ pub struct StepResult {
 #[derive(Default)]
 pub struct Replay {
     pub snapshots: Vec<StepResult>,
-    /// The first scope's synthetic queries in the first phase: the latest candidates, and all picks.
+    /// The generated queries of the first scope in the first phase: the latest candidates, and all
+    /// that were picked.
     pub generated: Vec<Query>,
     pub picked: Vec<Query>,
 }
@@ -134,7 +135,8 @@ impl Annotator for TestQueryGuard<'_> {
     }
 }
 
-/// Replays an arm that has a model. Its CPU time is this thread's, so rayon must have no other.
+/// Replays an arm that has a model. CPU time is measured on this thread, so rayon's current pool
+/// must have no other thread.
 pub fn replay(
     (scenario, world, trial): (&Scenario, &World, &Trial),
     arm: &Arm,
@@ -231,7 +233,7 @@ fn adapter(world: &World, trial: &Trial, arm: &Arm, scope: usize) -> Adapter<Any
         _ => AdaptOptions::default(),
     };
     options.seed = fingerprint(&(options.seed, trial.seed, scope));
-    // An arrival has a part in each scope, and they share what it pays for.
+    // An arrival has a part in each scope, so the scopes share its budget of labels.
     if options.generated_per_arrival > 0.0 {
         options.labels_per_arrival /= scopes.len() as f64;
     }

@@ -91,7 +91,7 @@ impl Simulator {
         Ok(())
     }
 
-    /// While the scenario's expectations are left unsure, it times further rounds of queries.
+    /// Runs one cell. It times further rounds of queries while an expectation is still unsure.
     fn run_cell(&self, cell: &str, scenario: &Scenario, runtime: &Handle) -> Result<Run> {
         let parts = scenario.by_data_set().into_iter();
         let parts = parts.map(|part| self.replay_data_set(cell, part, runtime));
@@ -164,8 +164,8 @@ impl Simulator {
     }
 }
 
-/// Does each job on one thread, a core's worth at a time. The job's own parallel work stays on
-/// that thread, so its CPU time can be read from it.
+/// Runs each job on one thread, with as many jobs at a time as there are cores. A job's own
+/// parallel work stays on its thread, so that the thread's CPU time is the job's.
 fn on_own_threads<J: Sync, T: Send>(
     jobs: &[J],
     work: impl Fn(&J) -> Result<T> + Sync,

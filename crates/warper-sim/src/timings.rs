@@ -27,7 +27,7 @@ pub struct Choice {
 /// A query that was timed on one version of the data.
 pub struct TimedQuery {
     pub sql: String,
-    /// Whether its true counts can be had.
+    /// Whether its true counts are available.
     pub is_counted: bool,
     /// The fastest of all arms' choices, unless they all failed.
     pub best: Option<Choice>,

@@ -14,10 +14,11 @@ use crate::{Result, SimError};
 /// One training query in this many is held out, to stop on and to measure the usual error.
 const HOLD_OUT_EVERY: usize = 20;
 
-/// A model that is `adapted_to` a workload gets this fraction of the queries and steps again.
+/// A model that is `adapted_to` a workload is trained on it with the usual numbers of queries and
+/// steps divided by this.
 const ADAPTED_DIVISOR: usize = 4;
 
-/// The best of 1, 3 and 10 thousandths for training from nothing.
+/// The best of 0.001, 0.003 and 0.01 for training from scratch.
 const LEARNING_RATE: f32 = 3e-3;
 
 /// Counted queries for one scope's model.
@@ -29,7 +30,8 @@ pub struct TrainingSet {
 
 pub struct Trial {
     pub seed: u64,
-    /// For each scope, all that its starting model learned, and the latest held-out queries.
+    /// For each scope, all examples that its starting model was trained on, and the latest held-out
+    /// queries.
     pub training_sets: Vec<TrainingSet>,
     /// By name, the starting model of each scope.
     pub models: BTreeMap<String, Vec<AnyModel>>,
@@ -145,7 +147,7 @@ fn training_sets(
     let cases = draw(world, |_| stream, count, random(("training", seed, stream)));
     let drawn = examples(world, &cases, version);
     let set = |examples: Vec<Example>| {
-        // By fingerprint, so that a repeated query is never on both sides.
+        // Split by fingerprint, so that a repeated query is never both trained on and held out.
         let is_held_out =
             |e: &Example| (fingerprint(&e.query) as usize).is_multiple_of(HOLD_OUT_EVERY);
         let (held_out, examples): (_, Vec<_>) = examples.into_iter().partition(is_held_out);

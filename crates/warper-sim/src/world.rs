@@ -38,7 +38,7 @@ pub struct Test {
 }
 
 impl Test {
-    /// Whether its true counts can be had.
+    /// Whether its true counts are available.
     pub fn is_counted(&self) -> bool {
         self.parts.iter().any(Option::is_some)
     }
@@ -70,7 +70,8 @@ pub struct World {
     reserved: HashSet<u64>,
 }
 
-/// A generator for one purpose, which no other purpose disturbs.
+/// A random generator that is seeded by `purpose`, so that draws for other purposes do not affect
+/// it.
 pub fn random(purpose: impl std::hash::Hash) -> Random {
     Random::seed_from_u64(fingerprint(&purpose))
 }
@@ -114,8 +115,8 @@ impl World {
         self.reserved.contains(&fingerprint(query))
     }
 
-    /// Whether `case` may not arrive. A statement that only shares its join with a test may, and
-    /// then goes uncounted.
+    /// Whether `case` is a test query, and so may not arrive. A statement that only shares its join
+    /// with a test may arrive, but is then not counted.
     pub fn is_test(&self, case: &Case) -> bool {
         let mut parts = self.data.scopes().iter().filter_map(|s| s.part(case));
         match &case.sql {
@@ -234,7 +235,8 @@ impl World {
         let wanted = scenario.workload.test_queries;
         let mut random = random(("tests", &spec));
         let drawn = (0..wanted * DRAWS_PER_QUERY).map(|_| workload.draw_test(&mut random));
-        // A query with no filter is left to learn from, since planners ask about those too.
+        // A query with no filter is never a test, so that models can learn it. Planners ask about
+        // those too.
         let filtered = drawn.filter(|case| {
             let mut relations = case.query.iter().flat_map(|query| &query.relations);
             case.sql.is_some() || relations.any(|relation| !relation.filters.is_empty())
@@ -256,7 +258,8 @@ impl World {
         Ok(self.streams.len() - 1)
     }
 
-    /// Makes one version of the changes of one moment, each given after its key.
+    /// Applies the changes of one moment as one new version of the data. Each change comes with its
+    /// key in the scenario.
     fn change(&mut self, scenario: &Scenario, changes: Vec<(String, &Change)>) -> Result<()> {
         if changes.is_empty() {
             return Ok(());
@@ -306,7 +309,8 @@ impl World {
             let mut tests = Vec::new();
             for (side, stream) in streams.into_iter().enumerate() {
                 let cases = &self.streams[stream].tests;
-                // Spreads the phase's own queries evenly, so that the timed few have their share.
+                // Spread the phase's own queries evenly, so that the few that are timed have the
+                // right mix.
                 let is_own =
                     |i: usize| ((i + 1) as f64 * share) as usize > (i as f64 * share) as usize;
                 for i in (0..cases.len()).filter(|i| usize::from(is_own(*i)) == side) {

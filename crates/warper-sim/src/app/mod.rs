@@ -1,4 +1,7 @@
 //! The arms that are a whole Warper, taken through the timeline as an app would take it.
+//!
+//! `observe` reports queries to Warper without running them, and `refit` has the baselines of the
+//! `feedback` arm.
 
 mod observe;
 mod refit;
@@ -29,7 +32,8 @@ use crate::{Progress, Result, SimError, logical};
 /// Before the first drift, an app serves each training workload for this many periods: one phase.
 const EARLIER_PERIODS: usize = 20;
 
-/// Replays an app. For a `Refit`, the result is that of a baseline which learns beside it.
+/// Replays an arm that is a whole Warper. For `Method::Refit`, the result is that of a baseline
+/// model that learns alongside Warper.
 pub async fn replay(
     (scenario, world, trial): (&Scenario, &World, &Trial),
     method: &Method,
@@ -164,7 +168,8 @@ impl<'a> App<'a> {
         }
     }
 
-    /// One period, in which `cases` run. Gives what all periods have spent, and the counts of this one.
+    /// Serves one period, in which `cases` run. Returns the total spent so far, and this period's
+    /// counts.
     async fn serve(&self, cases: &[Case]) -> Result<(Spent, Vec<Example>)> {
         let (state, mut plans) = (self.context.state(), Vec::new());
         for case in cases {

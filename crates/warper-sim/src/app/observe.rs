@@ -1,4 +1,4 @@
-//! Tells Warper what queries would have shown, without running them.
+//! Tells Warper the row counts that queries would have produced, without running them.
 
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
@@ -36,10 +36,11 @@ impl Observer<'_> {
         (plans.chunks(BATCH)).try_for_each(|plans| self.nested(plans, &[]).map(drop))
     }
 
-    /// Reports `plans`, and gives the counts of `waiting`.
+    /// Reports `plans`, and returns the counts of `waiting`.
     ///
-    /// Warper asks for one plan's counts at a time, but a scan costs far more than a count. So each
-    /// request stays open while the plans before it make theirs, and the innermost counts them all.
+    /// Warper asks for one plan's counts at a time, but a scan costs far more than a count. So this
+    /// recurses: each request stays open while the earlier plans make theirs, and the innermost
+    /// call counts them all in one scan.
     fn nested(&self, plans: &[LogicalPlan], waiting: &[Query]) -> Result<Counts> {
         let Some((last, earlier)) = plans.split_last() else {
             return Ok(self.annotator.count(waiting));

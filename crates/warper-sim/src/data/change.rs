@@ -58,7 +58,8 @@ impl Calendar {
     }
 }
 
-/// The table that a change other than `arrive`, which lies at `key`, makes of one of `tables`.
+/// Applies a change other than `arrive` to one of `tables`, and returns the changed table. `key` is
+/// the change's place in the scenario.
 pub fn apply(
     change: &Change,
     tables: &Tables,

@@ -1,4 +1,9 @@
 //! The data sets that scenarios run on, and the changes that drift them.
+//!
+//! This file has the trait `DataSet`. `relational` implements it for tables with range filters and
+//! equi-joins, which `tpch`, `tpch_joins`, `imdb`, `single` (one table) and `own` (a user's tables,
+//! with `own_sql`) supply. `vectors` implements it for distance searches. `change` alters the
+//! tables.
 
 mod change;
 mod imdb;
@@ -60,7 +65,7 @@ pub trait DataSet: Send + Sync {
 pub struct Scope {
     /// The one table whose filters it estimates, or `None` if it estimates whole queries.
     pub table: Option<TableId>,
-    /// Its queries as numbers.
+    /// Turns the model's queries into feature vectors.
     pub featurizer: Arc<dyn Featurizer>,
     /// The columns that its queries filter by range.
     pub ranges: RangeFeaturizer,

@@ -57,7 +57,8 @@ pub async fn read(scenario: &Scenario) -> Result<Relational> {
             workloads.insert(name.to_owned(), statements);
         }
     }
-    // A model needs more queries than a file has. An app gets by on the statements themselves.
+    // Training a model needs more queries than a file has, so the statements then serve as
+    // templates. An app's arm needs only the statements themselves.
     let statement_use = match (scenario.workload.literals, trained) {
         (Some(Literals::Vary), _) | (None, Some(_)) => StatementUse::Templates,
         (Some(Literals::Keep), Some(_)) => StatementUse::WrittenOrParts,

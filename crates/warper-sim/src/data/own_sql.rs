@@ -19,7 +19,8 @@ use crate::{Result, SimError};
 pub struct SqlReader<'a> {
     /// A session that has the tables.
     pub state: SessionState,
-    /// An arm whose model is trained on true counts, if one runs, and what gives those.
+    /// An arm whose model is trained on true counts, if one runs, and the annotator for those
+    /// counts.
     pub trained: Option<(&'a Arm, &'a dyn Annotator)>,
     /// Each statement that was set aside, with the reason.
     pub left_out: Vec<String>,

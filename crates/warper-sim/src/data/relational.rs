@@ -142,7 +142,7 @@ impl DataSet for Relational {
     }
 }
 
-/// Counts single tables on copies prepared for it, since a replay asks for so many.
+/// Counts queries on single tables with a `PreparedTable`, since a replay asks for very many.
 struct PreparedAnnotator {
     prepared: BTreeMap<TableId, PreparedTable>,
     joins: ScanAnnotator,

@@ -37,7 +37,7 @@ const TABLES: [(warper_tpch::Table, &[&str]); 2] = [
 ];
 const FIRST_FILTERED: usize = 2;
 
-/// The comments make the join's inputs wide enough to matter in memory.
+/// The comment columns make the join's inputs wide enough to matter in memory.
 const SELECT_LIST: &[&str] = &[
     "count(*)",
     "sum(l_extendedprice)",

@@ -12,7 +12,8 @@ use crate::scenario::Scenario;
 use crate::workload::Joins;
 use crate::{Result, SimError};
 
-/// Each table's join keys, and the columns that are filtered. The first of those is aggregated.
+/// Each table's join keys, and the columns that are filtered. The first filtered column is also
+/// aggregated.
 const TABLES: [(warper_tpch::Table, &[&str], &[&str]); 7] = [
     (
         LineItem,
@@ -41,7 +42,8 @@ const TABLES: [(warper_tpch::Table, &[&str], &[&str]); 7] = [
     (Nation, &["n_nationkey"], &["n_regionkey"]),
 ];
 
-/// The foreign keys, and then the many-to-many joins. Foreign keys alone forgive any estimate.
+/// The foreign keys, and then the many-to-many joins. With foreign keys alone, even bad estimates
+/// would give good plans.
 const EDGES: [[&str; 2]; 11] = [
     ["l_orderkey", "o_orderkey"],
     ["l_partkey", "p_partkey"],

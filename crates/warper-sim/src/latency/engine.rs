@@ -45,7 +45,7 @@ pub type PlanKey = (Vec<JoinChoice>, bool);
 /// A query with its optimised logical plan, which all arms share.
 pub struct Statement {
     pub sql: String,
-    /// Whether it is a user's, and so may be more than aggregates over joins.
+    /// Whether the statement is a user's own SQL, and so may be more than aggregates over joins.
     pub is_written: bool,
     pub logical: LogicalPlan,
     pub planning_ms: f64,
@@ -197,8 +197,9 @@ impl Engine {
         let started = ThreadTime::now();
         let plan = self.physical(planner, &statement.logical)?;
         let elapsed = started.elapsed().as_secs_f64() * 1e3;
-        // Under a memory limit, stock's joins fail where the same choices of Warper's would not.
-        // And Warper changes more of a user's statement than its joins.
+        // Stock DataFusion's plan is timed separately in two cases. Under a memory limit, its joins
+        // fail where Warper's would not, even with the same choices. And in a user's statement
+        // Warper changes more than the joins.
         let is_timed_apart = planner.is_stock && (self.folder.is_some() || statement.is_written);
         Ok(((plan_choices(&plan), is_timed_apart), elapsed))
     }

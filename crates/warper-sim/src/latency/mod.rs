@@ -1,7 +1,11 @@
 //! Real latency: every arm's estimates go through Warper's planner, and DataFusion runs the plans.
 //!
-//! Arms mostly choose the same plans, and differ by less than timing noise would blur. So each
-//! distinct plan is timed once for all of them, and each arm adds its own time spent planning.
+//! Arms mostly choose the same plans, and their differences are smaller than the noise of timing.
+//! So each distinct plan is timed once for all of them, and each arm adds its own time spent
+//! planning.
+//!
+//! `engine` plans the queries, `oracle` supplies true counts, `stopwatch` times the plans, and
+//! `outline` describes them.
 
 mod engine;
 mod oracle;
@@ -88,7 +92,7 @@ fn timed_tests<'a>(
     suitable.skip(round * count).take(count)
 }
 
-/// Who must plan what on one engine, with no pair of planner and query twice.
+/// Which planner must plan which query on one engine. No planner plans the same query twice.
 #[derive(Default)]
 struct TimingSchedule {
     planners: Vec<Planner>,
@@ -176,12 +180,14 @@ impl TimingSchedule {
         let statements = statements.collect::<Result<Vec<_>>>()?;
         engine.prepare(&statements)?;
         let plan = |(statement, (_, asked)): (Statement, &(_, Vec<usize>))| {
-            // Nobody is charged for the oracle's counts, or for reading a file's footer.
+            // A warm-up, so that no arm is charged for the oracle's counts or for reading a file's
+            // footer.
             engine.physical(warm_up, &statement.logical)?;
             let mut by_plan = HashMap::<_, Vec<_>>::new();
             for planner in asked.iter().copied().unique() {
                 let (choices, ms) = engine.choose(&self.planners[planner], &statement)?;
-                // Whether a plan is switched depends on its estimates, so no two planners share it.
+                // Whether a running plan is replaced depends on its estimates, so with `replan` no
+                // two planners share a plan's timing.
                 let owner = recording.scenario.timing.replan.then_some(planner);
                 by_plan
                     .entry((choices, owner))

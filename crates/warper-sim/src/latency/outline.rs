@@ -12,7 +12,8 @@ pub fn outline(plan: &Arc<dyn ExecutionPlan>) -> String {
     lines.join("\n")
 }
 
-/// `counted` is the count of the highest node below the last join that has one, so after filters.
+/// `counted` is the row count of the highest node below the last join that reports one, so that a
+/// scan's rows are shown after its filters.
 fn add(
     node: &Arc<dyn ExecutionPlan>,
     depth: usize,

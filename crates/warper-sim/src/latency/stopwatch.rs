@@ -14,7 +14,8 @@ use crate::Result;
 use crate::scenario::{Clock, Scenario};
 use crate::timings::Measured;
 
-/// A plan with less of a query's uses than this is run once: its noise hardly counts. Arbitrary.
+/// A plan that has less than this share of a query's uses is run only once, since its noise hardly
+/// matters. Arbitrary.
 const COMMON_SHARE: f64 = 0.1;
 
 /// One of the plans that arms chose for a query.
@@ -26,9 +27,9 @@ pub struct CandidatePlan<'a> {
     pub only_stock: bool,
 }
 
-/// Times a query's plans in turn, so that a slow spell of the machine falls on all alike.
+/// Times a query's plans in turn, so that a slow spell of the machine affects all alike.
 ///
-/// Repeats go where noise would show: to plans that count often, when the arms disagree.
+/// A plan is repeated only where noise would show: if many results use it and the arms disagree.
 pub fn time_in_turn(
     engine: &Engine,
     logical: &LogicalPlan,

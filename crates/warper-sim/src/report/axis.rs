@@ -9,8 +9,8 @@ const LADDERS: [&[f64]; 3] = [&[1.0], &[1.0, 2.0, 5.0], &[1.0, 1.5, 2.0, 3.0, 5.
 /// The fewest marks that show an axis to be logarithmic.
 const MIN_MARKS: usize = 4;
 
-/// An axis of natural logarithms that is marked at round values. Plotters' own leaves a span
-/// within one power of ten nearly bare.
+/// An axis of natural logarithms that is marked at round values. The logarithmic axis of `plotters`
+/// has almost no marks on a span within one power of ten.
 pub struct LogAxis(pub Range<f64>);
 
 impl Ranged for LogAxis {

@@ -10,15 +10,15 @@ use crate::scenario::{BASELINE, Expectations, STALE, WARPER};
 /// The arms whose ranges are judged.
 const CALIBRATED: [&str; 3] = [WARPER, "hybrid", "feedback"];
 
-/// How a measurement lies to its bound.
+/// How a measurement compares with its bound.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
     /// Its whole interval is within the bound.
     Met,
-    /// Its interval holds the bound.
+    /// Its interval contains the bound.
     Unsure,
-    /// Its whole interval is beyond the bound, or it could not be made.
+    /// Its whole interval is beyond the bound, or it could not be measured.
     Missed,
 }
 
@@ -31,13 +31,13 @@ pub struct Check {
     pub bound: f64,
     /// What was measured, if it could be.
     pub measured: Option<f64>,
-    /// The same with its interval, which has no width if no timing enters it.
+    /// The measurement with its interval. The interval has no width if no timing is involved.
     pub interval: Option<Interval>,
     /// The verdict.
     pub outcome: Outcome,
     /// Whether the bound was not missed.
     pub passed: bool,
-    /// What a measurement needs.
+    /// What a scenario needs for this to be measured.
     #[serde(skip)]
     needs: &'static str,
 }
@@ -119,7 +119,7 @@ pub fn all(expect: &Expectations, settings: &[SettingSummary]) -> Vec<Check> {
         let ratios: Option<Vec<_>> = pairs.map(|(own, other)| ratio(own, other)).collect();
         ratios?.into_iter().reduce(worse).map(Interval::exact)
     };
-    // Settings weigh alike, however long their queries take.
+    // All settings have the same weight, however long their queries take.
     let regret_ratio = |other| {
         Interval::of(|at| {
             let counted = settings.iter().filter(|setting| setting.counts_regret);
@@ -134,7 +134,7 @@ pub fn all(expect: &Expectations, settings: &[SettingSummary]) -> Vec<Check> {
         let whole = settings.iter().filter(|setting| setting.drives_all());
         (whole.filter_map(|setting| setting.totals.regret(STALE, at))).reduce(f64::min)
     });
-    // An app's own arm stands in where no model is adapted.
+    // If the `warper` arm does not run, the `hybrid` arm is judged instead.
     let has_warper = settings.iter().any(|setting| setting.arm(WARPER).is_some());
     let judged = if has_warper { WARPER } else { "hybrid" };
     let worse_settings = Interval::of(|at| {

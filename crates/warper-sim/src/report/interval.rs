@@ -26,7 +26,7 @@ pub struct Interval {
 }
 
 impl Interval {
-    /// A figure that no timing enters.
+    /// A figure that does not depend on timing, and so has no interval.
     pub(super) fn exact(measured: f64) -> Self {
         Self {
             measured,
@@ -35,11 +35,12 @@ impl Interval {
         }
     }
 
-    /// `figure` gives the value in one resample, and `None` past the last. The first is the run.
+    /// `figure` gives the value in the resample with a given number, and `None` past the last one.
+    /// Number 0 is the run itself.
     pub(super) fn of(figure: impl Fn(usize) -> Option<f64>) -> Option<Self> {
         let mut values = Vec::from_iter((0..=RESAMPLES).map_while(figure));
         let measured = *values.first()?;
-        // Interpolating would make NaN of a ratio that has no bound.
+        // Interpolating an infinite ratio would give NaN.
         values.iter_mut().for_each(|v| *v = v.min(f64::MAX));
         let at = |share| quantile(values.iter().copied(), share);
         Some(Self {

@@ -36,7 +36,7 @@ pub struct TimedPlan {
 /// The largest losses first.
 pub fn largest(setting: Setting, arm: usize, recording: &Recording) -> Vec<Loss> {
     let latencies = &recording.latencies;
-    // By query, and then by the arm's plan and the reference's.
+    // The lost milliseconds by query, and then by the arm's plan and the reference's.
     let mut lost = BTreeMap::<usize, BTreeMap<[usize; 2], f64>>::new();
     for (_, pairs) in recording.pairs_from(1, setting, arm) {
         let runs = (pairs.len() * recording.trials.len()) as f64;

@@ -1,4 +1,13 @@
 //! What a simulation found, and the forms in which it is written.
+//!
+//! | Files | Job |
+//! | --- | --- |
+//! | `rows`, `summary` | The figures of each step, and of each arm and setting |
+//! | `regret`, `interval`, `speedup`, `losses` | How arms are compared |
+//! | `view` | Describes the drifts themselves |
+//! | `check` | Judges a scenario's expectations |
+//! | `opening`, `verdict`, `tables` | The report's text |
+//! | `html`, `chart`, `axis`, `output` | The page, its charts, and the files |
 
 mod axis;
 mod chart;

@@ -16,10 +16,10 @@ const LABELS: [(&str, &str); 7] = [
     ("feedback", "an app's Warper that may read no table"),
 ];
 
-/// The few arms that tell the story, in the setting that tells it best.
+/// The few arms that the opening table shows, in the most informative setting.
 pub struct Headline<'a> {
     pub setting: &'a SettingSummary,
-    /// Each with its label. All have a regret.
+    /// The arms with their labels. All of them have a regret.
     pub arms: Vec<(String, &'a ArmSummary)>,
 }
 
@@ -27,7 +27,8 @@ impl<'a> Headline<'a> {
     /// `None` if nothing was timed.
     pub fn of(settings: &'a [SettingSummary]) -> Option<Self> {
         let setting = (settings.iter()).min_by_key(|s| (!s.drives_all(), !s.counts_regret))?;
-        // Beside a stale model, DataFusion alone would dwarf the differences that are in question.
+        // Leave out DataFusion alone if there is a stale model, since it would dwarf the
+        // differences that matter.
         let labels = LABELS
             .iter()
             .skip(usize::from(setting.arm(STALE).is_some()));

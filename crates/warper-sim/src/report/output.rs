@@ -5,7 +5,7 @@ use std::path::Path;
 use super::{Report, html};
 use crate::{Result, SimError};
 
-/// Each file of a report, and some text by which an earlier report's is known.
+/// Each file of a report, with some text that identifies an earlier report's file.
 const FILES: [(&str, &str); 3] = [
     ("steps.csv", "seed,setting,arm,step,phase,arrivals,"),
     ("report.json", "\"runs\": [\n    {\n      \"cell\": "),

@@ -10,8 +10,8 @@ use super::{Recording, Row, mean};
 use crate::scenario::Setting;
 use crate::timings::{Choice, Slot};
 
-/// A difference is material above this share of the reference's latency, if its interval is too
-/// narrow to hold zero.
+/// A difference is material if it exceeds this share of the reference's latency, and its interval
+/// excludes zero.
 pub const MATERIAL_SHARE: f64 = 0.05;
 
 /// An arm's latency above the reference. A failure counts as the time-out. Seeds are averaged.
@@ -19,7 +19,7 @@ pub const MATERIAL_SHARE: f64 = 0.05;
 pub struct Regret {
     /// The excess of the mean latency, summed over the steps from 1.
     pub ms: f64,
-    /// That, as a share of the reference's sum.
+    /// `ms` as a share of the reference's sum.
     pub share: f64,
     /// The share's 90% interval over queries, seeds and repeats.
     pub interval: [f64; 2],
@@ -40,7 +40,7 @@ pub struct Saving {
     pub against: String,
     /// The mean for one query, from step 1.
     pub ms_per_query: f64,
-    /// That, as a share of the other arm's latency.
+    /// The saving as a share of the other arm's latency.
     pub share: f64,
     /// Whether its size exceeds 5% of the reference's latency, and its interval does not hold zero.
     pub material: bool,
@@ -84,19 +84,20 @@ impl Totals {
         self.by_arm.get(arm)?.get(resample).copied()
     }
 
-    /// Its regret there, as a share of the reference's total.
+    /// An arm's regret in one resample, as a share of the reference's total.
     pub fn regret(&self, arm: &str, resample: usize) -> Option<f64> {
         Some(self.ms(arm, resample)? / self.reference.get(resample)? - 1.0)
     }
 
-    /// How much more regret `arm` has there than `other`.
+    /// How much more regret `arm` has than `other` in one resample.
     pub fn excess(&self, arm: &str, other: &str, resample: usize) -> Option<f64> {
         Some(self.regret(arm, resample)? - self.regret(other, resample)?)
     }
 }
 
 impl Recording {
-    /// Each of a slot's choices, and the reference's. A query that no arm finished tells nothing.
+    /// Each of a slot's choices, paired with the reference's. A query that no arm finished is left
+    /// out.
     pub(super) fn pairs(&self, slot: Slot) -> Vec<[Choice; 2]> {
         let choices = |arm| self.latencies.choices.get(&Slot { arm, ..slot });
         let oracle = self.oracle().and_then(choices);
@@ -112,7 +113,7 @@ impl Recording {
         own.filter_map(pair).collect()
     }
 
-    /// Those of every seed and of the steps from `first`, each after its seed's position.
+    /// The `pairs` of every seed and of each step from `first` on, each with its seed's index.
     pub(super) fn pairs_from(
         &self,
         first: usize,
@@ -175,7 +176,7 @@ impl Regret {
 }
 
 impl Saving {
-    /// What `arm` saves against `other`, where the `totals` are of so many `steps`.
+    /// What `arm` saves against `other`. `steps` is the number of steps that `totals` covers.
     pub(super) fn new(totals: &Totals, arm: &str, other: &str, steps: usize) -> Option<Self> {
         let excess = Interval::of(|at| totals.excess(arm, other, at))?;
         let (own_ms, other_ms) = (totals.ms(arm, 0)?, totals.ms(other, 0)?);

@@ -20,16 +20,18 @@ pub struct SettingSummary {
     pub data: String,
     /// The model that its arms start from.
     pub model: String,
-    /// The control arms that have no material regret. With any, it cannot tell estimators apart.
+    /// The control arms (constant estimates) that have no material regret. If there are any, this
+    /// setting cannot tell estimators apart.
     pub controls_near_oracle: Vec<String>,
-    /// Whether it counts towards the bounds on regret: both controls have material regret in it,
-    /// or they did not run and an arm's estimates drive every decision.
+    /// Whether this setting counts towards the bounds on regret. It does if both controls have
+    /// material regret, or if they did not run and an arm's estimates drive every decision.
     pub counts_regret: bool,
     /// The paper's Table 9: the most that any model's plan slowed a query, against true counts.
     pub latency_gap: Option<f64>,
     /// The distinct queries that were timed. One that was timed on two versions of the data is two.
     pub timed_queries: usize,
-    /// Those whose regret is against the best plan that any arm found, for want of true counts.
+    /// How many timed queries have no true counts, so that their regret is against the best plan
+    /// that any arm found.
     pub against_best_found: usize,
     /// The arms, in the scenario's order.
     pub arms: Vec<ArmSummary>,
@@ -50,7 +52,8 @@ pub struct ArmSummary {
     pub phase_gmq: Vec<f64>,
     /// The share of counts within its ranges at the end of each phase.
     pub phase_coverage: Vec<f64>,
-    /// The paper's delta at 0.5, 0.8 and 1 over the first phase, where the curve gets there.
+    /// The paper's speed-up (delta) over the first phase, at 0.5, 0.8 and 1 of fine-tuning's gain.
+    /// `None` where the arm's curve does not get that far.
     pub speedups: [Option<f64>; 3],
     /// The mean latency of the queries that finished, from step 1.
     pub latency_ms: Option<f64>,
@@ -93,7 +96,7 @@ pub struct CurvePoint {
     pub coverage: Option<[f64; 3]>,
     /// The mean latency, where no query failed.
     pub latency_ms: Option<[f64; 3]>,
-    /// That over the reference's, with a failure counted as the time-out.
+    /// The mean latency divided by the reference's, with a failure counted as the time-out.
     pub slowdown: Option<[f64; 3]>,
 }
 

@@ -164,7 +164,7 @@ impl fmt::Display for Report {
     }
 }
 
-/// The picture of a terminal: a bar for each arm's regret.
+/// A chart for the terminal: a bar of text for each arm's regret.
 fn bars(opening: &Headline<'_>) -> Vec<String> {
     const LONGEST: f64 = 24.0;
     let shares = opening.regrets().map(|(_, regret)| regret.share);

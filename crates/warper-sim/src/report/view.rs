@@ -104,7 +104,7 @@ fn word(choice: &impl Serialize) -> String {
         .into()
 }
 
-/// The first seed's first model, in the first phase.
+/// The queries of the first seed's first model in the first phase, projected for a scatter plot.
 pub fn clouds(recording: &Recording) -> Vec<QueryCloud> {
     let trial = &recording.trials[0];
     if trial.models.is_empty() {

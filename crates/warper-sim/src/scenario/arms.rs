@@ -8,13 +8,13 @@ use crate::Result;
 /// The arm that speed-ups are measured against.
 pub const BASELINE: &str = "fine-tune";
 
-/// The same for the arms of the feedback model.
+/// The baseline for the arms of the feedback model.
 const FEEDBACK_BASELINE: &str = "feedback-fine-tune";
 
 /// The arm that never adapts.
 pub const STALE: &str = "static";
 
-/// The same among the arms that an app gets.
+/// The arm that never adapts, among those that are a whole Warper.
 pub const FROZEN: &str = "frozen";
 
 /// The arm that `--check` judges.
@@ -93,12 +93,12 @@ pub enum Method {
     Constant(f64),
     Static,
     Adaptive(Box<AdaptOptions>),
-    /// What an app gets, which may or may not let Warper read its tables and learn.
+    /// A whole Warper, as an app has it. The fields say whether it may read tables and learn.
     App {
         scans: bool,
         learning: Option<Box<AdaptOptions>>,
     },
-    /// What an app gets, as it was before the drift.
+    /// A whole Warper that stays as it was before the drift.
     Frozen,
     /// The feedback model alone, refitted at every step.
     Refit(Labels),

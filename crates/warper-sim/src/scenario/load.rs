@@ -87,7 +87,7 @@ impl Experiment {
             let Some(line) = error.location().map(|at| at.line()) else {
                 return malformed(source.file.clone(), error.to_string());
             };
-            // The parser may notice such a space only some lines later.
+            // The parser may notice a tab or a no-break space only some lines later.
             let before = source.text.lines().take(line).enumerate();
             let odd = before.filter(|(_, text)| text.contains(['\t', '\u{a0}']));
             let hint = odd.last().map_or(String::new(), |(at, _)| {
@@ -134,7 +134,7 @@ impl Experiment {
     }
 }
 
-/// The keys of one entry of the sweep move together, and the entries are crossed.
+/// Expands the sweep. The keys within one entry vary together, and the entries are crossed.
 fn cells(tree: &Value, source: &ScenarioFile) -> Result<Vec<(String, Scenario)>> {
     let mut sweep = source.interpret::<Scenario>(tree.clone(), "")?.sweep;
     let mut axes = Vec::new();

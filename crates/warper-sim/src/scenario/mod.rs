@@ -1,4 +1,8 @@
 //! What a scenario says, and how it is read and checked. `docs/scenarios.md` describes each key.
+//!
+//! This file has the types. `load` reads a file and expands its sweep, `source` points errors at
+//! their lines, and `check` refuses what cannot run. `arms`, `workloads` and `plan` interpret the
+//! arms, the workloads' names and the `plan` setting.
 
 mod arms;
 mod check;

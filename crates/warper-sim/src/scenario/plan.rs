@@ -5,13 +5,16 @@ use super::{Scenario, Setting};
 /// The fewest and most tables in a join of the `plan` setting.
 const TABLES: [usize; 2] = [4, 6];
 
-/// Its joins are many-to-many and each of its labels counts one, so its data is this much smaller.
+/// The `plan` setting's data is this many times smaller, because its joins are many-to-many and
+/// each label must count such a join.
 const SHRINK: f64 = 10.0;
 
-/// A few of its queries make most of an arm's regret, so more are timed than elsewhere.
+/// The queries timed in the `plan` setting. A few of them make most of an arm's regret, so more are
+/// timed than elsewhere.
 const TIMED_QUERIES: usize = 100;
 
-/// Its time-out for each unit of scale: about 200 times what a query takes with true counts.
+/// The `plan` setting's time-out for each unit of scale: about 200 times what a query takes with
+/// true counts.
 const TIMEOUT_SECONDS: f64 = 20.0;
 
 /// What the `plan` setting has of its own. It shares the arms, workloads and timeline.

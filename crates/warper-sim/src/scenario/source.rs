@@ -28,7 +28,7 @@ pub struct ScenarioFile {
     pub swept: Vec<(String, String)>,
 }
 
-/// Says that `given` is no `what`, and lists those there are.
+/// A message that `given` is not a known `what`, with the valid choices.
 pub fn choices<T: fmt::Display>(
     what: &str,
     given: &str,
@@ -60,7 +60,7 @@ impl ScenarioFile {
         SimError::Scenario { place, message }
     }
 
-    /// An error that `given` at `key` is no `what`.
+    /// An error that `given`, at `key`, is not a known `what`.
     pub fn unknown<T: fmt::Display>(
         &self,
         key: &str,
@@ -112,7 +112,8 @@ impl ScenarioFile {
         })
     }
 
-    /// The parser tells positions only in errors, so this walks to the key and raises one there.
+    /// The line of `key`. The parser reports positions only in errors, so this walks to the key and
+    /// raises an error there.
     fn line_of(&self, key: &str) -> Option<usize> {
         let path: Vec<_> = key.split('.').collect();
         let walk = KeyFinder(&path).deserialize(serde_yaml::Deserializer::from_str(&self.text));

@@ -1,4 +1,7 @@
 //! Sources of random queries.
+//!
+//! `ranges` draws filters over the joins that `joins` draws, `searches` draws distance searches,
+//! and `statements` draws from a user's SQL.
 
 mod joins;
 mod ranges;

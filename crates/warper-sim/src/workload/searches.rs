@@ -69,7 +69,8 @@ impl Workload for Searches {
             .select_nth_unstable_by(rank as usize, f64::total_cmp)
             .1;
 
-        // The search decides whether the chain is best joined from its end, or from both.
+        // The search's selectivity decides whether the chain is best joined from one end or from
+        // both.
         let largest = random.random_range(1..=MAX_SIZE / 2);
         let small = Filter::between(SIZE, Value::Int(1), Value::Int(largest));
         let mut query = self.column.search(point, threshold);

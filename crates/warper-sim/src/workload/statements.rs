@@ -28,7 +28,7 @@ pub struct OwnStatement {
 pub enum StatementUse {
     /// It runs as written too.
     Written,
-    /// The same, but like every other statement it both arrives and is a test.
+    /// It runs as written, and every statement both arrives and is a test.
     Repeated,
     /// It runs as written, but now and then a connected part of it arrives.
     WrittenOrParts,
