@@ -12,11 +12,12 @@ use std::process::Command;
 const WARPER: &str = env!("CARGO_BIN_EXE_warper");
 const SIMULATE: &str = env!("CARGO_BIN_EXE_simulate");
 
-/// A nested loop that would take hours, and gives no row that it could be stopped at.
+/// A nested loop that would take hours, and outputs no row at which it could be stopped.
 const NO_PAIR: &str =
     "SELECT count(*) FROM range(9000000) a JOIN range(9000000) b ON a.value + b.value < 0";
 
-/// Standard output, or else standard error. `last` is one argument, whatever its spaces.
+/// Returns standard output on success, and standard error on failure. `last` is passed as one
+/// argument, even if it has spaces.
 fn run(folder: &Path, program: &str, arguments: &str, last: &str) -> Result<String, String> {
     let mut command = Command::new(program);
     command.current_dir(folder).args(arguments.split(' '));

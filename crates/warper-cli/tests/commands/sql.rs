@@ -107,7 +107,7 @@ fn a_late_code_in_a_large_file_stays_text() {
         "query,rows\n1,1\n"
     );
 
-    // None of these could start again once it had met the code.
+    // None of these statements could start again after meeting the late postcode.
     for statements in [
         "SELECT zip FROM t",
         "COPY t TO 'out/t.parquet'; CREATE EXTERNAL TABLE c STORED AS PARQUET LOCATION 'out/t.parquet'; SELECT min(zip) FROM c",

@@ -13,7 +13,7 @@ use nix::unistd::Pid;
 
 use crate::{NO_PAIR, WARPER};
 
-/// It only ends a test that fails.
+/// A time-out that only a failing test reaches.
 const PATIENCE: Duration = Duration::from_secs(300);
 
 struct Terminal {

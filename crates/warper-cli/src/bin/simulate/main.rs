@@ -11,7 +11,7 @@ use clap::Parser;
 use indicatif::{ProgressBar, ProgressStyle};
 use warper_sim::{Experiment, Progress, Report, SHIPPED, SimError, Simulator};
 
-// As in `datafusion-cli`. The system's allocator maps each large batch anew.
+// The allocator of `datafusion-cli`. The system's allocator maps fresh memory for each large batch.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -74,7 +74,7 @@ fn main() -> ExitCode {
     }
 }
 
-/// Says whether the checks passed, if there were to be any.
+/// Runs the simulation. Returns false if `--check` was given and a check failed.
 fn simulate(mut arguments: Arguments) -> anyhow::Result<bool> {
     arguments
         .set

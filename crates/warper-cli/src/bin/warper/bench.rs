@@ -12,7 +12,7 @@ use crate::engine::{self, Engine};
 use crate::progress::{self, SKETCHING};
 use crate::timer::{Timer, Timings};
 
-/// What a single query may take beyond the ratio, since short ones are noisy.
+/// The seconds that a single query may take beyond `--max-slowdown`, since short queries are noisy.
 const SPARE_SECONDS: f64 = 0.003;
 
 /// The columns of `bench`, with or without a baseline.
@@ -57,7 +57,8 @@ pub fn run(mut args: Bench, runtime: Runtime) -> Result<()> {
 /// The sessions, the statements, and a bar with a step for each query.
 pub async fn open(args: &mut Bench) -> Result<(Engine, Script, ProgressBar)> {
     let Workload { session, file } = &mut args.workload;
-    // Opening a table is not timed, and a query that fails for a late row would be.
+    // Check all CSV rows now, while nothing is timed. A late row that does not fit its type would
+    // otherwise fail a timed query.
     session.check_csv = true;
     let script = Script::read(file, engine::syntax(session)?)?;
     let engine = Engine::open(session, args.learn).await?;
@@ -87,8 +88,8 @@ pub fn print_record(fields: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Resul
     Ok(out.flush()?)
 }
 
-/// A column is kept from its second use on, so the queries run twice. Their failures are reported
-/// when they are timed.
+/// Runs the queries twice, since the cache admits a column on its second use. Their failures are
+/// reported later, when they are timed.
 fn fill_cache(queries: &[Statement], engine: &Engine, timer: &mut Timer, bar: &ProgressBar) {
     bar.set_message("filling the cache");
     let [first, second] = [(); 2].map(|()| {

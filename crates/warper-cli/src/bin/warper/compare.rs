@@ -12,8 +12,8 @@ use datafusion::logical_expr::LogicalPlan;
 use crate::floats::{floats, is_close};
 use crate::ties::Candidates;
 
-/// Whether `ours` is as right an answer to `query` as `expected`, which `stock` gave. Where rows
-/// may tie, that takes another query on `stock`.
+/// Whether `ours` is as valid an answer to `query` as `expected`, which `stock` gave. If rows may
+/// tie, deciding that takes another query on `stock`.
 pub async fn same_results(
     query: &LogicalPlan,
     stock: &SessionState,
@@ -46,7 +46,7 @@ fn same_in_order(left: &RecordBatch, right: &RecordBatch) -> Result<bool> {
     })
 }
 
-/// Floats sort last, since they may differ a little.
+/// Sorts the rows, with float columns as the last keys, since floats may differ a little.
 fn sorted(batch: &RecordBatch) -> Result<RecordBatch> {
     let mut columns = batch.columns().to_vec();
     columns.sort_by_key(|column| column.data_type().is_floating());
@@ -73,7 +73,7 @@ fn same_values(left: &ArrayRef, right: &ArrayRef) -> Result<bool> {
 mod tests {
     use datafusion::prelude::SessionContext;
 
-    /// Whether the rows of `answer` pass for those of `query`.
+    /// Whether the rows of `answer` are accepted as a result of `query`.
     async fn same(query: &str, answer: &str) -> bool {
         let ctx = SessionContext::new();
         let sql = async |sql| warper_sql::sql(&ctx, sql).await.unwrap();

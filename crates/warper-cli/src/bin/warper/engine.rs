@@ -20,7 +20,7 @@ use crate::interrupt::Interrupt;
 /// A table's name and location on the command line, and its provider.
 type Opened<'a> = (&'a (String, String), Arc<dyn TableProvider>);
 
-/// Two sessions on the same tables.
+/// Two sessions on the same tables: `stock` without Warper, and `ctx` with it.
 pub struct Engine {
     pub stock: SessionContext,
     pub ctx: SessionContext,
@@ -62,7 +62,7 @@ impl Engine {
             session(plain()),
             session(plain().with_warper(warper.clone())),
         );
-        // So that a table that either session drops is forgotten.
+        // The sessions share a catalog, so that Warper forgets a table that either one drops.
         stock.register_catalog_list(Arc::clone(ctx.state().catalog_list()));
         let mut tables = args.table.clone();
         for folder in &args.data {
@@ -87,8 +87,9 @@ impl Engine {
         Ok(engine)
     }
 
-    /// Gives `error` back, unless it came from a row of CSV that had no say in its table's types.
-    /// Such a table of `statements` is then opened again with every row checked.
+    /// Recovers from `error` if it may come from a CSV row that was not used to infer its table's
+    /// types: those tables of `statements` are opened again with every row checked. Any other error
+    /// is returned.
     pub async fn recover<'a>(
         &self,
         error: anyhow::Error,

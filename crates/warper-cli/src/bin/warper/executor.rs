@@ -64,8 +64,9 @@ impl Executor {
         }
     }
 
-    /// A late row of a large CSV file can change a column's type. So a statement has no effect until
-    /// it has ended or all such rows have been checked, and until then it can start again.
+    /// Runs a statement. A late row of a large CSV file can change a column's type, and the
+    /// statement must then start again. So it has no visible effect until it has ended or all rows
+    /// have been checked.
     async fn execute(&mut self, statement: &Statement) -> Result<()> {
         loop {
             self.printer.start();
@@ -88,7 +89,7 @@ impl Executor {
         let Some(mut batches) = self.start(plan).await? else {
             return Ok(Attempt::Done);
         };
-        // A table is printed only once it is complete.
+        // `Format::Table` prints nothing until the result is complete, so it needs no read-ahead.
         if !unchecked.is_empty() && self.printer.format != Format::Table {
             let has_ended;
             (batches, has_ended) = read_ahead(batches).await?;
@@ -100,9 +101,9 @@ impl Executor {
         Ok(Attempt::Done)
     }
 
-    /// `None` if the statement is not for DataFusion.
+    /// Starts a plan. Returns `None` if the statement was handled here and not by DataFusion.
     async fn start(&self, plan: LogicalPlan) -> Result<Option<Batches>> {
-        // A table that an earlier run made may now be nowhere but in the state.
+        // A table that an earlier run created may exist only in Warper's saved state.
         if let LogicalPlan::Ddl(DdlStatement::DropTable(drop)) = &plan
             && let TableReference::Bare { table } = &drop.name
             && self.has_state
@@ -119,7 +120,8 @@ impl Executor {
         Ok(Some(rows.execute_stream().await?))
     }
 
-    /// What Warper shows of itself, and what it saves, must not depend on how fast its thread is.
+    /// Waits for Warper's background work where needed, so that `EXPLAIN`, the status functions and
+    /// the saved state do not depend on how fast that work is.
     async fn wait_for_warper(&self, plan: &LogicalPlan) -> Result<()> {
         let (state, warper) = (self.ctx().state(), &self.engine.warper);
         if matches!(plan, LogicalPlan::Explain(_) | LogicalPlan::Analyze(_)) {
@@ -150,7 +152,8 @@ fn cannot_be_repeated(node: &LogicalPlan) -> bool {
     )
 }
 
-/// The same batches, of which the first have been computed, and whether those are all.
+/// Computes the first batches ahead. Returns a stream of all batches, and whether the input has
+/// already ended.
 async fn read_ahead(batches: Batches) -> Result<(Batches, bool)> {
     /// Enough for any result that a person reads.
     const ROWS: usize = 10_000;

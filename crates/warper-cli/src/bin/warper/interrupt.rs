@@ -8,12 +8,13 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use warper_exec::Stop;
 
-/// The last rule of a session. It holds the stop of the statement that is running.
+/// The last physical optimizer rule of a session. It holds the `Stop` of the running statement.
 #[derive(Debug, Default)]
 pub struct Interrupt(Mutex<Stop>);
 
 impl Interrupt {
-    /// Fails the joins of every plan until [`Self::resume`]. Says whether it was already doing so.
+    /// Makes the joins of every plan fail until [`Self::resume`]. Returns whether it was already
+    /// stopped.
     pub fn stop(&self) -> bool {
         let stop = self.current();
         let was_due = stop.is_due();
@@ -21,7 +22,7 @@ impl Interrupt {
         was_due
     }
 
-    /// Lets new plans run, and says whether the earlier ones were stopped. Those stay so.
+    /// Lets new plans run, and returns whether the earlier ones were stopped. Those stay stopped.
     pub fn resume(&self) -> bool {
         std::mem::take(&mut *self.current()).is_due()
     }

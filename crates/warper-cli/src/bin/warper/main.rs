@@ -1,4 +1,14 @@
 //! Runs, counts, estimates and benchmarks SQL with Warper.
+//!
+//! Start with `args`, which defines the commands, and `engine`, which opens the sessions and
+//! tables.
+//!
+//! | Command | Files |
+//! | --- | --- |
+//! | `sql` | `sql`, `shell`, `executor`, `print` |
+//! | `count`, `estimate`, `learn` | `rows` |
+//! | `bench` | `bench`, `timer` and `baseline`; `compare`, `ties` and `floats` check the results |
+//! | `generate` | `generate` |
 
 mod args;
 mod baseline;
@@ -26,7 +36,7 @@ use tracing_subscriber::filter::LevelFilter;
 
 use crate::args::{Cli, Command};
 
-// As in `datafusion-cli`. The system's allocator maps each large batch anew.
+// The allocator of `datafusion-cli`. The system's allocator maps fresh memory for each large batch.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -64,7 +64,7 @@ impl Printer {
         Ok(out.flush()?)
     }
 
-    /// That rows were left out is said even when quiet.
+    /// Prints the timing. The note that rows were left out is printed even with `--quiet`.
     pub fn finish(&self, elapsed: Duration) {
         let (rows, seconds) = (self.rows, elapsed.as_secs_f64());
         if !self.is_quiet {

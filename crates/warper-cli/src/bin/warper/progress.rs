@@ -1,4 +1,4 @@
-//! One line on standard error, which is drawn only on a terminal and goes when it is dropped.
+//! A progress line on standard error. It is drawn only on a terminal, and is erased when dropped.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};

@@ -43,7 +43,8 @@ async fn count_all(engine: &Engine, script: &Script) -> Result<Vec<u64>> {
     let joins = uncounted.filter(|(plan, count)| count.is_none() && has_join(plan));
     let joins: Vec<_> = joins.map(|(plan, _)| plan.clone()).collect();
     if !joins.is_empty() {
-        // A table that cannot be read fails its query below, with the reader's own words.
+        // An error is ignored here: an unreadable table fails its query below, with the reader's
+        // own message.
         engine.warper.prepare(&state, &joins).await.ok();
     }
     let mut all = Vec::new();

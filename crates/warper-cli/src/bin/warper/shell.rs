@@ -67,7 +67,7 @@ struct Shell<'a> {
 }
 
 impl Shell<'_> {
-    /// The first failure ends it.
+    /// Runs the statements from a pipe, and stops at the first failure.
     async fn read_pipe(mut self) -> Result<()> {
         for line in std::io::stdin().lines() {
             if let Some(entry) = self.add(&line.context("cannot read standard input")?)?
@@ -189,13 +189,14 @@ fn first_word(text: &str) -> (&str, &str) {
     (word, rest.trim())
 }
 
-/// Ctrl-C stops the statement, and a second one the process. This has a thread of its own, since
-/// a query may keep all the others busy.
+/// Ctrl-C stops the statement, and a second Ctrl-C ends the process. The listener has a thread of
+/// its own, since a query may keep all the others busy.
 fn listen_for_ctrl_c(interrupt: Arc<Interrupt>) -> Result<Arc<Notify>> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_io()
         .build()?;
-    // The editor puts back the handler that it found, so ours must be there before it starts.
+    // The line editor restores the signal handler that it found, so ours must be installed before
+    // the editor starts.
     let entered = runtime.enter();
     tokio::signal::ctrl_c().now_or_never();
     drop(entered);

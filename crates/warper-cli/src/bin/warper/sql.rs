@@ -20,7 +20,7 @@ pub async fn run(args: Sql) -> Result<()> {
         None => shell::run(&mut executor).await,
     };
     if args.session.state.is_some() {
-        // The queries have answered, so a store that is down does not fail them.
+        // The queries have already succeeded, so a failure to save the state is only a warning.
         let warper = &executor.engine.warper;
         warper.settle().await.ok();
         (warper.save().await).unwrap_or_else(|error| eprintln!("warning: {error}"));

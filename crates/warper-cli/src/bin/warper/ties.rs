@@ -69,14 +69,15 @@ impl Candidates {
         !self.keys.is_empty()
     }
 
-    /// Whether each row of `answer`, which has some, is one of those that tie at its place.
+    /// Whether each row of `answer`, which is not empty, is among the candidates that tie at its
+    /// position.
     pub async fn allow(&self, answer: &RecordBatch, stock: &SessionState) -> Result<bool> {
         let skip = self.skip.unwrap_or(0);
         let places = skip..skip + answer.num_rows();
         if !self.is_ordered() {
             return self.contain(answer, stock).await;
         }
-        // A limit keeps the sort cheap. It grows until the ties at the last place have ended.
+        // A limit keeps the sort cheap. It grows until it includes all ties at the last position.
         let mut fetch = 2 * places.end + 1024;
         loop {
             let plan = LogicalPlanBuilder::from(self.plan.clone()).sort(self.keys.clone())?;
@@ -110,7 +111,7 @@ impl Candidates {
     }
 }
 
-/// The runs of sorted rows whose order is open.
+/// The runs of sorted rows that tie, and so may come in any order.
 fn ties(keys: &[ArrayRef]) -> Result<Vec<Range<usize>>> {
     let floats = keys.iter().map(|key| {
         if key.data_type().is_floating() {

@@ -10,7 +10,8 @@ use warper_test::Runner;
 
 use crate::interrupt::Interrupt;
 
-/// A side that has run this long on one query is not run again: its noise no longer matters.
+/// Once a side (stock or Warper) has spent this long on one query it is not run again, since noise
+/// is then negligible.
 const ENOUGH_TIME: Duration = Duration::from_secs(2);
 
 pub struct RunTime {
