@@ -10,7 +10,7 @@ pub fn tables_in(folder: &Path) -> Result<Vec<(String, PathBuf)>, FileError> {
         let mut tables = Vec::new();
         for entry in folder.read_dir()? {
             let path = entry?.path();
-            // The files of a lake's table would each pass for a table.
+            // Each file of a Delta, Iceberg or Hudi table would be mistaken for a table.
             lakes::refuse_log(&[&path.file_name().unwrap_or_default().to_string_lossy()])?;
             if holds_rows(&path) {
                 tables.push((table_name(&path), path));

@@ -20,7 +20,7 @@ pub struct Kind {
 }
 
 impl Kind {
-    /// `None` if the file holds no rows.
+    /// `None` unless the name is that of a Parquet or CSV file.
     pub fn of(name: &str) -> Option<Self> {
         let csv = itertools::iproduct!([".csv", ".tsv"], COMPRESSIONS);
         let csv = csv.map(|(text, (suffix, how))| (format!("{text}{suffix}"), Some(how)));

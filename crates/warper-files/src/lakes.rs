@@ -1,5 +1,5 @@
-//! A Delta, Iceberg or Hudi table keeps replaced and deleted rows in its folder. Only its log says
-//! which files count, so to read them all would give wrong rows.
+//! Refuses Delta, Iceberg and Hudi tables. Such a table keeps replaced and deleted rows in its
+//! folder, and only its log says which files count. Reading all the files would give wrong rows.
 
 use datafusion::datasource::listing::ListingTableUrl;
 use futures::{StreamExt, future};
@@ -44,7 +44,7 @@ pub async fn refuse_folder(
 }
 
 async fn refuse_logs_in(root: &Path, log: &str, store: &dyn ObjectStore) -> Result<(), String> {
-    // The user need not have access to the folders above the table's own.
+    // Errors are ignored, since the user may lack access to the folders above the table's own.
     let files = store.list(Some(&root.clone().join(log)));
     let mut files = files.take_while(|file| future::ready(file.is_ok()));
     while let Some(Ok(file)) = files.next().await {

@@ -1,6 +1,8 @@
-//! DataFusion lists a table's folder itself. It passes over plain subfolders, takes in hidden
-//! files, and knows one spelling of each partition value. Where that would give other rows, the
-//! files are shown to it through a store that lays them out as it expects.
+//! Makes DataFusion see exactly the files that were listed.
+//!
+//! DataFusion lists a table's folder itself. It skips plain subfolders, includes hidden files, and
+//! knows only one spelling of each partition value. Where that would give other rows, the files are
+//! shown to it through an `ObjectStore` that lays them out as it expects.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -88,7 +90,8 @@ struct Layout {
     shown: Mutex<Shown>,
 }
 
-/// A file keeps its path for as long as the table is open, since a running query may hold it.
+/// The paths under which files are shown. A file keeps its path for as long as the table is open,
+/// since a running query may hold it.
 #[derive(Debug, Default)]
 struct Shown {
     by_real_path: HashMap<Path, Path>,

@@ -1,14 +1,14 @@
 //! A user's Parquet and CSV files as DataFusion tables.
 //!
 //! A location is a path, or a URL on an object store that the session already has. It names one
-//! file, or a folder of files of one kind.
+//! file, or a folder of files of one kind. Start with `table`, which calls the rest.
 //!
 //! | File | Job |
 //! | --- | --- |
 //! | `folder` | finds the tables in a folder |
 //! | `listing` | finds the files of one table |
 //! | `lakes` | refuses the folders of Delta, Iceberg and Hudi tables |
-//! | `kind` | knows files by their extensions |
+//! | `kind` | recognises files by their extensions |
 //! | `csv` | checks CSV, and tidies it if need be |
 //! | `partitions` | makes columns of `key=value` folders |
 //! | `layout` | shows DataFusion exactly the listed files |
@@ -58,7 +58,7 @@ pub enum Storage {
     /// In its files, unless they are CSV that needed tidying. A large CSV table gets its types
     /// from a part of its rows, and a scan fails at a later row that does not fit them.
     Disk,
-    /// The same, but every row of CSV is read first, so that the types fit them all.
+    /// Like `Disk`, but every row of CSV is read first, so that the types fit them all.
     CheckedDisk,
     /// In memory, spread over the session's partitions.
     Memory,
@@ -88,15 +88,16 @@ pub async fn register(
     register.await.map_err(at(location))
 }
 
-/// Whether `table` is CSV of which some rows had no say in the types.
+/// Whether `table` is CSV whose types were inferred from only some of its rows.
 pub fn is_partly_checked(table: &dyn TableProvider) -> bool {
     let format = (table.downcast_ref::<ListingTable>()).map(|files| &files.options().format);
     let csv = format.and_then(|format| format.downcast_ref::<StrictCsv>());
     csv.is_some_and(|csv| !csv.is_checked_whole)
 }
 
-/// Whether `error` may come from a row of `table` that had no say in its types. Registering the
-/// table with [`Storage::CheckedDisk`] then either reads that row or says what is wrong with it.
+/// Whether `error` may come from a row of `table` that was not used to infer its types. Registering
+/// the table with [`Storage::CheckedDisk`] then either reads that row or says what is wrong with
+/// it.
 pub fn may_lack_check(
     table: &dyn TableProvider,
     error: &(dyn std::error::Error + 'static),

@@ -62,7 +62,8 @@ impl Listing {
         Ok(Some(listing))
     }
 
-    /// Picks the table's files among all at `url`, and tells `skip` of those that may hold rows.
+    /// Picks the table's files among all at `url`. It calls `skip` for each file that is left out
+    /// although it may hold rows.
     fn of(
         url: ListingTableUrl,
         store: Arc<dyn ObjectStore>,

@@ -45,7 +45,8 @@ impl PartitionColumn {
                 (!NULLS.contains(&value)).then(|| value.to_owned())
             });
             let spellings = values.collect_vec();
-            // Some writers keep the column in the files too, which says whether it is text.
+            // Some writers also store the column in the files, and its type there says whether it
+            // is text.
             let own = stored.field_with_name(name);
             let is_text = own.is_ok_and(|field| field.data_type().is_string());
             Self {
@@ -57,7 +58,7 @@ impl PartitionColumn {
         Ok(columns.collect())
     }
 
-    /// The `known` columns, for the files that their table has now.
+    /// Recomputes the `known` columns for the table's current files.
     pub fn again(known: &[Self], listing: &Listing) -> Result<Vec<Self>, Cause> {
         let mut columns = Self::all(listing, &Schema::empty())?;
         if !(columns.iter().map(|c| &c.name)).eq(known.iter().map(|c| &c.name)) {
@@ -95,7 +96,8 @@ impl PartitionColumn {
         Ok(ScalarValue::try_from_string(text, &self.data_type)?)
     }
 
-    /// The folder in which DataFusion looks for a file's value. It finds 2.5 only as `2.5`.
+    /// The folder in which DataFusion looks for a file's value. It finds a number only in one
+    /// spelling, such as `2.5` and not `2.50`.
     pub fn folder(&self, file: usize, null: &str) -> Result<String, Cause> {
         let value = match &self.spellings[file] {
             None => null.to_owned(),

@@ -1,7 +1,8 @@
-//! One pass that keeps no row, and is many times faster than tidying.
+//! Infers a clean table's types in one pass that keeps no row, which is many times faster than
+//! tidying.
 //!
-//! The first rows give each column a type. A later cell that the type does not hold joins them,
-//! and the column is typed again. So only [`Sheet`] guesses.
+//! The first rows give each column a type. A later cell that does not fit the type is added to
+//! those rows, and the column is typed again. So [`Sheet`] is the only place that guesses types.
 
 use std::io::{BufRead, BufReader, Read};
 use std::sync::Arc;
@@ -24,7 +25,7 @@ const END_BYTES: u64 = 64 << 10;
 /// How much of a large table is checked.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Extent {
-    /// Its start and its end, unless those leave a type open.
+    /// Only its start and its end, unless those leave a type undecided.
     Ends,
     Whole,
 }
@@ -86,7 +87,8 @@ impl Table {
         })
     }
 
-    /// Checks the header and about `most` bytes. Says how many they were, and whether that was all.
+    /// Checks the header and about `most` bytes. Returns the bytes read, and whether the file
+    /// ended.
     fn check(&mut self, text: &CsvFile, most: u64) -> Result<(u64, bool), Cause> {
         let mut records = sheet::reader(text.open()?, self.head.separator());
         let mut record = StringRecord::new();
@@ -123,12 +125,14 @@ impl Table {
         Ok((records.position().byte(), has_ended))
     }
 
-    /// Totals, empty rows and the codes of a sorted file gather at its end.
+    /// Whether the types fit the last rows of `last`. Totals, empty rows and the codes of a sorted
+    /// file tend to be at the end.
     fn holds_the_end_of(&self, last: &CsvFile) -> bool {
         let Some(tail) = last.tail(END_BYTES) else {
             return true;
         };
-        // The first row is cut short, perhaps within quotes, so it ends at the first line end.
+        // The tail starts in the middle of a row, perhaps within quotes, so skip to the first line
+        // end.
         let mut tail = BufReader::new(tail);
         tail.skip_until(b'\n').is_ok()
             && (sheet::reader(tail, self.head.separator()).into_records())
@@ -144,7 +148,7 @@ impl Table {
 }
 
 struct Column {
-    /// Its first cells, and those that have changed its type since.
+    /// The column's first cells, and the later ones that have changed its type.
     sample: Sheet,
     field: Field,
     has_values: bool,

@@ -21,12 +21,13 @@ use object_store::{ObjectMeta, ObjectStore};
 use super::split::Splitter;
 use super::values;
 
-/// DataFusion's CSV format, except that a scan fails at a value that its column would change.
+/// DataFusion's CSV format, except that a scan fails at a value that its column's type would
+/// change, such as `02134` in a column of integers.
 #[derive(Debug)]
 pub struct StrictCsv {
     inner: CsvFormat,
     splitter: Splitter,
-    /// Whether every row had a say in the types.
+    /// Whether the types were inferred from every row.
     pub is_checked_whole: bool,
 }
 
@@ -45,7 +46,8 @@ impl StrictCsv {
         }
     }
 
-    /// A source that gives what `typed` does, by reading text and parsing that.
+    /// A source with the same output as `typed`, which reads the cells as text and parses them
+    /// itself.
     fn parsing(&self, typed: &dyn FileSource) -> Result<Arc<dyn FileSource>> {
         let table = typed.table_schema();
         let stored = table.file_schema().fields();

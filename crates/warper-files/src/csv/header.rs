@@ -14,7 +14,8 @@ fn filled(row: &Row) -> usize {
 /// The place of the header among a file's first rows. The rows above it are titles.
 pub fn find(rows: &[Row]) -> Result<usize, String> {
     let widest = rows.iter().map(filled).max().ok_or("the file is empty")?;
-    // A title fills one cell, or under half of them. So can a header that leaves columns unnamed.
+    // A title fills one cell, or under half of the cells. So can a header that leaves columns
+    // unnamed.
     let is_full = |row: &Row| {
         let unnamed_index = row.cells.len() == 2 && row.cells[0].is_empty();
         unnamed_index || (2 * filled(row) > widest && filled(row) >= widest.min(2))

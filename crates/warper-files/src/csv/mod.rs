@@ -1,12 +1,15 @@
 //! Reads CSV as people save it.
 //!
+//! A clean table is scanned from its files. A small table with titles, local number formats or the
+//! like is *tidied*: its cells are rewritten and kept in memory.
+//!
 //! | File | Job |
 //! | --- | --- |
 //! | `text` | streams a file's text |
 //! | `check` | finds the types of a table that DataFusion can read as it is |
 //! | `format` | scans such a table, and fails at a value that its type would change |
 //! | `split` | shares a file among partitions without cutting a value |
-//! | `values` | says which cells a type holds, and parses them |
+//! | `values` | says which cells a type can represent, and parses them |
 //! | `sheet` | holds and tidies the cells of any other table |
 //! | `header` | tells the header from titles and from data |
 //! | `spelling` | reads numbers and dates |
@@ -34,8 +37,8 @@ use self::text::CsvFile;
 use crate::Cause;
 use crate::listing::Listing;
 
-/// A table of this much text is always checked whole, and is tidied if need be. It covers what
-/// spreadsheets save.
+/// A table of up to this much text is always checked whole, and is tidied if need be. The limit
+/// covers the files that spreadsheets save.
 const SMALL_BYTES: u64 = 32 << 20;
 
 pub enum Csv {

@@ -71,7 +71,7 @@ pub fn check_width(line: u64, fields: usize, width: usize) -> Result<()> {
     }
 }
 
-/// For a row whose first cell is below numbers.
+/// Fails if a row is a row of totals. `first` is its first cell, in a column of numbers.
 pub fn check_not_totals(line: u64, first: &str) -> Result<()> {
     if first.trim().eq_ignore_ascii_case("total") {
         Err(format!("line {line} is a row of totals; delete it"))
@@ -88,7 +88,8 @@ fn agreement(bytes: &[u8], separator: u8) -> usize {
     let widths: Vec<_> = rows.flatten().map(|row| row.len()).collect();
     let split: Vec<_> = widths.iter().filter(|&&width| width > 1).collect();
     let same = |width| split.iter().filter(|other| *other == width).count();
-    // The header is split too, so a separator inside the values alone scores less.
+    // The real separator also splits the header, so a character that occurs only inside values
+    // scores less.
     let most = split.iter().map(same).max().unwrap_or(0);
     if 2 * most >= widths.len() || most > 1 {
         most
@@ -257,7 +258,7 @@ impl Sheet {
                 self.warnings.extend(self.stray_text(column));
                 continue;
             };
-            // 1.234 with nothing to say otherwise is what it is everywhere in SQL.
+            // If nothing says otherwise, 1.234 has a decimal point, as it does in SQL.
             let plain = cells().eq(&reading);
             if let Some(other) = readings.find(|other| !plain && *other != reading) {
                 let differs = reading.iter().zip(&other).zip(self.cells(column));
@@ -287,7 +288,8 @@ impl Sheet {
         Ok(self)
     }
 
-    /// A row of units or one mistyped cell turns a column of numbers into text.
+    /// A warning if a few cells, such as a row of units or a typo, turn a column of numbers into
+    /// text.
     fn stray_text(&self, column: usize) -> Option<String> {
         let cells = self.cells(column);
         let mut texts = cells.filter(|(_, cell)| number(cell, '.', ',').is_none());
@@ -313,7 +315,8 @@ impl Sheet {
         self.untidy.as_deref()
     }
 
-    /// The types that Arrow infers, or text where one would change a cell, as it would a code.
+    /// The types that Arrow infers, but text for a column in which that type would change a cell,
+    /// as it would a postcode.
     pub fn schema(&self) -> Result<SchemaRef, Cause> {
         let text = Cursor::new(self.to_csv(&self.rows)?);
         let (schema, _) = Format::default()

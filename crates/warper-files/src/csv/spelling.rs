@@ -26,8 +26,8 @@ const CURRENCIES: [char; 4] = ['$', '€', '£', '¥'];
 /// Each decimal point, with its thousands separator.
 pub const NUMBER_FORMATS: [(char, char); 2] = [('.', ','), (',', '.')];
 
-/// Whether the digits are a postcode, a telephone number or the like, which as a number would
-/// lose its start.
+/// Whether the digits are a postcode, a telephone number or the like, which as a number would lose
+/// its leading `0` or `+`.
 pub fn is_code(cell: &str) -> bool {
     /// The shortest international telephone numbers.
     const DIALLED_DIGITS: usize = 8;
@@ -50,7 +50,8 @@ pub fn plain_integer(cell: &str) -> Option<i64> {
     }
 }
 
-/// A whole number counts only within the range of integers, beyond which it would lose digits.
+/// Parses a float. A whole number beyond the range of integers is refused, since it would lose
+/// digits.
 pub fn plain_float(cell: &str) -> Option<f64> {
     let is_whole = is_digits(cell.trim_start_matches(['-', '+']).as_bytes());
     if is_whole && plain_integer(cell).is_none() {

@@ -1,5 +1,7 @@
+//! Splits CSV files among partitions without cutting a quoted value.
+//!
 //! DataFusion starts each partition of a file at a line end, which may lie within quotes. Only the
-//! text before it can tell, so each part but the last is searched for quotes first.
+//! text before that line end can tell, so each part but the last is searched for quotes first.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -24,7 +26,8 @@ const MAX_REMEMBERED: usize = 4096;
 #[derive(Debug)]
 pub struct Splitter {
     separator: u8,
-    /// Hashes of the parts that end between two rows, if they start so.
+    /// Hashes of the parts that are known to end between two rows, given that they start between
+    /// two.
     safe_parts: Mutex<HashSet<u64>>,
 }
 
@@ -131,8 +134,8 @@ impl Part {
     }
 }
 
-/// Follows quotes as Arrow's reader does, from the start of a row. One opens a value only at the
-/// start of a field, or as the second of a doubled pair, so that of `5" nail` does not.
+/// Tracks quotes as Arrow's reader does, from the start of a row. A quote opens a value only at the
+/// start of a field, or as the second of a doubled pair. So the quote in `5" nail` opens none.
 struct Quotes {
     separator: u8,
     are_open: bool,

@@ -41,7 +41,8 @@ impl CsvFile {
         Ok(self.compression.convert_read(self.stored_from(0))?)
     }
 
-    /// The last `bytes` of the text, unless only reading all of it would give them.
+    /// The last `bytes` of the text. `None` for a compressed file, which would have to be read
+    /// whole.
     pub fn tail(&self, bytes: u64) -> Option<impl Read + use<>> {
         let start = self.file.size.saturating_sub(bytes);
         (!self.compression.is_compressed()).then(|| self.stored_from(start))

@@ -1,4 +1,5 @@
-//! Arrow's own parsers would drop the zero of `02134`, and the time of a date, in silence.
+//! Parses cells strictly. Arrow's own parsers would silently drop the zero of `02134`, or the time
+//! from a timestamp in a column of dates.
 
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use datafusion::arrow::datatypes::{
 
 use super::spelling::{is_missing, plain_float, plain_integer};
 
-/// Whether a column of this type keeps all that the cell says.
+/// Whether a column of this type can represent the cell without loss.
 pub fn holds(data_type: &DataType, cell: &str) -> bool {
     let is_value = match data_type {
         _ if cell.is_empty() => true,
@@ -33,7 +34,7 @@ pub fn is_parsed(data_type: &DataType) -> bool {
     !matches!(data_type, DataType::Utf8 | DataType::Null)
 }
 
-/// The cells as values, or else the first that the type does not hold.
+/// Parses the cells, or returns the first one that does not fit the type.
 pub fn parse<'a>(cells: &'a StringArray, data_type: &DataType) -> Result<ArrayRef, &'a str> {
     match data_type {
         DataType::Int64 => each::<Int64Type>(cells, plain_integer),
