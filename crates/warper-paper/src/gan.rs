@@ -20,7 +20,8 @@ const HALF_LIFE: f32 = 100.0;
 /// Rows of each class in an iteration; the batch size of the paper's models.
 const BATCH: usize = 32;
 
-/// The reconstruction loss is a mean over mostly unused features, so it needs weight to count.
+/// The weight of the reconstruction loss. That loss is a mean over mostly unused features, and
+/// would otherwise be too small to matter.
 const RECONSTRUCTION_WEIGHT: f64 = 30.0;
 
 /// Training ends when the mean loss of this many iterations is within 1% of the last such mean.
@@ -167,7 +168,8 @@ impl Networks for Gan {
 
             let noise = Tensor::from_vec(noise(&spread, BATCH, random), (BATCH, ()), &Device::Cpu)?;
             let seeds = (embedded.narrow(0, 0, BATCH)?.detach() + noise)?;
-            // Real features are never negative, and their seed's count stands in for their own.
+            // Generated features are clamped at zero, as real ones are never negative. A generated
+            // query takes the count of the real query that seeded it.
             let counts = real.narrow(0, 0, BATCH)?.narrow(1, gan.features, 1)?;
             let generated = Tensor::cat(&[gan.generator.forward(&seeds)?.relu()?, counts], 1)?;
 

@@ -67,7 +67,8 @@ impl Trainer {
         self.adam.latest()
     }
 
-    /// The network with its recent weights averaged, which does what a decaying rate would.
+    /// The network with its recent weights averaged, which has the effect of a decaying learning
+    /// rate.
     pub fn averaged(&self) -> Network {
         self.adam.averaged()
     }

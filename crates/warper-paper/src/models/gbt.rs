@@ -13,20 +13,22 @@ const TREES: usize = 150;
 const DEPTH: usize = 6;
 const SHRINKAGE: f32 = 0.15;
 
-/// Damps a leaf with few examples, as this many more with no error would. Arbitrary.
+/// Shrinks the value of a leaf with few examples, as if it had this many more with no error.
+/// Arbitrary.
 const DAMPING: f32 = 5.0;
 
 /// The most examples that one tree sees, and the most history that is kept. Arbitrary.
 const PER_TREE: usize = 5000;
 const MAX_HISTORY: usize = 8000;
 
-/// A present example counts as up to this many earlier ones, while outnumbered. Better than 8.
+/// While the present examples are outnumbered, each weighs up to this many earlier ones. This did
+/// better than 8.
 const MAX_WEIGHT: f32 = 30.0;
 
 /// Each feature is cut at this many quantiles of its positive values.
 const BINS: usize = 64;
 
-/// LM with gradient-boosted trees, which retrains from nothing at each update.
+/// LM with gradient-boosted trees, which retrains from scratch at each update.
 #[derive(Clone)]
 pub struct LmGbt {
     featurizer: Arc<dyn Featurizer>,

@@ -29,7 +29,7 @@ pub enum Kernel {
     RadialBasis,
 }
 
-/// LM with a support vector regressor, which retrains from nothing at each update.
+/// LM with a support vector regressor, which retrains from scratch at each update.
 #[derive(Clone)]
 pub struct LmKernel {
     featurizer: Arc<dyn Featurizer>,

@@ -34,7 +34,7 @@ impl LmMlp {
         to_safetensors([("mlp", &self.network)])
     }
 
-    /// The model with the weights that one with the same featurizer saved.
+    /// Loads the weights that a model with the same featurizer saved.
     pub fn with_safetensors(mut self, bytes: &[u8]) -> Result<Self, LearnError> {
         from_safetensors(bytes, [("mlp", &mut self.network)])?;
         Ok(self)

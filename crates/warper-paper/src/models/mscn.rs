@@ -37,7 +37,8 @@ pub struct JoinSchema {
     pub keys: Vec<(TableId, usize)>,
 }
 
-/// MSCN (Kipf et al., CIDR 2019): a network for each of a query's sets, whose averages feed another.
+/// MSCN (Kipf et al., CIDR 2019). A query is three sets: its predicates, tables and joins. Each set
+/// has a network, and the averages of their outputs feed a final network.
 #[derive(Clone)]
 pub struct Mscn {
     encoding: Arc<Encoding>,
@@ -95,7 +96,7 @@ impl Mscn {
         to_safetensors(NAMES.into_iter().zip(&self.networks))
     }
 
-    /// The model with the weights that one with the same columns and schema saved.
+    /// Loads the weights that a model with the same columns and schema saved.
     pub fn with_safetensors(mut self, bytes: &[u8]) -> Result<Self, LearnError> {
         from_safetensors(bytes, NAMES.into_iter().zip(&mut self.networks))?;
         Ok(self)

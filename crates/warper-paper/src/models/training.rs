@@ -10,7 +10,8 @@ const BATCH: usize = 32;
 /// Validations in a row without a new best, after which training stops. Arbitrary.
 const PATIENCE: usize = 5;
 
-/// Validations come at doubling intervals until this many cover all the steps. Arbitrary.
+/// The interval between validations doubles until it is the number of steps divided by this.
+/// Arbitrary.
 const VALIDATIONS: usize = 8;
 
 /// Log counts run from 2 to about 20; networks learn them shifted and shrunk to around zero.

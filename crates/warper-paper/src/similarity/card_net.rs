@@ -26,12 +26,14 @@ const COUNT_LAYERS: [usize; 4] = [BITS + CODE, 128, 64, STEPS];
 /// The weight of the VAE's loss for one bit, beside that of the counts. Arbitrary.
 const VAE_WEIGHT: f64 = 0.1;
 
-/// Hashes the query to bits and the threshold to a step, joins the bits to a VAE's code of them,
-/// and sums one non-negative output for each step up to that one. So it is monotone.
+/// Hashes the query to bits and the threshold to a step, and appends a variational auto-encoder's
+/// (VAE's) code to the bits. The estimate sums one non-negative output for each step up to the
+/// threshold's, so it is monotone.
 #[derive(Clone, Debug)]
 pub struct CardNet {
     inputs: Encoder,
-    /// A bit tells on which side of a random plane the query lies. Each halves the training queries.
+    /// Each bit tells on which side of a random plane the query lies. Each plane splits the
+    /// training queries in half.
     planes: Network,
     medians: Vec<f32>,
     /// The least and the largest threshold that it was trained on.
@@ -125,7 +127,7 @@ impl CardNet {
         outputs[..=step].iter().map(|output| output.exp()).sum()
     }
 
-    /// Trains on most of the lessons, and keeps the weights that do best on the rest.
+    /// Trains on most of the searches, and keeps the weights that do best on the rest.
     fn fit(
         &mut self,
         encoded_searches: &[EncodedSearch],

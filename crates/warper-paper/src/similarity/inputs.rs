@@ -50,7 +50,7 @@ impl Standardiser {
 /// Turns query points into [`Input`]s.
 #[derive(Clone, Debug)]
 pub struct Encoder {
-    /// No points, but their metric and width.
+    /// An empty set of points, which records their metric and width.
     pub like: Points,
     /// The centres of the segments, or else some sampled rows.
     anchors: Block,
@@ -72,7 +72,7 @@ impl Encoder {
         let inputs: Vec<_> = queries.all().map(|q| encoder.input(queries, q)).collect();
         encoder.distances =
             Standardiser::of(inputs.iter().flat_map(|i| &i.anchors).map(|&v| v.into()));
-        // Hashed items are sparse and small, and best left so.
+        // Hashed items are sparse and small, and are best left unscaled.
         if !matches!(queries.metric(), Metric::Jaccard | Metric::Edit) {
             encoder.items =
                 Standardiser::of(inputs.iter().flat_map(|i| &i.vector).map(|&v| v.into()));

@@ -17,9 +17,9 @@ pub enum Design {
     LocalPlus,
     /// A global model that picks which local models to sum, with MLP embeddings.
     GlMlp,
-    /// The same with query segmentation.
+    /// [`Self::GlMlp`] with query segmentation.
     GlCnn,
-    /// The same with each local model tuned.
+    /// [`Self::GlCnn`] with each local model tuned.
     GlPlus,
     /// [`Self::Qes`] with sum pooling, for joins.
     CnnJoin,
@@ -115,7 +115,8 @@ impl PaperModel {
                 }),
                 None => vec![0.0; segments],
             };
-            // A probability of a half, or else the likeliest segment.
+            // Route to each segment with a probability of at least a half, or else to the likeliest
+            // one.
             let cut = logits.iter().copied().fold(f32::MIN, f32::max).min(0.0);
             for (set, _) in sets
                 .iter_mut()

@@ -3,7 +3,7 @@ use warper_vector::VectorModel;
 
 /// Estimates searches and joins in one column, so that estimators can be compared.
 pub trait SearchEstimator {
-    /// The rows within `threshold` of `point`, or `None` if that does not fit the column.
+    /// The rows within `threshold` of `point`, or `None` if the point does not fit the column.
     fn search(&self, point: &Point, threshold: f64) -> Option<f64>;
 
     /// The pairs of one of `points` and a row that are within `threshold`.

@@ -87,8 +87,8 @@ impl Tower {
         }
     }
 
-    /// The outputs for one set. A network reads as many rows as it is given, which makes it a
-    /// convolution whose stride is its width.
+    /// The outputs for one set. A network processes its input in pieces of its own width, which
+    /// makes it a convolution whose stride is that width.
     pub fn infer(&self, set: &QuerySet) -> Vec<f32> {
         let layer = |at: usize, rows: &[f32]| {
             let mut outputs = self.networks[at].infer(rows);

@@ -41,11 +41,12 @@ const CANDIDATES: [Embedding; 4] = [
     },
 ];
 
-/// Query points in a gradient step, and its size. Tuned on GloVe.
+/// The query points in a gradient step, and the learning rate. Tuned on GloVe.
 pub const BATCH: usize = 64;
 pub const LEARNING_RATE: f32 = 4e-3;
 
-/// Join sets to train on have up to 100 points, as in the paper, and this many for each search.
+/// The sets of points that joins are trained on have up to `MAX_SET` points, as in the paper. There
+/// are `SETS_PER_SEARCH` of them for each search.
 const MAX_SET: usize = 100;
 const SETS_PER_SEARCH: f64 = 0.1;
 
@@ -56,8 +57,9 @@ type TrainingCase<'a> = (QuerySet<'a>, Vec<f32>);
 type Loss = fn(&Tensor, &Tensor) -> Result<Tensor>;
 
 impl PaperModel {
-    /// Trains on `searches` of `data`, which it counts itself, for each segment. A local model
-    /// takes `steps` gradient steps, and one that covers all the data four times as many.
+    /// Trains on `searches`, whose matches in each segment of `data` it counts itself. A local
+    /// model takes `steps` gradient steps, and a model that covers all the data takes four times as
+    /// many.
     pub fn train(
         design: Design,
         data: &Points,
@@ -273,7 +275,7 @@ fn tune(
     Ok(best.1)
 }
 
-/// Trains on most of the lessons, and keeps the weights that do best on the rest, with their loss.
+/// Trains on most of the cases, and keeps the weights that do best on the rest. Returns their loss.
 fn fit(
     tower: &mut Tower,
     cases: &[TrainingCase],
