@@ -15,7 +15,7 @@ pub enum OutputError {
     /// It would have replaced a user's file.
     #[error("{0} exists, and is not as Warper generated it; move it, or choose another folder")]
     NotOurs(PathBuf),
-    /// The system failed.
+    /// The file system reported an error.
     #[error("cannot write {path}: {cause}")]
     Io {
         /// The file or folder.
@@ -32,12 +32,13 @@ fn at(path: &Path) -> impl Fn(io::Error) -> OutputError {
     }
 }
 
-/// A folder in which some names are free to be written.
+/// A folder in which some file names have been checked to be safe to write.
 #[derive(Debug)]
 pub struct OutputFolder(PathBuf);
 
 impl OutputFolder {
-    /// Checks all the `names` first, so that a refusal leaves the folder as it was.
+    /// Claims `names` in `folder`. All are checked first, so that a refusal leaves the folder as it
+    /// was.
     pub fn claim(
         folder: &Path,
         names: impl IntoIterator<Item = String>,
@@ -82,7 +83,8 @@ impl OutputFolder {
             File::create(&unfinished)
         };
         let finish = || {
-            // The line comes first, so that a run that is killed leaves no file unlisted.
+            // The manifest's line is written before the rename, so that a killed run leaves no file
+            // unlisted.
             let line = manifest_line(&unfinished, name)?;
             let mut options = File::options();
             let mut manifest = (options.create(true).append(true)).open(self.0.join(MANIFEST))?;

@@ -15,8 +15,8 @@ use datafusion::sql::sqlparser::tokenizer::{
 
 const SETTING: &str = "datafusion.sql_parser.dialect";
 
-/// The statements of a script, each with its `--` comments. `options` ends with the dialect that
-/// the script leaves set.
+/// The statements of a script, each with its `--` comments. If the script sets a dialect, `options`
+/// is updated to it.
 pub fn parse(
     script: &str,
     options: &mut SqlParserOptions,
@@ -32,7 +32,8 @@ pub fn parse(
     loop {
         let syntax = syntax_of(options)?;
         let mut tokens = Vec::new();
-        // What follows a change of dialect may not be made of this one's tokens.
+        // A tokenizer error counts only if the dialect does not change, since the text after a
+        // change may not be valid in this dialect.
         let whole = Tokenizer::new(&*syntax, &text).tokenize_with_location_into_buf(&mut tokens);
         let mut written = tokens.split_inclusive(|token| token.token == Token::SemiColon);
         let change = written.find_map(|own| Some((dialect_set_by(own)?, own.last()?.span.end)));
@@ -57,8 +58,8 @@ pub fn parse(
     }
 }
 
-/// The `--` comments before each statement, and after its semicolon on the same line. Those
-/// inside it speak only of its parts.
+/// The `--` comments before each statement, and after its semicolon on the same line. Comments
+/// inside a statement are left out, since they describe only its parts.
 fn comments_by_statement(tokens: &[TokenWithSpan]) -> Vec<Vec<String>> {
     let (mut all, mut before) = (Vec::<Vec<String>>::new(), Vec::new());
     let (mut is_inside, mut semicolon_line) = (false, None);
@@ -84,7 +85,7 @@ fn comments_by_statement(tokens: &[TokenWithSpan]) -> Vec<Vec<String>> {
     all
 }
 
-/// How far typing has got.
+/// Whether the text typed so far ends in a complete statement.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Typed {
     /// Only spaces and comments.
@@ -95,7 +96,7 @@ pub enum Typed {
     Statements,
 }
 
-/// How far `text` has got.
+/// Tells whether `text` is empty, ends within a statement, or ends after one.
 pub fn typed(text: &str, options: &SqlParserOptions) -> Result<Typed> {
     let Ok(tokens) = Tokenizer::new(&*syntax_of(options)?, text).tokenize() else {
         return Ok(Typed::Part);
@@ -116,7 +117,8 @@ fn is_space(token: &Token) -> bool {
     matches!(token, Token::Whitespace(_))
 }
 
-/// `None` also for a name that is no dialect, which the session refuses in its turn.
+/// The dialect that `statement` sets, if any. An unknown name gives `None`, and the session refuses
+/// it when the statement runs.
 fn dialect_set_by(statement: &[TokenWithSpan]) -> Option<Dialect> {
     let tokens = statement.iter().map(|token| &token.token);
     let mut tokens = tokens.filter(|&token| !is_space(token) && *token != Token::SemiColon);
@@ -136,7 +138,8 @@ fn dialect_set_by(statement: &[TokenWithSpan]) -> Option<Dialect> {
     }
 }
 
-/// Spaces keep the rest in its place, so that errors give the script's own lines and columns.
+/// Blanks out `text` before `end`. The rest keeps its position, so that errors give the script's
+/// own lines and columns.
 fn blank_before(end: Location, text: &str) -> String {
     let (lines, columns) = (end.line as usize - 1, end.column as usize - 1);
     let rest = text.splitn(lines + 1, '\n').last().unwrap_or_default();

@@ -1,7 +1,10 @@
 //! DataFusion's SQL entry points, compiled once, and the reading of SQL files.
 //!
-//! The entry points are `async fn`s over a generic planner, so each crate that calls one optimises its own
-//! copy of the planner, for minutes, at every rebuild. A boxed future keeps that copy here.
+//! The entry points are `async fn`s over a generic planner, so each crate that calls one optimises
+//! its own copy of the planner, for minutes, at every rebuild. A boxed future keeps that copy here.
+//!
+//! This file has those entry points. `script` finds and reads SQL files, `dialect` parses them, and
+//! `statement` gives each statement a number, a name and a role.
 
 pub mod dialect;
 pub mod script;
@@ -60,7 +63,8 @@ pub fn plan_query<'a>(
     })
 }
 
-/// DataFusion resets only its own settings, so `RESET` of one of `Options` becomes a `SET`.
+/// Turns a `RESET` of a setting in `Options` into a `SET` to its default, because DataFusion resets
+/// only its own settings.
 pub fn with_reset_of<Options: ConfigExtension + Default>(plan: LogicalPlan) -> LogicalPlan {
     use logical_expr::Statement::{ResetVariable, SetVariable as Set};
     let LogicalPlan::Statement(ResetVariable(reset)) = &plan else {
@@ -78,8 +82,8 @@ pub fn with_reset_of<Options: ConfigExtension + Default>(plan: LogicalPlan) -> L
     }))
 }
 
-/// An error's text, as far as it may be shown. S3's answer to a bad key or signature quotes the key
-/// and the session token.
+/// An error's text without the body of an HTTP response. S3's response to a bad key or signature
+/// quotes the key and the session token.
 pub fn without_response_body(message: &str) -> &str {
     let Some(start) = message.find("Server returned") else {
         return message;

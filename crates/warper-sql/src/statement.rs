@@ -15,7 +15,7 @@ use crate::{dialect, script};
 /// Why a script was not read.
 #[derive(Debug, thiserror::Error)]
 pub enum ScriptError {
-    /// The system failed.
+    /// A file or folder could not be read.
     #[error("cannot read {0}: {1}")]
     Read(PathBuf, io::Error),
     /// A file is not SQL.
