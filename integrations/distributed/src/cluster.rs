@@ -16,7 +16,8 @@ use crate::options::ClusterOptions;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// A query ends after its workers have sent their metrics, but a task that never ran sends none.
+/// How long to wait for the workers' metrics. The wait needs a limit, because a task that never ran
+/// sends none.
 const METRICS_WAIT: Duration = Duration::from_secs(2);
 
 /// The [`DistributedExec`] below Warper's nodes in `plan`, if it was split. Once `plan` has run,

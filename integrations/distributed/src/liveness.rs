@@ -1,5 +1,7 @@
-//! A connection to a worker that has stopped, or whose machine has, stays open and silent. So
-//! whoever waits for a worker pings it, over the app's own kind of channel.
+//! Detects workers that have died or hang.
+//!
+//! A connection to a stopped worker or machine stays open and silent. So a process that waits for a
+//! worker pings it, over the app's own kind of channel.
 
 use std::io;
 use std::sync::Arc;
@@ -24,14 +26,16 @@ use crate::options::ClusterOptions;
 
 type Resolver = Arc<dyn ChannelResolver + Send + Sync>;
 
-/// Only an error's text is sure to pass from worker to worker.
+/// The text that marks a lost worker's error. Only an error's text is sure to survive being passed
+/// between workers.
 const LOST: &str = "the query has lost the worker at";
 
 pub(crate) fn is_lost_worker(error: &DataFusionError) -> bool {
     error.to_string().contains(LOST)
 }
 
-/// A stall of this process's own threads uses up one step, however long it lasts.
+/// Sleeps for `time` in several steps. A stall of this process's own threads then uses up only one
+/// step, however long it lasts, and is not blamed on the worker.
 async fn wait_in_steps(time: Duration) {
     const STEPS: u32 = 16;
     for _ in 0..STEPS {
@@ -39,7 +43,7 @@ async fn wait_in_steps(time: Duration) {
     }
 }
 
-/// Watches the channels of another resolver.
+/// Wraps another resolver, so that its channels notice a lost worker.
 pub(crate) struct Watching(pub Resolver);
 
 #[async_trait]
@@ -92,7 +96,8 @@ impl Worker {
         };
         match answer {
             Ok(_) => true,
-            // A ping has none of the query's credentials, and a refusal is an answer.
+            // A ping carries none of the query's credentials, so a refusal also shows that the
+            // worker is alive.
             Err(DataFusionError::External(error)) => {
                 error.downcast_ref().is_some_and(|status: &Status| {
                     matches!(

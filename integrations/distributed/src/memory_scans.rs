@@ -1,5 +1,7 @@
-//! A table in memory travels inside the plan, with all its columns. DataFusion 55 also cannot decode
-//! a projection of such a table if it is sorted.
+//! Removes unused columns from scans of tables in memory.
+//!
+//! Such a table is sent to the workers inside the plan, with all its columns. DataFusion 55 also
+//! cannot decode a projection of such a table if it is sorted.
 
 use std::sync::Arc;
 

@@ -1,6 +1,9 @@
-//! DataFusion takes an input of one partition to hold all rows, and adds no merge or repartition
-//! above it. datafusion-distributed may still spread that input over tasks. Its own plans can meet
-//! this, and other sides and algorithms meet it in other places.
+//! Finds the nodes that give correct results only if they run in a single task.
+//!
+//! DataFusion assumes that an input with one partition holds all rows, and adds no merge or
+//! repartition above it. datafusion-distributed may still spread that input over tasks. This can
+//! happen in its own plans, and Warper's choices of build side and algorithm make it happen in
+//! other places.
 
 use std::sync::Arc;
 
@@ -26,7 +29,8 @@ fn is_alone(node: &Plan) -> bool {
     node.output_partitioning().partition_count() == 1
 }
 
-/// Whether it needs all rows, or all of a key, from an input that nothing gathers for it.
+/// Whether `node` needs all rows, or all rows of a key, from an input that no merge or repartition
+/// gathers for it.
 fn needs_all_rows(node: &Plan) -> bool {
     let is_broadcast = |input: &Plan| {
         let merge = input.downcast_ref::<CoalescePartitionsExec>();
@@ -40,7 +44,8 @@ fn needs_all_rows(node: &Plan) -> bool {
     })
 }
 
-/// The limit of a lone partition may be the query's only one, and each task would fill it.
+/// Whether `node` has a limit on a single partition. That may be the query's only limit, and each
+/// task would apply it separately.
 fn limits_all_rows(node: &Plan) -> bool {
     node.fetch().is_some() && is_alone(node)
 }

@@ -22,7 +22,8 @@ use tokio::runtime::{Builder, Handle, Runtime};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// It has as many threads as the server's runtime, which the app sized for its queries.
+/// The runtime for plans. It has as many threads as the server's runtime, which the app sized for
+/// its queries.
 static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
     Builder::new_multi_thread()
         .worker_threads(Handle::current().metrics().num_workers())
@@ -36,7 +37,8 @@ pub(crate) fn on_query_threads(
 ) -> Result<WorkerPlanRewriteEventResponse> {
     let moved = |plan: &Plan| Arc::new(OnQueryThreads(Arc::clone(plan))) as Plan;
     let root = &event.plan;
-    // The worker replaces these two roots with its own, once it knows who reads the task.
+    // These two kinds of root must stay on top, because the worker replaces them with its own once
+    // it knows who reads the task.
     let plan = match root.is::<RepartitionExec>() || root.is::<BroadcastExec>() {
         true => replace_children_if_necessary(Arc::clone(root), vec![moved(root.children()[0])])?,
         false => moved(root),
@@ -44,7 +46,8 @@ pub(crate) fn on_query_threads(
     Ok(WorkerPlanRewriteEventResponse::new(plan))
 }
 
-/// Passes for the node that it holds, because metrics go back by their place in the plan.
+/// Runs a node on the query threads. It looks like that node and adds no level to the plan, because
+/// metrics are sent back by their position in the plan.
 #[derive(Debug)]
 struct OnQueryThreads(Plan);
 

@@ -37,8 +37,8 @@ pub trait WorkerExt {
     /// The builder of a session that can run Warper's plans. A worker keeps no state of Warper's.
     /// Its plans run on a second Tokio runtime, with as many threads as the server's.
     ///
-    /// Codecs go by position, so add the app's own to `builder` before this call, as on the
-    /// coordinator. The same holds for its channel resolver.
+    /// Codecs are identified by their position, so add the app's own to `builder` before this call,
+    /// as on the coordinator. The same holds for its channel resolver.
     fn with_warper(self) -> Result<SessionStateBuilder>;
 }
 
@@ -47,7 +47,7 @@ impl WorkerExt for WorkerQueryContext {
         let mut builder = with_transport(self.builder)
             .with_distributed_worker_plan_rewrite_handler(on_query_threads)
             .with_distributed_option_extension_from_headers::<ClusterOptions>(&self.headers)?;
-        // The app's own function of the same name comes later, and stays.
+        // Put these first, so that an app's own function of the same name overrides them.
         let functions = builder.scalar_functions().get_or_insert_default();
         functions.splice(
             ..0,

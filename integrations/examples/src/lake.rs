@@ -17,7 +17,8 @@ use url::Url;
 
 use crate::script::entries;
 
-/// Warper is told of this many of a table's commits. If more pass unseen, it compares files.
+/// Warper is told of this many of a table's commits. If it misses more than that, it compares the
+/// table's files instead.
 const KEPT_COMMITS: usize = 100;
 
 /// Each query gets the latest version of each table.
@@ -51,7 +52,8 @@ impl Snapshot {
         let wanted = KEPT_COMMITS.min(unseen as usize);
         let history: Vec<_> = table.history(Some(wanted)).try_collect().await?;
         let mut commits = Vec::new();
-        // A commit need not describe itself, and the others' versions are then not known.
+        // A commit need not have a `CommitInfo`. If one is missing, the versions of the others
+        // cannot be told.
         if history.len() == wanted {
             commits.extend((0..=version).rev().zip(history.iter().map(changed_rows)));
             commits.extend(earlier.iter().rev().take(KEPT_COMMITS - wanted));
@@ -85,7 +87,8 @@ impl Snapshot {
     }
 }
 
-/// By the metrics that deltalake writes. A commit without them is taken to change every row.
+/// The rows that a commit changed, by the metrics that deltalake writes. A commit without them is
+/// assumed to change every row.
 fn changed_rows(commit: &CommitInfo) -> u64 {
     let names: &[&str] = match commit.operation.as_deref() {
         Some("OPTIMIZE" | "VACUUM START" | "VACUUM END" | "SET TBLPROPERTIES") => &[],

@@ -3,7 +3,7 @@
 //! | Module | Job |
 //! | --- | --- |
 //! | `workers` | serves one worker, or starts several as processes |
-//! | `secret` | keeps others from using them |
+//! | `secret` | a shared secret, which keeps others from using the workers |
 //! | `coordinator` | sessions that split plans over them |
 //! | `lake` | a catalog of Delta tables, which it describes to Warper |
 //! | `script` | the statements of a SQL file |

@@ -8,7 +8,7 @@ use datafusion::common::{Result, exec_datafusion_err};
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::{DFParser, Statement};
 
-/// Parses the whole file, so that a slip in it shows before anything runs.
+/// Parses the whole file, so that a syntax error shows before anything runs.
 pub fn statements(file: &Path) -> Result<VecDeque<Statement>> {
     let text = std::fs::read_to_string(file);
     DFParser::parse_sql(

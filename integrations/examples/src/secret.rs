@@ -8,12 +8,14 @@ use subtle::ConstantTimeEq;
 use tonic::codegen::http::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use tonic::{Request, Status};
 
-/// The environment variable that holds it. Other users could read a command line.
+/// The environment variable that holds the secret. It is not an argument, since other users could
+/// read a command line.
 pub const VARIABLE: &str = "WARPER_CLUSTER_SECRET";
-/// Nothing limits how fast it can be guessed at.
+/// The shortest secret allowed, since nothing limits the rate of guesses.
 const MIN_CHARACTERS: usize = 16;
 
-/// A worker that has one serves only the requests that carry it. It travels unencrypted.
+/// A shared secret. A worker that has one serves only the requests that carry it. It is sent
+/// unencrypted.
 #[derive(Clone, Debug)]
 pub struct Secret(HeaderValue);
 

@@ -16,8 +16,8 @@ use warper_distributed::WorkerExt;
 
 use crate::secret::{Secret, check_exposure};
 
-/// Prints its URL, and serves for ever. A plan can read and write any file that the process can,
-/// so beyond loopback this needs a `secret`.
+/// Runs a worker: prints its URL, and serves for ever. A plan can read and write any file that the
+/// process can, so an address beyond loopback needs a `secret`.
 pub async fn serve(
     address: SocketAddr,
     memory: Option<usize>,
@@ -87,7 +87,7 @@ impl WorkerProcess {
 
 impl Drop for WorkerProcess {
     fn drop(&mut self) {
-        // Both fail only if it has ended already.
+        // Both calls fail only if the process has already ended.
         let _ = self.child.kill().and_then(|()| self.child.wait());
     }
 }

@@ -108,7 +108,7 @@ impl App {
         assert_eq!(text(&self.ctx, BAD_ORDER).await, expected);
     }
 
-    /// All that shows of what has been learned.
+    /// Everything observable about what Warper has learned.
     async fn knowledge(&self) -> (Vec<(f64, Source)>, String) {
         let plan = optimized(&self.ctx, &join(0)).await;
         self.warper

@@ -32,7 +32,7 @@ use crate::rows::{rows_in_order, sorted_rows};
 use crate::support::{Plan, try_run};
 
 const QUERIES_PER_SCHEMA: u64 = 20;
-/// It only ends a hang.
+/// A time-out that only a hang reaches.
 const TIME_OUT: Duration = Duration::from_secs(300);
 /// Each task has this many streams to each other one.
 const MOST_PARTITIONS: usize = 4;
@@ -48,7 +48,8 @@ async fn outcome(ctx: &SessionContext, sql: &str, is_ordered: bool) -> Result<(V
     Ok((rows(&batches), plan))
 }
 
-/// Stock on one partition, but for the guard without which DataFusion 55 splits a group of a rollup.
+/// A reference session: stock DataFusion on one partition, plus the guard without which DataFusion
+/// 55 splits a group of a rollup.
 fn one_process() -> SessionContext {
     let builder = SessionStateBuilder::new_with_default_features()
         .with_config(materializing().with_target_partitions(1));

@@ -44,7 +44,7 @@ async fn estimates_improve_from_the_workers_counts() {
     };
     let mut errors = Vec::new();
     for at in 0..30 {
-        // The coordinator sees one row, and the join's only pass through the workers.
+        // The coordinator sees only the count's one row. The join's rows exist only on the workers.
         let join = join(50 + at * 370 % 950, 2 + at % 8);
         let rows: f64 = text(&ctx, &format!("SELECT count(*) {join}"))
             .await

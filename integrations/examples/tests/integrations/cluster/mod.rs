@@ -48,7 +48,7 @@ fn eager() -> Warper {
     Warper::builder().cpu_share(1.0).build()
 }
 
-/// It can learn only from what the workers count.
+/// A Warper that reads no table, and so can learn only from what the workers count.
 fn blind() -> Warper {
     Warper::builder().cpu_share(1.0).sketches(false).build()
 }

@@ -125,8 +125,8 @@ async fn tpch_gives_stock_results_and_sends_no_more_bytes() {
 /// Larger joins are too slow for an unoptimised build.
 const MOST_JOINED_ROWS: u64 = 5_000_000;
 
-/// The places, among the queries that are left, of those whose written order is too slow as well.
-/// Two of them do not finish in a release build either.
+/// The indexes, among the remaining queries, of those that are also too slow in their written
+/// order. Two of them do not finish in a release build either.
 const SLOW_AS_WRITTEN: [usize; 7] = [5, 19, 21, 24, 25, 38, 41];
 
 async fn travel() -> Workload {
