@@ -140,7 +140,8 @@ fn convert(table: Table, input: impl Read, folder: &OutputFolder) -> Result<()> 
     })
 }
 
-/// Columns go by position, so a header that names one in another place would swap values unseen.
+/// Columns are read by position, so a header with a column in another place would silently swap
+/// values.
 fn check_header(header: &ByteRecord, schema: &Schema) -> Result<(), String> {
     let names = Vec::from_iter(schema.fields().iter().map(|field| field.name().as_str()));
     let place = |text: &[u8]| (names.iter()).position(|n| text.eq_ignore_ascii_case(n.as_bytes()));

@@ -10,7 +10,8 @@ use warper_output::{OutputFolder, query_files};
 use crate::rows::Sink;
 use crate::{QUERIES, Result, Table};
 
-/// Written last, so that it also says that the folder is complete.
+/// The file that records a folder's origin. It gets its final text last, so it also shows that the
+/// folder is complete.
 const STAMP: &str = "ORIGIN";
 
 /// About DuckDB's row group size, which lets a small table be read by several threads.

@@ -10,6 +10,9 @@
 //! warper_imdb::convert_dump("imdb.tgz".as_ref(), "data/real".as_ref())?;
 //! # Ok::<(), warper_imdb::ImdbError>(())
 //! ```
+//!
+//! Start with `schema`, which lists the tables. `dump` converts the real data, and `generate`
+//! invents data like it. Both write through `rows` and `folder`.
 
 mod dump;
 mod error;

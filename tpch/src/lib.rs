@@ -8,6 +8,9 @@
 //! tpch.write("data/tpch".as_ref())?;
 //! # Ok::<(), warper_tpch::TpchError>(())
 //! ```
+//!
+//! `tpch` and `tpcds` are the two generators. `table` and `queries` have TPC-H's tables and SQL,
+//! and `parquet_file` writes a table in parallel.
 
 mod error;
 mod parquet_file;

@@ -89,8 +89,8 @@ impl Tpcds {
     }
 }
 
-/// The generator counts sales by the order, which has about a dozen rows, and returns by the order
-/// too, which has about one.
+/// How many of the generator's units make one part. For sales and returns a unit is an order, which
+/// has about a dozen rows of sales and about one of returns.
 fn units_in_a_part(table: Table) -> u64 {
     match table {
         Table::StoreSales | Table::CatalogSales | Table::WebSales => PART_ROWS / 12,

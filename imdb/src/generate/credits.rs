@@ -76,7 +76,8 @@ pub fn company_name(imdb: &Imdb, draw: &mut Draw, rows: &mut Rows<'_>) -> Result
 pub fn movie_companies(imdb: &Imdb, draw: &mut Draw, rows: &mut Rows<'_>) -> Result<()> {
     let countries = company_countries(imdb);
     for (id, title) in COMPANIES.rows(imdb, draw) {
-        // Popular titles are sold in many places, but made by about as many as any other.
+        // Popular titles have many more distributors, but about as many producers as any other
+        // title.
         let produces = draw.chance(0.69 - 0.13 * title.popularity);
         let mut company = draw.id(&COMPANY_IDS, countries.len());
         let is_local = |company: i32| countries[company as usize - 1].code == title.country.code;

@@ -15,7 +15,7 @@ const FACTS: FanOut = FanOut {
     age: 0.05,
 };
 
-/// The titles with votes. Each has three rows, so only which they are matters.
+/// The titles with votes. Each has exactly three rows, so this only chooses which titles they are.
 const RATED: FanOut = FanOut {
     table: Table::MovieInfoIdx,
     titles: 459_925,

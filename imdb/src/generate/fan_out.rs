@@ -11,7 +11,7 @@ pub struct FanOut {
     pub titles: usize,
     /// The weight of a title's popularity, which all tables share.
     pub popularity: f64,
-    /// The weight of chance, which is this table's own.
+    /// The weight of random noise, which is drawn separately for each table.
     pub noise: f64,
     /// What a film gains over an episode.
     pub film: f64,

@@ -91,7 +91,8 @@ pub fn name(imdb: &Imdb, draw: &mut Draw, rows: &mut Rows<'_>) -> Result<()> {
     Ok(())
 }
 
-/// The person of each row of `table`, given how many real people have any. Fame brings rows.
+/// The person of each row of `table`, given how many real people have any row. Better known people
+/// get more rows.
 fn persons(
     imdb: &Imdb,
     table: Table,
