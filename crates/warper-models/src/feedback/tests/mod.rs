@@ -1,3 +1,5 @@
+//! Tests of the feedback model, on the small generated shop in `shop`.
+
 mod shop;
 
 use std::sync::Arc;
