@@ -7,7 +7,7 @@
 //! | --- | --- |
 //! | `query` | [`Query`]: filtered tables and their joins, which is all that a model sees |
 //! | `estimate` | [`Estimate`]: a number of rows, with a range |
-//! | `estimator`, `learner` | The traits of models, and of the [`Annotator`] that computes true counts |
+//! | `estimator`, `learner` | The traits of models, and [`Annotator`] for true counts |
 //! | `adapt` | [`Adapter`]: the adaptation loop |
 //! | `features` | Queries as vectors of numbers |
 //! | `nn` | Small neural networks |

@@ -1,7 +1,7 @@
 //! The research models that Warper is compared with, and the GAN of the Warper paper.
 //!
-//! An app needs none of this. It is a crate of its own because it trains through candle, which is
-//! slow to compile.
+//! An app needs none of this. It is a crate of its own because it trains through candle, which
+//! is slow to compile.
 //!
 //! | Module | Job |
 //! | --- | --- |

@@ -19,7 +19,7 @@
 //! | `key` | weights that scale a sample up to each bin of one key |
 //! | `work`, `refresh` | decide what to rebuild after a change, and rebuild it |
 //! | `rough` | a quick stand-in, from a few thousand rows of some columns |
-//! | `opaque`, `cache` | run the engine's own conditions within a budget, and remember the results |
+//! | `opaque`, `cache` | run the engine's own conditions within a budget, and cache the results |
 //! | `selection` | estimates one table's filters |
 //! | `frequencies`, `sampled_key` | how often the values of a key without bins occur |
 //! | `estimate` | estimates joins, by the counting algorithm on samples and bins |

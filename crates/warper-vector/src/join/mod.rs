@@ -3,7 +3,7 @@
 //! | File | Job |
 //! | --- | --- |
 //! | `index` | Lays one side out for the kernels |
-//! | `search` | Pairs rows of the other side (the queries) with the index, a cache-sized tile at a time |
+//! | `search` | Pairs rows of the other side (the queries) with the index, a tile at a time |
 //! | `classes` | Sorts either side's rows by their keys, and by whether they can be measured |
 //! | `limits` | How far each row still needs to look for its nearest pairs |
 //! | `from_point` | Filters and nearest rows for a single point, which need no index |
