@@ -110,7 +110,7 @@ pub struct StepResult {
 
 #[derive(Default)]
 pub struct Replay {
-    pub snapshots: Vec<StepResult>,
+    pub steps: Vec<StepResult>,
     /// The generated queries of the first scope in the first phase: the latest candidates, and all
     /// that were picked.
     pub generated: Vec<Query>,
@@ -194,11 +194,11 @@ pub fn replay(
             .map(|adapter| adapter.model() as Arc<dyn Estimator>);
         let now = Published(scopes.iter().cloned().zip(models).collect());
         // Steps that share their models are planned once.
-        let published = match replay.snapshots.last() {
+        let published = match replay.steps.last() {
             Some(last) if last.published.is(&now) => Arc::clone(&last.published),
             _ => Arc::new(now),
         };
-        replay.snapshots.push(StepResult {
+        replay.steps.push(StepResult {
             scores: Score::of(published.0.iter().map(|(_, model)| &**model), step),
             modes: modes.join(" "),
             published,

@@ -75,7 +75,10 @@ pub async fn measured(
         .ok()?;
     let mut sum = 0;
     let visited = plan.apply(|node| {
-        let metrics = match node.metrics() { Some(metrics) if wanted(node.as_ref()) => metrics, _ => Default::default() };
+        let metrics = match node.metrics() {
+            Some(metrics) if wanted(node.as_ref()) => metrics,
+            _ => Default::default(),
+        };
         let values = metrics.iter().map(|each| each.value());
         sum += values
             .filter(|value| value.name() == metric)

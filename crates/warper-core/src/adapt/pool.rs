@@ -91,7 +91,7 @@ pub(super) type Serial = u64;
 
 /// The distinct queries seen and generated, oldest first. The latest are the present workload.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "Stored")]
+#[serde(from = "StoredPool")]
 pub struct Pool {
     records: BTreeMap<Serial, Record>,
     present_from: Serial,

@@ -32,7 +32,7 @@ impl Key {
     }
 
     /// Whether both operands are plain columns, so that evaluating the key cannot fail.
-    pub fn is_stored(&self) -> bool {
+    pub fn compares_columns(&self) -> bool {
         self.operands.iter().all(|operand| operand.is::<Column>())
     }
 }

@@ -41,7 +41,7 @@ impl Condition {
         }
         let conjuncts = filter.map_or(Vec::new(), |f| split_conjunction(f.expression()));
         let key = |conjunct: &&PhysicalExprRef| {
-            Key::of(Comparison::of(conjunct, filter?)?).filter(Key::is_stored)
+            Key::of(Comparison::of(conjunct, filter?)?).filter(Key::compares_columns)
         };
         let (keys, whole): (Vec<_>, Vec<_>) = conjuncts.into_iter().partition(|c| key(c).is_some());
 

@@ -62,7 +62,7 @@ pub struct Matcher {
     held: Vec<Found>,
     held_size: Size,
     held_pairs: usize,
-    ready: VecDeque<Output>,
+    ready: VecDeque<Ready>,
 }
 
 /// Some streamed rows that are being searched for.
@@ -80,7 +80,7 @@ struct Found {
     pairs: Vec<Pair>,
 }
 
-enum Output {
+enum Ready {
     Pairs(Found),
     /// A batch of right rows, to be output according to their marks, from the given row on.
     Marked(Marks, RecordBatch, usize),
@@ -171,7 +171,7 @@ impl Matcher {
     fn end_side(&mut self, role: Role, batch: RecordBatch) {
         let is_right = self.role_of(JoinSide::Right) == role;
         if is_right && let Some(marks) = self.right_marks.take() {
-            self.ready.push_back(Output::Marked(marks, batch, 0));
+            self.ready.push_back(Ready::Marked(marks, batch, 0));
         }
     }
 
@@ -343,17 +343,17 @@ impl Matcher {
         for mut found in self.held.drain(..) {
             retain_admitted(&mut found.pairs, self.limits.as_ref());
             if !found.pairs.is_empty() {
-                self.ready.push_back(Output::Pairs(found));
+                self.ready.push_back(Ready::Pairs(found));
             }
         }
         (self.held_size, self.held_pairs) = (Size::default(), 0);
     }
 
     /// Returns one batch of `output`, and puts the rest back at the front of the queue.
-    fn give(&mut self, output: Output) -> Result<RecordBatch> {
+    fn give(&mut self, output: Ready) -> Result<RecordBatch> {
         let (condition, most) = (&self.setting.condition, self.setting.batch_size);
         let (rows, rest) = match output {
-            Output::Pairs(mut found) => {
+            Ready::Pairs(mut found) => {
                 let pairs = found
                     .pairs
                     .split_off(found.pairs.len().saturating_sub(most));
@@ -361,17 +361,17 @@ impl Matcher {
                     (condition.output).of_pairs(&self.setting.rows_of(&pairs, &found.batch))?;
                 (
                     rows,
-                    (!found.pairs.is_empty()).then_some(Output::Pairs(found)),
+                    (!found.pairs.is_empty()).then_some(Ready::Pairs(found)),
                 )
             }
-            Output::Marked(marks, batch, first) => {
+            Ready::Marked(marks, batch, first) => {
                 let end = batch.num_rows().min(first + most);
                 let part = batch.slice(first, end - first);
                 let rows =
                     (condition.output).of_marked(JoinSide::Right, &part, marks.of(first..end))?;
                 (
                     rows,
-                    (end < batch.num_rows()).then_some(Output::Marked(marks, batch, end)),
+                    (end < batch.num_rows()).then_some(Ready::Marked(marks, batch, end)),
                 )
             }
         };

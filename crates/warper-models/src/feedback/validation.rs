@@ -31,7 +31,7 @@ const EXPECTATION_COUNTS: f64 = 60.0;
 /// A held-out count has full weight while its tables have changed by less than this. Arbitrary.
 const MAX_CURRENT_CHANGE: f64 = 0.12;
 /// The weight of a held-out count whose tables have changed by more. Arbitrary.
-const IMPUTED_WEIGHT: f64 = 0.1;
+const STALE_WEIGHT: f64 = 0.1;
 
 /// The counts to train on, and those held out, both newest first.
 pub(super) fn split(history: &History) -> (Vec<&Observation>, Vec<&Observation>) {
@@ -99,7 +99,7 @@ pub(super) fn is_no_worse(
             weight *= if change < MAX_CURRENT_CHANGE {
                 1.0
             } else {
-                IMPUTED_WEIGHT
+                STALE_WEIGHT
             };
         }
         let error = |model: &FeedbackModel| match model.estimate(query) {

@@ -70,6 +70,6 @@ impl<T: Clone> RecentResults<T> {
 
 impl fmt::Debug for SampleCache {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("OutcomeCache")
+        f.write_str("SampleCache")
     }
 }

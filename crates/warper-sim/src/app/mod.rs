@@ -98,11 +98,11 @@ pub async fn replay(
             ..scopes[0].clone()
         };
         // Steps that share their models are planned once.
-        let published = match replay.snapshots.last() {
+        let published = match replay.steps.last() {
             Some(last) if *method == Method::Frozen => Arc::clone(&last.published),
             _ => Arc::new(Published(vec![(whole_queries, estimator)])),
         };
-        replay.snapshots.push(StepResult {
+        replay.steps.push(StepResult {
             published,
             scores,
             modes: String::new(),

@@ -141,7 +141,7 @@ impl TimingSchedule {
                         Some(control.or_insert_with(|| Arc::new(Constant(rows))).clone())
                     }
                     _ => (recording.replay(trial.seed, &arm.name))
-                        .map(|replay| replay.snapshots[step].published.clone() as _),
+                        .map(|replay| replay.steps[step].published.clone() as _),
                 };
                 let identity = estimator.as_ref().map(|e| Arc::as_ptr(e).cast::<()>());
                 let planner = *planners.entry((setting, identity)).or_insert_with(|| {

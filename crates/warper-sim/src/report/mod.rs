@@ -107,8 +107,7 @@ impl Findings {
         let drifted = arm.and_then(|arm| recording.replay(recording.scenario.seed, &arm.name));
         let gap = || {
             Some(
-                Score::gmq(&drifted?.snapshots[0].scores)?
-                    - Score::gmq(recording.retrained.as_ref()?)?,
+                Score::gmq(&drifted?.steps[0].scores)? - Score::gmq(recording.retrained.as_ref()?)?,
             )
         };
         Self {

@@ -80,8 +80,8 @@ impl Row {
         );
         let rows = cases.map(|(trial, (index, arm), (step, conditions))| {
             let seed = trial.seed;
-            let snapshot = (recording.replay(seed, &arm.name)).map(|own| &own.snapshots[step]);
-            let scores = snapshot.map_or(&[][..], |snapshot| &snapshot.scores);
+            let result = (recording.replay(seed, &arm.name)).map(|own| &own.steps[step]);
+            let scores = result.map_or(&[][..], |result| &result.scores);
             let slot = setting.map(|setting| Slot {
                 setting,
                 seed,
@@ -106,8 +106,8 @@ impl Row {
                 step,
                 phase: conditions.phase,
                 arrivals: conditions.arrivals,
-                labels: snapshot.map_or(0, |snapshot| snapshot.labels),
-                cpu_s: snapshot.map_or(0.0, |snapshot| snapshot.cpu_seconds),
+                labels: result.map_or(0, |result| result.labels),
+                cpu_s: result.map_or(0.0, |result| result.cpu_seconds),
                 gmq: Score::gmq(scores).or((arm.method == Method::Oracle).then_some(1.0)),
                 latency_ms: mean(
                     timed().filter_map(|(choice, plan)| Some(choice.planning_ms + plan.ms()?)),
@@ -120,7 +120,7 @@ impl Row {
                 oracle_plans: mean(
                     (pairs.iter()).map(|[own, best]| f64::from(own.plan == best.plan)),
                 ),
-                mode: snapshot.map_or(String::new(), |snapshot| snapshot.modes.clone()),
+                mode: result.map_or(String::new(), |result| result.modes.clone()),
                 cell: cell.into(),
                 under: Score::mean(scores, |score| score.under as f64),
                 over: Score::mean(scores, |score| score.over as f64),
