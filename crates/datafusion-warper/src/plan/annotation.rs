@@ -2,12 +2,12 @@ use std::sync::Arc;
 
 use super::RowEstimate;
 
-/// A join or a grouping, with what is known of its output and inputs.
+/// A join or a grouping, with the estimates of its output and of its inputs.
 #[derive(Clone, Debug)]
 pub(crate) struct AnnotatedNode {
     pub output: RowEstimate,
     pub inputs: Vec<RowEstimate>,
-    /// Whether the join must run as DataFusion would run it.
+    /// Whether the join must keep the build side and the algorithm that DataFusion chose.
     pub kept: bool,
     /// The ids of the key filters that the join sends to the scans below it.
     pub sent_keys: Vec<u64>,
@@ -32,14 +32,14 @@ pub(crate) struct AnnotatedInput {
     pub position: usize,
 }
 
-/// What a rewrite did.
+/// A change that a rewrite made to the plan, as `EXPLAIN` and the log describe it.
 #[derive(Clone, Debug)]
 pub(crate) struct Change {
     pub kind: ChangeKind,
     pub written: String,
     pub chosen: String,
-    /// The written plan's estimated cost, over the chosen one's. It is 1 for a change that is
-    /// never worse, and so is not priced.
+    /// The estimated cost of the written plan, divided by that of the chosen plan. It is 1 for a
+    /// change that is never worse, and so is not priced.
     pub gain: f64,
 }
 
@@ -54,7 +54,7 @@ pub(crate) enum ChangeKind {
 }
 
 impl ChangeKind {
-    /// What `EXPLAIN` calls it, and what the log does.
+    /// The name of this change in `EXPLAIN`, and its name in the log.
     pub fn names(self) -> (&'static str, &'static str) {
         match self {
             Self::Order => ("order", "reordered"),

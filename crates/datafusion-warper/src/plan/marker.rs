@@ -1,6 +1,9 @@
-//! An extension node would need the app's planner to know it. A filter needs nothing: it becomes
-//! a `FilterExec` at the same place, and its function comes along. The first physical rule takes
-//! it out, and if that rule is missing it passes every row.
+//! Markers carry Warper's data from the logical plan into the physical plan.
+//!
+//! A marker is a filter whose predicate is a function that holds the data. An extension node would
+//! work only if the app's planner knew it. Any planner turns a filter into a `FilterExec` at the
+//! same place, and keeps the function. Warper's first physical rule removes the marker. If that
+//! rule is missing, the marker passes every row.
 
 use std::fmt::Debug;
 use std::hash::{Hash, Hasher};
@@ -42,7 +45,7 @@ impl<T: Debug + Send + Sync + 'static> ScalarUDFImpl for Marker<T> {
     }
 
     fn signature(&self) -> &Signature {
-        // Volatile, so that nothing folds it away.
+        // The function is volatile, so that constant folding does not remove it.
         static SIGNATURE: LazyLock<Signature> =
             LazyLock::new(|| Signature::nullary(Volatility::Volatile));
         &SIGNATURE
@@ -66,7 +69,7 @@ pub(crate) fn marked<T: Debug + Send + Sync + 'static>(
     Filter::try_new(call, Arc::new(plan)).map(LogicalPlan::Filter)
 }
 
-/// What `node` carries and its input, if it is a marker of a `T`.
+/// If `node` is a marker that carries a `T`, gives that value and the marker's input.
 pub(crate) fn marker_of<T: Debug + Send + Sync + 'static>(
     node: &dyn ExecutionPlan,
 ) -> Option<(&Arc<T>, &Arc<dyn ExecutionPlan>)> {

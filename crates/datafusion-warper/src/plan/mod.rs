@@ -1,17 +1,19 @@
-//! The plain data that passes from one stage to the next.
+//! The plain data that passes from one stage of planning to the next.
+//!
+//! Read `keys`, `rows` and `annotation` first, since most other modules use their types.
 //!
 //! | File | Holds |
 //! | --- | --- |
-//! | `keys` | the identities of a node, of its rows and of a statement's run time |
-//! | `rows` | what is known of a node's rows |
-//! | `share` | a filter whose share of rows only its runs show |
-//! | `annotation` | what the physical plan is told of a join or a grouping |
-//! | `marker` | carries that through DataFusion's physical planner |
-//! | `product` | the function by which early grouping multiplies |
-//! | `retry` | whether DataFusion's plan can take over from ours |
-//! | `needs` | the statistics that planning wished for |
-//! | `progress` | what a running plan is expected to do, and has done |
-//! | `report` | what an execution showed |
+//! | `keys` | the keys that identify a node, the rows of a node, and a timed statement |
+//! | `rows` | the row estimate of a node, and the other facts that planning needs about it |
+//! | `annotation` | the estimates of a join or a grouping, as the physical rules get them |
+//! | `marker` | the filter that carries an annotation through DataFusion's physical planner |
+//! | `share` | a filter that cannot run on a sample, so its selectivity is learned from runs |
+//! | `product` | the function that early grouping uses to multiply values by row counts |
+//! | `retry` | whether DataFusion's plan can take over if Warper's plan fails |
+//! | `needs` | the statistics that planning would like to have for a statement |
+//! | `progress` | the expected and the actual row counts of a running plan |
+//! | `report` | the row counts and events of one execution, for the learning thread |
 
 mod annotation;
 mod keys;

@@ -11,16 +11,17 @@ use crate::tables::{Table, TableUse};
 #[derive(Default)]
 pub(crate) struct StatisticsNeeded {
     pub tables: Vec<TableUse>,
-    /// The sizes that their providers declare.
+    /// The row count of each table, where its provider declares one.
     pub table_rows: BTreeMap<TableId, f64>,
     pub keys: KeyDomains,
     pub vectors: BTreeSet<VectorColumn>,
-    /// The queries of its regions.
+    /// The `Query` of each of the statement's regions.
     pub queries: Vec<Arc<Query>>,
 }
 
 impl StatisticsNeeded {
-    /// The columns of a table that decide the sizes of its joins. A table without joins has none.
+    /// The columns of `table` that decide the sizes of its joins: its join keys, and the columns
+    /// that filters and join conditions read. The set is empty for a table that is not joined.
     pub fn deciding_columns(&self, table: &TableId) -> BTreeSet<usize> {
         let keys = self.keys.keys_of(table).flat_map(|key| &key.columns);
         let mut columns: BTreeSet<_> = keys.copied().collect();

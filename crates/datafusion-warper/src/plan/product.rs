@@ -1,6 +1,7 @@
-//! Multiplies a value by the counts of rows that its groups stand for.
+//! The function that early grouping uses to multiply a value by row counts.
 //!
-//! DataFusion's own `*` wraps a count, and fails on a decimal whose `sum` would wrap and come back.
+//! DataFusion's own `*` does not fit. It lets a count wrap around unnoticed, and it fails on a
+//! decimal overflow where `sum` would wrap around and still end at the right total.
 
 use std::sync::{Arc, LazyLock};
 
@@ -22,18 +23,19 @@ use datafusion::logical_expr::{
 pub(crate) struct CountOverflow;
 
 impl CountOverflow {
-    /// It goes by the message, which is all that a cluster's worker passes on.
+    /// Whether `error` is this overflow. The check is by message, because a cluster's worker passes
+    /// on nothing else.
     pub fn caused(error: &DataFusionError) -> bool {
         error.find_root().to_string().contains(&Self.to_string())
     }
 }
 
-/// What becomes of a count that reaches `i64::MAX`.
+/// What happens when a product of row counts reaches `i64::MAX`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Product {
-    /// It stays there, since a later join may still drop its group.
+    /// The count stays at `i64::MAX`, since a later join may still drop its group.
     Capped,
-    /// It is a [`CountOverflow`].
+    /// The query fails with a [`CountOverflow`].
     Checked,
 }
 
@@ -44,8 +46,8 @@ impl Product {
         Arc::new(ScalarUDF::new_from_impl(self))
     }
 
-    /// `value` times all `counts`, wrapping as a sum of that many such values does. `result` is
-    /// the value's type, but may have another precision.
+    /// `value` times all `counts`. The product wraps around just as a sum of that many copies of
+    /// `value` would. `result` is the type of `value`, but may have another precision.
     pub fn of(self, value: Expr, counts: &[Expr], result: &DataType) -> Result<Expr> {
         let arguments = [lit(ScalarValue::new_zero(result)?), value].into_iter();
         Ok((self.function()).call(arguments.chain(counts.iter().cloned()).collect()))
@@ -92,7 +94,7 @@ impl ScalarUDFImpl for Product {
             });
         }
         let weights = weights.unwrap_or_else(|| Int64Array::from_value(1, rows));
-        // The first test is the quick one, but also sees what lies under a NULL.
+        // `contains` is fast, but also sees the values under NULLs, so `any` confirms a hit.
         if *self == Self::Checked
             && weights.values().contains(&i64::MAX)
             && weights.iter().any(|weight| weight == Some(i64::MAX))
@@ -112,7 +114,7 @@ impl ScalarUDFImpl for Product {
     }
 }
 
-/// Counts are summed as decimals, which have room for any number of capped ones.
+/// The type in which counts are summed. It has room for any number of capped counts.
 pub(crate) const SUMMED_COUNT: DataType = DataType::Decimal128(38, 0);
 
 fn capped(counts: &ArrayRef) -> Result<Int64Array> {

@@ -7,20 +7,20 @@ use warper_core::{Estimate, Source};
 
 use super::{AnnotatedNode, RowEstimate, RowKey};
 
-/// A node that has outgrown its estimate and has not ended is taken to end with this many times
-/// the rows that it has given. Arbitrary.
+/// If a node has outgrown its estimate and is still running, its final count is assumed to be this
+/// many times its count so far. Arbitrary.
 const REST_OF_UNFINISHED: f64 = 4.0;
 
 /// What planning expected of one node.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Expected {
     pub key: Option<RowKey>,
-    /// The upper bound of its rows.
+    /// The upper bound of the node's estimated rows.
     pub most: Option<f64>,
 }
 
 impl Expected {
-    /// For a join's build side, its probe side and its output.
+    /// The expectations for a join's build side, its probe side and its output, in that order.
     pub fn of_join(join: Option<&AnnotatedNode>) -> [Self; 3] {
         let of = |rows: &RowEstimate| Self {
             key: rows.key,
@@ -33,12 +33,13 @@ impl Expected {
     }
 }
 
-/// The rows that a statement's runs have shown, where its estimates did not hold.
+/// The row counts from plans of a statement that outgrew their estimates.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Counts {
-    /// Of the nodes that gave all their rows.
+    /// The exact counts of the nodes that gave all their rows.
     pub whole: HashMap<RowKey, f64>,
-    /// Of those that had not ended, or were under a key filter, a dynamic filter or a limit.
+    /// Lower bounds, for the nodes that had not ended, or whose rows were reduced by a key filter,
+    /// a dynamic filter or a limit.
     pub at_least: HashMap<RowKey, f64>,
 }
 
@@ -55,7 +56,7 @@ impl Counts {
         }
     }
 
-    /// What is now known of the rows of `key`, unless `estimate` may still hold.
+    /// A new estimate for the rows of `key`. Gives `None` if no count contradicts `estimate`.
     pub fn corrected(&self, key: RowKey, estimate: Option<Estimate>) -> Option<Estimate> {
         if let Some(&rows) = self.whole.get(&key) {
             return Some(Estimate::point(rows, Source::Observed));
@@ -72,14 +73,15 @@ impl Counts {
     }
 }
 
-/// A plan at the moment when it is held back.
+/// The state of a running plan at the moment when it is held back for outgrowing its estimates.
 #[derive(Debug, Default)]
 pub(crate) struct Progress {
     pub counts: Counts,
-    /// The inputs that its joins build on.
+    /// The row keys of the build sides of the plan's joins.
     pub build_sides: HashSet<RowKey>,
-    /// What its joins have cost so far, in nanoseconds.
+    /// What the plan's joins have cost so far, in nanoseconds.
     pub work: f64,
-    /// How long it had run when it first outgrew an estimate. Another plan would repeat much of that.
+    /// How long the plan had run when it first outgrew an estimate. A new plan would repeat much of
+    /// that work.
     pub surprised_after: Duration,
 }

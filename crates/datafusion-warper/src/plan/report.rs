@@ -6,13 +6,13 @@ use warper_core::TableId;
 use super::{RowEstimate, RowKey, Share, Subplan};
 use crate::tables::TableUse;
 
-/// What one execution showed.
+/// The row counts and events of one execution.
 #[derive(Clone, Default)]
 pub(crate) struct Report {
     pub tables: Vec<TableUse>,
-    /// The sizes that their providers gave.
+    /// The row count of each table, where its provider gave one.
     pub table_rows: BTreeMap<TableId, f64>,
-    /// Whether Warper may not read one of them.
+    /// Whether one of the tables is a table that Warper may not scan.
     pub has_unread_table: bool,
     pub nodes: Vec<NodeRows>,
     pub events: Vec<PlanEvent>,
@@ -25,7 +25,7 @@ pub(crate) struct NodeRows {
     pub share: Option<Arc<Share>>,
     /// `None` unless the node gave all its rows.
     pub rows: Option<f64>,
-    /// The rows that it gave, if a dynamic filter may have kept others out.
+    /// A lower bound: the rows that the node gave, if a dynamic filter may have removed others.
     pub at_least: Option<f64>,
 }
 
@@ -41,11 +41,11 @@ impl NodeRows {
     }
 }
 
-/// A change in how a statement is run. It holds no literal.
+/// A change in how a statement is run. It holds none of the statement's literals.
 #[derive(Clone, Debug)]
 pub(crate) struct PlanEvent {
     pub kind: &'static str,
     pub detail: String,
-    /// Equal for events that are told only once.
+    /// Events with the same identity are reported only once.
     pub identity: u64,
 }

@@ -1,12 +1,13 @@
-/// Whether DataFusion's plan can take over if ours fails.
+/// Whether DataFusion's plan can take over if Warper's plan fails.
 ///
-/// DataFusion can skip a row that would fail by luck, as when a build side is empty or a row group
-/// is pruned. Another plan may meet that row.
+/// This matters because a plan can skip a bad row by luck, such as a row that divides by zero. That
+/// happens when a build side is empty or a row group is pruned. So Warper's plan may fail on a row
+/// that DataFusion's plan never reads.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Retry {
-    /// Every join ends before the first row is sent, so any failure of theirs can be retried.
+    /// Every join ends before the first row is sent, so any failure in a join can be retried.
     Always,
-    /// Rows are sent while joins run. Only a failure before the first can be retried.
+    /// Rows are sent while joins run. Only a failure before the first row can be retried.
     BeforeFirstRow,
     /// The statement cannot run twice, for this reason.
     Never(String),

@@ -2,22 +2,24 @@ use warper_core::{Estimate, Estimator, Query};
 
 use super::RowKey;
 
-/// A filter that no sketch can try, such as `HAVING` or one of the app's functions.
+/// A filter that cannot be evaluated on a sample, such as a `HAVING` or a call of one of the app's
+/// functions.
 ///
-/// The feedback model learns the share of rows that it passes as the count of a query on an
-/// imaginary table, which stands for the filter's shape.
+/// The feedback model learns only row counts of queries. So the filter's selectivity is learned as
+/// the row count of a query on an imaginary table, which stands for the filter without its
+/// literals.
 #[derive(Clone, Debug)]
 pub(crate) struct Share {
     pub query: Query,
     pub of: Whole,
 }
 
-/// The rows that such a filter meets.
+/// The input of such a filter. Its row count is the denominator of the selectivity.
 #[derive(Clone, Debug)]
 pub(crate) enum Whole {
-    /// Those of a node that is counted in the same run.
+    /// The input is a node that is counted in the same run.
     Counted(RowKey),
-    /// Those of a table that pass its other filters.
+    /// The input is the rows of a table that pass its other filters, whose count is estimated.
     Estimated(Query),
 }
 
