@@ -1,5 +1,5 @@
-//! Computes the operands of a join's distance below the join, once for each row. The kernels then
-//! serve it, since they measure only columns.
+//! Computes the operands of a distance in a join's condition below the join, once for each row. The
+//! similarity join can then run the join, since its kernels take only plain columns.
 
 use std::sync::Arc;
 
@@ -44,7 +44,8 @@ impl Operands<'_, '_> {
         }
         let below = map_inputs(plan, |input| self.node(input, depth + 1))?;
         match below.as_ref().unwrap_or(plan) {
-            // On keys, the join may measure far fewer pairs than it has rows.
+            // A join with keys is left alone: it may compare far fewer pairs than its inputs have
+            // rows.
             LogicalPlan::Join(join) if join.on.is_empty() && !join.null_aware => {
                 Ok(self.join(join)?.or(below))
             }
@@ -106,7 +107,8 @@ impl Operands<'_, '_> {
         output_as(outputs, Arc::new(LogicalPlan::Join(new)), &join.schema).map(Some)
     }
 
-    /// Whether `operand` does real work on the columns of `input`, and can for any of its rows.
+    /// Whether `operand` is worth computing on `input` and is safe there. It must be more than a
+    /// column or a cast of one, read only columns of `input`, and fail on no row.
     fn may_compute(&self, operand: &Expr, input: &LogicalPlan) -> bool {
         let mut uncast = operand;
         while let Expr::Cast(cast) = uncast {

@@ -1,7 +1,9 @@
-//! Computes `DISTINCT` aggregates in two groupings: first by their arguments too, and then without.
+//! Computes `DISTINCT` aggregates in two groupings. For
+//! `SELECT k, count(DISTINCT x) ... GROUP BY k`, the first groups by `k, x` and the second by `k`.
 //!
-//! DataFusion keeps a set of values for each group, which is slow if groups are many. It has this
-//! rewrite for one argument, and for few functions. Here several arguments become grouping sets.
+//! DataFusion keeps a set of values for each group, which is slow if there are many groups. It has
+//! this rewrite only for one argument, and for few functions. Here several arguments become
+//! grouping sets.
 
 use std::sync::Arc;
 
@@ -23,7 +25,7 @@ use crate::cost::MIN_GAIN;
 use crate::estimate::Estimates;
 use crate::plan::{Change, ChangeKind, Product};
 
-/// Each argument widens the rows of all the others.
+/// The most distinct arguments. Each one adds a column to the rows of every grouping set.
 const MAX_ARGUMENTS: usize = 8;
 
 pub(super) fn group_distinct_values(
@@ -54,18 +56,18 @@ pub(super) fn group_distinct_values(
     })
 }
 
-/// The aggregates of a grouping, by how the second grouping gets them.
+/// The aggregates of a grouping, divided by how the second grouping computes them.
 struct Split<'a> {
     grouping: &'a Aggregate,
-    /// What the `DISTINCT` aggregates take.
+    /// The arguments of the `DISTINCT` aggregates, without repeats.
     arguments: Vec<Expr>,
-    /// The parts of the other aggregates.
+    /// The mergeable parts of the other aggregates.
     measures: Vec<Measure>,
     results: Vec<Aggregated>,
 }
 
 enum Aggregated {
-    /// The call, and the position of its argument.
+    /// A `DISTINCT` call, and the position of its argument in `arguments`.
     Distinct(AggregateFunction, usize),
     Merged(Output),
 }
@@ -106,7 +108,7 @@ impl<'a> Split<'a> {
             })
     }
 
-    /// How many times cheaper two groupings are.
+    /// How many times cheaper the two groupings are than the written one.
     fn gain(&self, node: &Node, estimates: &Estimates, context: &RewriteContext) -> Option<f64> {
         let Kind::Operator(inputs) = &node.kind else {
             return None;
@@ -120,7 +122,8 @@ impl<'a> Split<'a> {
         };
         let keys = Vec::from_iter(self.grouping.group_expr.iter().chain(&self.arguments));
         let shape = group_shape(&self.measures, estimates.groups(&inputs[0], &keys)?.1);
-        // DataFusion counts the integers of all groups in one set, which is as fast as a grouping.
+        // For `count(DISTINCT integer)`, DataFusion keeps one set for all groups. That is as fast
+        // as a grouping, so such a call adds no cost.
         let schema = self.grouping.input.schema();
         let sets = self.results.iter().filter(|result| {
             matches!(result, Aggregated::Distinct(call, at) if !(call.func.inner().is::<Count>()
@@ -213,11 +216,13 @@ impl<'a> Split<'a> {
         output_as(outputs, Arc::new(LogicalPlan::Aggregate(groups)), schema)
     }
 
-    /// `call`, of only those rows of `values` that are grouped by the argument at `position`.
+    /// Adds a `FILTER` to `call`, so that it sees only the rows of `values` that come from the
+    /// grouping set of the argument at `position`.
     fn within_set(&self, mut call: Expr, position: usize, values: &Aggregate) -> Result<Expr> {
         let count = self.arguments.len();
         if let (Expr::AggregateFunction(call), 2..) = (&mut call, count) {
-            // The id has a bit for each expression that a set lacks, and the last one's is lowest.
+            // The grouping id has a bit set for each expression that the set lacks. The last
+            // expression has the lowest bit.
             let lacking = ((1_u64 << count) - 1) ^ (1 << (count - 1 - position));
             let id = Expr::Column(Column::new_unqualified(Aggregate::INTERNAL_GROUPING_ID));
             let lacking = ScalarValue::from(lacking).cast_to(&id.get_type(&*values.schema)?)?;
@@ -227,7 +232,8 @@ impl<'a> Split<'a> {
     }
 }
 
-/// The call, if it is `DISTINCT` and gives the same for the distinct values of the expression beside it.
+/// If `aggregate` is a `DISTINCT` call that this rewrite supports, gives the call and the
+/// expression to group by. A `FILTER` becomes a `CASE` in that expression.
 fn distinct_call(aggregate: &Expr) -> Option<(AggregateFunction, Expr)> {
     let Expr::AggregateFunction(call) = aggregate.clone().unalias_nested().data else {
         return None;

@@ -1,7 +1,8 @@
-//! Makes an outer join inner if a later filter or join drops every row that it would pad.
+//! Makes an outer join inner if a later filter or join drops every row that it would pad with
+//! NULLs.
 //!
-//! DataFusion does that only for a filter just above the join. So of a chain of left joins it
-//! changes the last, and leaves the ones that supply its keys.
+//! DataFusion does that only for a filter just above the join. So in a chain of left joins it
+//! changes the last join, but not the joins that supply that join's keys.
 
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Column, DFSchema, ExprSchema, NullEquality, Result};
@@ -42,7 +43,8 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    /// The plan above drops each row of `plan` that has a NULL in one of the `needed` columns.
+    /// Rewrites the joins at or below `plan`. The nodes above drop each row of `plan` that has a
+    /// NULL in one of the `needed` columns.
     fn node(
         &mut self,
         plan: &LogicalPlan,
@@ -96,7 +98,8 @@ impl Walk<'_> {
             Vec::from_iter(columns.iter().filter(|own| side.has_column(own)).cloned())
         };
         let mut needed = sides.map(|side| of_side(&needed, side));
-        // The sides of a semi or an anti join may have the same names.
+        // The sides of a semi or an anti join may have columns of the same name, which `needed`
+        // cannot tell apart.
         if sides[0]
             .columns()
             .iter()
@@ -179,7 +182,8 @@ fn nulling(expr: &Expr, schema: &DFSchema) -> Vec<Column> {
         Expr::Not(operand) | Expr::Negative(operand) => of(operand),
         Expr::Like(own) => of(&own.expr),
         Expr::InList(own) if !own.list.is_empty() => of(&own.expr),
-        // Only trying it tells what a function makes of NULL. The trial gives the NULL no type.
+        // To learn whether a function gives NULL for NULL, evaluate it. That evaluation uses an
+        // untyped NULL, so nested types are left out.
         Expr::ScalarFunction(call) if is_built_in(&call.func) && !expr.is_volatile() => {
             let is_flat = |own: &Column| schema.data_type(own).is_ok_and(|own| !own.is_nested());
             let mut operands = call.args.iter().filter(|own| own.as_literal().is_none());

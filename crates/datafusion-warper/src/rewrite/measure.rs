@@ -1,4 +1,5 @@
-//! An aggregate, as sums, counts and extremes that can be merged.
+//! Splits an aggregate into *measures*: sums, counts, minima and maxima, whose partial results can
+//! be merged. For example, `avg(x)` becomes `sum(x)` and `count(x)`.
 
 use std::sync::Arc;
 
@@ -16,10 +17,11 @@ use crate::compat::ignores_duplicates;
 use crate::cost::GroupShape;
 use crate::plan::{Product, SUMMED_COUNT};
 
-/// The digits that DataFusion's `avg` keeps free in its sum.
+/// The extra decimal digits that DataFusion's `avg` reserves for its sum.
 const MEAN_HEADROOM: u8 = 13;
 
-/// A call of an aggregate function, whose arguments are numbered by slot.
+/// One part of an aggregate, as a call of an aggregate function. In early grouping, its arguments
+/// name columns by slot.
 #[derive(Clone, PartialEq)]
 pub(super) struct Measure {
     kind: Kind,
@@ -33,11 +35,13 @@ enum Kind {
     Sum,
     /// A minimum or a maximum.
     Extreme,
-    /// Repeats do not change it, but its parts cannot be merged. So its arguments are kept.
+    /// An aggregate that ignores duplicates, but whose partial results cannot be merged. Lower
+    /// groupings keep its arguments as keys.
     OfDistinct,
 }
 
-/// How an aggregate of the query is made from measures, which it names by position.
+/// How an aggregate of the query is computed from measures. Each number is a position in the list
+/// of measures.
 pub(super) enum Output {
     Same(usize),
     Count(usize),
@@ -45,7 +49,8 @@ pub(super) enum Output {
 }
 
 impl Output {
-    /// Adds the measures that `aggregate` needs. `inline` numbers an argument, if it may move.
+    /// Adds the measures that `aggregate` needs to `measures`. `inline` restates an argument for
+    /// the place where it will be computed, or gives `None` if the argument may not move.
     pub fn new(
         aggregate: &Expr,
         inline: &dyn Fn(&Expr) -> Option<Expr>,
@@ -86,7 +91,8 @@ impl Output {
         let is_additive = function.is::<Count>() || function.is::<Sum>() || function.is::<Avg>();
         let same = Arc::clone(&call.func);
         Some(match argument {
-            // Grouped and ungrouped minima order NaN differently.
+            // Floats are left out, because `min` and `max` order NaN differently with and without
+            // `GROUP BY`.
             _ if (function.is::<Min>() || function.is::<Max>()) && is_exact_type(&argument) => {
                 Self::Same(add(Kind::Extreme, same))
             }
@@ -99,7 +105,7 @@ impl Output {
             {
                 Self::Same(add(Kind::Sum, same))
             }
-            // With more places, `avg` may have no room for the four that it adds.
+            // `avg` adds four decimal places, and a larger scale may leave no room for them.
             Float64 | Decimal128(_, 0..=34) | Decimal256(_, 0..=72) if function.is::<Avg>() => {
                 let count = add(Kind::Count, count_udaf());
                 let sum = add_as(Kind::Sum, sum_udaf(), summed_for_mean(&argument));
@@ -109,7 +115,8 @@ impl Output {
         })
     }
 
-    /// The same for measures that stay on the grouping's own input, and can all be merged.
+    /// Like `new`, for measures that are computed on the grouping's own input. Gives `None` unless
+    /// all of them can be merged.
     pub fn in_place(
         aggregate: &Expr,
         input: &DFSchema,
@@ -120,7 +127,8 @@ impl Output {
         measures.iter().all(Measure::is_mergeable).then_some(output)
     }
 
-    /// The aggregate, of the type that the query expects, given the column of each measure.
+    /// The expression for the aggregate's final value, as the type `wanted`. `measures` has the
+    /// column that holds each measure.
     pub fn finish(
         &self,
         measures: &[Expr],
@@ -131,13 +139,13 @@ impl Output {
         let count_as = |at, number: &DataType| Product::Checked.of_counts(&[column(at)], number);
         let value = match *self {
             Self::Same(at) => column(at),
-            // A sum of no counts is NULL.
+            // Without input rows, the sum of the partial counts is NULL, but `count` must give 0.
             Self::Count(at) => {
                 let count = count_as(at, wanted)?;
                 when(count.clone().is_not_null(), count).otherwise(lit(0_i64))?
             }
-            // A division of decimals adds four places and cuts off the rest, as `avg` does. So it
-            // and the cast fail only where `avg` would.
+            // A division of decimals adds four places and cuts off the rest, as `avg` does. So the
+            // division and the cast below fail only where `avg` would.
             Self::Mean { sum, count } => {
                 let whole_number = match column(sum).get_type(schema)? {
                     DataType::Decimal128(..) => DataType::Decimal128(19, 0),
@@ -154,7 +162,7 @@ impl Output {
     }
 }
 
-/// A type whose sum has as many bits as the one in `avg`.
+/// The type to cast `argument` to, so that its `sum` has as many bits as the sum inside `avg`.
 fn summed_for_mean(argument: &DataType) -> DataType {
     match *argument {
         DataType::Decimal128(digits, scale)
@@ -196,12 +204,13 @@ impl Measure {
         matches!(self.kind, Kind::Count | Kind::Sum)
     }
 
-    /// Whether each group keeps a copy of a text.
+    /// Whether each group keeps a copy of a string.
     pub fn holds_text(&self) -> bool {
         self.kind == Kind::Extreme && self.argument.is_string()
     }
 
-    /// The measure of rows that each stand for the product of `counts`. `named` states its arguments.
+    /// The call that computes this measure from input rows, each of which stands for as many rows
+    /// as the product of `counts`. `named` restates an argument in the input's columns.
     pub fn of_rows(
         &self,
         counts: &[Expr],
@@ -232,18 +241,19 @@ impl Measure {
         Ok(Expr::AggregateFunction(call))
     }
 
-    /// The measure of the rows of the grouping's own input.
+    /// The call that computes this measure directly from the grouping's own input.
     pub fn of_input(&self, input: &DFSchema) -> Result<Expr> {
         self.of_rows(&[], Product::Checked, &|expr| Ok(expr.clone()), input)
     }
 
-    /// The measure of groups that have each been measured as `part`, and occur as often as the
-    /// product of `counts`.
+    /// The call that merges partial results of this measure. `part` is the column that holds them,
+    /// and each counts as many times as the product of `counts`.
     pub fn of_parts(&self, part: Expr, counts: &[Expr], product: Product) -> Result<Expr> {
         let summand = match self.kind {
             Kind::Count => product.of_counts(&[&[part], counts].concat(), &SUMMED_COUNT)?,
             Kind::Sum if counts.is_empty() && !self.argument.is_decimal() => part,
-            // A decimal's sum gains digits, and must gain them only once.
+            // `sum` widens a decimal. The product restores the argument's type, so that the result
+            // is widened only once.
             Kind::Sum => product.of(part, counts, &self.argument)?,
             Kind::Extreme | Kind::OfDistinct => return Ok(self.call.func.call(vec![part])),
         };
@@ -251,7 +261,8 @@ impl Measure {
     }
 }
 
-/// Whether values of this type that are equal cannot be told apart.
+/// Whether equal values of this type are identical. That is false for floats, where -0.0 equals
+/// 0.0.
 pub(super) fn is_exact_type(key: &DataType) -> bool {
     use DataType::{Boolean, Date32, Date64, Timestamp};
     key.is_integer()
@@ -260,12 +271,13 @@ pub(super) fn is_exact_type(key: &DataType) -> bool {
         || matches!(key, Boolean | Date32 | Date64 | Timestamp(..))
 }
 
-/// Whether rows can be grouped by `key` twice, and keep its values.
+/// Whether rows can be grouped by `key` in two steps without changing the key's values.
 pub(super) fn is_exact_key(key: &Expr, input: &DFSchema) -> bool {
     !key.is_volatile() && key.get_type(input).is_ok_and(|own| is_exact_type(&own))
 }
 
-/// What a group holds, if it has these `measures` and keys of `key_width` bytes.
+/// The size of a group's state for the cost model, given its `measures` and keys of `key_width`
+/// bytes.
 pub(super) fn group_shape(measures: &[Measure], key_width: f64) -> GroupShape {
     GroupShape {
         key_width,

@@ -1,5 +1,22 @@
-//! Logical rewrites. Each takes a plan with its estimates, and gives a better plan or nothing.
-//! The plan is bound and estimated again before the next one.
+//! Logical rewrites. Each takes a plan with its estimates, and gives a better plan or `None`. After
+//! a change, the plan is bound and estimated again before the next rewrite.
+//!
+//! The rewrites use the terms *region*, *leaf*, *slot* and *class*, which `bind` defines. Read
+//! `inner_joins` for a small example, and then `join_order`. The table is in the order of running.
+//!
+//! | File | Job |
+//! | --- | --- |
+//! | `nearest` | prepares nearest-neighbour queries, as a rule of DataFusion's optimizer |
+//! | `shared_subplans` | computes a repeated sub-plan once |
+//! | `shared_scans` | computes several ungrouped aggregates of one table in one scan |
+//! | `inner_joins` | makes an outer join inner if its padded rows are dropped later |
+//! | `distance_operands` | computes the operands of a distance below the join that uses it |
+//! | `open_views` | lets the joins inside a view be reordered with the joins around it |
+//! | `join_order` | chooses the order of joins |
+//! | `distinct_aggregates` | computes `DISTINCT` aggregates with two groupings |
+//! | `rollups` | computes each grouping set from a finer one |
+//! | `early_grouping` | groups rows before they are joined |
+//! | `measure` | a helper for the last three, which splits an aggregate into mergeable parts |
 
 mod distance_operands;
 mod distinct_aggregates;
@@ -52,7 +69,8 @@ pub(crate) struct RewriteContext<'a> {
     pub changes: &'a mut Vec<Change>,
 }
 
-/// `plan` over the inputs that `rewrite` gives, unless it gives none.
+/// Applies `rewrite` to each input of `plan`, and gives `plan` over the new inputs. Gives `None` if
+/// no input changed.
 pub(crate) fn map_inputs(
     plan: &LogicalPlan,
     rewrite: impl FnMut(&LogicalPlan) -> Result<Option<LogicalPlan>>,
@@ -72,7 +90,8 @@ pub(crate) fn map_inputs(
 
 type NodeRewrite<'r> = dyn FnMut(&Node) -> Result<Option<LogicalPlan>> + 'r;
 
-/// The plan of `node`, with what `rewrite` gives for the nodes just below it.
+/// Applies `rewrite` to the nodes just below `node`, and gives the plan of `node` over the results.
+/// Gives `None` if none of them changed.
 fn map_below(node: &Node, rewrite: &mut NodeRewrite) -> Result<Option<LogicalPlan>> {
     match &node.kind {
         Kind::Closed => Ok(None),
@@ -84,7 +103,8 @@ fn map_below(node: &Node, rewrite: &mut NodeRewrite) -> Result<Option<LogicalPla
     }
 }
 
-/// What `rewrite` gives for each leaf of a region that is not a table.
+/// Applies `rewrite` to each leaf of a region that is not a table. The result has an entry for
+/// every leaf.
 fn map_leaves(bound: &BoundRegion, rewrite: &mut NodeRewrite) -> Result<Vec<Option<LogicalPlan>>> {
     bound
         .derived
@@ -93,7 +113,8 @@ fn map_leaves(bound: &BoundRegion, rewrite: &mut NodeRewrite) -> Result<Vec<Opti
         .collect()
 }
 
-/// Gives `rewrite` each node, and its plan over the inputs that have been rewritten already.
+/// Calls `rewrite` on each node, bottom-up. Its second argument is the node's plan over the inputs
+/// that have been rewritten already.
 fn from_leaves_up(
     node: &Node,
     rewrite: &mut impl FnMut(&Node, &LogicalPlan) -> Result<Option<LogicalPlan>>,
@@ -102,7 +123,8 @@ fn from_leaves_up(
     Ok(rewrite(node, below.as_ref().unwrap_or(node.plan))?.or(below))
 }
 
-/// A part of a region as written, with the given leaves in place of its own.
+/// Replaces the leaves below `plan`, which is a part of the region `bound`, by the new plans in
+/// `leaves`. The joins keep their written order.
 fn replace_leaves(
     plan: &LogicalPlan,
     bound: &BoundRegion,
@@ -119,7 +141,7 @@ fn replace_leaves(
     }
 }
 
-/// What `EXPLAIN` calls a lone leaf.
+/// The name of a single leaf in `EXPLAIN`: the name of its table, or `subquery`.
 fn leaf_name(bound: &BoundRegion, leaves: RelationSet) -> String {
     let table = leaves.first().and_then(|leaf| match &bound.derived[leaf] {
         Some(Node {
@@ -137,7 +159,7 @@ fn size_of(estimates: &RegionEstimates, leaves: RelationSet) -> Option<Size> {
     Some(Size::new(estimates.rows(leaves)?, width).at_least_one_row())
 }
 
-/// A projection of `exprs` that stands for a plan with `schema`.
+/// A projection of `exprs` with the column names and the `schema` of the plan that it replaces.
 fn output_as(
     exprs: Vec<Expr>,
     input: Arc<LogicalPlan>,

@@ -1,5 +1,8 @@
-//! A view, `WITH` table or subquery that computes a column above its joins hides them from the
-//! joins around it. Computing the column above all of them makes them one region.
+//! Lets the joins inside a view be reordered together with the joins around it.
+//!
+//! If a view, a `WITH` table or a subquery computes a column above its joins, that projection
+//! splits the joins into two regions. *Opening* the view moves the computation above all the joins,
+//! which makes them one region.
 
 use std::sync::Arc;
 
@@ -30,7 +33,8 @@ struct Opener<'r, 'a> {
     costs: CostModel,
 }
 
-/// A plan, and what each column of the plan that it stands for is, numbered by its own.
+/// A plan whose computed columns have been taken out. `columns` has an expression for each column
+/// of the original plan, over the numbered columns of `plan`.
 struct Opened {
     plan: Arc<LogicalPlan>,
     columns: Vec<Expr>,
@@ -46,7 +50,8 @@ impl Opener<'_, '_> {
         };
         if let Kind::Region(bound) = &node.kind
             && let views @ [_, ..] = &self.views(node, bound)[..]
-            // It fails if a column that the view kept to itself has the name of another.
+            // Opening fails if a column that was private to the view has the name of another
+            // column.
             && let Ok(opened) = self.open(node.plan, &inputs, views)
         {
             return opened.computed(node.plan).map(Some);
@@ -54,7 +59,8 @@ impl Opener<'_, '_> {
         self.below(node.plan, &inputs)
     }
 
-    /// `plan`, with the views opened in the `inputs` that it leads to.
+    /// Opens the views in `inputs`, which are nodes somewhere below `plan`, and rebuilds `plan`
+    /// over them.
     fn below(&self, plan: &LogicalPlan, inputs: &[&Node]) -> Result<Option<LogicalPlan>> {
         match inputs.iter().find(|input| std::ptr::eq(input.plan, plan)) {
             Some(input) => self.node(input),
@@ -63,7 +69,8 @@ impl Opener<'_, '_> {
         }
     }
 
-    /// The leaves that are worth opening. Their columns will be computed for no more rows than now.
+    /// The leaves that are views worth opening. The region must not give clearly more rows than the
+    /// view, because the view's columns will be computed for each of the region's rows.
     fn views<'n>(&self, node: &Node, bound: &'n BoundRegion) -> Vec<&'n Node<'n>> {
         let rows = self.estimates.rows(node).estimate;
         let leaves = bound.derived.iter().zip(&bound.region.leaves);
@@ -86,7 +93,8 @@ impl Opener<'_, '_> {
         }
     }
 
-    /// Opens a part of a region, whose `leaves` include some `views`.
+    /// Opens the `views` below `plan`, which is a part of a region. `leaves` are the region's
+    /// leaves that are not tables, and include the views.
     fn open(&self, plan: &LogicalPlan, leaves: &[&Node], views: &[&Node]) -> Result<Opened> {
         let is_here = |node: &&&Node| std::ptr::eq(node.plan, plan);
         if let Some(view) = views.iter().find(is_here) {
@@ -161,7 +169,8 @@ impl Opened {
         }
     }
 
-    /// This under a projection or an alias, which then computes nothing.
+    /// Puts this plan under `plan`, which is a projection or an alias. A projection's expressions
+    /// move into `columns`, and the new projection only picks the columns that they read.
     fn under(self, plan: &LogicalPlan) -> Result<Self> {
         let projection = match plan {
             LogicalPlan::Projection(projection) => projection,
@@ -229,7 +238,7 @@ impl Opened {
         })
     }
 
-    /// The plan that this stands for.
+    /// Adds the projection that computes `columns`, so that the result can replace `original`.
     fn computed(self, original: &LogicalPlan) -> Result<LogicalPlan> {
         let exprs = self
             .columns

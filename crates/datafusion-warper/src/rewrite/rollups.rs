@@ -15,14 +15,15 @@ use crate::cost::{CostModel, MIN_GAIN, Size};
 use crate::estimate::Estimates;
 use crate::plan::{Change, ChangeKind, Product};
 
-/// Each set is a grouping of its own, and may nest the plan one level deeper.
+/// The most grouping sets. Each becomes a grouping of its own, and may nest the plan one level
+/// deeper.
 const MAX_SETS: usize = 32;
 
 pub(super) fn roll_up(
     estimates: &Estimates,
     context: &mut RewriteContext,
 ) -> Result<Option<LogicalPlan>> {
-    // The groups of a finer set are shared.
+    // The groups of a finer set become a shared sub-plan, so sharing must be allowed too.
     if !(context.options.early_grouping
         && context.options.shared_subplans
         && context.retry.is_possible())
@@ -56,17 +57,18 @@ struct Rollup<'a> {
     measures: Vec<Measure>,
     outputs: Vec<Output>,
     rows: f64,
-    /// The first has all keys. Each of the others comes after the one that it is made from.
+    /// The groupings to compute. The first has all keys. Every other level comes after its parent,
+    /// from whose groups it is computed.
     levels: Vec<Level>,
 }
 
 struct Level {
-    /// Positions among all keys, in order.
+    /// The level's keys, as ascending positions in `Rollup::keys`.
     keys: Vec<usize>,
     groups: f64,
     key_width: f64,
     parent: Option<usize>,
-    /// The query need not have a set with all keys.
+    /// Whether this is one of the query's sets. The first level is computed even if it is not.
     is_asked_for: bool,
 }
 
@@ -87,7 +89,8 @@ impl<'a> Rollup<'a> {
         let positions =
             |set: &Vec<&Expr>| keys.iter().positions(|key| set.contains(key)).collect_vec();
         let sets = sets.iter().map(positions).collect_vec();
-        // The id of a set that is repeated also tells which copy it is.
+        // Repeated sets are left to DataFusion, whose grouping id also says which copy a row is
+        // from.
         if sets.len() > MAX_SETS
             || !(1..64).contains(&keys.len())
             || !sets.iter().all_unique()
@@ -165,7 +168,8 @@ impl<'a> Rollup<'a> {
         written / each.sum::<f64>()
     }
 
-    /// The union of all sets, given the plans of the first levels.
+    /// Plans the remaining levels, and gives the union of all sets. `plans` holds the plans of the
+    /// levels that are done.
     fn build(&self, plans: &mut Vec<Arc<LogicalPlan>>) -> Result<LogicalPlan> {
         let Some(level) = self.levels.get(plans.len()) else {
             return self.union(plans);

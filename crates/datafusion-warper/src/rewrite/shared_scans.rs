@@ -1,5 +1,6 @@
-//! Computes all of a query's totals of one table in one scan, each under its own `FILTER`. The tiles
-//! of a dashboard are often written as such subqueries.
+//! Computes all of a query's *totals* of one table in one scan. A total is an aggregate without
+//! `GROUP BY`, such as `(SELECT sum(x) FROM t WHERE y = 1)`. Dashboards are often written as many
+//! such subqueries. In the shared scan, the `WHERE` of each total becomes a `FILTER`.
 
 use std::sync::Arc;
 
@@ -87,7 +88,8 @@ pub(super) fn share_scans(
     Ok(shared)
 }
 
-/// Aggregates without keys, of one table. Expressions are numbered by the table's schema.
+/// A grouping without keys, over one table. Its expressions name columns by their positions in the
+/// table's schema.
 struct Total<'a> {
     plan: &'a LogicalPlan,
     scan: &'a TableScan,
@@ -95,7 +97,7 @@ struct Total<'a> {
     exact: Vec<&'a Expr>,
     tests: Vec<Expr>,
     calls: Vec<AggregateFunction>,
-    /// The table's rows, and the share of them that this total's filters do not let a scan skip.
+    /// The table's rows, and the fraction of them that a scan with this total's filters must read.
     rows: f64,
     share_read: f64,
 }
@@ -113,7 +115,8 @@ impl<'a> Total<'a> {
         } = ScanChain::of(&grouping.input)?;
         let relation = BaseRelation::new(&grouping.input, context.tables, context.conditions)?;
         let (rows, share_read) = estimates.read_from_files(&relation)?;
-        // Each expression will meet the rows of the other totals too.
+        // In the shared scan, each expression also runs on the rows of the other totals, so it must
+        // not be able to fail.
         let fields = relation.table.schema.fields();
         let is_safe = |expr: &Expr| !may_fail(expr, &NumberedFields(fields), context.conditions);
         let mut calls = Vec::new();
@@ -182,15 +185,17 @@ impl<'a> Total<'a> {
     }
 }
 
-/// A call, beside its spelling.
+/// An aggregate call, with its debug text from `spelt`.
 type Call = (String, Expr);
 
-/// Equal timestamps may differ in their time zones, which this tells apart.
+/// The debug text of expressions. Unlike `==`, it tells apart timestamps that differ only in their
+/// time zones.
 fn spelt(exprs: &impl std::fmt::Debug) -> String {
     format!("{exprs:?}")
 }
 
-/// How many times cheaper one scan is. It skips nothing by the filters that differ.
+/// How many times cheaper one shared scan is than a scan for each total. The shared scan is priced
+/// as reading the whole table, since it cannot prune by the filters that differ.
 fn gain(totals: &[Total], context: &RewriteContext) -> f64 {
     let schema = totals[0].scan.source.schema();
     let weight = |at: usize| decoding_weight(schema.field(at).data_type());
@@ -219,7 +224,7 @@ fn gain(totals: &[Total], context: &RewriteContext) -> f64 {
     each.sum::<f64>() / scanning(1.0, columns, tests)
 }
 
-/// One grouping with all the aggregates of `totals`, and those in its order.
+/// One grouping with all the aggregates of `totals`, and the list of its calls in output order.
 fn merged(totals: &[Total]) -> Result<(LogicalPlan, Vec<Call>)> {
     let first = &totals[0];
     let read = totals

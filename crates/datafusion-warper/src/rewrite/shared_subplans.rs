@@ -1,4 +1,4 @@
-//! Computes a sub-plan once if a query has it several times, as one does that uses a view or a
+//! Computes a sub-plan once if a query has it several times, as when the query uses a view or a
 //! `WITH` table twice.
 
 use std::sync::Arc;
@@ -22,7 +22,8 @@ use crate::plan::{Change, ChangeKind, Retry, RowEstimate};
 /// Sub-plans are compared pair by pair, so no more than this many are looked at.
 const MAX_CANDIDATES: usize = 512;
 
-/// The most bytes of a shared join or window, whose rows DataFusion's plan need never hold.
+/// The most bytes that a shared join or window may give. Sharing buffers all those rows, which
+/// DataFusion's plan would only stream.
 const MAX_BYTES: f64 = (128 << 20) as f64;
 
 /// A sub-plan, and its uses.
@@ -34,9 +35,9 @@ struct Repeat<'a> {
 
 #[derive(Clone, Copy)]
 struct Use {
-    /// The share of the work that is left if a join sends its keys into it.
+    /// The fraction of the sub-plan's work that is left if a join above sends a key filter into it.
     passing: f64,
-    /// How many rows a limit above it asks for.
+    /// How many rows a limit above this use asks for.
     wanted: f64,
 }
 
@@ -46,13 +47,14 @@ impl Use {
         wanted: f64::INFINITY,
     };
 
-    /// The use that `plan` makes of its inputs.
+    /// How the inputs of `plan` are used, given that `plan` itself is used as `self` says.
     fn below(self, plan: &LogicalPlan) -> Self {
         let stops_keys = matches!(plan, LogicalPlan::Window(_) | LogicalPlan::Limit(_));
         Self {
             passing: if stops_keys { 1.0 } else { self.passing },
             wanted: match plan {
-                // These may need many more rows than they give, but also may not.
+                // A filter or a join may need many more rows than it gives. Assume that it does
+                // not.
                 LogicalPlan::Filter(_) | LogicalPlan::Join(_) => self.wanted,
                 _ => wanted_of_input(plan, self.wanted),
             },
@@ -61,11 +63,12 @@ impl Use {
 }
 
 impl Repeat<'_> {
-    /// How many times cheaper it is to compute the sub-plan once. `None` if it may be too large.
+    /// How many times cheaper it is to compute the sub-plan once. `None` if its result may be too
+    /// large to buffer.
     fn gain(&self, costs: CostModel) -> Option<f64> {
         let estimate = self.rows.estimate?;
         let size = Size::new(estimate, self.rows.width);
-        // DataFusion's plan holds all groups too.
+        // A grouping may have any size, because DataFusion's plan holds all its groups too.
         let is_grouping = matches!(self.plan, LogicalPlan::Aggregate(_));
         let is_measured = estimate.source != Source::Guess && !self.rows.blind;
         if !(is_grouping || is_measured && size.high().bytes() <= MAX_BYTES) {
@@ -95,7 +98,8 @@ pub(super) fn share_subplans(
     {
         return Ok(None);
     }
-    // A shared sub-plan is computed whole, and so gives rows that pruning would have skipped.
+    // A shared sub-plan is computed in full, so it can fail on rows that pruning would have
+    // skipped. A query that streams its result cannot always be retried after that.
     let streams = *context.retry != Retry::Always;
     if streams && relies_on_retry(root.plan, context.conditions) {
         return Ok(None);
@@ -106,9 +110,11 @@ pub(super) fn share_subplans(
         node.apply_subqueries(|subquery| find_in_subquery(subquery, Use::WHOLE, &mut repeats))
     })?;
 
-    // A query that streams may be cut short, which saves a part of a join but none of a grouping.
+    // The reader of a streaming query may stop early. That saves a part of a join, but no part of a
+    // grouping, so only groupings are shared.
     repeats.retain(|repeat| !streams || matches!(repeat.plan, LogicalPlan::Aggregate(_)));
-    // A sub-plan of a shared one comes later, and so is declared around it.
+    // Larger sub-plans are shared first. A sub-plan inside one of them is shared later, so its
+    // declaration encloses theirs.
     repeats.retain(|repeat| repeat.uses.len() > 1);
     repeats.sort_by_cached_key(|repeat| std::cmp::Reverse(nodes(repeat.plan)));
     let mut shared = None;
@@ -140,7 +146,8 @@ pub(super) fn share_subplans(
     Ok(shared)
 }
 
-/// Looks into the first use of each sub-plan only.
+/// Collects the costly sub-plans at or below `node`, with their uses. It descends only into the
+/// first use of each sub-plan.
 fn find<'a>(node: &Node<'a>, used: Use, estimates: &Estimates, repeats: &mut Vec<Repeat<'a>>) {
     let is_costly = match &node.kind {
         Kind::Region(bound) => bound.derived.len() > 1,
@@ -167,7 +174,8 @@ fn find<'a>(node: &Node<'a>, used: Use, estimates: &Estimates, repeats: &mut Vec
             for (at, leaf) in
                 leaves.filter_map(|(at, leaf)| Some((RelationSet::of(at), leaf.as_ref()?)))
             {
-                // Keys from another use of the same sub-plan come too late for that use.
+                // Only tables count as sources of key filters. Keys from another use of the same
+                // sub-plan would come too late.
                 let keys = region.key_match(at, bound.base - at);
                 let passing = keys.matched.unwrap_or(1.0);
                 find(leaf, Use { passing, ..used }, estimates, repeats);
@@ -198,8 +206,9 @@ fn find_in_subquery(
     node.apply_children(|input| find_in_subquery(input, used.below(node), repeats))
 }
 
-/// A query's subqueries all run at once. So one of them could start the shared `body` before
-/// another has given it the value that it needs.
+/// Whether subqueries may read the shared `body`. They may not if `body` has a subquery itself.
+/// DataFusion runs all of a query's subqueries at once, so one of them could start `body` before
+/// the value that `body` needs is there.
 pub(super) fn may_serve_subqueries(body: &LogicalPlan) -> Result<bool> {
     Ok(!body.exists(has_subquery)?)
 }
@@ -208,16 +217,18 @@ fn has_subquery(node: &LogicalPlan) -> Result<bool> {
     Ok(node.apply_subqueries(|_| Ok(TreeNodeRecursion::Stop))? == TreeNodeRecursion::Stop)
 }
 
-/// What stands for a node that can read a shared sub-plan, given a scan of that.
+/// Given a node and a scan of the shared sub-plan, gives the node's replacement, or `None` if the
+/// node does not read that sub-plan.
 type Reader<'r> = dyn Fn(&LogicalPlan, &LogicalPlan) -> Option<Result<LogicalPlan>> + 'r;
 
-/// `query` with `body` computed once, for the nodes that read it `instead`.
+/// Rewrites `query` to compute `body` once. `instead` picks the nodes that read the result, and
+/// gives their replacements.
 pub(super) fn share(
     query: &LogicalPlan,
     body: &LogicalPlan,
     instead: &Reader,
 ) -> Result<LogicalPlan> {
-    // These stay on top, where DataFusion looks for the sink and for the order of the result.
+    // These nodes stay on top, where DataFusion looks for the sink and for the order of the result.
     if let (
         LogicalPlan::Dml(_)
         | LogicalPlan::Copy(_)
@@ -252,12 +263,13 @@ pub(super) fn is_same(a: &LogicalPlan, b: &LogicalPlan) -> bool {
     a == b && matches!((Unseen::of(a), Unseen::of(b)), (Ok(a), Ok(b)) if a == b)
 }
 
-/// What equality of plans leaves out.
+/// The parts of a plan that `LogicalPlan`'s equality ignores, but that can change the result.
 #[derive(Default, PartialEq)]
 struct Unseen {
-    /// Each scan's provider, and the rows that it skips.
+    /// The address of each scan's provider, and the number of rows that the scan skips.
     sources: Vec<(usize, Option<usize>)>,
-    /// Timestamps of one instant are equal in any time zone, though their hours are not.
+    /// The type of each literal. Timestamps of one instant are equal in any time zone, though their
+    /// hours differ.
     literals: Vec<DataType>,
 }
 
@@ -280,7 +292,7 @@ impl Unseen {
     }
 }
 
-/// Whether `plan` gives the same rows wherever it stands.
+/// Whether `plan` gives the same rows wherever it is placed in the query.
 pub(super) fn may_share(plan: &LogicalPlan) -> bool {
     let found = plan.apply_with_subqueries(|node| {
         let is_bound = declared_cte(node).or(scanned_cte(node)).is_some()

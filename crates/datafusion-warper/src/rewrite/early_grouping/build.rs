@@ -19,8 +19,8 @@ use crate::bind::numbered;
 use crate::plan::{Product, SUMMED_COUNT};
 use crate::rewrite::measure::Measure;
 
-/// The plan of `way`, with the schema of the grouping that it replaces. `leaves` has the leaves
-/// that were rewritten.
+/// Builds the plan of `way`, with the schema of the grouping that it replaces. `leaves` has the new
+/// plan of each leaf that was rewritten.
 pub(super) fn build(
     grouping: &Grouping,
     leaves: Vec<Option<LogicalPlan>>,
@@ -44,16 +44,18 @@ struct Builder<'b, 'a> {
     names: Cell<usize>,
 }
 
-/// The plan of some leaves. All expressions here but the keys of `values` read its columns.
+/// The plan for some of the region's leaves. The keys of `values` name columns by slot. All other
+/// expressions here read the columns of `plan`.
 struct Part {
     plan: Arc<LogicalPlan>,
-    /// By numbered expression.
+    /// Maps an expression over slots to the column that holds its value.
     values: HashMap<Expr, Expr>,
-    /// A member of each class.
+    /// For each class of equal join keys, an expression that gives its value.
     classes: HashMap<usize, Expr>,
     /// Counts whose product is the number of rows that each row stands for.
     weight: Vec<Expr>,
-    /// By measure: its value in a group, and the counts that the group has been paired with since.
+    /// For each measure that a lower grouping has computed: the column of its partial result, and
+    /// the row counts that later joins have multiplied it by.
     measured: HashMap<usize, (Expr, Vec<Expr>)>,
     /// Whether a measure may have been multiplied by a capped count. `weight` is then capped too.
     may_be_capped: bool,
@@ -80,7 +82,8 @@ impl Part {
         member.ok_or_else(|| internal_datafusion_err!("class {class} was grouped away"))
     }
 
-    /// Whether the weight is more than one plain count of rows, which cannot overflow.
+    /// Whether the weight is a product or a sum of counts, and so can overflow. A single plain row
+    /// count cannot.
     fn has_multiplied(&self) -> bool {
         let is_summed =
             |count: &Expr| count.get_type(self.plan.schema()).ok() == Some(SUMMED_COUNT);
@@ -119,7 +122,7 @@ impl Builder<'_, '_> {
         Column::new_unqualified(name).into()
     }
 
-    /// The same for a key, which keeps its name if it is a column.
+    /// Like `add`, for a grouping key. A plain column keeps its name, and is added only once.
     fn add_key(&self, keys: &mut Vec<Expr>, key: Expr) -> Expr {
         if !matches!(key, Expr::Column(_)) {
             return self.add(keys, key, "key");
@@ -187,7 +190,8 @@ impl Builder<'_, '_> {
                     .map_or_else(|| named(&key.left, &values), |class| left.class(class))?;
                 on.push((own, named(&key.right, &values)?));
             }
-            // A condition on padded columns must see the padding.
+            // A condition on padded columns must see their NULLs, so it becomes a filter after the
+            // join.
             let own = attachment
                 .filter
                 .as_ref()
@@ -319,7 +323,7 @@ impl Builder<'_, '_> {
         })
     }
 
-    /// The query's own grouping, over `input`.
+    /// Builds the query's own grouping on top of `input`.
     fn finish(&self, mut input: Part) -> Result<LogicalPlan> {
         let (grouping, written) = (self.grouping, self.grouping.aggregate);
         // Grouping sets are told apart by their columns, so each key gets its own.
@@ -357,7 +361,8 @@ impl Builder<'_, '_> {
         });
         let measures: Vec<_> = measures.collect::<Result<_>>()?;
         if input.may_be_capped {
-            // Nothing reads this count. It fails if a capped group has come this far.
+            // Nothing reads this count. Its purpose is to fail the query if a group with a capped
+            // count reaches the last grouping.
             let rows = input.measure(None, &Measure::rows(), Product::Checked)?;
             self.add(&mut calls, rows, "rows");
         }

@@ -9,17 +9,17 @@ use crate::bind::{
 use crate::estimate::{Estimates, RegionEstimates};
 use crate::rewrite::measure::{Measure, Output, is_exact_type};
 
-/// A grouping of a region's rows. Its expressions are numbered by the region's slots.
+/// A grouping whose input is a region of joins. Its expressions name columns by the region's slots.
 pub(super) struct Grouping<'e, 'a> {
     pub aggregate: &'e Aggregate,
     pub estimates: &'e RegionEstimates<'a>,
-    /// What rows are grouped by, in the order of the output.
+    /// The `GROUP BY` expressions, in the order of the output.
     pub keys: Vec<Expr>,
     pub measures: Vec<Measure>,
-    /// For each aggregate.
+    /// How each of the query's aggregates is computed from `measures`.
     pub outputs: Vec<Output>,
-    /// What must reach some join or the last grouping, and the leaves whose join has no more need
-    /// of it. For a key that is `None`.
+    /// The expressions that a join or the last grouping still has to read. Each is needed until all
+    /// the leaves in its `until` are joined. That is `None` if the last grouping needs it.
     needs: Vec<Need>,
     /// For each class, the leaves that join on it.
     users: Vec<RelationSet>,
@@ -31,7 +31,8 @@ struct Need {
     until: Option<RelationSet>,
 }
 
-/// What the join of some leaves must tell apart.
+/// The values and the classes of join keys that are still needed above the join of some leaves. A
+/// grouping of those leaves must group by them.
 #[derive(Default)]
 pub(super) struct Live {
     pub values: Vec<Expr>,
@@ -108,7 +109,8 @@ impl<'e, 'a> Grouping<'e, 'a> {
         };
         let mut needs = Vec::new();
         for key in &self.keys {
-            // A key is computed as soon as its columns meet, since it may have fewer values.
+            // A key is computed as soon as all its columns are joined, since it may have fewer
+            // distinct values than they do.
             let is_early = !column_numbers(key).is_empty() && is_exact_key(key, region);
             if is_early {
                 needs.push(need(key, None));
@@ -136,15 +138,15 @@ impl<'e, 'a> Grouping<'e, 'a> {
         self.needs = needs;
     }
 
-    /// The leaves that a grouping must have to compute its part of `measure`. `None` if only the
-    /// last one can.
+    /// The leaves that a lower grouping must cover to compute a partial result of `measure`. `None`
+    /// if only the last grouping can compute it.
     pub fn merged_from(&self, measure: &Measure) -> Option<RelationSet> {
         let reads = measure.exprs().map(|expr| self.region().leaves_read(expr));
         let reads = reads.reduce(|all, some| all | some)?;
         (measure.is_mergeable() && !reads.is_empty()).then_some(reads)
     }
 
-    /// The measures that a grouping of `leaves` computes a part of, by position.
+    /// The positions of the measures for which a grouping of `leaves` computes a partial result.
     pub fn measured_in(&self, leaves: RelationSet) -> impl Iterator<Item = usize> {
         let measures = self.measures.iter();
         measures.positions(move |each| {
@@ -153,7 +155,8 @@ impl<'e, 'a> Grouping<'e, 'a> {
         })
     }
 
-    /// Whether it matters above how many rows a group of `leaves` stands for.
+    /// Whether a grouping of `leaves` must output each group's row count, for a sum or a count that
+    /// is computed further up.
     pub fn needs_count(&self, leaves: RelationSet) -> bool {
         let measured = self.measured_in(leaves).collect_vec();
         let mut measures = self.measures.iter().enumerate();
@@ -175,7 +178,8 @@ impl<'e, 'a> Grouping<'e, 'a> {
         }
     }
 
-    /// Whether the join of `kept` and `tested` is asked only if a row of `kept` has a partner.
+    /// Whether the join of `kept` and `tested` can be a semi join, because all that matters above
+    /// is whether a row of `kept` has a match.
     pub fn only_tests(&self, kept: RelationSet, tested: RelationSet, live: &Live) -> bool {
         let region = self.region();
         let read = (self.measures.iter().flat_map(Measure::exprs)).chain(&live.values);
@@ -187,7 +191,8 @@ impl<'e, 'a> Grouping<'e, 'a> {
     }
 }
 
-/// Whether grouping by `expr` keeps its values as they are. It does not tell -0.0 from 0.0.
+/// Whether grouping by `expr` keeps its values as they are. That is false for floats, since a
+/// grouping does not tell -0.0 from 0.0.
 pub(super) fn is_exact_key(expr: &Expr, region: &Region) -> bool {
     (expr.get_type(&NumberedFields(&region.fields))).is_ok_and(|key| is_exact_type(&key))
 }

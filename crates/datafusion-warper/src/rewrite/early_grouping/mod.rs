@@ -1,11 +1,13 @@
-//! Groups rows before they are joined, so that a join never pairs what a grouping would merge
-//! (Yan and Larson, 1995). Each group carries its count of rows, by which later sums are multiplied.
+//! Groups rows before they are joined, so that the join has fewer rows to pair (Yan and Larson,
+//! 1995). Each group carries its row count, by which later sums and counts are multiplied.
+//!
+//! The files are in reading order.
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `grouping` | a grouping over a region, and the columns that each part of the region owes it |
-//! | `search` | the cheapest order of joins and groupings |
-//! | `build` | its logical plan |
+//! | `grouping` | a grouping above a region, and the columns that lower groupings must keep for it |
+//! | `search` | finds the cheapest order of joins and groupings |
+//! | `build` | builds the logical plan of that order |
 
 mod build;
 mod grouping;
@@ -26,7 +28,8 @@ pub(super) fn group_early(
     estimates: &Estimates,
     context: &mut RewriteContext,
 ) -> Result<Option<LogicalPlan>> {
-    // Arguments meet rows that a join would drop, and a decimal's product can overflow.
+    // The new plan can fail where the written one does not, so it needs a retry. It evaluates
+    // aggregate arguments on rows that a join would drop, and a decimal product can overflow.
     if !context.options.early_grouping || *context.retry != Retry::Always {
         return Ok(None);
     }

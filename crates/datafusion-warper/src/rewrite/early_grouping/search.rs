@@ -10,30 +10,31 @@ use crate::cost::{CostModel, GroupShape, PlanningBudget, Size};
 use crate::rewrite::join_order::{JoinGraph, enumerate};
 use crate::rewrite::{RewriteContext, leaf_name, size_of};
 
-/// Larger regions are left as they are.
+/// A region with more leaves than this is not searched.
 const MAX_LEAVES: usize = 12;
 /// About the nanoseconds that the search takes for each way to split a set of leaves in two.
 const NANOS_PER_SPLIT: f64 = 500.0;
-/// Counts of groups are rough, so a grouping is tried only if it keeps at most this share of rows.
+/// Estimates of groups are rough, so a grouping is tried only if it keeps at most this fraction of
+/// its input rows.
 const MOST_KEPT: f64 = 0.7;
 /// Bytes in a measure.
 const MEASURE_WIDTH: f64 = 8.0;
 
-/// A way to join and group some leaves.
+/// A candidate plan that joins and groups some leaves.
 pub(super) struct Way {
     pub leaves: RelationSet,
     pub shape: Shape,
     pub cost: f64,
     size: Size,
-    /// Its rows, as a share of those of the plain join of its leaves.
+    /// This plan's rows, as a fraction of the rows of the ungrouped join of its leaves.
     share: f64,
 }
 
 pub(super) enum Shape {
     Leaf,
-    /// An attached leaf comes second.
+    /// A join of two inputs. An attached leaf is always the second.
     Join([Rc<Way>; 2]),
-    /// The rows of the first that have a partner in the second.
+    /// The rows of the first input that have a match in the second.
     SemiJoin([Rc<Way>; 2]),
     Group(Rc<Way>),
 }
@@ -54,22 +55,23 @@ impl Way {
     }
 }
 
-/// What is known of a set of leaves, whatever the way.
+/// The facts about a set of leaves that are the same for all its candidate plans.
 struct Set {
     rows: Size,
     live: Live,
-    /// `None` if it cannot be grouped.
+    /// `None` if the set cannot be grouped.
     groups: Option<Groups>,
 }
 
 struct Groups {
     count: f64,
     shape: GroupShape,
-    /// For each key: the leaves that join on it, and its distinct values.
+    /// For each grouping key: the leaves that join on it, and its number of distinct values.
     keys: Vec<(RelationSet, f64)>,
 }
 
-/// The ways that are kept for a set. What is cheapest so far may cost more later.
+/// The candidates that are kept for a set of leaves. The grouped one is kept beside the cheapest
+/// one, because its smaller output may save more in later joins.
 struct Best {
     set: Set,
     cheapest: Rc<Way>,
@@ -81,7 +83,7 @@ impl Best {
         [&self.cheapest].into_iter().chain(&self.grouped)
     }
 
-    /// The most rows that one row of `other` can meet in `way`.
+    /// The most rows of `way` that one row of `other` can match.
     fn most_partners(&self, way: &Way, other: RelationSet) -> f64 {
         match (&way.shape, &self.set.groups) {
             (Shape::Group(_), Some(groups)) => {
@@ -118,7 +120,8 @@ impl<'s, 'a> Search<'s, 'a> {
         }
     }
 
-    /// The plan as it is and the cheapest one, each with the cost of the last grouping.
+    /// The written plan and the cheapest plan, each including the cost of the last grouping. `None`
+    /// if the search does not pay, or if the cheapest plan only reorders the joins.
     pub fn improve(&self) -> Option<(Way, Way)> {
         let order = &self.grouping.estimates.bound.order;
         let all = order.leaves();
@@ -188,7 +191,8 @@ impl<'s, 'a> Search<'s, 'a> {
         for (a, b) in left.ways().cartesian_product(right.ways()) {
             let mut rows = set.rows.rows * a.share * b.share;
             if is_inner {
-                // Heavy keys give most of a join's rows, and a grouping shrinks those the most.
+                // A few frequent keys give most of a join's rows, and a grouping shrinks those keys
+                // the most. So scaling alone would overestimate the join.
                 rows = rows.min(left.most_partners(a, rights) * b.size.rows);
                 rows = rows.min(right.most_partners(b, lefts) * a.size.rows);
             }
@@ -229,7 +233,7 @@ impl<'s, 'a> Search<'s, 'a> {
             ways.min_by(|a, b| cost(a).total_cmp(&cost(b)))
                 .map(Rc::clone)
         };
-        // Whatever comes next probes with each row at least.
+        // Count the cost of one probe for each output row, since the next step costs at least that.
         let probing = |way: &Way| self.costs.hash_join(Size::default(), way.size, way.size);
         let cheapest = least(&|way| way.cost + probing(way))?;
         let groups = if self.graph.is_attached(cheapest.leaves) {
@@ -304,7 +308,7 @@ impl<'s, 'a> Search<'s, 'a> {
         if !live.values.iter().all(|value| is_exact_key(value, region)) {
             return None;
         }
-        // A value and the members of its class are one key.
+        // A value that belongs to a class of equal keys is the same grouping key as that class.
         let class_of = |value: &Expr| {
             region
                 .classes
@@ -356,7 +360,7 @@ fn joined_sets(order: &OriginalOrder) -> Vec<RelationSet> {
     }
 }
 
-/// Whether `way` does more than join in another order.
+/// Whether `way` has a grouping or a semi join, and so does more than reorder the joins.
 fn saves_rows(way: &Way) -> bool {
     match &way.shape {
         Shape::Leaf => false,

@@ -1,17 +1,19 @@
-//! Bushy dynamic programming over connected sets, for every search of a region's orders.
+//! Bushy dynamic programming over connected sets of leaves. Join ordering and early grouping both
+//! use it.
 
 use warper_core::RelationSet;
 
 use super::graph::{JoinGraph, Link};
 
-/// What is kept for two sets of leaves that can be joined. An attached leaf comes second.
+/// The best results for two sets of leaves, and how the sets can be joined. An attached leaf is
+/// always the second.
 pub(in crate::rewrite) type Split<'a, T> = ([&'a T; 2], Link);
 
-/// What `best` keeps for the join of all `parts`.
+/// Finds the best result for the join of all `parts`.
 ///
-/// It is asked for each connected set of parts, smaller sets first, with the set's leaves and each
-/// way to split it. If it gives `None`, the search fails. If it gives `Some(None)`, that set is
-/// never joined.
+/// `best` is called for each connected set of parts, after all its subsets. It gets the set's
+/// leaves and each way to split the set in two, and gives the result to keep for the set. If it
+/// gives `None`, the search fails. If it gives `Some(None)`, that set is never joined.
 pub(in crate::rewrite) fn enumerate<T>(
     graph: &JoinGraph,
     parts: Vec<(RelationSet, T)>,
@@ -52,7 +54,8 @@ pub(in crate::rewrite) fn enumerate<T>(
     Some(table.pop()??.1)
 }
 
-/// Each way to split the bits of `set` in two, once: its last bit stays on the right.
+/// Each way to split the bits of `set` in two. The highest bit stays on the right, so that no split
+/// comes twice.
 fn splits(set: usize) -> impl Iterator<Item = (usize, usize)> {
     let others = set ^ (1 << set.ilog2());
     let lefts = std::iter::successors(Some(others), move |&left| {

@@ -8,23 +8,23 @@ use crate::cost::{CostModel, Distance, Lookup, Size, nanos_per_row};
 use crate::estimate::RegionEstimates;
 use crate::options::WarperOptions;
 
-/// A nested loop on an underestimate would never end. So it replaces joins on keys only if its
-/// tables have no more pairs than this, whatever their filters pass.
+/// A nested loop on an underestimate might never end. So it may replace joins on keys only if its
+/// tables have at most this many pairs of rows before their filters.
 const SAFE_PAIRS: f64 = 1e6;
 
-/// A join's other conditions are taken to pass one pair in this many of those whose keys match.
+/// Of the pairs whose keys match, one in this many is assumed to pass a join's other conditions.
 const PAIRS_PER_OUTPUT: f64 = 5.0;
 
 /// How two sets of leaves join.
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::rewrite) enum Link {
-    /// On keys.
+    /// The join has equality keys.
     Keyed,
-    /// By trying all pairs.
+    /// The join has no keys, and may have to try all pairs of rows.
     Unkeyed,
 }
 
-/// What an attachment needs of the join that it follows.
+/// The leaves that must be joined before an attached leaf can be joined to them.
 #[derive(Clone)]
 struct Needs {
     all_of: RelationSet,
@@ -39,29 +39,29 @@ impl Needs {
     }
 }
 
-/// A condition that is not a key, and what it costs for a pair of rows.
+/// A join condition that is not an equality of keys, and its cost for a pair of rows.
 #[derive(Clone, Copy)]
 struct Test {
     requires: RelationSet,
     nanos: f64,
-    /// Set if it bounds a distance.
+    /// Set if the condition is a bound on a distance.
     metric: Option<Metric>,
-    /// Whether a range join could look up the pairs that pass it, with another such test.
+    /// Whether the condition is an inequality that a range join could use. A range needs two.
     is_bound: bool,
-    /// How many alternatives it has, if it is an `OR` whose pairs a range join could look up.
+    /// The number of alternatives, if the condition is an `OR` that a range join could look up.
     branches: Option<usize>,
 }
 
-/// What a region's conditions allow.
+/// The join graph of a region, which says which sets of leaves its conditions allow to be joined.
 pub(in crate::rewrite) struct JoinGraph {
-    /// For each leaf, those that share a key with it.
+    /// For each leaf, the leaves that share a join key with it.
     keyed: Vec<RelationSet>,
-    /// For each leaf, those that share another condition or a written cross join with it.
+    /// For each leaf, the leaves that share another condition or a written cross join with it.
     unkeyed: Vec<RelationSet>,
-    /// For each leaf that is attached, what it needs.
+    /// For each attached leaf, the leaves that must be joined before it.
     attachments: Vec<Option<Needs>>,
     tests: Vec<Test>,
-    /// The leaves of each class of keys, and its number of values.
+    /// For each class of equal keys, its leaves and its number of distinct values.
     domains: Vec<(RelationSet, Option<f64>)>,
     /// The attached leaves that stay where they are written.
     fixed: RelationSet,
@@ -162,12 +162,12 @@ impl JoinGraph {
         (leaves.len() == 1).then(|| self.attachments[leaves.first()?].as_ref())?
     }
 
-    /// Whether `leaves` is just an attached leaf.
+    /// Whether `leaves` is a single attached leaf.
     pub fn is_attached(&self, leaves: RelationSet) -> bool {
         self.attachment(leaves).is_some()
     }
 
-    /// Whether `leaves` is just an attached leaf whose join may not move.
+    /// Whether `leaves` is a single attached leaf whose join may not move.
     pub(super) fn is_fixed(&self, leaves: RelationSet) -> bool {
         self.is_attached(leaves) && self.fixed.covers(leaves)
     }
@@ -184,7 +184,7 @@ impl JoinGraph {
         }
     }
 
-    /// What the join of two sets of leaves costs, beside making them.
+    /// The cost of joining two sets of leaves, without the cost of computing the two inputs.
     pub fn cost(
         &self,
         costs: CostModel,
@@ -233,7 +233,8 @@ impl JoinGraph {
         }
     }
 
-    /// At most about this many, by the key of most values. `None` if no key's are known.
+    /// A rough upper bound on the pairs of rows whose keys are equal, from the key with the most
+    /// distinct values. `None` if no key has a known distinct count.
     fn pairs_with_equal_keys(&self, [left, right]: [(RelationSet, Size); 2]) -> Option<f64> {
         let joining = (self.domains.iter())
             .filter(|(leaves, _)| leaves.overlaps(left.0) && leaves.overlaps(right.0));
@@ -241,7 +242,8 @@ impl JoinGraph {
         Some(left.1.rows * right.1.rows / values.max(1.0))
     }
 
-    /// The tests that a join of `left` and `right` is the first to be able to make.
+    /// The conditions that the join of `left` and `right` evaluates, because neither input alone
+    /// has all the leaves that they require.
     fn tests(&self, left: RelationSet, right: RelationSet) -> impl Iterator<Item = &Test> {
         self.tests.iter().filter(move |test| {
             let covers = |leaves: RelationSet| leaves.covers(test.requires);

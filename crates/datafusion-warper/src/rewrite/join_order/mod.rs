@@ -1,11 +1,13 @@
 //! Chooses the order of each region's joins.
 //!
+//! This file compares the written order with the best one. Read the others in this order.
+//!
 //! | File | Job |
 //! | --- | --- |
-//! | `graph` | which sets of leaves can be joined, and how |
+//! | `graph` | says which sets of leaves can be joined, and what such a join costs |
 //! | `enumerate` | dynamic programming over the connected sets of leaves |
-//! | `search` | the cheapest order, after greedy steps if the region is large |
-//! | `rebuild` | the logical plan of a chosen order |
+//! | `search` | finds the cheapest order, after greedy steps if the region is large |
+//! | `rebuild` | builds the logical plan of a chosen order |
 
 mod enumerate;
 mod graph;
@@ -88,8 +90,8 @@ impl Reorderer<'_, '_, '_> {
             .map(Some)
     }
 
-    /// The order to rebuild a region in, if any. Rebuilding the written order adds the equalities
-    /// that it lacks.
+    /// The order to rebuild a region in, or `None` to leave it alone. Even the written order is
+    /// rebuilt if it lacks implied equalities, such as `a = c` given `a = b AND b = c`.
     fn choose_order(&mut self, estimates: &RegionEstimates, wanted: f64) -> Option<Rc<Tree>> {
         let BoundRegion { region, order, .. } = estimates.bound;
         let mut sizes = HashMap::default();

@@ -46,7 +46,8 @@ impl<'a> Rebuilder<'a> {
         };
         let (left_plan, right_plan) = (self.input(left)?, self.input(right)?);
         let (on, filter) = self.inner_conditions(left.leaves, right.leaves);
-        // A condition on padded columns must see the padding, so it follows the outer join.
+        // A condition on padded columns must see their NULLs, so it becomes a filter after the
+        // outer join.
         let (join_type, on, filter, after) = match self.attachment(right.leaves) {
             Some(own) => (
                 own.join_type,
@@ -92,7 +93,7 @@ impl<'a> Rebuilder<'a> {
         self.bound.region.leaves[leaf].attachment.as_ref()
     }
 
-    /// The keys of an attachment that follows the join of `left`.
+    /// The key pairs for joining an attached leaf to the join of the leaves `left`.
     fn keys(&self, attachment: &'a Attachment, left: RelationSet) -> Keys<'a> {
         let (region, live) = (&self.bound.region, &self.bound.live);
         let member =
@@ -102,7 +103,8 @@ impl<'a> Rebuilder<'a> {
             .collect()
     }
 
-    /// The inner joins' conditions that a join of `left` and `right` is the first to be able to test.
+    /// The keys and the filter for the join of `left` and `right`. They are the conditions of the
+    /// written inner joins that neither input could evaluate alone.
     fn inner_conditions(&self, left: RelationSet, right: RelationSet) -> (Keys<'a>, Option<Expr>) {
         let (region, live) = (&self.bound.region, &self.bound.live);
         let mut on = Vec::new();

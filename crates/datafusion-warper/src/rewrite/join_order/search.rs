@@ -13,7 +13,7 @@ use crate::plan::Scans;
 /// regions are first shrunk to this many parts by joining greedily.
 const MAX_EXHAUSTIVE_PARTS: usize = 11;
 
-/// Up to this many parts, any search takes under a millisecond.
+/// With up to this many parts, an exhaustive search takes under a millisecond.
 const ALWAYS_EXHAUSTIVE_PARTS: usize = 6;
 
 /// The nanoseconds to estimate a join, for each leaf of its region.
@@ -32,7 +32,8 @@ pub(super) struct Tree {
 pub(super) struct Search<'a> {
     pub graph: &'a JoinGraph,
     pub costs: CostModel,
-    /// What the region's scans cost. The order decides which key filters reach them.
+    /// The cost of the region's scans. It counts towards the planning budget, because the order
+    /// decides which key filters reach the scans.
     pub scanning: f64,
     pub size: &'a mut dyn FnMut(RelationSet) -> Option<Size>,
 }
@@ -49,7 +50,8 @@ impl Search<'_> {
         }
     }
 
-    /// The cheapest order that keeps every pinned join in place, of those worth looking for.
+    /// The cheapest order that the planning budget allows to find. Every pinned join stays in
+    /// place.
     pub fn best(&mut self, written: &OriginalOrder) -> Option<Rc<Tree>> {
         let mut parts = Vec::new();
         self.collect_parts(written, &mut parts)?;
@@ -189,8 +191,8 @@ impl Search<'_> {
         left.cost + right.cost + self.graph.cost(self.costs, link, sides, output)
     }
 
-    /// The cost of `tree` and its scans, if only the share `wanted` of its rows is asked for.
-    /// Each join still builds on all of one side.
+    /// The cost of `tree` and its scans, if a limit asks for only the fraction `wanted` of its
+    /// rows. Each join must still read its whole build side.
     pub fn cost_of_part(
         &self,
         tree: &Tree,

@@ -8,7 +8,7 @@ use warper_vector::VectorColumn;
 
 use crate::tables::Tables;
 
-/// The tables' columns between which `plan` computes a distance outside its joins.
+/// The table columns between which `plan` computes a distance, other than in a join's condition.
 pub(crate) fn ranked_columns(plan: &LogicalPlan, tables: &Tables) -> Result<Vec<VectorColumn>> {
     let mut found = Vec::new();
     plan.apply(|node| {
@@ -33,7 +33,8 @@ fn ends(call: &Expr, input: &LogicalPlan, tables: &Tables) -> Option<Vec<VectorC
         let at = schema.maybe_index_of_column(column)?;
         Some((at, schema.field(at).data_type().clone()))
     };
-    // This leaves out the inner product, which cannot be pruned.
+    // `DistancePredicate` parses only comparisons, so make one. This leaves out the inner product,
+    // which cannot be pruned.
     let distance = DistancePredicate::of_logical(&call.clone().lt_eq(lit(0.0)), &position)?;
     let [Operand::Column(a, _), Operand::Column(b, _)] = distance.operands else {
         return None;
@@ -49,7 +50,8 @@ fn ends(call: &Expr, input: &LogicalPlan, tables: &Tables) -> Option<Vec<VectorC
     Some(stored.collect())
 }
 
-/// The table that a node's column is read from unchanged, and its position there.
+/// Follows the column at position `at` of `node` down to its table. Gives the table and the
+/// column's position there, or `None` if the column is computed on the way.
 fn stored_column(
     mut node: &LogicalPlan,
     mut at: usize,

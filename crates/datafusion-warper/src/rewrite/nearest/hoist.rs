@@ -1,5 +1,7 @@
-//! A window that is ordered by a distance sorts both vectors of every row, and measures them again
-//! at each step. Computed below it, the distance takes their place.
+//! Computes the distance that orders a window in a projection below the window.
+//!
+//! Otherwise the sort carries both vectors of every row, and the distance is computed again at each
+//! step. After the rewrite, the sort carries only the distance.
 
 use std::sync::Arc;
 
@@ -11,7 +13,7 @@ use datafusion::optimizer::OptimizerConfig;
 
 use super::{measures_distance, unused_prefix};
 
-/// The distance that a window is first ordered by.
+/// The window's first `ORDER BY` expression, if it computes a distance.
 pub(super) fn ordering_distance(window: &Window) -> Option<&Expr> {
     let mut function = window.window_expr.first()?;
     while let Expr::Alias(alias) = function {
@@ -27,7 +29,8 @@ pub(super) fn ordering_distance(window: &Window) -> Option<&Expr> {
     (measures_distance(order) && !order.is_volatile()).then_some(order)
 }
 
-/// Rewrites a projection over such a window, with or without filters between them.
+/// Rewrites a projection over a window that is ordered by a distance. There may be filters between
+/// the two.
 pub(super) fn distance_below_window(
     plan: LogicalPlan,
     config: &dyn OptimizerConfig,

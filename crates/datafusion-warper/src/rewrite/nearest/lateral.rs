@@ -1,5 +1,7 @@
-//! DataFusion cannot run `LATERAL (SELECT ... ORDER BY ... LIMIT k)`. It becomes a join, in
-//! which each outer row has a number, and its pairs are ranked.
+//! Rewrites `LATERAL (SELECT ... ORDER BY ... LIMIT k)`, which DataFusion cannot run.
+//!
+//! Each outer row gets a row number, and is joined with the subquery's input. A window then ranks
+//! the pairs of each outer row, and a filter keeps the first `k`.
 
 use std::sync::Arc;
 
@@ -16,7 +18,7 @@ use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use super::unused_prefix;
 use crate::bind::replace_columns;
 
-/// Rewrites each such join. One of another shape stays, for DataFusion to deal with.
+/// Rewrites each such lateral join in `plan`. A lateral join of another form is left to DataFusion.
 pub(super) fn rank_instead(
     plan: LogicalPlan,
     config: &dyn OptimizerConfig,
@@ -24,7 +26,8 @@ pub(super) fn rank_instead(
     if !plan.exists(|node| Ok(as_lateral_search(node).is_some()))? {
         return Ok(Transformed::no(plan));
     }
-    // No filter can pass the numbering of the outer rows, so they go down before it is there.
+    // No filter can be pushed below the window that numbers the outer rows. So push the filters
+    // down before that window is added.
     let pushed = plan.clone().transform_down(|node| match node {
         LogicalPlan::Subquery(_) => Ok(Transformed::new(node, false, TreeNodeRecursion::Jump)),
         _ => PushDownFilter::new().rewrite(node, config),
@@ -43,7 +46,7 @@ pub(super) fn rank_instead(
     })
 }
 
-/// A join whose right side is a subquery that takes the first rows of some order.
+/// `node` as a join, if its right side is a correlated subquery with a sort and a limit.
 fn as_lateral_search(node: &LogicalPlan) -> Option<&Join> {
     let LogicalPlan::Join(join) = node else {
         return None;
@@ -85,16 +88,17 @@ fn is_correlated(plan: &LogicalPlan) -> bool {
 
 struct Lateral<'a> {
     join: &'a Join,
-    /// Starts the names of the columns that the rewrite adds, which the subquery's cannot hide.
+    /// The prefix of the columns that the rewrite adds. No column of the query starts with it, so
+    /// no names clash.
     prefix: String,
 }
 
 /// A node of the subquery, joined with all outer rows.
 struct Joined<'a> {
     plan: LogicalPlanBuilder,
-    /// The columns that it has besides the node's own.
+    /// The columns that `plan` has besides the node's own, such as the outer row and its number.
     carried: Vec<Expr>,
-    /// A sort that a limit has yet to use. Its keys are among the carried columns.
+    /// A sort whose limit has not been reached yet. Its keys are the last carried columns.
     order: Option<&'a Sort>,
 }
 
@@ -225,7 +229,8 @@ impl<'a> Lateral<'a> {
         })
     }
 
-    /// A projection between the sort and its limit may drop the keys, so they are carried.
+    /// Adds the keys of `sort` to the carried columns, because a projection between the sort and
+    /// its limit may drop them.
     fn sorted(&self, mut below: Joined<'a>, sort: &'a Sort) -> Result<Option<Joined<'a>>> {
         if below.order.is_some() || sort.fetch.is_some() {
             return Ok(None);
@@ -258,7 +263,8 @@ impl<'a> Lateral<'a> {
             .map(|(order, key)| order.with_expr(key));
         let rank = self.numbering(vec![self.column("row")], order.collect(), "rank")?;
         let last = skip.saturating_add(fetch) as u64;
-        // The first pair of each outer row stays for now, since it may have to become its padded row.
+        // Even for `LIMIT 0`, the first pair of each outer row passes this filter. A left join may
+        // have to turn that pair into the padded row.
         let mut plan = below
             .plan
             .window([rank])?
@@ -276,7 +282,8 @@ impl<'a> Lateral<'a> {
         Ok(Some(below))
     }
 
-    /// The `pairs` that pass `test`. In a left join, an outer row that loses all its pairs is padded.
+    /// Keeps the `pairs` that pass `test`. In a left join, an outer row that loses all its pairs
+    /// keeps one row, padded with NULLs.
     fn keeping(
         &self,
         pairs: LogicalPlanBuilder,
@@ -320,7 +327,8 @@ impl<'a> Lateral<'a> {
         Ok(function.build()?.alias(self.name(name)))
     }
 
-    /// `expr` for the rows of the join, of which a padded one is no row of the subquery.
+    /// Restates an expression of the subquery for the rows of the join. A padded row is not a row
+    /// of the subquery, so the expression must give NULL there.
     fn of_pairs(&self, expr: &Expr) -> Result<Expr> {
         let expr = self.uncorrelated(expr)?.unalias();
         if self.is_outer() && !self.takes_padding(&expr)? {
@@ -329,10 +337,11 @@ impl<'a> Lateral<'a> {
         Ok(expr)
     }
 
-    /// Whether `expr` is a column, or a distance to one of the subquery's, which is then NULL.
-    /// Under a `CASE`, the similarity join would not know it for a distance.
+    /// Whether `expr` is NULL on a padded row by itself, and so needs no `CASE`. That holds for a
+    /// column, and for a distance to a column of the subquery. A `CASE` would hide the distance
+    /// from the similarity join.
     fn takes_padding(&self, expr: &Expr) -> Result<bool> {
-        // No arithmetic on floats fails, such as a similarity's `1 - distance`.
+        // Arithmetic on floats cannot fail, so a similarity such as `1 - distance` is allowed.
         let is_float = |operand: &Expr| {
             matches!(operand, Expr::Literal(ScalarValue::Float64(_), _))
                 || matches!(operand, Expr::Cast(cast) if cast.field.data_type().is_floating())
@@ -367,7 +376,8 @@ impl<'a> Lateral<'a> {
     }
 }
 
-/// Whether no subquery in the node's expressions is correlated, since those would not follow it.
+/// Whether the node's expressions have no correlated subquery. The rewrite does not update the
+/// outer references of such a subquery.
 fn is_plain(node: &LogicalPlan) -> Result<bool> {
     let searched = node.apply_subqueries(|subquery| match is_correlated(subquery) {
         true => Ok(TreeNodeRecursion::Stop),

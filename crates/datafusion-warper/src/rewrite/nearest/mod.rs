@@ -1,8 +1,14 @@
-//! Brings nearest-neighbour queries into the form that the similarity join serves: a rank over a
-//! join, by a distance that is computed just above it.
+//! Brings nearest-neighbour queries into the form that the similarity join can run: a rank over a
+//! join, ordered by a distance that is computed just above the join.
 //!
-//! Unlike the other rewrites, this is a rule of DataFusion's optimizer, and comes first. Its later
-//! rules drop the columns that only a `LATERAL` subquery reads.
+//! Unlike the other rewrites, this is a rule of DataFusion's optimizer. It must come first, because
+//! DataFusion's own rules drop the columns that only a `LATERAL` subquery reads.
+//!
+//! | File, in reading order | Job |
+//! | --- | --- |
+//! | `lateral` | turns `LATERAL (... ORDER BY ... LIMIT k)` into a join and a rank |
+//! | `hoist` | computes the distance that orders a window below that window |
+//! | `columns` | finds the vector columns that such queries rank by |
 
 mod columns;
 mod hoist;
@@ -49,7 +55,7 @@ fn may_apply(node: &LogicalPlan) -> bool {
     }
 }
 
-/// A name that starts none of the columns in `plans`.
+/// A prefix that no column name in `plans` starts with.
 fn unused_prefix(
     hint: &str,
     plans: &[&LogicalPlan],
