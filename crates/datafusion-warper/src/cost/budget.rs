@@ -2,11 +2,11 @@
 
 /// Any statement may take this many nanoseconds of planning, since a wrong plan can cost any amount.
 const FREE: f64 = 2e6;
-/// Beyond that, planning may take this share of the work that it could save. Arbitrary.
+/// Beyond `FREE`, planning may take this fraction of the work that it could save. Arbitrary.
 const SHARE: f64 = 0.5;
 
-/// To plan a statement takes about these nanoseconds for each join, and these for each pair of
-/// joins, because each join is rebuilt with the columns of those below it.
+/// Planning takes about `PER_JOIN` nanoseconds for each join, plus `PER_PAIR_OF_JOINS` for each
+/// pair of joins, because each join is rebuilt with the columns of the joins below it.
 const PER_JOIN: f64 = 350_000.0;
 const PER_PAIR_OF_JOINS: f64 = 15_000.0;
 
@@ -15,12 +15,13 @@ const PER_PAIR_OF_JOINS: f64 = 15_000.0;
 pub(crate) struct PlanningBudget(f64);
 
 impl PlanningBudget {
-    /// For a plan that costs `stake`, which is the most that a better one could save.
+    /// The budget for a plan that costs `stake`, which is the most that a better plan could save.
     pub fn at_stake(stake: f64) -> Self {
         Self(FREE + Self::for_saving(stake).0)
     }
 
-    /// The same for a plan whose order is already chosen, and so holds no nasty surprise.
+    /// The budget without the `FREE` part. It is for a plan whose join order is already chosen, and
+    /// which is thus unlikely to cost far more than `stake`.
     pub fn for_saving(stake: f64) -> Self {
         Self(SHARE * stake)
     }
@@ -30,7 +31,7 @@ impl PlanningBudget {
     }
 }
 
-/// What estimating, rewriting and choosing add to DataFusion's planning of so many joins.
+/// The nanoseconds that Warper adds to DataFusion's planning of a statement with this many `joins`.
 pub(crate) fn planning_cost(joins: usize) -> f64 {
     let joins = joins as f64;
     PER_JOIN * joins + PER_PAIR_OF_JOINS * joins * joins

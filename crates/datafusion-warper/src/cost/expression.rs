@@ -2,12 +2,13 @@ use datafusion::common::Column;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, Operator};
 
-/// An operator on numbers, which runs on many rows at once.
+/// To apply an operator to one number, in a vectorised kernel.
 const OPERATOR: f64 = 0.3;
-/// A call of a function, and each byte that it is given. Only their order of magnitude is right.
+/// To call a function for one row, and to read one byte of its arguments. Only the order of
+/// magnitude of these two is right.
 const CALL: f64 = 10.0;
 const BYTE: f64 = 0.5;
-/// A byte that a regular expression or a hash function reads.
+/// To read one byte in a regular expression or a hash function.
 const SLOW_BYTE: f64 = 3.0;
 
 /// What an expression costs for one row. `width` gives the bytes in a column's value.

@@ -2,22 +2,25 @@ use super::joins::{COPY, SCAN, SHUFFLE, SORT, by_table_size};
 use super::{CostModel, Size};
 use crate::plan::Scans;
 
-/// To find a row's group in a table that fits the cache, and in one that does not.
+/// To find a row's group in a hash table that fits the CPU cache, and in one that does not.
 const FIND: [f64; 2] = [7.0, 40.0];
-/// To hash and compare a byte of its key.
+/// To hash and compare one byte of a row's key.
 const KEY_BYTE: f64 = 0.4;
-/// To add it to one aggregate.
+/// To add a row to one aggregate.
 const UPDATE: f64 = 2.0;
-/// To compare it with the text that its group holds as a `min` or a `max`, in those two tables.
+/// To update the `min` or `max` of a string, in a hash table that fits the CPU cache and in one
+/// that does not.
 const UPDATE_TEXT: [f64; 2] = [17.0, 190.0];
-/// A group's text takes as much of the cache as so many plain groups.
+/// A group that holds a string takes as much of the CPU cache as this many plain groups.
 const TEXT_ROOM: f64 = 4.0;
 /// To add a new group.
 const NEW_GROUP: f64 = 15.0;
-/// To hand a group's set its rows of one batch, and to make, send and merge such a set.
+/// For a `DISTINCT` aggregate, `VISIT_SET` is the cost to pass a group's rows of one batch to the
+/// group's set of values. `NEW_SET` is the cost to make, send and merge one such set.
 const VISIT_SET: f64 = 500.0;
 const NEW_SET: f64 = 1500.0;
-/// The bytes of one aggregate of one group, between the stages.
+/// The bytes of one aggregate's state for one group, as the partial stage sends it to the final
+/// stage.
 const STATE_BYTES: f64 = 8.0;
 /// To set up both stages of a grouping, and the repartition between them.
 const SETUP: f64 = 200_000.0;
@@ -27,7 +30,7 @@ const SETUP: f64 = 200_000.0;
 pub(crate) struct GroupShape {
     pub key_width: f64,
     pub aggregates: usize,
-    /// Those of the aggregates that keep a text.
+    /// How many of the aggregates keep a string.
     pub texts: usize,
 }
 
@@ -37,7 +40,7 @@ impl CostModel {
         let (key_width, aggregates) = (shape.key_width, shape.aggregates);
         let mut per_row =
             by_table_size(FIND, groups) + KEY_BYTE * key_width + UPDATE * aggregates as f64;
-        // Without keys, a whole batch's texts are compared at once.
+        // Without keys, the strings of a whole batch are compared at once, which costs little.
         if key_width > 0.0 {
             per_row += by_table_size(UPDATE_TEXT, TEXT_ROOM * groups) * shape.texts as f64;
         }
@@ -55,14 +58,15 @@ impl CostModel {
         (rows * FIND[1] + visits * VISIT_SET + sets * NEW_SET) / self.partitions
     }
 
-    /// To read the rows that groupings, sorts and windows take in, and to group or sort them.
+    /// The cost of the groupings, sorts and windows that `scans` counts, including the reading of
+    /// their input rows.
     pub fn blocking(self, scans: Scans) -> f64 {
         let grouping = scans.grouped * (SCAN + FIND[0] + SHUFFLE);
         let sorting = scans.sorted * (SCAN + SORT * (scans.sorted + 2.0).log2());
         (grouping + sorting) / self.partitions
     }
 
-    /// To hold rows until all their readers have ended.
+    /// The cost of buffering the `rows` of a shared sub-plan until all its readers have ended.
     pub fn buffer(self, rows: Size) -> f64 {
         rows.bytes() * COPY / self.partitions + self.spill(rows, Size::default())
     }

@@ -3,14 +3,15 @@ use warper_core::{Estimate, Source};
 use super::{CostModel, Size};
 use crate::plan::Scans;
 
-/// To add a row to a hash table that fits the cache, and to one that does not.
+/// To add a row to a hash table that fits the CPU cache, and to one that does not.
 pub(super) const INSERT: [f64; 2] = [8.0, 36.0];
-/// To look a row up in them.
+/// To look a row up in a hash table that fits the CPU cache, and in one that does not.
 pub(super) const LOOKUP: [f64; 2] = [3.0, 12.0];
-/// The same two for integer keys that lie close together, which DataFusion puts in an array.
+/// `INSERT` and `LOOKUP` for dense integer keys, which DataFusion puts in an array.
 const ARRAY_INSERT: [f64; 2] = [4.0, 12.0];
 const ARRAY_LOOKUP: [f64; 2] = [1.0, 4.0];
-/// The hash table sizes, in rows, between which those costs rise.
+/// The sizes of a hash table, in rows, between which each of those costs rises from its first value
+/// to its second.
 const CACHE_ROWS: [f64; 2] = [6e4, 4e6];
 /// To hash a row and send it to its partition.
 pub(super) const SHUFFLE: f64 = 4.0;
@@ -26,29 +27,31 @@ pub(super) const SORT: f64 = 2.5;
 const PAIR: f64 = 1.0;
 /// To set up a repartition's tasks and channels.
 pub(super) const SHUFFLE_SETUP: f64 = 150_000.0;
-/// A join that multiplies rows has heavy keys, which fill partitions unevenly. Arbitrary.
+/// The extra cost of skew, as a fraction of `EMIT`. A join that multiplies rows has frequent keys,
+/// which fill the partitions unevenly. Arbitrary.
 const SKEW: f64 = 0.3;
 /// To read a row of a few columns from Parquet, and filter it.
 pub(super) const SCAN: f64 = 10.0;
 /// To write a row to disk and read it back, and the same for each of its bytes.
 const SPILL: [f64; 2] = [20.0, 1.0];
-/// The chance that rows which no sample has shown are not there. Arbitrary.
+/// The chance that a node gives no rows at all, if no sample has shown any. Arbitrary.
 const UNSEEN_ARE_NONE: f64 = 0.1;
-/// A sample seldom has any of the rows that are a smaller share of their tables than this.
+/// If a node's rows are a smaller fraction of its tables than this, a sample seldom has any of
+/// them.
 const LEAST_SEEN_SHARE: f64 = 1e-4;
 
-/// What a running join does with the rows that are counted.
+/// The kinds of work that are counted in a running join.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum JoinWork {
     Build,
     Probe,
-    /// It tries its condition on a pair.
+    /// Evaluating the join's filter on a pair of rows.
     Pair,
     Output,
 }
 
 impl CostModel {
-    /// The cost of that work, where nothing else is known of the join.
+    /// The cost of doing `work` on this many `rows`, if nothing else is known of the join.
     pub fn join_work(self, work: JoinWork, rows: f64) -> f64 {
         /// The bytes of a typical row.
         const WIDTH: f64 = 24.0;
@@ -88,7 +91,8 @@ impl CostModel {
             + (per_side.sum::<f64>() + emit(output)) / self.partitions
     }
 
-    /// A hash join of inputs that are in key order, which stays in the cache however large it is.
+    /// A hash join of inputs that are sorted by the key. Its accesses stay in the CPU cache,
+    /// however large the table is.
     pub fn hash_join_in_order(self, build: Size, probe: Size, output: Size) -> f64 {
         let inserting = build.rows * (INSERT[0] + COPY * build.width);
         let joining = inserting + probe.rows * LOOKUP[0] + emit(output);
@@ -101,12 +105,12 @@ impl CostModel {
         self.send_to_all(left) + pairing / self.partitions
     }
 
-    /// To try a condition that costs `test` on some rows.
+    /// The cost of a filter on `rows` rows, whose predicate costs `test` for each.
     pub fn filter(self, rows: f64, test: f64) -> f64 {
         rows * test / self.partitions
     }
 
-    /// The scans below a join, of whose output the share `wanted` is asked for.
+    /// The cost of the scans below a join, if a limit asks for the fraction `wanted` of its output.
     pub fn scans(self, build: Scans, probe: Scans, wanted: f64) -> f64 {
         let saved = probe.skippable.max(probe.streamed * (1.0 - wanted));
         self.scan(build.rows + (probe.rows - saved).max(0.0))
@@ -122,13 +126,14 @@ impl CostModel {
         broadcast.min(self.partitioned(build, probe, output))
     }
 
-    /// The same, building on whichever side is cheaper.
+    /// The cheapest hash join, building on whichever side is cheaper.
     pub fn best_hash_join(self, left: Size, right: Size, output: Size) -> f64 {
         let build_left = self.hash_join(left, right, output);
         build_left.min(self.hash_join(right, left, output))
     }
 
-    /// Both sides go to disk if the build side does not fit, weighed by the chance of that.
+    /// The expected cost of spilling: the cost of moving both sides to disk, times the chance that
+    /// the build side does not fit in memory.
     pub(super) fn spill(self, build: Size, probe: Size) -> f64 {
         let Some(memory) = self.memory else {
             return 0.0;
@@ -145,8 +150,9 @@ impl CostModel {
         SHUFFLE_SETUP + sending + (moved[0] + moved[1] + SKEW * EMIT * multiplied) / self.partitions
     }
 
-    /// To add a row to one of the `tables` that `build` is split into, and to look one up. Each has
-    /// fewer keys over the same span, so a split can cost the join its array.
+    /// The costs of one insert and of one lookup, if `build` is split into this many hash `tables`.
+    /// Each table has fewer keys over the same span, so a split can make the keys too sparse for
+    /// DataFusion's array.
     fn table_costs(self, build: Size, tables: f64) -> [f64; 2] {
         let in_array = build
             .key_span
@@ -167,13 +173,15 @@ impl CostModel {
     }
 }
 
-/// The chance that a ratio is above 1, given its likely value and its logarithm's deviation.
+/// The chance that a ratio is above 1, given its likely value and the standard deviation of its
+/// logarithm.
 fn chance_above(ratio: f64, sigma: f64) -> f64 {
     // The logistic curve is within 1% of the normal distribution, at this slope.
     (1.0 + (-1.7 * ratio.ln() / sigma.max(0.05)).exp()).recip()
 }
 
-/// The chance that there is no row at all, of the `scanned` ones.
+/// The chance that a node gives no rows, given its `estimate` and the rows that are `scanned` below
+/// it.
 pub(crate) fn chance_of_none(estimate: Estimate, scanned: f64) -> f64 {
     let by_range = chance_above(0.5 / estimate.rows.max(0.01), estimate.sigma());
     match estimate.source {

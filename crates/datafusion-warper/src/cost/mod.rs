@@ -1,16 +1,20 @@
-//! What a plan costs, in nanoseconds of waiting; each constant is the time of one core.
-//! `docs/architecture.md` says how the constants were measured.
+//! The cost model. A cost is the expected elapsed time in nanoseconds. Each constant is the time on
+//! one core, and the formulas divide by the number of partitions. `docs/architecture.md` says how
+//! the constants were measured.
+//!
+//! Read `Size` and `CostModel` in this file first, and then `joins`, whose constants the other
+//! files use.
 //!
 //! | File | Prices |
 //! | --- | --- |
-//! | `joins` | hash, sort-merge and nested-loop joins, in memory and on disk, and the scans below |
+//! | `joins` | hash, sort-merge and nested-loop joins, their spills, and the scans below them |
 //! | `grouping` | groupings, and the buffer of a shared sub-plan |
 //! | `key_filters` | testing rows against a join's keys, above a scan or within it |
 //! | `network` | rows that pass between the workers of a cluster |
 //! | `similarity` | joins on a distance |
 //! | `sorted` | range joins, ranks and top-k, which keep rows in order |
-//! | `expression` | a condition, for each row that it meets |
-//! | `plan` | a whole plan, as a running one is judged |
+//! | `expression` | an expression, for one row |
+//! | `plan` | all the joins of a plan, to compare a running plan with a new one |
 //! | `budget` | planning itself |
 
 mod budget;
@@ -38,7 +42,8 @@ use warper_core::Estimate;
 /// The costs are too crude to tell plans apart by less than this factor.
 pub(crate) const MIN_GAIN: f64 = 1.15;
 
-/// The same where only the sizes of tables are known, which DataFusion knows too. Arbitrary.
+/// The factor that is required instead if only the size of some table is known. Warper then knows
+/// no more than DataFusion does. Arbitrary.
 const MIN_BLIND_GAIN: f64 = 4.0;
 
 /// The factor by which a plan must be cheaper than DataFusion's to replace it.
@@ -57,9 +62,9 @@ pub(crate) struct Size {
     pub rows: f64,
     /// Bytes in a row.
     pub width: f64,
-    /// How many integers its join key spans, if that is known.
+    /// How many integers lie between the least and the greatest join key, if that is known.
     pub key_span: Option<f64>,
-    /// The best guess, as a share of the mean.
+    /// The best guess of the rows, divided by the mean.
     likely_share: f64,
     /// The standard deviation of the logarithm of the rows.
     sigma: f64,
@@ -139,15 +144,15 @@ impl Size {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CostModel {
-    /// Of all workers together.
+    /// The partitions of all workers together.
     partitions: f64,
     /// 1 unless the plan is split over a cluster.
     workers: f64,
-    /// The time in which a worker receives a byte.
+    /// The nanoseconds that a worker takes to receive a byte.
     network: f64,
     batch_rows: f64,
-    /// A join puts integer keys in an array if they fill this share of their span, or span fewer
-    /// than `small_array`.
+    /// A hash join puts integer keys in an array if they fill this fraction of their span, or if
+    /// the span is below `small_array`.
     array_density: f64,
     small_array: f64,
     /// The memory pool's limit in bytes, if it is known to have one.
@@ -168,8 +173,8 @@ impl CostModel {
         }
     }
 
-    /// The share of a node's `rows` that is computed if only `wanted` are asked for. Each
-    /// partition fills a batch before it gives any.
+    /// The fraction of a node's `rows` that is computed if a limit asks for only `wanted` of them.
+    /// Each partition fills a whole batch before it gives any row.
     pub fn share_computed(self, wanted: f64, rows: f64) -> f64 {
         (wanted.max(self.batch_rows * self.partitions) / rows.max(1.0)).min(1.0)
     }

@@ -3,7 +3,8 @@ use super::{CostModel, Size};
 use crate::cluster::ClusterSize;
 
 impl CostModel {
-    /// Each worker has the partitions and the memory that one machine had.
+    /// The cost model for a cluster. Each worker is assumed to have the partitions and the memory
+    /// of this session.
     pub fn on_cluster(self, size: ClusterSize) -> Self {
         let workers = size.workers.max(1) as f64;
         Self {
@@ -18,7 +19,8 @@ impl CostModel {
         self.workers
     }
 
-    /// Every worker receives the rows that it has not read itself, from a stage of their own.
+    /// The cost of a broadcast. The rows come from a stage of their own, and every worker receives
+    /// those that it has not read itself.
     pub(super) fn send_to_all(self, rows: Size) -> f64 {
         match self.workers > 1.0 {
             true => SHUFFLE_SETUP + self.receive(rows.bytes()),
@@ -26,7 +28,7 @@ impl CostModel {
         }
     }
 
-    /// Every worker receives its share.
+    /// The cost of a shuffle by key, in which every worker receives an equal part of the `bytes`.
     pub(super) fn send_by_key(self, bytes: f64) -> f64 {
         match self.workers > 1.0 {
             true => self.receive(bytes / self.workers),

@@ -1,4 +1,5 @@
-//! The price of a whole plan, in the terms in which a running one's work is counted.
+//! The cost of all the joins of a plan. It uses the formulas that count the work of a running plan,
+//! so the two can be compared.
 
 use foldhash::HashSet;
 
@@ -9,7 +10,7 @@ use crate::plan::{AnnotatedNode, RowEstimate, RowKey};
 #[derive(Debug, Default)]
 pub(crate) struct PlanSizes {
     pub scanned_rows: f64,
-    /// For each join, its inputs and its output, each with its mean rows if it has an estimate.
+    /// For each join, the row key and the mean estimated rows of its two inputs and of its output.
     joins: Vec<[(Option<RowKey>, Option<f64>); 3]>,
 }
 
@@ -29,7 +30,8 @@ impl PlanSizes {
         self.joining_on(costs, &HashSet::default())
     }
 
-    /// The same, where the joins are known to build on `build_sides`.
+    /// Like `joining`, but a join with just one input in `build_sides` is known to build on that
+    /// input.
     pub fn joining_on(&self, costs: CostModel, build_sides: &HashSet<RowKey>) -> Option<f64> {
         let is_built = |key: Option<RowKey>| key.is_some_and(|key| build_sides.contains(&key));
         let each = self.joins.iter().map(|&[left, right, (_, output)]| {

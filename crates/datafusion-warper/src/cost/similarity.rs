@@ -8,22 +8,25 @@ use super::{CostModel, Size};
 const SETUP: f64 = 10_000.0;
 const DECODE: f64 = 0.15;
 
-/// To read a byte of a vector where it lies.
+/// To read one byte of a vector in place, without copying it.
 const READ: f64 = 0.08;
 
-/// Scanning one centre against many queries costs this many times a pair in a full tile.
+/// Comparing a probe row with a cluster's centre costs this many times as much as a pair in a full
+/// tile of the kernel.
 const CENTRE_FACTOR: f64 = 4.0;
 
 /// Clustering compares each point with each centre about this many times, in all its rounds.
 const CLUSTERING_FACTOR: f64 = 4.0;
 
-/// Tiles of one segment are smaller and less full, so each of their pairs costs more.
+/// The tiles within one segment of the index are smaller and less full, so each of their pairs
+/// costs this many times as much.
 const SEGMENT_FACTOR: f64 = 1.3;
 
 /// To hash a row's keys, and sort it by them.
 const GROUP: f64 = 25.0;
 
-/// A query is measured against a whole panel of this many points, however few have its key.
+/// A probe row is compared with a whole panel of this many build rows, however few of them have its
+/// key.
 const PANEL: f64 = 32.0;
 
 /// With fewer pairs, a nearest-neighbour join ends before a sketch or a prediction could pay.
@@ -33,7 +36,7 @@ pub(crate) const MIN_PRUNED_PAIRS: f64 = 1e8;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Distance {
     pub metric: Metric,
-    /// The share of pairs that pruning would leave, if that is known.
+    /// The fraction of pairs that pruning would leave, if that is known.
     pub unpruned_share: Option<f64>,
 }
 
@@ -42,25 +45,26 @@ type Ways = [(Option<Strategy>, f64); 3];
 
 /// The parts of the cost of a join on a distance, for one core.
 struct Parts {
-    /// For one pair.
+    /// The cost for one pair of rows, by the query's own expression and by a SIMD kernel.
     by_expression: f64,
     by_kernel: f64,
-    /// To set up, and decode both sides.
+    /// To set up the operator, and decode both sides.
     fixed: f64,
-    /// The whole of a pruned join.
+    /// The total cost of the join if it prunes by an index.
     pruned: f64,
 }
 
 impl Parts {
     fn new(distance: Distance, [build, probe]: [Size; 2]) -> Self {
-        // Each side has the measured column, so it is at most as wide as the narrower.
+        // Both sides hold the compared column, so that column is at most as wide as the narrower
+        // side.
         let width = build.width.min(probe.width);
         let [by_expression, by_kernel] = nanos_per_pair(distance.metric, width);
         let (build, probe) = (build.rows, probe.rows);
         let fixed = SETUP + (build + probe) * width * DECODE;
         let segments = Index::segments(build);
         let centres = segments * (CLUSTERING_FACTOR * build + CENTRE_FACTOR * probe);
-        // A query reaches a segment or two at least.
+        // Each probe row visits at least one or two segments of the index.
         let least = (2.0 / segments).min(1.0);
         let unpruned = build * probe * distance.unpruned_share.unwrap_or(1.0).max(least);
         Self {
@@ -72,7 +76,8 @@ impl Parts {
     }
 }
 
-/// To measure two values of `width` bytes: by the query's expression, and by a kernel.
+/// The cost of the distance between two values of `width` bytes: by the query's expression, and by
+/// a SIMD kernel.
 fn nanos_per_pair(metric: Metric, width: f64) -> [f64; 2] {
     match metric {
         Metric::Edit => [50.0 + 4.0 * width, 2.0 * width],
@@ -88,16 +93,17 @@ pub(crate) fn nanos_per_search(metric: Metric, width: f64) -> f64 {
 }
 
 impl CostModel {
-    /// The ways to join on a distance alone, beside the nested loop. The constants were measured
-    /// with the `similarity` benchmark.
+    /// The ways to join on a distance alone. DataFusion's way is the nested loop. The constants
+    /// were measured with the `similarity` benchmark.
     pub fn distance_joins(self, distance: Distance, sides: [Size; 2], output: Size) -> Ways {
         let (parts, pairs) = (Parts::new(distance, sides), sides[0].rows * sides[1].rows);
         let blocked = parts.fixed + pairs * parts.by_kernel;
         self.ranked([pairs * parts.by_expression, blocked, parts.pruned], output)
     }
 
-    /// The ways to join on keys and a distance, beside the hash join. The blocked join measures the
-    /// `pairs` whose keys are equal, and the pruned one tests the keys of the pairs that are near.
+    /// The ways to join on keys and a distance. DataFusion's way is the hash join. The blocked join
+    /// computes the distance of the `pairs` whose keys are equal. The pruned join finds the near
+    /// pairs first, and then compares their keys.
     pub fn keyed_distance_joins(
         self,
         distance: Distance,
@@ -106,7 +112,8 @@ impl CostModel {
         output: Size,
     ) -> Ways {
         let parts = Parts::new(distance, sides);
-        // Too low a guess costs far more than too high a one. This is a key with a few values.
+        // An underestimate costs far more than an overestimate, so assume a key with only four
+        // values.
         let pairs = pairs.unwrap_or(build.rows * probe.rows / 4.0);
         let hashing = self.hash_join(build, probe, Size::default()) * self.partitions;
         let measured = pairs.max(PANEL * pairs.min(probe.rows));

@@ -7,7 +7,7 @@ const STEP: f64 = 3.0;
 const CANDIDATE: f64 = 4.0;
 /// To put a row in DataFusion's heap, for each level. It encodes and copies rows one at a time.
 const HEAP_LEVEL: f64 = 40.0;
-/// To gather a row in a batch and select among those.
+/// To add a row to a batch, and to select the first rows of that batch.
 const SELECT: f64 = 100.0;
 /// To start an operator. Arbitrary.
 const SETUP: f64 = 20_000.0;
@@ -17,11 +17,12 @@ const SETUP: f64 = 20_000.0;
 pub(crate) struct Lookup {
     pub build: Size,
     pub probe: Size,
-    /// The pairs that it finds.
+    /// The pairs of rows that the join finds.
     pub found: Size,
-    /// How many values its equalities have. It searches among the rows of one.
+    /// The number of distinct values of the join's equality keys. Each lookup searches only the
+    /// build rows that have one of those values.
     pub keys: f64,
-    /// The alternatives of its `OR`, or 1.
+    /// The number of alternatives if the condition is an `OR`, and otherwise 1.
     pub branches: usize,
 }
 
@@ -44,13 +45,15 @@ impl CostModel {
         SETUP + search * build.rows + probing / self.partitions
     }
 
-    /// A hash join on so many `keys`, which tries its filter on every pair whose keys are equal.
+    /// The cost of a hash join whose key has `keys` distinct values, and which evaluates its filter
+    /// on every pair whose keys are equal.
     pub fn filtered_hash_join(self, left: Size, right: Size, output: Size, keys: f64) -> f64 {
         let pairs = (left.likely().rows * right.likely().rows / keys.max(1.0)).max(output.rows);
         self.best_hash_join(left, right, output) + self.filter(pairs, CANDIDATE)
     }
 
-    /// To rank `rows` of `width` bytes: all of them, and only the first `count` of their `groups`.
+    /// Two costs of ranking `rows` rows of `width` bytes: by sorting them all, and by sorting only
+    /// the first `count` rows of each of their `groups`.
     pub fn ranking(self, rows: f64, width: f64, groups: f64, count: f64) -> [f64; 2] {
         let sorting =
             |rows: f64| rows * (SHUFFLE + SORT * (rows + 2.0).log2() + 3.0 * COPY * width);
@@ -60,12 +63,13 @@ impl CostModel {
         [sorting(rows), SETUP + dropping + sorting(kept)].map(|work| work / self.partitions)
     }
 
-    /// The share of a Parquet scan's `rows` that passes the filter of a top-k.
+    /// The fraction of a Parquet scan's `rows` that passes the dynamic filter of a top-k.
     pub fn share_entering_top_k(self, rows: f64, wanted: f64) -> f64 {
         (self.partitions * entering(rows, wanted) / rows.max(1.0)).min(1.0)
     }
 
-    /// To find the first `wanted` of some `rows` with a heap, and by batches.
+    /// Two costs of finding the first `wanted` of `rows` rows: with DataFusion's heap, and by
+    /// batches.
     pub fn top_k(self, rows: f64, wanted: f64) -> [f64; 2] {
         let rows = rows / self.partitions;
         let kept = wanted.min(rows).max(1.0);
@@ -78,7 +82,7 @@ impl CostModel {
     }
 }
 
-/// How many `rows` in a random order are among the first `wanted` of those seen before them.
+/// How many of `rows` rows enter a heap of `wanted` rows, if they come in random order.
 fn entering(rows: f64, wanted: f64) -> f64 {
     wanted * (1.0 + (rows / wanted.max(1.0)).max(1.0).ln())
 }
