@@ -1,4 +1,4 @@
-//! The join type: S2 in the Warper paper.
+//! Chooses the algorithm of a join on keys. The Warper paper calls this decision S2, the join type.
 
 use std::sync::Arc;
 
@@ -27,8 +27,8 @@ impl Chooser<'_> {
             && !join.null_aware
     }
 
-    /// The algorithms that can run `join` and their costs, cheapest first. `sizes` are of the
-    /// sides as they will be, which is the other way round with `swap`.
+    /// The algorithms that can run `join` and their costs, cheapest first. `sizes` describes the
+    /// sides after the swap, if `swap` is set.
     pub(super) fn algorithms(
         &self,
         join: &HashJoinExec,
@@ -59,7 +59,9 @@ impl Chooser<'_> {
         }
         // Only a hash join is sure to finish in a finite pool.
         if !self.statement.memory.is_limited && is_plain_inner(join) {
-            // Neither of these prunes a scan. A nested loop on an underestimate would never end.
+            // Neither a nested loop nor a sort-merge join has a dynamic filter to prune a scan. A
+            // nested loop also needs an exact build size, since on an underestimate it might never
+            // end.
             if build_is_exact && !may_prune(&join.left)? && !may_prune(&join.right)? {
                 ways.push((
                     JoinAlgorithm::NestedLoop,
@@ -69,8 +71,9 @@ impl Chooser<'_> {
             let mut sorted = sorted_inputs(join)?;
             sorted.rotate_left(usize::from(swap));
             let merging = costs.sort_merge([build, probe], sorted, output);
-            // DataFusion puts integers that lie close together in an array, which sorted keys
-            // then walk in order.
+            // A hash join puts dense integer keys in an array, and sorted inputs then walk that
+            // array in order. So for one integer key, the merge must beat that cheaper hash join
+            // too.
             let may_be_array = matches!(&join.on[..], [(key, _)]
                 if key.data_type(&join.left.schema())?.is_integer());
             if !may_be_array || merging < costs.hash_join_in_order(build, probe, output) {
@@ -130,7 +133,7 @@ const KEY_ORDER: SortOptions = SortOptions {
     nulls_first: false,
 };
 
-/// `join` must be a plain inner join.
+/// Turns `join`, which must be a plain inner join, into a sort-merge join.
 pub(super) fn sort_merge(join: &HashJoinExec) -> Result<Arc<dyn ExecutionPlan>> {
     Ok(Arc::new(SortMergeJoinExec::try_new(
         Arc::clone(&join.left),
@@ -143,7 +146,7 @@ pub(super) fn sort_merge(join: &HashJoinExec) -> Result<Arc<dyn ExecutionPlan>> 
     )?))
 }
 
-/// The nested loop whose filter has the keys of `join` too. They must be columns.
+/// Turns `join` into a nested loop, whose filter also compares the keys. The keys must be columns.
 pub(super) fn nested_loop(join: &HashJoinExec) -> Result<NestedLoopJoinExec> {
     if join.null_aware || join.fetch().is_some() {
         return internal_err!("a nested loop has no NOT IN and no limit");

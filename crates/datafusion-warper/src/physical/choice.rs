@@ -16,9 +16,9 @@ pub(super) struct Chooser<'a> {
     pub context: &'a dyn PhysicalOptimizerContext,
     pub chose: bool,
     pub replaced: bool,
-    /// What `EXPLAIN` says of nodes that have no annotation.
+    /// Notes for `EXPLAIN` about nodes that have no annotation.
     pub reasons: Vec<String>,
-    /// How many joins so far give only their first pairs.
+    /// How many of the joins so far give only their first pairs, as `Choice::is_partial` says.
     pub partial_joins: usize,
 }
 
@@ -27,9 +27,9 @@ pub(super) struct Chooser<'a> {
 pub(super) struct Choice {
     pub swap: bool,
     pub algorithm: JoinAlgorithm,
-    /// For the sides as they are before any swap.
+    /// Set for a nearest-neighbour join. It refers to the sides as they are before any swap.
     pub nearest: Option<Nearest>,
-    /// For the sides as they are after any swap.
+    /// Set for an as-of join. It refers to the sides as they are after any swap.
     pub as_of: Option<AsOf>,
 }
 
@@ -74,7 +74,8 @@ impl Sizes {
         }
     }
 
-    /// What is left to do if only the share `wanted` of the output is asked for.
+    /// The sizes if a limit asks for only the fraction `wanted` of the output. The build side is
+    /// still read in full.
     pub fn cut_to(self, wanted: f64) -> Self {
         Self {
             probe: self.probe.times(wanted),

@@ -25,13 +25,15 @@ use crate::plan::{AnnotatedInput, AnnotatedNode, Retry};
 use crate::simulation::Decision;
 
 impl Chooser<'_> {
-    /// The new plan, and an entry for each of its joins and groupings, from the leaves up.
-    /// `wanted` is how many of the node's rows a limit above it asks for.
+    /// Chooses how each join at or below `node` runs. Gives the new plan, and an annotation for
+    /// each of its joins and groupings, bottom-up. `wanted` is how many of the node's rows a limit
+    /// above it asks for.
     pub fn walk(&mut self, node: Plan, wanted: f64) -> Result<(Plan, Vec<Option<AnnotatedNode>>)> {
         self.visit(node, wanted, &Wanted::default())
     }
 
-    /// `used` tells which of the node's rows a rank, a top-k sort or a grouping above it picks.
+    /// One step of `walk`. `used` says which of the node's rows a rank, a top-k sort or a grouping
+    /// above it picks.
     #[recursive::recursive]
     fn visit(
         &mut self,
@@ -89,7 +91,8 @@ impl Chooser<'_> {
         Ok((node, annotations))
     }
 
-    /// What the markers on the inputs of `node` say, in the order that the inputs now have.
+    /// Reads the annotation of `node` from the markers on its inputs. The inputs' estimates are put
+    /// in their current order, since `join_selection` may have swapped them.
     fn annotation(&self, node: &dyn ExecutionPlan) -> Result<Option<AnnotatedNode>> {
         let markers = node
             .children()
@@ -114,7 +117,8 @@ impl Chooser<'_> {
         Ok(Some(annotation))
     }
 
-    /// `wanted` is the share of the join's rows that is asked for.
+    /// Chooses how `node` runs, or gives `None` if it is not a join. `wanted` is the fraction of
+    /// the join's rows that a limit asks for.
     fn choose(
         &self,
         node: &Plan,
@@ -164,7 +168,7 @@ impl Chooser<'_> {
             }
             compared = Some(ways);
         }
-        // A range join that wins explains its own costs, in place of those above.
+        // If a range join wins, `EXPLAIN` shows its costs instead of the costs in `compared`.
         if let Some(lookup) = self.lookup_join(node, annotation, choice, (wanted, used))? {
             return Ok(Some(lookup));
         }
@@ -174,7 +178,8 @@ impl Chooser<'_> {
         Ok(Some(choice))
     }
 
-    /// Whether a wrong estimate could end the join for lack of memory, with no retry.
+    /// Whether a wrong estimate could make the join run out of memory, where no retry is sure to
+    /// follow.
     fn may_run_out(&self, node: &Plan, annotation: &mut AnnotatedNode) -> bool {
         let memory = self.statement.memory;
         let spills = memory.spills

@@ -9,20 +9,20 @@ use crate::operator::{JoinAlgorithm, JoinView, Plan};
 use crate::plan::AnnotatedNode;
 
 impl Chooser<'_> {
-    /// Whether every task may have the whole build side. It may not if the join gives build rows
-    /// by whether they matched, which no one task can tell.
+    /// Whether every task may have a copy of the whole build side. It may not if the join outputs
+    /// build rows by whether they matched, since each task sees only a part of the probe side.
     pub(super) fn may_broadcast(&self, join_type: JoinType, swap: bool) -> bool {
         let join_type = if swap { join_type.swap() } else { join_type };
         self.statement.split.is_none() || !tracks_build_rows(join_type)
     }
 
-    /// A cluster holds a broadcast in memory and cannot spill it. So where nothing is retried, no
-    /// estimate may choose one.
+    /// Whether a broadcast must be known to fit in memory. A cluster cannot spill a broadcast. So
+    /// if the statement cannot be retried, an estimate is not enough to choose one.
     pub(super) fn must_fit_broadcasts(&self) -> bool {
         self.statement.split.is_some() && !self.statement.retry.is_possible()
     }
 
-    /// `choice`, or the nearest to it that several tasks can run.
+    /// `choice` if several tasks can run it, and otherwise the closest choice that they can run.
     pub(super) fn fit_to_cluster(
         &self,
         node: &Plan,

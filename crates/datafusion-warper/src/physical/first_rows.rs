@@ -1,4 +1,5 @@
-//! Drops rows below a rank of which only the first few of each group are used.
+//! Drops rows before the sort of a ranking window, if only the first few rows of each window
+//! partition are used, as in `WHERE rank <= 3`.
 
 use std::sync::Arc;
 
@@ -13,7 +14,8 @@ use crate::operator::Plan;
 use crate::plan::RowEstimate;
 
 impl Chooser<'_> {
-    /// `window` with fewer rows to sort, if that is cheaper. `used` and `rows` are of its input.
+    /// Puts a `FirstRowsExec` below `window`, if that is cheaper than sorting all rows. `used` and
+    /// `rows` describe the window's input.
     pub(super) fn rank_fewer(
         &mut self,
         window: Plan,
@@ -21,7 +23,8 @@ impl Chooser<'_> {
         rows: Option<&RowEstimate>,
     ) -> Result<Plan> {
         let input = Arc::clone(window.children()[0]);
-        // Rows that are in order need no sort, and DataFusion's own rule needs the plan as it is.
+        // An ordered input needs no sort. DataFusion's own rule for this case,
+        // `enable_window_topn`, needs the plan unchanged.
         let may_drop = self.statement.choices.windows
             && self.statement.split.is_none()
             && input.output_ordering().is_none()
@@ -33,7 +36,8 @@ impl Chooser<'_> {
         let Some((first, count)) = first.zip(used.count()) else {
             return Ok(window);
         };
-        // If nothing is known, the node can lose only a little, and the sort any amount.
+        // Without estimates, the node is always added. It can waste only a little time, while a
+        // full sort can waste any amount.
         let known = rows.and_then(|rows| Some((rows.estimate?, rows.keys.distinct?, rows.width)));
         if let Some((rows, groups, width)) = known {
             let costs = self.statement.costs;

@@ -1,4 +1,5 @@
-//! Joins that look their pairs up: on a range, on the keys of an `OR`, or as of a moment.
+//! Chooses the range join, which looks its pairs up in an index. It serves range conditions, an
+//! `OR` of equalities, and as-of joins.
 
 use std::sync::Arc;
 
@@ -15,14 +16,16 @@ use crate::operator::{JoinAlgorithm, Plan};
 use crate::plan::{AnnotatedNode, Retry};
 use crate::simulation::Decision;
 
-/// A range join cannot spill, so it must surely fit in this share of a finite pool. Arbitrary.
+/// A range join cannot spill, so even its upper bound must fit in this fraction of a finite pool.
+/// Arbitrary.
 const POOL_SHARE: f64 = 0.25;
 
 impl Chooser<'_> {
-    /// The range join that is cheaper than `choice`, in place of a hash join or as an as-of join.
-    /// Other nested loops wait for the last rule, so that DataFusion can still push into them.
+    /// Chooses a range join if that is cheaper than `choice`. Only hash joins and as-of joins are
+    /// replaced here. Other nested loops are replaced by the last rule, so that DataFusion's rules
+    /// can still push work into them.
     ///
-    /// `wanted` is the share of the join's rows that a limit asks for.
+    /// `wanted` is the fraction of the join's rows that a limit asks for.
     pub(super) fn lookup_join(
         &self,
         node: &Plan,
@@ -95,7 +98,8 @@ impl Chooser<'_> {
     }
 }
 
-/// `join` is a nested loop, with its sides as `choice` wants them.
+/// Turns `join` into a range join. It must be a nested loop whose sides are already swapped as
+/// `choice` says.
 pub(super) fn as_range_join(join: Plan, choice: Choice) -> Result<Plan> {
     Ok(match join.downcast_ref() {
         Some(join) => Arc::new(RangeJoinExec::try_new_as_of(join, choice.as_of)?),
@@ -103,13 +107,14 @@ pub(super) fn as_range_join(join: Plan, choice: Choice) -> Result<Plan> {
     })
 }
 
-/// A swap may have put the join under a projection.
+/// The nested loop in `plan`. A swap may have put it under a projection.
 fn loop_in(plan: &Plan) -> Option<&NestedLoopJoinExec> {
     plan.downcast_ref()
         .or_else(|| plan.children()[0].downcast_ref())
 }
 
-/// What the range join for `join` has to do. Its equalities have `keys` values.
+/// Describes the range join for `join` to the cost model. `keys` is the number of distinct values
+/// of its equality keys.
 pub(super) fn describe(
     join: &NestedLoopJoinExec,
     lookups: Lookups,
@@ -130,7 +135,8 @@ pub(super) fn describe(
     }
 }
 
-/// Whether the range join will fit in memory, or else DataFusion's plan can take over.
+/// Whether the range join is safe in memory. Under a finite pool it must be expected to fit, and
+/// the statement must be retryable in case it does not.
 pub(super) fn has_room(
     join: &NestedLoopJoinExec,
     lookups: Lookups,
@@ -143,7 +149,8 @@ pub(super) fn has_room(
         || statement.retry == Retry::Always
             && (bytes.zip(statement.memory.limit))
                 .is_some_and(|(bytes, limit)| bytes <= POOL_SHARE * limit as f64);
-    // It makes one batch of its build side, in which most types of varying length hold 2 GiB.
+    // The range join concatenates its build side into one `RecordBatch`, in which a column of most
+    // variable-length types holds at most 2 GiB.
     let is_unlimited =
         |of: &DataType| of.is_primitive() || matches!(of, DataType::Utf8View | DataType::Boolean);
     let may_overflow = !statement.retry.is_possible()

@@ -1,29 +1,31 @@
-//! Makes each join's decisions in the physical plan.
+//! The physical optimizer rules, which decide how each join runs.
 //!
 //! | Rule | Place | Job |
 //! | --- | --- | --- |
 //! | `warper_attach` | first | turns the logical plan's markers into nodes that change no statistic |
-//! | `warper_joins` | after `join_selection` | chooses side and algorithm, and takes those nodes out |
-//! | `warper_finish` | last | shares memory, adds guards and counters, and the fallback |
+//! | `warper_joins` | after `join_selection` | chooses side and algorithm, and removes those nodes |
+//! | `warper_finish` | last | divides the memory pool, and adds guards, counters and the fallback |
+//!
+//! Start with `rules`, then read `choose` for the second rule and `passes` for the third.
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `rules` | those three |
-//! | `statement` | what the rules know of the statement, carried at its root |
-//! | `positions` | keeps annotations by position while DataFusion's other rules run |
-//! | `choice` | how one join is to run |
-//! | `choose` | walks the joins, and applies their choices |
-//! | `side` | the side that a join builds on |
-//! | `algorithm` | broadcast, partitioned, sort-merge or nested loop |
-//! | `similarity` | the algorithm of a join on a distance |
-//! | `lookup` | range and as-of joins |
-//! | `first_rows` | drops rows below a rank |
-//! | `key_filters` | passes joins' keys to the scans that they can shrink |
+//! | `rules` | defines the three rules |
+//! | `statement` | what the rules know of the statement, carried by a node at the root |
+//! | `positions` | stores the joins' annotations while DataFusion's other rules run |
+//! | `choice` | the types that say how one join is to run |
+//! | `choose` | walks the joins, and makes and applies the choice for each |
+//! | `side` | chooses the build side |
+//! | `algorithm` | chooses among broadcast, partitioned, sort-merge and nested-loop joins |
+//! | `similarity` | chooses the algorithm of a join on a distance |
+//! | `lookup` | chooses range and as-of joins |
+//! | `first_rows` | drops rows before the sort of a rank, if only the first ranks are used |
 //! | `passes` | the steps of the last rule |
-//! | `order_use` | whose order something relies on |
-//! | `cluster_joins` | the sides and algorithms that suit a cluster |
-//! | `split` | takes our joins through a cluster's planner |
-//! | `guards` | keeps faults of DataFusion's joins from showing |
+//! | `key_filters` | passes a join's build-side keys to the scans below its probe side |
+//! | `order_use` | finds the joins whose output order a node above relies on |
+//! | `cluster_joins` | limits sides and algorithms to those that are correct on a cluster |
+//! | `split` | takes Warper's join operators through a cluster's planner |
+//! | `guards` | works around known faults of DataFusion's operators |
 
 mod algorithm;
 mod choice;

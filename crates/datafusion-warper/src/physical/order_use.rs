@@ -1,5 +1,7 @@
-//! DataFusion drops a sort whose input has the order already, and leaves no note of it. So an order
-//! counts as used unless every node that it reaches is known not to care.
+//! Finds the joins and groupings whose output order a node above relies on.
+//!
+//! DataFusion drops a sort whose input has the order already, and leaves no trace of it. So an
+//! order counts as used unless every node that it reaches is known to ignore it.
 
 use datafusion::common::Result;
 use datafusion::physical_plan::ExecutionPlanProperties;
@@ -10,16 +12,16 @@ use super::positions::has_position;
 use super::statement::Root;
 use crate::operator::{Plan, Wrapper};
 
-/// Whose order something relies on.
+/// Which nodes have an output order that must be preserved.
 #[derive(Default)]
 pub(super) struct OrderUse {
     pub of_root: bool,
-    /// For each join and grouping.
+    /// One entry for each join and grouping, by position.
     pub by_position: Vec<bool>,
 }
 
 impl OrderUse {
-    /// `sorted` tells whether the statement's query has an order of its own.
+    /// `sorted` says whether the statement's query has an `ORDER BY` for its result.
     pub fn new(plan: &Plan, sorted: bool) -> Result<Self> {
         let mut found = Self::default();
         found.walk(plan, false, sorted)?;
@@ -32,7 +34,7 @@ impl OrderUse {
             used |= sorted;
             self.of_root = used;
         }
-        // A limit may keep the first rows of an `ORDER BY` that was dropped.
+        // A limit may rely on an `ORDER BY` whose sort DataFusion has dropped.
         used |= node.fetch().is_some() || node.name().ends_with("LimitExec");
         let (maintained, required) = (node.maintains_input_order(), node.required_input_ordering());
         for (at, input) in node.children().into_iter().enumerate() {

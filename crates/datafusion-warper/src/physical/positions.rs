@@ -1,5 +1,8 @@
-//! A node of ours between two of DataFusion's would keep some rules from their work. Those rules
-//! add, remove and swap no join or grouping, so it is enough to count these from the leaves up.
+//! Stores the annotations outside the plan while DataFusion's physical rules run.
+//!
+//! A Warper node between two of DataFusion's nodes would keep some rules from matching. The rules
+//! after `join_selection` do not add, remove or swap joins or groupings. So each of these nodes is
+//! identified by its *position*: its index among them in a bottom-up walk.
 
 use std::sync::Arc;
 
@@ -14,7 +17,7 @@ use crate::plan::AnnotatedNode;
 #[derive(Debug, PartialEq)]
 enum Shape {
     Join(JoinType, usize),
-    /// The stage of a grouping that reads its input.
+    /// The first stage of a grouping, which reads the raw input.
     Grouping,
 }
 
@@ -40,7 +43,7 @@ fn shapes(plan: &Plan) -> Result<Vec<Shape>> {
     Ok(shapes)
 }
 
-/// The annotation of each join and grouping of a plan, each after its inputs.
+/// The annotation of each join and grouping of a plan, by position.
 #[derive(Debug, Default)]
 pub(super) struct Positions {
     shapes: Vec<Shape>,
@@ -55,8 +58,8 @@ impl Positions {
         })
     }
 
-    /// One entry for each position of `plan`. They are empty if a rule of the app's has changed
-    /// the joins, because an annotation on the wrong node would give a wrong label.
+    /// One entry for each position of `plan`. All are `None` if one of the app's rules has changed
+    /// the joins, because an annotation on the wrong node would teach the models a wrong count.
     pub fn annotations(&self, plan: &Plan) -> Result<Vec<Option<AnnotatedNode>>> {
         let shapes = shapes(plan)?;
         Ok(match shapes == self.shapes {
@@ -66,7 +69,8 @@ impl Positions {
     }
 }
 
-/// Rewrites `plan` from the leaves up, and gives each join and grouping its position.
+/// Rewrites `plan` bottom-up. `rewrite` gets each node, and its position if it is a join or a
+/// grouping.
 pub(super) fn rewrite_by_position(
     plan: Plan,
     mut rewrite: impl FnMut(Plan, Option<usize>) -> Result<Plan>,

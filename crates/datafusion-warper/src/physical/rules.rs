@@ -19,7 +19,7 @@ use crate::plan::{AnnotatedInput, marker_of};
 
 type Rules = Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>>;
 
-/// `rules`, with ours in their places.
+/// Inserts Warper's three rules into `rules`, and removes any earlier copies of them.
 pub(crate) fn with_our_rules(rules: &[Arc<dyn PhysicalOptimizerRule + Send + Sync>]) -> Rules {
     let rule = |name, rewrite| Arc::new(Rule { name, rewrite }) as _;
     let mut rules = rules.to_vec();
@@ -75,7 +75,8 @@ fn attach(plan: Plan, _: &dyn PhysicalOptimizerContext) -> Result<Plan> {
             };
             root.around(Arc::clone(below))?
         } else if let Some(counter) = Estimated::of(node.as_ref()) {
-            // It is in a plan that a provider has made, whose rows this plan may cut short.
+            // This counter is from a plan that a table provider has made. The outer plan may cut
+            // that plan's rows short, so the counter is removed.
             Arc::clone(&counter.input)
         } else if node.is::<ScalarSubqueryExec>() {
             lift::<Root>(&node)?
@@ -83,7 +84,8 @@ fn attach(plan: Plan, _: &dyn PhysicalOptimizerContext) -> Result<Plan> {
             && !has_position(node.as_ref())
             && !is_window(node.as_ref())
         {
-            // DataFusion has put it below a join, to compute the keys.
+            // DataFusion may have put this node between a join and its marker, to compute the join
+            // keys.
             lift::<AnnotatedInput>(&node)?
         } else {
             return Ok(Transformed::no(node));
@@ -94,7 +96,7 @@ fn attach(plan: Plan, _: &dyn PhysicalOptimizerContext) -> Result<Plan> {
     Ok(attached?.data)
 }
 
-/// Moves a `W` on the first input of `node` above it.
+/// If the first input of `node` is a `W`, moves that wrapper above `node`.
 fn lift<W: Wrapper>(node: &Plan) -> Result<Plan> {
     let mut inputs: Vec<_> = node.children().into_iter().cloned().collect();
     let Some((wrapper, below)) =

@@ -1,4 +1,4 @@
-//! The build side: S3 in the Warper paper.
+//! Chooses the build side of a join. The Warper paper calls this decision S3.
 
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{JoinType, Result};
@@ -13,7 +13,8 @@ use crate::plan::{AnnotatedNode, Scans};
 use crate::simulation::Decision;
 
 impl Chooser<'_> {
-    /// `wanted` is the share of the join's rows that is asked for.
+    /// Whether the join should build on its right input instead. `wanted` is the fraction of the
+    /// join's rows that a limit asks for.
     pub(super) fn should_swap(
         &self,
         node: &Plan,
@@ -26,7 +27,7 @@ impl Chooser<'_> {
         let swap = if has_narrow_dictionary(&node.children()[1].schema()) {
             false
         } else if let Some(join) = node.downcast_ref::<HashJoinExec>() {
-            // DataFusion has `NOT IN` on either side only as an anti join.
+            // A null-aware join, as for `NOT IN`, can be swapped only if it is an anti join.
             let is_anti = matches!(join.join_type, JoinType::LeftAnti | JoinType::RightAnti);
             let may_swap = !join.null_aware || is_anti && join.swap_inputs(join.mode).is_ok();
             join.join_type.supports_swap()
@@ -56,13 +57,15 @@ impl Chooser<'_> {
         probe * required_gain(annotation.output.blind) < build
     }
 
-    /// DataFusion never runs a probe side if the build side turns out empty. After a swap, the
-    /// groupings and windows in that side would run first.
+    /// The expected work that the current sides save if the build side turns out empty. DataFusion
+    /// then never runs the probe side. After a swap, the groupings and windows in that side would
+    /// always run.
     fn spared_by_empty_build(&self, join: &HashJoinExec, annotation: &AnnotatedNode) -> f64 {
         let (build, probe) = (&annotation.inputs[0], &annotation.inputs[1]);
         match build.estimate_for(Decision::BuildSide) {
             Some(rows) if join.join_type.empty_build_side_produces_empty_result() => {
-                // The scans count a table in memory for less than its rows.
+                // `scans.rows` discounts a table in memory, while `filtering.rows` is the table's
+                // full size.
                 let scanned = build.scans.rows.max(build.scans.filtering.rows);
                 chance_of_none(rows, scanned) * self.statement.costs.blocking(probe.scans)
             }
@@ -128,8 +131,8 @@ impl Chooser<'_> {
             && let [left, right] = [has_join(&join.left)?, has_join(&join.right)?]
             && left != right
         {
-            // Of two equal sides, a join is the better to build on: the other's scan can then be
-            // pruned, and a join's output has equal keys side by side.
+            // If the costs are close, build on the side that contains a join. The other side's scan
+            // can then be pruned, and a join's output has equal keys next to each other.
             return Ok(right);
         }
         Ok(join_swapped + scans_swapped < join_now + scans_now)

@@ -19,14 +19,16 @@ use crate::options::WarperOptions;
 use crate::plan::{AnnotatedNode, RowEstimate};
 use crate::simulation::Decision;
 
-/// The share of a finite pool that an index may take. Arbitrary: a smaller one costs only passes.
+/// The fraction of a finite pool that a similarity join's index may take. Arbitrary: a smaller
+/// index only means more passes.
 const POOL_SHARE: f64 = 0.5;
 
-/// The most memory that an index takes while it is built, over that of its rows.
+/// The peak memory of an index while it is built, as a multiple of the bytes of its rows.
 const INDEX_PEAK: f64 = 4.0;
 
-/// Rows that look for their neighbours are indexed only if the others are this many times more.
-/// Streamed, they are done with one after another, and give no pair too many. Arbitrary.
+/// In a nearest-neighbour join, the side that looks for neighbours becomes the build side only if
+/// the other side has this many times more rows. As the probe side, its rows are finished one after
+/// another, and give no surplus pairs. Arbitrary.
 const MIN_STREAMED_RATIO: f64 = 2.0;
 
 /// A join that the similarity join could run.
@@ -38,8 +40,8 @@ struct Candidate {
 }
 
 impl Chooser<'_> {
-    /// How to run a join on a distance, or one whose nearest pairs alone are `wanted`. `None` leaves
-    /// it to the rules for other joins.
+    /// Chooses how to run a join on a distance, or a join of which only the nearest pairs are
+    /// `wanted`. `None` means that it is treated like any other join.
     pub(super) fn similarity_join(
         &self,
         node: &Plan,
@@ -69,7 +71,8 @@ impl Chooser<'_> {
             && !annotation.kept
             && self.indexes_wrong_side(&candidate, annotation, sizes);
         let mut distance = self.distance(&candidate, &annotation.output);
-        // Only streamed rows can each skip the segments that are beyond their own neighbours.
+        // Pruning needs the side that looks for neighbours to be the probe side. Only then can each
+        // row skip the segments that lie beyond its own neighbours.
         if let Some(nearest) = choice.nearest.as_mut()
             && (nearest.side == JoinSide::Left) == choice.swap
             && sizes.build.rows * sizes.probe.rows >= MIN_PRUNED_PAIRS
@@ -89,7 +92,8 @@ impl Chooser<'_> {
         if candidate.is_keyed && (annotation.kept || !self.may_replace_hash_join(Some(sizes))) {
             return None;
         }
-        // DataFusion's join on an underestimate would be slow, so it must win on the upper bounds.
+        // DataFusion's join would be very slow on an underestimate, so compare the costs at the
+        // upper bounds.
         let sides = [sizes.build.high(), sizes.probe.high()];
         let costs = self.statement.costs;
         let ways = match candidate.is_keyed {
@@ -121,13 +125,15 @@ impl Chooser<'_> {
         if !self.statement.choices.similarity_join {
             return None;
         }
-        // Most joins have neither a filter nor a ranking above them.
+        // Leave early for the common case: a hash join without a filter, and with no ranking above
+        // it.
         let has_no_filter =
             (node.downcast_ref::<HashJoinExec>()).is_some_and(|join| join.filter.is_none());
         if has_no_filter && !wanted.is_ranking() {
             return None;
         }
-        // Either input may become the build side, whose batches are made one.
+        // Either input may become the build side, whose batches are concatenated. That can overflow
+        // a dictionary with narrow keys.
         if (node.children().iter()).any(|input| has_narrow_dictionary(&input.schema())) {
             return None;
         }
@@ -137,7 +143,8 @@ impl Chooser<'_> {
             .config_options()
             .extensions
             .get::<WarperOptions>();
-        // If either side will do, the smaller has fewer pairs to give.
+        // If either side could be the one that looks for neighbours, the smaller side gives fewer
+        // pairs.
         let mut sides = [JoinSide::Left, JoinSide::Right];
         sides.rotate_left(usize::from(
             sizes.is_some_and(|s| s.probe.rows < s.build.rows),
@@ -171,8 +178,9 @@ impl Chooser<'_> {
         }
     }
 
-    /// A hash join may prune its probe side's scan, so another plan must be able to take over from
-    /// this one. It also needs fewer passes if its build side does not fit.
+    /// Whether a similarity join may replace a hash join. The hash join may prune its probe side's
+    /// scan and so skip rows that fail, which calls for a retry. The hash join also needs fewer
+    /// passes if the build side does not fit in memory.
     fn may_replace_hash_join(&self, sizes: Option<Sizes>) -> bool {
         let fits =
             |sizes: Sizes| INDEX_PEAK * sizes.build.high().bytes() < self.index_budget() as f64;
@@ -216,8 +224,8 @@ impl Chooser<'_> {
         }
     }
 
-    /// How far a row's last neighbour among `others` usually is, and the share of pairs that pruning
-    /// at that distance leaves.
+    /// Predicts the distance from a row to the farthest of its wanted neighbours among `others`.
+    /// Also gives the fraction of pairs that pruning at that distance leaves.
     fn predict(&self, nearest: &Nearest, others: &RowEstimate) -> Option<(f64, f64)> {
         let (query, rows) = (others.subplan.as_ref()?.to_query(), others.estimate?.rows);
         let model = self.statement.vectors.of_tables(&query, nearest.metric)?;
@@ -225,7 +233,7 @@ impl Chooser<'_> {
         Some((distance, model.sketch().unpruned_share(distance)))
     }
 
-    /// The join's rows, had it no threshold, at their upper bound.
+    /// The upper bound of the rows that the join would give without its distance threshold.
     fn pairs_with_equal_keys(&self, candidate: &Candidate, output: &RowEstimate) -> Option<f64> {
         let Candidate {
             metric, threshold, ..
@@ -246,7 +254,8 @@ impl Chooser<'_> {
         }
     }
 
-    /// `join` is a nested loop, whose sides `choice` may have swapped.
+    /// Turns `join` into a similarity join, if `choice` asks for one. `join` must be a nested loop
+    /// whose sides are already swapped as `choice` says.
     pub(super) fn as_similarity_join(&self, join: Plan, choice: Choice) -> Result<Plan> {
         let Some((loops, strategy)) = join.downcast_ref().zip(choice.algorithm.strategy()) else {
             return Ok(join);
@@ -262,7 +271,7 @@ impl Chooser<'_> {
     }
 }
 
-/// Whether the join's filter, or the order that is `wanted` of it, has a distance.
+/// Whether the join's filter, or the order that is `wanted` of its rows, computes a distance.
 fn measures_distance(join: &Plan, wanted: &Wanted) -> bool {
     let is_distance = |part: &PhysicalExprRef| {
         Ok(part
@@ -280,7 +289,7 @@ fn measures_distance(join: &Plan, wanted: &Wanted) -> bool {
         .any(|expr| matches!(expr.exists(is_distance), Ok(true)))
 }
 
-/// The nested loop that gives the rows of `node`, if that is a join that one can stand in for.
+/// `node` as an equivalent `NestedLoopJoinExec`, if it is a join that can be written as one.
 pub(super) fn as_nested_loop(node: &Plan) -> Option<NestedLoopJoinExec> {
     if let Some(join) = node.downcast_ref::<CrossJoinExec>() {
         let (left, right) = (Arc::clone(&join.left), Arc::clone(&join.right));

@@ -1,6 +1,9 @@
-//! A cluster's planner splits the finished plan, and knows which of DataFusion's joins may have
-//! their inputs spread over tasks. It would spread both inputs of a join that it does not know, and
-//! lose rows. So it is shown DataFusion's join under a note, and ours comes back afterwards.
+//! Takes Warper's join operators through a cluster's planner.
+//!
+//! That planner splits the finished plan into stages, and knows which inputs of DataFusion's joins
+//! may be spread over tasks. It would spread both inputs of an unknown join, and lose rows. So it
+//! is given the equivalent DataFusion join under a `StandInExec`, and Warper's join is put back
+//! afterwards.
 
 use std::sync::{Arc, OnceLock};
 
@@ -12,14 +15,16 @@ use warper_exec::{StandIn, tracks_build_rows};
 use crate::fallback::Retrying;
 use crate::operator::{JoinView, Plan, Wrapper};
 
-/// One plan's way through a cluster's planner.
+/// The state that is kept while a cluster's planner splits one plan.
 #[derive(Default)]
 pub(crate) struct Split {
-    /// `EXPLAIN` shows a plan as it is before it is split.
+    /// Set for `EXPLAIN`, which shows the plan as it is before the split.
     pub(super) is_only_shown: bool,
-    /// `EXPLAIN ANALYZE` is split with its query, which leaves no place for a retry.
+    /// Set for `EXPLAIN ANALYZE`. It is split together with its query, which leaves no place for
+    /// the fallback node.
     is_analyzed: bool,
-    /// It must run on the coordinator, above all stages.
+    /// The fallback node. It is added after the split, because it must run on the coordinator,
+    /// above all stages.
     retrying: OnceLock<Retrying>,
 }
 
@@ -39,7 +44,8 @@ impl Split {
             self.retrying.get_or_init(|| retrying);
         }
         let handed = query.transform_up(|node| {
-            // That planner would swap such a nested loop, so ours stays, and gets one task.
+            // The cluster's planner would swap a nested loop that tracks its build rows. So
+            // Warper's join stays in the plan, and runs as one task.
             let stays = JoinView::of(node.as_ref())
                 .is_none_or(|join| join.on.is_empty() && tracks_build_rows(join.join_type));
             Ok(match StandIn::of(node.as_ref())? {
@@ -63,7 +69,8 @@ impl Wrapper for StandIn {
     const NAME: &'static str = "StandInExec";
 }
 
-/// `plan` with our joins back in their places.
+/// Replaces each `StandInExec` in `plan`, and the join below it, by the Warper join that it stands
+/// for.
 pub(crate) fn with_stand_ins(plan: Plan) -> Result<Plan> {
     let restored = plan.transform_up(|node| {
         Ok(match <StandIn as Wrapper>::of(node.as_ref()) {

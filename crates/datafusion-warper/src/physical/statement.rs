@@ -21,51 +21,56 @@ pub(crate) struct Statement {
     pub memory: Memory,
     pub retry: Retry,
     pub fallback: Option<Arc<Fallback>>,
-    /// Whether the logical plan is already not DataFusion's.
+    /// Whether a rewrite has changed the logical plan.
     pub rewritten: bool,
     /// Whether the order of the result's rows matters.
     pub sorted: bool,
     pub vectors: Arc<VectorModels>,
     pub run: Option<Arc<Run>>,
-    /// For `EXPLAIN`, the result's rows and what there is to say of the whole plan.
+    /// Set for `EXPLAIN`: the estimate of the result, and the notes about the whole plan.
     pub explain: Option<(RowEstimate, Vec<String>)>,
     /// Set if a cluster is to split the plan.
     pub split: Option<Split>,
-    /// Set by the last rule if a join was thought to end before the first row, and may not.
+    /// Set by the last rule if the planner assumed that all joins end before the first row is sent,
+    /// but the physical plan does not ensure that. The planner may then plan again.
     pub sends_rows_early: AtomicBool,
 }
 
-/// What Warper may choose.
+/// The decisions that Warper is allowed to make for this statement.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Choices {
     pub side: bool,
     pub algorithm: bool,
-    /// A similarity join reads no row that the nested loop would not, so it hides the same errors.
+    /// Whether a similarity join may be used. It reads only rows that the nested loop would read,
+    /// so it meets no new errors.
     pub similarity_join: bool,
     pub range_join: bool,
     pub windows: bool,
     pub batch_top_k: bool,
-    /// Whether a top-k may read rows that the heap would prune, because none of them can fail.
+    /// Whether a batch top-k may read rows that DataFusion's heap would prune. That is safe if no
+    /// expression can fail.
     pub may_prune_less: bool,
-    /// Whether estimates share the pool out. If not, a join spills only when the pool runs out.
+    /// Whether the pool is divided among the joins by their estimates. If not, a join spills only
+    /// when the pool runs out.
     pub memory: bool,
     pub key_tests: KeyTests,
 }
 
-/// When scans may test rows against a join's keys.
+/// When key filters may be used, by which scans test their rows against a join's keys.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum KeyTests {
     #[default]
     Never,
-    /// Only for joins that have run before. The tests hide the counts below a join, which are all
-    /// that can be learned of a table that may not be read.
+    /// Only for joins whose output has been counted in an earlier run. A key filter distorts the
+    /// counts below its join, and those counts are the only way to learn about a table that Warper
+    /// may not scan.
     OnceCounted,
     Always,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Memory {
-    /// Whether the pool may refuse memory. A pool of the app's may not say when.
+    /// Whether the pool may refuse memory. An app's own pool may do so without stating a `limit`.
     pub is_limited: bool,
     pub limit: Option<usize>,
     /// Whether hash joins can and may go to disk.
@@ -78,16 +83,17 @@ impl fmt::Debug for Statement {
     }
 }
 
-/// The node at the root of the statement's query, from the first rule to the last.
+/// A node at the root of the statement's query. It carries Warper's state from the first physical
+/// rule to the last.
 #[derive(Clone, Debug)]
 pub(super) struct Root {
     pub statement: Arc<Statement>,
     pub positions: Arc<Positions>,
     /// Whether any join has another side or algorithm than DataFusion chose.
     pub chose: bool,
-    /// Whether any has been replaced by an operator of ours.
+    /// Whether any of DataFusion's operators has been replaced by one of Warper's.
     pub replaced: bool,
-    /// What `EXPLAIN` says at the root, of nodes that have no annotation.
+    /// Notes that `EXPLAIN` shows at the root, about nodes that have no annotation.
     pub reasons: Vec<String>,
 }
 
@@ -99,7 +105,8 @@ impl Wrapper for AnnotatedInput {
     const NAME: &'static str = "WarperInputExec";
 }
 
-/// Replaces the root node, given the query below it.
+/// Replaces the `Root` node in `plan` by the result of `replace`, which gets the query below that
+/// node.
 pub(super) fn replace_root(plan: Plan, replace: impl FnOnce(Plan) -> Result<Plan>) -> Result<Plan> {
     let mut replace = Some(replace);
     let replaced = plan.transform_down(|node| {

@@ -13,16 +13,17 @@ use datafusion::physical_plan::projection::ProjectionExec;
 
 use crate::operator::{Plan, Wrapper};
 
-/// The most times that a pushed filter may come to read columns for each time that it did.
+/// The most column references that one column reference of a filter may expand to.
 const MAX_READS: usize = 4096;
 
-/// Stops filters before they grow past that.
+/// Adds a barrier to filter pushdown above each projection where a filter could grow past
+/// `MAX_READS`.
 pub(crate) fn guard_inlining(plan: Plan) -> Result<Plan> {
     Ok(guarded(plan)?.0)
 }
 
-/// The node, and the reads that each of its columns stands for. Where one figure is given, it is
-/// the most for any column.
+/// Gives the guarded node, and for each of its columns the number of column references that it
+/// expands to. A list of one number holds the maximum over all columns.
 #[recursive::recursive]
 fn guarded(node: Plan) -> Result<(Plan, Vec<usize>)> {
     let inputs = node.children().into_iter().cloned().map(guarded);

@@ -1,6 +1,9 @@
-//! A join matches NaN with NaN, but Parquet's statistics leave NaN out. So a build side with such
-//! a key withdraws its dynamic filter. So does one whose key is a list or a struct, since the filter's
-//! bounds take a NULL within it for the greatest value, and its comparisons for the least.
+//! Switches off a hash join's dynamic filter where it would prune rows that match.
+//!
+//! A join matches NaN with NaN, but Parquet's statistics leave NaN out. So the filter is withdrawn
+//! if the build side has a NaN key. It is always withdrawn if a key is a list or a struct: the
+//! filter's bounds treat a nested NULL as the greatest value, while its comparisons treat it as the
+//! least.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -79,7 +82,9 @@ fn has_nan(values: &ArrayRef) -> Result<bool> {
     Ok(values.any(f64::is_nan))
 }
 
-/// Starts a probe side only when it is first polled, which is after its filter has been published.
+/// Sets the join's dynamic filter to `true` if `found` is set, before the probe side starts. It
+/// starts the probe side only at the first poll, which comes after the join has published the
+/// filter.
 #[derive(Clone, Debug)]
 pub(crate) struct WithdrawFilter {
     pub filter: PhysicalExprRef,
@@ -87,7 +92,8 @@ pub(crate) struct WithdrawFilter {
 }
 
 impl WithdrawFilter {
-    /// For a filter that cannot be trusted, or whose keys are seen in another process.
+    /// Withdraws `filter` in any case. This is for a filter that can never be trusted, or whose
+    /// build side runs in another process.
     pub fn always(filter: PhysicalExprRef) -> Self {
         let found = Arc::new(true.into());
         Self { filter, found }

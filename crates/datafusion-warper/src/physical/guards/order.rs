@@ -1,5 +1,6 @@
-//! Hash and sort-merge joins claim to be ordered by the streamed side and then by the other.
-//! That is false when streamed rows tie, since each is paired with all its partners in turn.
+//! Hash and sort-merge joins claim that their output is ordered by the streamed side and then by
+//! the other side. That is false when streamed rows tie, since each is paired with all its matches
+//! in turn.
 
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use datafusion::physical_plan::{ExecutionPlanProperties, PlanProperties};
 
 use crate::operator::{Plan, Wrapper};
 
-/// Keeps a join from making that claim. It must run before orders are enforced.
+/// Keeps a join from claiming that order. This must run before DataFusion enforces sorting.
 pub(super) fn guard_order(node: Plan) -> Result<Plan> {
     if let Some(join) = node.downcast_ref::<SortMergeJoinExec>() {
         return match join.join_type() {
@@ -35,7 +36,8 @@ pub(super) fn guard_order(node: Plan) -> Result<Plan> {
     }
 }
 
-/// Once orders are settled, a hash join whose probe side has none can claim none.
+/// Removes the guard from a hash join whose probe side has no order once sorting is settled. Such a
+/// join claims no order anyway.
 pub(super) fn without_needless_guard(node: Plan) -> Result<Plan> {
     let join = node.downcast_ref::<HashJoinExec>();
     let Some(join) = join.filter(|join| join.right.output_ordering().is_none()) else {
@@ -86,7 +88,8 @@ impl Wrapper for Unordered {
     }
 }
 
-/// Shows only the keys' order of a sort-merge join, which needs the orders of both its inputs.
+/// Sits above a sort-merge join, and reports only the order of its keys. The order of an input
+/// cannot be hidden instead, because the join needs both inputs sorted.
 #[derive(Clone, Debug)]
 pub(crate) struct KeyOrder;
 
@@ -96,7 +99,7 @@ impl Wrapper for KeyOrder {
 
     fn properties(&self, input: &Plan) -> Result<Arc<PlanProperties>> {
         let mut order = Vec::new();
-        // The join may have got a counter above it.
+        // A row counter may have been inserted between this node and the join.
         let mut below = [input].into_iter().chain(input.children());
         if let Some(join) = below.find_map(|node| node.downcast_ref::<SortMergeJoinExec>()) {
             let offset = join.left().schema().fields().len() as isize;

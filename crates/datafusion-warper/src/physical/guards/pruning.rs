@@ -1,6 +1,8 @@
-//! A filter on floats prunes row groups and pages by bounds that leave NaN out. So its scan sees
-//! only the bounds of the row groups that count their NaNs, and have none. A filter that no NaN
-//! passes may prune by any bounds, but they must not show that every row passes it.
+//! Keeps a filter on floats from pruning Parquet row groups and pages that hold a NaN.
+//!
+//! Parquet's min and max statistics leave NaN out. So the scan gets readers that hide those bounds,
+//! except in row groups whose NaN count is zero. A filter that no NaN passes may prune by any
+//! bounds, but the bounds must not be used to conclude that every row passes.
 
 use std::fmt;
 use std::ops::Range;
@@ -55,7 +57,8 @@ pub(crate) fn guard_pruning(node: Plan, on_cluster: bool) -> Result<Transformed<
             let doubting = Arc::new(DoubtingReaders(Arc::clone(readers)));
             source.clone().with_parquet_file_reader_factory(doubting)
         }
-        // On a cluster the readers are made where the scan runs, so doubted tests must not prune.
+        // Rewrite the predicate instead. On a cluster the readers are created where the scan runs,
+        // so they cannot be replaced, and a conjunct that a NaN could pass must not prune.
         _ => {
             let (mut tests, mut has_opaque) = (Vec::new(), false);
             for test in split_conjunction(&predicate) {
@@ -64,7 +67,8 @@ pub(crate) fn guard_pruning(node: Plan, on_cluster: bool) -> Result<Transformed<
                 if !is_doubted {
                     tests.push(Arc::clone(test));
                 }
-                // With one such test, the bounds cannot show that every row passes.
+                // One conjunct that pruning cannot read is enough to keep DataFusion from
+                // concluding that every row passes.
                 if is_doubted || !has_opaque && !floats.is_empty() {
                     tests.push(without_pruning(Arc::clone(test))?);
                     has_opaque = true;
@@ -88,7 +92,7 @@ enum Nan {
 impl Nan {
     const BOTH: [Self; 2] = [Self::Least, Self::Greatest];
 
-    /// Whether a row that has this in `column` surely fails `test`.
+    /// Whether a row that has this NaN in `column` is sure to fail `test`.
     #[recursive::recursive]
     fn fails(self, test: &PhysicalExprRef, column: &Column) -> bool {
         let is_column = |operand: &PhysicalExprRef| {
@@ -122,7 +126,7 @@ fn is_number(operand: &PhysicalExprRef) -> bool {
     }
 }
 
-/// The same test, in a form that DataFusion does not compare with bounds.
+/// Wraps `test` in a `CASE`, so that DataFusion does not prune by it.
 fn without_pruning(test: PhysicalExprRef) -> Result<PhysicalExprRef> {
     let passes = vec![(test, lit(true))];
     Ok(Arc::new(CaseExpr::try_new(None, passes, None)?))
@@ -130,7 +134,8 @@ fn without_pruning(test: PhysicalExprRef) -> Result<PhysicalExprRef> {
 
 struct DoubtingReaders(Arc<dyn ParquetFileReaderFactory>);
 
-/// The cache tells DataFusion's readers from an app's by this text, and these read the same rows.
+/// Prints as the wrapped factory. The column cache recognises DataFusion's own readers by this
+/// text, and these readers give the same rows.
 impl fmt::Debug for DoubtingReaders {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
@@ -173,7 +178,8 @@ impl AsyncFileReader for DoubtingReader {
     }
 }
 
-/// A changed footer has no page index. The scan loads that again if it needs it.
+/// Removes from `footer` the bounds that may hide a NaN. The changed footer has no page index,
+/// which the scan loads again if it needs it.
 fn with_safe_bounds(footer: Arc<ParquetMetaData>) -> ParquetResult<Arc<ParquetMetaData>> {
     let mut chunks = footer.row_groups().iter().flat_map(|group| group.columns());
     if !chunks.any(may_hide_nan) {

@@ -12,10 +12,10 @@ use futures::StreamExt;
 
 use crate::operator::{Batches, Plan, Wrapper, WrapperExec};
 
-/// The share of the pool that the sorts then set aside between them. Arbitrary.
+/// In that case, the sorts together reserve only this fraction of the pool. Arbitrary.
 const POOL_SHARE: f64 = 0.25;
 
-/// The bytes that each partition of a sort below sets aside.
+/// Sets `sort_spill_reservation_bytes` for all the sorts below this node.
 #[derive(Clone, Debug)]
 pub(crate) struct MergeReserve(pub usize);
 
@@ -47,7 +47,8 @@ impl Wrapper for MergeReserve {
     }
 }
 
-/// `query`, under a smaller `reserve` if some sort's would fill a pool of `limit` bytes.
+/// Puts `query` under a `MergeReserve` if, at `reserve` bytes for each partition, some sort would
+/// fill a pool of `limit` bytes.
 pub(in crate::physical) fn guard_reserve(
     query: Plan,
     reserve: usize,

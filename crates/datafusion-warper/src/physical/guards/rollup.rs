@@ -11,7 +11,8 @@ use datafusion::physical_plan::{ExecutionPlanProperties, PlanProperties};
 use crate::compat::MISJUDGES_GROUPING_SETS;
 use crate::operator::{Plan, Wrapper};
 
-/// Hides those claims. It must run before any rule relies on them.
+/// Hides the constants, orderings and equalities that a grouping with grouping sets claims. This
+/// must run before any rule relies on them.
 pub(crate) fn guard_rollup(node: Plan) -> Result<Plan> {
     let aggregate = node.downcast_ref::<AggregateExec>();
     let has_sets = aggregate.is_some_and(|own| own.group_expr().has_grouping_set());

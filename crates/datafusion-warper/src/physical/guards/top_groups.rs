@@ -18,14 +18,15 @@ pub(crate) fn guard_top_groups(plan: Plan) -> Result<Plan> {
     visit(plan, None)
 }
 
-/// `ranked_by` is set if only the node's first rows by that column are needed.
+/// Removes the limit from each grouping that may not have one. `ranked_by` is set if only the
+/// node's first rows, in the order of that column, are needed.
 #[recursive::recursive]
 fn visit(mut node: Plan, ranked_by: Option<usize>) -> Result<Plan> {
     if let Some(grouping) = node.downcast_ref::<AggregateExec>()
         && keeps_first_groups(grouping)
         && ranked_by != Some(ranking_column(grouping))
     {
-        // Nothing else takes the limit away and keeps the schema.
+        // Only this deprecated method removes the limit and keeps the schema.
         #[allow(deprecated)]
         let whole = grouping.with_new_limit_options(None);
         node = Arc::new(whole);
@@ -40,7 +41,8 @@ fn keeps_first_groups(grouping: &AggregateExec) -> bool {
     (grouping.limit_options()).is_some_and(|limit| limit.descending.is_some())
 }
 
-/// Such a grouping has one key, and goes by its one `min` or `max` if it has any.
+/// The column that a limited grouping ranks its groups by. Such a grouping has one key. It ranks by
+/// its one `min` or `max` if it has one, and otherwise by the key.
 fn ranking_column(grouping: &AggregateExec) -> usize {
     grouping.aggr_expr().len()
 }
@@ -57,7 +59,7 @@ fn of_input(node: &Plan, input: usize, ranked_by: Option<usize>) -> Option<usize
         return position(&projection.expr()[ranked_by].expr);
     }
     if let Some(grouping) = node.downcast_ref::<AggregateExec>() {
-        // A last stage has the columns of its first.
+        // The final stage has its columns at the same positions as the partial stage.
         let is_last_stage = grouping.mode().input_mode() != AggregateInputMode::Raw;
         return (keeps_first_groups(grouping) && is_last_stage).then_some(ranked_by);
     }

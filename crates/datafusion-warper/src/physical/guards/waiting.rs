@@ -1,5 +1,6 @@
-//! A hash join with a dynamic filter gives no row until all its partitions have been polled. A
-//! partitioned join above it never polls the partitions in which its other side is empty.
+//! Prevents a deadlock between two joins. A hash join with a dynamic filter gives no row until all
+//! its partitions have been polled. But a partitioned join above it never polls the partitions in
+//! which its other input is empty.
 
 use std::sync::Arc;
 
@@ -74,7 +75,8 @@ impl Wrapper for StartAll {
                     node.input.execute(at, Arc::clone(&context))?,
                     oneshot::channel(),
                 );
-                // If nobody wants the partition, it is dropped here.
+                // If the partition's stream has been dropped, the send fails and drops its input
+                // too.
                 starts.push(
                     batches
                         .into_future()

@@ -1,5 +1,5 @@
-//! A sort puts -0.0 before 0.0, and a merge takes them for equal. So the keys after a float key are
-//! out of order among the zeros, and a sort-merge join loses pairs.
+//! A sort puts -0.0 before 0.0, but a sort-merge join treats them as equal. So if another key
+//! follows a float key, that key is out of order among the zeros, and the join loses pairs.
 
 use std::sync::Arc;
 

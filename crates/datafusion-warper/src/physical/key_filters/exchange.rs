@@ -18,7 +18,7 @@ use tokio::sync::watch;
 use super::key_set::{KeySet, codes};
 use crate::operator::{Batches, Plan, Wrapper, WrapperExec};
 
-/// One key column of one build side, on its way to the scans.
+/// The channel that carries the values of one join key from a build side to the scans.
 #[derive(Debug)]
 pub(super) struct Exchange {
     pub key: PhysicalExprRef,
@@ -27,16 +27,16 @@ pub(super) struct Exchange {
     /// Whether the build side is sure to end once the join has started, so that scans may wait.
     ends_first: bool,
     state: watch::Sender<State>,
-    /// What each partition of the build side gave, once it has ended.
+    /// The keys of each partition of the build side that has ended.
     parts: Mutex<Vec<Part>>,
 }
 
 /// What the scans are told of the keys.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Sent {
-    /// All of them. A build side with more rows than this gives no filter.
+    /// All the keys. If a partition of the build side has more keys than this, nothing is filtered.
     Keys(usize),
-    /// The least or the greatest, for a join that wants `probed <operator> key`.
+    /// Only the least or the greatest key, for a join on `probed <operator> key`.
     Bound(Operator),
 }
 
@@ -45,7 +45,7 @@ enum State {
     Pending,
     Bounded(ScalarValue),
     Ready(Arc<KeySet>, #[expect(dead_code)] MemoryReservation),
-    /// Every row passes, from now on.
+    /// The exchange has given up, and every row passes.
     Abandoned,
 }
 
@@ -73,7 +73,8 @@ impl Exchange {
         })
     }
 
-    /// Differs from the ids of DataFusion's dynamic filters, which count up from 0.
+    /// The id of this exchange. It differs from the ids of DataFusion's dynamic filters, which
+    /// count up from 0.
     pub fn id(&self) -> u64 {
         !(std::ptr::from_ref(self).addr() as u64)
     }
@@ -89,7 +90,8 @@ impl Exchange {
         matches!(self.sent, Sent::Bound(_))
     }
 
-    /// What every `probed` value that has a partner satisfies, once a bound is known.
+    /// A predicate that `probed` satisfies in every row that has a match. `None` until the bound is
+    /// known.
     pub fn bound_on(&self, probed: &PhysicalExprRef) -> Option<PhysicalExprRef> {
         match (self.sent, &*self.state.borrow()) {
             (Sent::Bound(operator), State::Bounded(bound)) => Some(Arc::new(BinaryExpr::new(
@@ -164,7 +166,8 @@ impl Exchanges {
         Self { all, started }
     }
 
-    /// A plan that runs again may build on other keys, so only its first run is filtered.
+    /// Notes that `partition` starts, and abandons the exchanges if it has started before. A plan
+    /// that runs again may build on other keys, so only its first run is filtered.
     fn start(&self, partition: usize) {
         if (self.started.get(partition)).is_none_or(|started| started.swap(true, SeqCst)) {
             self.all.iter().for_each(|exchange| exchange.abandon());
@@ -218,7 +221,8 @@ impl Wrapper for SendKeys {
     }
 }
 
-/// One partition's keys. If it is dropped before their end, the exchange is abandoned.
+/// Collects the keys of one partition. If it is dropped before the partition ends, the exchange is
+/// abandoned.
 struct Collector {
     exchange: Arc<Exchange>,
     partitions: usize,
@@ -226,7 +230,8 @@ struct Collector {
 }
 
 impl Collector {
-    /// `None` if the keys cannot be had or held. The join meets and reports any error itself.
+    /// Adds the keys of `batch`. Gives `None` if they cannot be computed or do not fit. An error is
+    /// not reported here, since the join meets and reports it too.
     fn add(&mut self, batch: &RecordBatch) -> Option<()> {
         let (exchange, part) = (&self.exchange, self.part.as_mut()?);
         let keys = exchange.key.evaluate(batch).ok()?;
@@ -272,8 +277,9 @@ impl Drop for Collector {
     }
 }
 
-/// Starts its input once the keys are there. DataFusion starts all build sides at once, so a scan
-/// in one would else run before the joins above it have been built.
+/// Starts its input only once the keys are collected. DataFusion starts all build sides at once. So
+/// without this node, a scan inside a build side would run before the joins above it had sent their
+/// keys.
 #[derive(Clone, Debug)]
 pub(crate) struct AwaitKeys(pub(super) Exchanges);
 

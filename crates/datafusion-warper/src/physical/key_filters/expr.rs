@@ -13,10 +13,11 @@ use datafusion::physical_expr::{PhysicalExpr, PhysicalExprRef};
 
 use super::exchange::Exchange;
 
-/// If more of a batch than this passes, copying the rest out costs more than it saves.
+/// If more than this fraction of a batch passes, the whole batch is let through. Copying the
+/// passing rows would cost more than it saves.
 const MOST_PASSING: f64 = 0.85;
 
-/// A condition around one expression, which DataFusion neither splits nor rewrites.
+/// A predicate that wraps one expression, so that DataFusion neither splits nor rewrites it.
 #[derive(Debug)]
 pub(crate) struct ScanTest {
     inner: PhysicalExprRef,
@@ -25,13 +26,14 @@ pub(crate) struct ScanTest {
 
 #[derive(Clone, Debug)]
 pub(super) enum Kind {
-    /// Whether the expression may be among a build side's keys. A bound on them only prunes.
+    /// Tests whether the expression's value may be among a build side's keys. If the exchange sends
+    /// only a bound, every row passes, and the bound is used for pruning.
     Keys(Arc<Exchange>),
-    /// The expression's conjuncts, which the Parquet reader then tries in one pass. They prune
-    /// nothing.
+    /// Evaluates a conjunction as one predicate, so that the Parquet reader makes only one pass. It
+    /// prunes nothing.
     Together,
-    /// Passes every row, but the expression still prunes row groups and pages, also by the values
-    /// of its subqueries.
+    /// Passes every row, but the expression still prunes row groups and pages. Pruning sees the
+    /// values of its scalar subqueries.
     PruneOnly,
 }
 
@@ -50,13 +52,14 @@ impl Kind {
 }
 
 impl ScanTest {
-    /// The conjunction that it stands for, if it does.
+    /// The wrapped conjunction, if this is a `Kind::Together`.
     #[cfg(not(feature = "df55"))]
     pub fn conjuncts(&self) -> Option<&PhysicalExprRef> {
         matches!(self.kind, Kind::Together).then_some(&self.inner)
     }
 
-    /// Whether it is its expression. The other kinds may pass any row.
+    /// Whether this gives the same result as the wrapped expression. The other kinds may pass any
+    /// row.
     #[cfg(any(feature = "proto", feature = "df55"))]
     pub fn is_exact(&self) -> bool {
         matches!(self.kind, Kind::Together)
@@ -103,7 +106,8 @@ impl PhysicalExpr for ScanTest {
         match &self.kind {
             Kind::Together => return self.inner.evaluate(batch),
             Kind::Keys(exchange) if let Some(set) = exchange.keys() => {
-                // A computed key may fail on a row that would never have come to the join.
+                // A computed key may fail on a row that would never have reached the join. So after
+                // an error, the whole batch passes.
                 let keys = self
                     .inner
                     .evaluate(batch)
@@ -137,7 +141,7 @@ impl PhysicalExpr for ScanTest {
         fmt::Display::fmt(self, f)
     }
 
-    /// What pruning by statistics sees.
+    /// The expression that DataFusion uses to prune by statistics.
     fn snapshot(&self) -> Result<Option<PhysicalExprRef>> {
         Ok(match &self.kind {
             Kind::Keys(exchange) => exchange.bound_on(&self.inner),

@@ -7,14 +7,14 @@ use datafusion::common::Result;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use itertools::Itertools;
 
-/// A bitmap this long fits the cache, so it is used however few keys it has.
+/// A bitmap of this many bits fits the CPU cache, so it is used however few keys it has.
 const SMALL_BITMAP: u64 = 1 << 23;
-/// A longer one is used if it has at most this many bits for each key.
+/// A longer bitmap is used if it has at most this many bits for each key.
 const BITMAP_BITS_PER_KEY: u64 = 64;
-/// With three bits set in one word, under 1% of other keys pass.
+/// At this size, with three bits set in one word for each key, there are under 1% false positives.
 const BLOOM_BITS_PER_KEY: usize = 16;
 
-/// Holds every key of a build side, and few others.
+/// A set that holds every key of a build side, and may have a few false positives.
 #[derive(Debug)]
 pub(super) struct KeySet {
     words: Vec<u64>,
@@ -23,7 +23,8 @@ pub(super) struct KeySet {
 
 #[derive(Clone, Copy, Debug)]
 enum Layout {
-    /// A bit for each code from `least` on. The one at `span` is clear, and stands for the rest.
+    /// One bit for each code from `least` on. The bit at `span` is clear, and stands for all codes
+    /// outside the range.
     Bitmap {
         least: i64,
         span: u64,
@@ -31,7 +32,8 @@ enum Layout {
     Bloom,
 }
 
-/// A number for each key: an integer's own bits, or else a hash. That of a NULL means nothing.
+/// The *code* of each key: an integer's own bits, or else a hash. The code of a NULL is
+/// meaningless.
 pub(super) fn codes(keys: &ArrayRef) -> Result<Cow<'_, [i64]>> {
     if let Some(keys) = keys.as_primitive_opt::<Int64Type>() {
         return Ok(Cow::Borrowed(keys.values()));
@@ -75,7 +77,7 @@ impl KeySet {
         size_of_val(&self.words[..])
     }
 
-    /// Which of `keys` may be in the set. No NULL is.
+    /// Which of `keys` may be in the set. A NULL never is.
     pub fn test(&self, keys: &ArrayRef) -> Result<BooleanBuffer> {
         let (codes, words) = (codes(keys)?, &self.words[..]);
         let found = match self.layout {
@@ -103,7 +105,8 @@ fn bits_of(codes: &[i64], test: impl Fn(i64) -> bool) -> BooleanBuffer {
     BooleanBuffer::new(words.collect(), 0, codes.len())
 }
 
-/// A code's word among `words`, which is a power of two, and its bits in that word.
+/// The index of a code's word in a Bloom filter, and the code's bits in that word. `words` is the
+/// filter's length, and must be a power of two.
 fn bloom_bits(code: i64, words: usize) -> (usize, u64) {
     let product = u128::from(code.cast_unsigned()) * 0x9e37_79b9_7f4a_7c15;
     let hash = (product >> 64) as u64 ^ product as u64;

@@ -16,29 +16,30 @@ use super::expr::Kind;
 use crate::cost::Step;
 use crate::operator::{Plan, Wrapper};
 
-/// The keys that a join could send.
+/// The keys that a join could send. They are sent only if a node below takes the offer.
 pub(super) struct Offer {
     pub exchange: Arc<Exchange>,
     pub build_rows: f64,
-    /// The share of rows that is expected to pass.
+    /// The fraction of rows that is expected to pass.
     pub share: f64,
     pub taken: Cell<bool>,
 }
 
-/// An offer on its way down.
+/// An offer as it arrives at one node, on its way down the probe side.
 #[derive(Clone)]
 pub(super) struct Arrival {
     pub offer: Rc<Offer>,
-    /// The output column of the node at hand that the keys apply to.
+    /// The output column of that node that the keys apply to.
     pub column: usize,
-    /// What is computed from that column on the way to the join, the last step first.
+    /// The expressions that compute the join key from that column, the last step first.
     pub formulas: Vec<PhysicalExprRef>,
-    /// What would be done with a row between here and the join.
+    /// The work that is done for a row between this node and the join.
     pub steps: Vec<Step>,
 }
 
 impl Arrival {
-    /// The test of `column`, which stands for the one that the keys apply to.
+    /// The predicate that tests a row against the keys. `column` is the expression that reads
+    /// `self.column` where the predicate will run.
     pub fn test(&self, column: PhysicalExprRef) -> Result<PhysicalExprRef> {
         let key = self.formulas.iter().try_rfold(column, |operand, formula| {
             let filled = Arc::clone(formula).transform_up(|part| {

@@ -32,7 +32,8 @@ pub(super) struct ParquetScan<'a> {
 }
 
 impl<'a> ParquetScan<'a> {
-    /// `None` also if the reader already filters rows, which is then the app's choice.
+    /// `node` as a Parquet scan that Warper may change. Gives `None` if the scan has a limit, or if
+    /// the app has turned on `pushdown_filters` itself.
     pub fn of(node: &'a Plan, config: &ConfigOptions) -> Option<Self> {
         let node = node.downcast_ref::<DataSourceExec>()?;
         let (files, source) = node.downcast_to_file_source::<ParquetSource>()?;
@@ -45,12 +46,13 @@ impl<'a> ParquetScan<'a> {
         })
     }
 
-    /// The scan of `rows`, with a reader that decodes its other columns only for those that pass,
-    /// if that pays. It takes the `arrivals` that it tests.
+    /// Makes the Parquet reader test rows first, and decode the other columns only for the rows
+    /// that pass. Gives `None` if that does not pay on a scan of `rows` rows. The key filters that
+    /// the reader tests are removed from `arrivals`.
     ///
-    /// `filter` is the one just above the scan, and the share that passes it. That filter has to
-    /// stay, since the reader drops a test that some file cannot make. `top_k` has the rows that each
-    /// top-k wants, by the id of its dynamic filter.
+    /// `filter` is the predicate just above the scan, with the fraction of rows that passes it.
+    /// That filter has to stay in the plan, since the reader skips a predicate that it cannot
+    /// evaluate on some file. `top_k` has the limit of each top-k, by the id of its dynamic filter.
     pub fn testing_rows(
         &self,
         arrivals: &mut Vec<Arrival>,
@@ -88,7 +90,8 @@ impl<'a> ParquetScan<'a> {
         }
         arrivals.retain(|arrival| self.stored(arrival.column).is_none());
 
-        // The reader decodes all that any test reads, so one pass costs the least. Pages are pruned
+        // The reader decodes every column that any predicate reads, so one combined predicate costs
+        // the least. The pruning predicates are split by their columns, because pages are pruned
         // only by conjuncts that read one column.
         let tests = if by_both > by_keys { both } else { keys };
         let tests = Kind::Together.around(conjunction(tests.into_iter().map(|(test, _)| test)));
@@ -105,8 +108,8 @@ impl<'a> ParquetScan<'a> {
         Ok(Some(self.with_source(source)))
     }
 
-    /// The scan that skips files, row groups and pages by `bounds`, and by the values of its
-    /// subqueries. It keeps only the bounds that it uses.
+    /// Makes the scan skip files, row groups and pages by `bounds`, and by the values of its scalar
+    /// subqueries. The bounds that the scan cannot use are removed from `bounds`.
     pub fn pruning_by(&self, bounds: &mut Vec<Arrival>) -> Option<Plan> {
         let (mut tests, schema) = (Vec::new(), self.source.table_schema().table_schema());
         bounds.retain(|arrival| {
@@ -139,13 +142,13 @@ impl<'a> ParquetScan<'a> {
         Arc::new(self.node.clone().with_data_source(Arc::new(files.build())))
     }
 
-    /// An output column as the files store it, if they do.
+    /// The file column that an output column reads. `None` for a computed or a partition column.
     fn stored(&self, column: usize) -> Option<PhysicalExprRef> {
         let stored = &self.source.projection()?.as_ref().get(column)?.expr;
         (column_of(stored)? < self.files.file_schema().fields().len()).then(|| Arc::clone(stored))
     }
 
-    /// `filter` in terms of the table, if the scan has been told all of it.
+    /// `filter` over the table's schema, if all its conjuncts have been pushed into the scan.
     fn own_part(&self, filter: &PhysicalExprRef) -> Option<PhysicalExprRef> {
         let schema = self.source.table_schema().table_schema();
         let filter = reassign_expr_columns(Arc::clone(filter), schema).ok()?;
@@ -173,7 +176,7 @@ impl<'a> ParquetScan<'a> {
                 .is_ok_and(|pruning| pruning.always_true())
     }
 
-    /// How many numbers take as long to decode as the output columns that no test reads.
+    /// The total decoding weight of the output columns that none of `tests` reads.
     fn weight_beside<'t>(&self, tests: impl Iterator<Item = &'t PhysicalExprRef>) -> f64 {
         let (read, schema) = (
             tests.flat_map(collect_columns).collect_vec(),

@@ -32,10 +32,11 @@ use crate::plan::{AnnotatedNode, Filtering, Retry, RowEstimate};
 
 /// The most keys that a partition of a build side collects: 32 MiB of them.
 const MOST_KEYS: usize = 4 << 20;
-/// Under a finite pool, it collects one key for this many bytes of the pool.
+/// Under a finite pool, a partition collects at most one key for this many bytes of the pool.
 const POOL_BYTES_PER_KEY: usize = 512;
 
-/// `plan` with its key filters, unless it gets none. Each join's annotation is told of its own.
+/// Adds key filters to `plan`, or gives `None` if nothing changes. Each join's annotation records
+/// the filters that the join sends.
 pub(in crate::physical) fn add_key_filters(
     plan: &Plan,
     statement: &Statement,
@@ -89,15 +90,17 @@ pub(in crate::physical) fn add_key_filters(
 struct Placer<'a> {
     statement: &'a Statement,
     config: &'a ConfigOptions,
-    /// By node address.
+    /// The position of each join and grouping, by the address of its node.
     positions: HashMap<usize, usize>,
-    /// The rows that each top-k wants, by the id of its dynamic filter.
+    /// The limit of each top-k, by the id of its dynamic filter.
     top_k: HashMap<u64, usize>,
     annotations: &'a mut [Option<AnnotatedNode>],
 }
 
 impl Placer<'_> {
-    /// `rows` are the node's output, as far as the nearest join or grouping above knows it.
+    /// Places the key filters at or below `node`. `arrivals` are the offers from the joins above.
+    /// `rows` estimates the node's output, and comes from the annotation of the nearest join or
+    /// grouping above.
     #[recursive::recursive]
     fn node(
         &mut self,
@@ -190,7 +193,8 @@ impl Placer<'_> {
                 || is_known(&annotation.output))
     }
 
-    /// One for each inequality of `join`. What they skip is not known, but they cost next to nothing.
+    /// An offer of a bound for each inequality of `join`. It is not known how many rows a bound
+    /// skips, but it costs next to nothing.
     fn bounds(&self, join: &JoinParts, annotation: &AnnotatedNode) -> Vec<Arrival> {
         use Operator::{Gt, GtEq, Lt, LtEq};
         let is_large = self
@@ -222,8 +226,8 @@ impl Placer<'_> {
         bounds.collect()
     }
 
-    /// One for each key of `join` that can filter its probe side. `below` has the offers from
-    /// above, for each side.
+    /// An offer for each key of `join` that can filter its probe side. `below` has, for each side,
+    /// the offers from the joins above.
     fn offers(
         &self,
         join: &JoinParts,
@@ -244,11 +248,11 @@ impl Placer<'_> {
             arrivals.map(|each| each.offer.share).product::<f64>()
         };
         let build_rows = build.likely().rows * shares(&mut below[0].iter());
-        // An offer that reaches both sides would else count twice.
+        // Leave out the offers that reach both sides, which would otherwise count twice.
         let is_new = |each: &&Arrival| !below[1].iter().any(|a| Rc::ptr_eq(&a.offer, &each.offer));
         let share = matched * shares(&mut below[0].iter().filter(is_new));
 
-        // Which of several keys drops the rows is not known.
+        // It is not known which of several keys drops the rows, so give each the same selectivity.
         let share = share.powf((join.on.len() as f64).recip());
         let fits = build_rows <= most_keys as f64;
         if !fits {
@@ -268,8 +272,8 @@ impl Placer<'_> {
             .collect()
     }
 
-    /// The arrivals that are worth testing on rows of `size`, the most selective first. They go
-    /// before any `filtering`.
+    /// Keeps the `arrivals` that are worth testing on rows of `size`, the most selective first, and
+    /// marks them as taken. They run before the table's own filters, whose cost is `filtering`.
     fn take(
         &self,
         mut arrivals: Vec<Arrival>,
@@ -301,7 +305,8 @@ impl Placer<'_> {
         arrivals
     }
 
-    /// `node` is `scan`, under at most one filter and nodes that change no row.
+    /// Places the key filters at a table. `node` is `scan` itself, or a filter above it. Any nodes
+    /// between the two pass their rows unchanged.
     fn table(
         &self,
         node: &Plan,
@@ -335,7 +340,9 @@ impl Placer<'_> {
         let mut taken = self.take(arrivals, size, filtering.unwrap_or_default());
         let awaited = [&taken[..], &bounds].concat();
 
-        // Where counts are all that can be learned, a table's own filter must not hide them.
+        // A filter inside the reader hides the scan's full row count. Where Warper can learn only
+        // from counts, the table's own filter moves there only if a key filter hides that count
+        // anyway.
         let may_hide_counts = self.statement.choices.key_tests == KeyTests::Always;
         let own = match filter {
             Some(filter) if size.is_some() && (may_hide_counts || !taken.is_empty()) => {
@@ -362,7 +369,8 @@ impl Placer<'_> {
     }
 }
 
-/// The offer of the build side's `key`, for the rows that the probe side computes `probed` from.
+/// Makes an offer of the build side's `key`. `probed` is the expression on the probe side that the
+/// join compares with that key.
 fn offer(
     join: &JoinParts,
     [key, probed]: [&PhysicalExprRef; 2],
@@ -395,7 +403,7 @@ fn size_of(rows: &RowEstimate) -> Option<Size> {
     Some(Size::new(rows.estimate?, rows.width))
 }
 
-/// What `node` does with a row of one of its inputs, if that is worth saving.
+/// The work that `node` does for a row of the given input, if that work is worth saving.
 fn step(node: &Plan, input: usize) -> Option<Step> {
     match Role::of(node.as_ref()) {
         Role::HashJoins => Some([Step::Insert, Step::Probe][input]),
@@ -405,7 +413,7 @@ fn step(node: &Plan, input: usize) -> Option<Step> {
     }
 }
 
-/// The scan that `node` is, or that it is the filter of.
+/// The scan, if `node` is a scan or the filter just above one.
 fn scan_below(node: &Plan) -> Option<&Plan> {
     let mut below = node;
     if let Some(filter) = node.downcast_ref::<FilterExec>()

@@ -27,7 +27,8 @@ use crate::operator::{Plan, passes_rows};
 pub(super) struct Origin {
     pub input: usize,
     pub column: usize,
-    /// What the node computes from that column, unless it passes it on as it is.
+    /// The expression that the node computes from that column. `None` if it passes the column on
+    /// unchanged.
     pub formula: Option<PhysicalExprRef>,
 }
 
@@ -64,7 +65,8 @@ impl Origin {
     }
 }
 
-/// Whether `part` can be computed anywhere in the plan. A function of the app's may be costly.
+/// Whether `part` can be computed anywhere in the plan. An app's own function is not moved, since
+/// it may be costly.
 fn is_self_contained(part: &PhysicalExprRef) -> bool {
     match part.downcast_ref::<ScalarFunctionExpr>() {
         Some(call) => is_built_in(call.fun()),
@@ -122,12 +124,13 @@ impl<'a> JoinParts<'a> {
     }
 }
 
-/// Where rows can be dropped by their key, so that only the rows of `node` with that key in
-/// `column` change.
+/// The input columns to which a key filter on the output `column` of `node` can be pushed. Dropping
+/// input rows there must change only the output rows that have the dropped keys.
 ///
 /// A key filter may drop some rows of a key and pass others. A grouping, a window or an outer join
-/// then gives a false row with that key. The join above drops it, but an expression on the way
-/// could fail on it, so that needs `may_fail`.
+/// then gives a wrong row with that key. The sending join drops that row, but an expression on the
+/// way could fail on it. So these nodes are passed only if `may_fail` says that a failure can be
+/// retried.
 pub(super) fn origins(node: &Plan, column: usize, may_fail: bool) -> Vec<Origin> {
     let only = |column: Option<usize>| Vec::from_iter(column.map(|own| Origin::plain(0, own)));
     let computed = |expr| Vec::from_iter(Origin::of(expr, &node.children()[0].schema()));

@@ -1,4 +1,4 @@
-//! Puts a query under the node that can replace its plan.
+//! Puts a query under `FallbackExec`, which can replace its plan at run time.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -15,7 +15,7 @@ use crate::plan::Retry;
 
 pub(super) fn add_fallback(own: &mut Finishing, query: Plan) -> Result<Plan> {
     let (statement, chose) = (own.statement, own.chose);
-    // A cluster merges the partitions, and so sends the first row of any.
+    // A cluster merges the partitions, so it sends a row as soon as any partition has one.
     let sent = match statement.split {
         Some(_) => Arc::new(CoalescePartitionsExec::new(Arc::clone(&query))),
         None => Arc::clone(&query),

@@ -1,4 +1,4 @@
-//! A large `ORDER BY ... LIMIT` by batches, in place of DataFusion's heap.
+//! Runs a large `ORDER BY ... LIMIT` with `BatchTopKExec`, in place of DataFusion's heap.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -12,12 +12,13 @@ use super::Finishing;
 use crate::compat::statistics_of;
 use crate::operator::Plan;
 
-/// A smaller heap takes a few milliseconds, however many rows there are.
+/// The least limit for a batch top-k. A smaller heap takes only a few milliseconds, however many
+/// rows there are.
 pub(crate) const MIN_TOP_K: usize = 1000;
 
 pub(super) fn batch_top_k(own: &mut Finishing, node: Plan, _: Option<usize>) -> Result<Plan> {
     let statement = own.statement;
-    // It holds more rows than the heap, and neither can spill.
+    // The batch top-k holds more rows than the heap, and neither can spill.
     let may_replace = statement.choices.batch_top_k && !statement.memory.is_limited;
     let Some(wanted) = node
         .fetch()
@@ -29,7 +30,8 @@ pub(super) fn batch_top_k(own: &mut Finishing, node: Plan, _: Option<usize>) -> 
     let Some(sort) = sort.ok().filter(|sort| BatchTopKExec::can_replace(sort)) else {
         return Ok(node);
     };
-    // Its cutoff lags behind the heap's, and no retry makes up for a row that fails.
+    // The batch top-k tightens its dynamic filter later than the heap does, so the scans prune
+    // less. If one of the extra rows failed, no retry would follow.
     if !statement.choices.may_prune_less && prunes_scans(&node)? {
         return Ok(node);
     }

@@ -1,15 +1,17 @@
-//! What the last rule does to a plan. Each file is named for its effect.
+//! The passes of the last physical rule, `warper_finish`.
+//!
+//! Start with `finish` in this file, which calls them. Each pass is a file that can be read alone.
 //!
 //! | Pass | Effect |
 //! | --- | --- |
-//! | `share_memory` | gives each join its share of a finite pool, and lets it spill |
+//! | `share_memory` | gives each hash join a budget from a finite pool, and lets it spill |
 //! | `key_filters`, beside this folder | passes joins' keys to the scans that they can shrink |
-//! | `batch_top_k` | selects among batches in place of a large heap |
-//! | `range_join` | looks pairs up in place of a nested loop |
-//! | `sorted_window` | computes a window by batches |
-//! | `spread_probes` | deals a probe side to idle partitions |
-//! | `guards`, beside this folder | keeps faults of DataFusion's operators from showing |
-//! | `add_fallback` | lets another plan take over |
+//! | `batch_top_k` | replaces a large top-k heap by a selection in batches |
+//! | `sorted_window` | replaces a row-by-row window by one that works in batches |
+//! | `range_join` | replaces a nested loop by a range join |
+//! | `spread_probes` | spreads a probe side over idle partitions |
+//! | `guards`, beside this folder | works around known faults of DataFusion's operators |
+//! | `add_fallback` | adds the node that lets another plan take over |
 
 mod add_fallback;
 mod batch_top_k;
@@ -39,22 +41,22 @@ use crate::observe::Observer;
 use crate::operator::{JoinView, Plan};
 use crate::plan::{AnnotatedNode, Expected};
 
-/// What the passes know of the plan, and tell each other.
+/// The state that the passes share while they finish one plan.
 struct Finishing<'a> {
     statement: &'a Statement,
     context: &'a dyn PhysicalOptimizerContext,
     /// For each join and grouping, by position.
     annotations: Vec<Option<AnnotatedNode>>,
     order_use: OrderUse,
-    /// For each join that can spill, by position.
+    /// The memory budget of each join that can spill, by position.
     shares: HashMap<usize, SpillOptions>,
     /// Whether an estimate has changed the plan.
     chose: bool,
-    /// Whether an operator of ours has taken the place of one of DataFusion's.
+    /// Whether one of Warper's operators has replaced one of DataFusion's.
     replaced: bool,
-    /// For each join, from the leaves up.
+    /// The expected rows of each join's inputs and output, bottom-up.
     expected: Vec<[Expected; 3]>,
-    /// What `EXPLAIN` says at the root of nodes that have no annotation.
+    /// Notes that `EXPLAIN` shows at the root, about nodes that have no annotation.
     reasons: Vec<String>,
     observer: Observer,
 }
@@ -73,7 +75,7 @@ const NODE_PASSES: [NodePass; 7] = [
     count_rows,
 ];
 
-/// `plan` has `root` at the top of its query.
+/// Runs all passes on `plan`. `root` is the `Root` node at the top of its query.
 pub(super) fn finish(
     mut plan: Plan,
     root: &Root,
@@ -114,7 +116,7 @@ pub(super) fn finish(
 }
 
 fn guard(own: &mut Finishing, node: Plan, position: Option<usize>) -> Result<Plan> {
-    // A guard may wrap a join, which is then no longer known as one.
+    // Record the join's expected rows first, since a guard may wrap the join and hide it.
     if JoinView::of(node.as_ref()).is_some() {
         let annotation = position.and_then(|at| own.annotations[at].as_ref());
         own.expected.push(Expected::of_join(annotation));

@@ -44,7 +44,8 @@ fn cheaper_range_join(
     {
         return Ok(None);
     }
-    // Where nothing is known, a lookup can lose only a little, and a nested loop any amount.
+    // Without estimates, the range join is always used. It can waste only a little time, while a
+    // nested loop can waste any amount.
     if let Some((mut sizes, annotation)) = sizes.zip(annotation) {
         (sizes.build, sizes.probe) = (sizes.build.high(), sizes.probe.high());
         let keys = if lookups.is_bounded {

@@ -1,6 +1,8 @@
-//! Each hash join's share of a finite pool: S1 in the Warper paper.
+//! Gives each hash join a memory budget from a finite pool. The Warper paper calls this decision
+//! S1.
 //!
-//! DataFusion starts all of a plan's builds at once, so they all count against the pool together.
+//! DataFusion starts all of a plan's build sides at once, so they all count against the pool
+//! together.
 
 use std::sync::Arc;
 
@@ -17,10 +19,10 @@ use crate::physical::positions::rewrite_by_position;
 use crate::plan::{AnnotatedNode, RowEstimate};
 use crate::simulation::Decision;
 
-/// The share of the pool that is left for the buffers between operators. Arbitrary.
+/// The fraction of the pool that is left for the buffers between operators. Arbitrary.
 const BUFFERS: f64 = 0.05;
-/// The most that is left for sorts and groupings, which can spill too, and the most for those
-/// together with the joins that cannot.
+/// Sorts and groupings, which can spill too, are left at most `MOST_FOR_SPILLABLE` of the pool.
+/// Together with the joins that cannot spill, they are left at most `MOST_FOR_OTHERS`.
 const MOST_FOR_SPILLABLE: f64 = 0.5;
 const MOST_FOR_OTHERS: f64 = 0.9;
 /// Trying memory first is nearly free, so a join starts on disk only if even its lower bound is
@@ -28,7 +30,7 @@ const MOST_FOR_OTHERS: f64 = 0.9;
 const HOPELESS: f64 = 2.0;
 const MIB: f64 = (1 << 20) as f64;
 
-/// Replaces a hash join that has a share by one that spills past it.
+/// Replaces a hash join that has a budget by a `SpillingJoinExec`, which spills past that budget.
 pub(super) fn let_spill(own: &mut Finishing, node: Plan, position: Option<usize>) -> Result<Plan> {
     let Some(&options) = position.and_then(|at| own.shares.get(&at)) else {
         return Ok(node);
@@ -39,7 +41,7 @@ pub(super) fn let_spill(own: &mut Finishing, node: Plan, position: Option<usize>
     Ok(Arc::new(SpillingJoinExec::try_new(join, options)?))
 }
 
-/// Gives a share to each join that can spill.
+/// Gives a memory budget to each join that can spill.
 pub(super) fn share_memory(own: &mut Finishing, plan: &Plan) -> Result<()> {
     let (statement, annotations, order_use) = (own.statement, &mut own.annotations, &own.order_use);
     if !(statement.memory.is_limited && statement.memory.spills) {
@@ -61,7 +63,7 @@ pub(super) fn share_memory(own: &mut Finishing, plan: &Plan) -> Result<()> {
         .limit
         .map_or(f64::INFINITY, |bytes| bytes as f64);
     let others = demand.spillable.min(limit * MOST_FOR_SPILLABLE) + demand.fixed;
-    // Both may be infinite.
+    // Both `others` and `limit` may be infinite. Their ratio is then NaN, which `min` turns into 1.
     let total = limit * (1.0 - (others / limit).min(1.0).clamp(BUFFERS, MOST_FOR_OTHERS));
     let needs: Vec<_> = demand
         .builds
@@ -80,7 +82,9 @@ pub(super) fn share_memory(own: &mut Finishing, plan: &Plan) -> Result<()> {
                 start_on_disk: false,
                 keep_order: order_use.by_position[at],
             };
-            // On disk a join prunes no scan, so one that must hide what DataFusion's hides goes there last.
+            // A join that spills prunes no scan, so it may fail on rows that DataFusion's join
+            // skips. A `kept` join must avoid that if it can, so it gets the whole pool as its
+            // budget.
             let is_free = statement.choices.memory && limit.is_finite();
             let Some(annotation) = annotations[at]
                 .as_mut()
@@ -113,9 +117,9 @@ pub(super) fn share_memory(own: &mut Finishing, plan: &Plan) -> Result<()> {
 /// What a plan's operators will ask of the pool.
 #[derive(Default)]
 struct Demand {
-    /// The position and the build side of each join that can spill.
+    /// The position and the build side's size of each join that can spill.
     builds: Vec<(usize, Option<Size>)>,
-    /// The bytes of the joins that cannot, at their upper bounds.
+    /// The bytes of the joins that cannot spill, at their upper bounds.
     fixed: f64,
     /// The bytes of sorts and groupings; infinite if some are not known.
     spillable: f64,
@@ -131,7 +135,8 @@ impl Demand {
     ) -> Result<Self> {
         let size =
             |rows: &RowEstimate| Some(Size::new(rows.estimate_for(Decision::Spill)?, rows.width));
-        // A sort has no annotation, and is taken to hold the output of the last node before it.
+        // A sort has no annotation. It is assumed to hold the output of the last join or grouping
+        // that the walk has passed.
         let (mut demand, mut last) = (Self::default(), None);
         rewrite_by_position(Arc::clone(plan), |node, position| {
             if let Some(sort) = node
@@ -163,7 +168,7 @@ impl Demand {
                 .downcast_ref::<AggregateExec>()
                 .is_some_and(|stage| !stage.group_expr().is_empty())
             {
-                // Its partial and its final stage each hold the groups.
+                // The grouping's partial and final stages each hold the groups.
                 demand.spillable += last.map_or(f64::INFINITY, |groups| 2.0 * groups.table_bytes());
             }
             Ok(node)
@@ -172,9 +177,10 @@ impl Demand {
     }
 }
 
-/// Meets the smallest needs first, and splits the rest evenly among the joins that cannot fit.
-/// What is left over is offered to each of them, as room for error: the pool gives it to the
-/// first that asks. An unknown need counts as large.
+/// Divides `total` bytes among joins with these `needs`. It meets the smallest needs first, and
+/// splits the rest evenly among the joins that cannot fit. Any remainder is added to every budget
+/// that meets its need, as room for error: the pool gives it to the first join that asks. An
+/// unknown need counts as large.
 fn budgets(total: f64, needs: &[Option<f64>]) -> Vec<f64> {
     // Even a join that is expected to be tiny gets something, in case it is not.
     let floor = total / 64.0 / needs.len() as f64;
@@ -190,7 +196,8 @@ fn budgets(total: f64, needs: &[Option<f64>]) -> Vec<f64> {
         budgets[at] = if fits { need(at) } else { left / waiting };
         left -= budgets[at];
     }
-    // A join that fits may be a little larger than was thought, and is the last that should spill.
+    // A join that fits may be a little larger than its estimate, and should not spill for that. So
+    // it gets at least a quarter more.
     let with_room = |(at, budget): (usize, f64)| match budget >= need(at) {
         true => (budget + left.max(budget / 4.0)).min(total),
         false => budget,

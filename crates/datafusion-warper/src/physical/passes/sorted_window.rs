@@ -1,4 +1,5 @@
-//! A window that computes whole partitions at a time, in place of one that goes row by row.
+//! Replaces `BoundedWindowAggExec`, which works row by row, by `SortedWindowExec`, which computes
+//! whole window partitions at a time.
 
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use crate::operator::Plan;
 
 pub(super) fn sorted_window(own: &mut Finishing, node: Plan, _: Option<usize>) -> Result<Plan> {
     let statement = own.statement;
-    // It holds rows that the pool is not told of.
+    // `SortedWindowExec` holds rows that it does not report to the memory pool.
     let may_replace =
         statement.choices.windows && !statement.memory.is_limited && statement.split.is_none();
     match node.downcast_ref::<BoundedWindowAggExec>() {
@@ -26,7 +27,8 @@ pub(super) fn sorted_window(own: &mut Finishing, node: Plan, _: Option<usize>) -
     }
 }
 
-/// It reads further ahead than DataFusion's window does. After a sort, those rows are there anyway.
+/// Whether there is a sort below `node`. `SortedWindowExec` reads further ahead than DataFusion's
+/// window does. After a sort that costs nothing, since all rows are computed already.
 fn follows_sort(node: &Plan) -> bool {
     matches!(node.children()[..], [input] if input.is::<SortExec>() || follows_sort(input))
 }

@@ -14,15 +14,16 @@ use super::Finishing;
 use crate::operator::Plan;
 use crate::simulation::Decision;
 
-/// A join must give this many rows, and this many times its probe rows, for dealing those out to
-/// cost less than a hundredth of it.
+/// A join's probe side is spread only if the join gives at least `MIN_OUTPUT` rows, and
+/// `MIN_FAN_OUT` times its probe rows. The repartition then costs under a hundredth of the join.
 const MIN_OUTPUT: f64 = 1e6;
 const MIN_FAN_OUT: f64 = 4.0;
 
-/// Deals the probe batches of a broadcast join with a large output to all its partitions.
+/// Adds a round-robin `RepartitionExec` to the probe side of a `CollectLeft` join with a large
+/// output.
 ///
-/// This comes after DataFusion's own rules, which would take it out again. So it applies only
-/// where nothing above can rely on which rows are in which partition.
+/// This runs after DataFusion's own rules, which would remove the repartition again. So it applies
+/// only where no node above can rely on which rows are in which partition.
 pub(super) fn spread_probes(
     own: &mut Finishing,
     node: Plan,
