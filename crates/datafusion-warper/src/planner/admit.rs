@@ -1,4 +1,4 @@
-//! What may be done with a statement, before anything is estimated.
+//! Gathers the facts that limit what Warper may do with a statement, before anything is estimated.
 
 use std::sync::Arc;
 
@@ -23,21 +23,21 @@ use crate::snapshot::Snapshot;
 use crate::tables::{Table, TableUse};
 use crate::warper::{costs_of, memory_of};
 
-/// A plan is replaced at most this often.
+/// The most times that a running plan is replaced in one execution.
 pub(super) const MAX_SWITCHES: usize = 2;
 
-/// One plan to be made.
+/// A request to plan one statement.
 pub(super) struct Request<'a> {
     pub planner: &'a WarperPlanner,
     pub plan: &'a LogicalPlan,
-    /// The plan, or what it explains.
+    /// `plan` itself, or the statement inside it if `plan` is an `EXPLAIN`.
     pub statement: &'a LogicalPlan,
     pub session: &'a dyn Session,
     pub options: WarperOptions,
     pub memory: Memory,
     pub costs: CostModel,
     pub joins: usize,
-    /// Whether Warper chooses how it runs. If not, it is only watched.
+    /// Whether Warper chooses how the statement runs. If not, Warper only observes it.
     pub is_planned: bool,
     pub has_analytics: bool,
     pub has_large_top_k: bool,
@@ -50,13 +50,13 @@ pub(super) struct Request<'a> {
     /// The table of each scan, if it is tracked.
     pub tables: Vec<TableUse>,
     pub shape: Arc<Shape>,
-    /// Identifies the shape with its literals.
+    /// A hash of the statement's shape together with its literals.
     pub identity: u64,
     /// Set if this plan is to replace one that is running.
     pub switch: Option<Switch>,
 }
 
-/// What the plans before this one have shown.
+/// What is known from the earlier plans of this execution, when a running plan is to be replaced.
 #[derive(Clone)]
 pub(super) struct Switch {
     /// 1 for the first switch.
@@ -64,12 +64,13 @@ pub(super) struct Switch {
     pub counts: Arc<Counts>,
     /// Whether one of those plans was DataFusion's.
     pub has_left_stock: bool,
-    /// What the joins of the last one have cost, in nanoseconds.
+    /// What the joins of the latest plan have cost, in nanoseconds.
     pub work: f64,
 }
 
 impl<'a> Request<'a> {
-    /// `None` if Warper has nothing to do with the plan. `shape` is given if it is known.
+    /// Makes the request for `plan`, or gives `None` if Warper has nothing to do with it. `shape`
+    /// is passed if it is known already.
     pub fn admit(
         planner: &'a WarperPlanner,
         plan: &'a LogicalPlan,
@@ -93,7 +94,7 @@ impl<'a> Request<'a> {
             return None;
         }
         let cluster = cluster_of(session);
-        // These work through the memory of one process.
+        // These features share memory between operators, so they need a single process.
         options.key_filters &= cluster.is_none();
         options.replan &= cluster.is_none();
         options.shared_subplans &= cluster.is_none() && HAS_MATERIALIZED_CTES;
@@ -113,7 +114,8 @@ impl<'a> Request<'a> {
 
         let (mut tables, mut identities, costs) = (Vec::new(), Vec::new(), costs_of(session));
         let outline = Outline::of(statement, |scan| {
-            // Only a table that will be sketched is tracked, since its provider is held until then.
+            // Start to track a table only if it will be sketched, since its provider is kept alive
+            // until then.
             let provider = source_as_provider(&scan.source).ok();
             let table = provider.and_then(|provider| match scan.fetch {
                 None if !is_recursive => {
@@ -130,7 +132,7 @@ impl<'a> Request<'a> {
             identity
         });
         let outline = outline.ok()?;
-        // A plain summary of small tables cannot repay even a little planning.
+        // A plain grouping or top-k over small tables is too cheap to repay even a little planning.
         let is_large = || {
             let scanning = scanning_cost(&tables, &warper.snapshot(), costs);
             scanning.is_some_and(|own| PlanningBudget::for_saving(own).allows(planning_cost(1)))
@@ -186,14 +188,16 @@ impl<'a> Request<'a> {
         self.joins > 0 && self.options.replan && self.retry.is_possible() && switches < MAX_SWITCHES
     }
 
-    /// Runs on other data say nothing of which plan is faster now, so the key follows the data.
+    /// The key under which the statement's run times are recorded. It includes the tables'
+    /// versions, since runs on other data say nothing about which plan is faster.
     pub fn timing_key(&self, snapshot: &Snapshot) -> TimingKey {
         let version = |used| snapshot.sketch(used).map(|sketch| sketch.rows() as u64);
         let versions = (self.tables.iter()).map(|used| version(used).unwrap_or(used.changes));
         TimingKey(fingerprint(&(self.identity, Vec::from_iter(versions))))
     }
 
-    /// A rewrite may have moved what can fail below a join, so the `marked` plan counts too.
+    /// Whether an expression at or below a join can fail. The `marked` plan is checked too, since a
+    /// rewrite may have moved such an expression below a join.
     pub fn relies_on_retry(&self, marked: Option<&LogicalPlan>) -> bool {
         let conditions = self.planner.warper.conditions(self.session);
         let relies = |plan: &LogicalPlan| relies_on_retry(plan, &conditions);
@@ -202,7 +206,8 @@ impl<'a> Request<'a> {
             || rewritten.is_some_and(|plan| plan.map_or(true, |plan| relies(&plan)))
     }
 
-    /// Whether the statement's scans may be planned a second time. That can already drain a queue.
+    /// Whether the statement's scans may be planned a second time. For a table that can be read
+    /// only once, such as a queue, even planning a scan may consume rows.
     pub fn may_scan_again(&self) -> bool {
         let warper = &self.planner.warper;
         let one_shot = self.statement.apply_with_subqueries(|node| match node {

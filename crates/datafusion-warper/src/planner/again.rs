@@ -24,12 +24,13 @@ use crate::simulation::ForcedSwitch;
 use crate::stages::Task;
 use crate::warper::{costs_of, memory_of};
 
-/// The rest of a running plan must cost this many times a new one for a switch, since both are
-/// priced from estimates that have just proved wrong.
+/// A running plan is replaced only if its remaining work costs this many times as much as a new
+/// plan. The margin is wide, since both costs come from estimates that have just proved wrong.
 const MIN_SWITCH_GAIN: f64 = 1.5;
 
-/// The part of `statement` that gives rows, which is below its sink if it writes. Other statements
-/// that change a table give their input to its provider, and have none.
+/// The query of `statement`: the statement itself, or the input of an `INSERT` or a `COPY`. Other
+/// statements that change a table, such as `DELETE`, hand their input to the table's provider, and
+/// give `None`.
 pub(super) fn query_of(statement: &LogicalPlan) -> Option<&LogicalPlan> {
     match statement {
         LogicalPlan::Dml(dml) => matches!(dml.op, WriteOp::Insert(_)).then_some(&dml.input),
@@ -38,7 +39,7 @@ pub(super) fn query_of(statement: &LogicalPlan) -> Option<&LogicalPlan> {
     }
 }
 
-/// `plan` with a marker for the rules on its query.
+/// Puts a marker on the query of `plan`, which carries `statement` to the physical rules.
 pub(super) fn marked_root(plan: LogicalPlan, statement: &Arc<Statement>) -> Result<LogicalPlan> {
     let mark = |query: &LogicalPlan| marked(query.clone(), Arc::clone(statement));
     match query_of(&plan) {
@@ -48,7 +49,7 @@ pub(super) fn marked_root(plan: LogicalPlan, statement: &Arc<Statement>) -> Resu
     }
 }
 
-/// Whether the order of a query's rows is its own choice.
+/// Whether the query orders its result with an `ORDER BY`.
 pub(super) fn is_sorted(mut query: &LogicalPlan) -> bool {
     loop {
         query = match (query, &query.inputs()[..]) {
@@ -61,7 +62,8 @@ pub(super) fn is_sorted(mut query: &LogicalPlan) -> bool {
     }
 }
 
-/// What the rules are told to leave DataFusion's plan of `query` as it is, but for their guards.
+/// A `Statement` that tells the physical rules to add only their guards to DataFusion's plan of
+/// `query`.
 pub(super) fn stock_statement(query: &LogicalPlan, session: &dyn Session) -> Statement {
     Statement {
         choices: Choices::default(),
@@ -82,7 +84,8 @@ pub(super) fn stock_statement(query: &LogicalPlan, session: &dyn Session) -> Sta
     }
 }
 
-/// Plans a running query again. It is the optimized plan that ours came from, so `now()` is the same.
+/// Plans a running query again. It starts from the same optimized logical plan as the running plan
+/// did, so `now()` has the same value.
 pub(super) struct Replanner {
     planner: WarperPlanner,
     session: SessionState,
@@ -125,7 +128,7 @@ impl Replanner {
         }
     }
 
-    /// What the running plan's joins would cost in all, by what is known now.
+    /// The total cost of the running plan's joins, estimated again with the counts so far.
     fn running_cost(
         &self,
         request: &Request,
@@ -201,7 +204,8 @@ impl OtherPlans for Replanner {
             let measured = progress.surprised_after.as_nanos() as f64;
             let scanning = request.costs.scan(sizes.scanned_rows).max(measured);
             let new = scanning + sizes.joining(request.costs)?;
-            // A plan that has outrun every estimate is taken to be halfway.
+            // Assume that the running plan is at most halfway, even if it has outrun the new
+            // estimates too.
             let all = self.running_cost(&request, &decisions, &progress);
             let rest = all.map_or(done, |all| done.max(all - done));
             if rest < MIN_SWITCH_GAIN * new {
@@ -212,7 +216,8 @@ impl OtherPlans for Replanner {
                 rest / new
             );
         }
-        // Two plans of Warper's have failed to hold, so a third is no better a bet.
+        // Two of Warper's plans have outgrown their estimates, so DataFusion's plan is a better bet
+        // than a third.
         let plan = if number == MAX_SWITCHES && !has_left_stock {
             why += "; DataFusion's plan took over";
             self.stock(Purpose::Trial).await.ok()?
@@ -227,8 +232,8 @@ impl OtherPlans for Replanner {
     }
 }
 
-/// A hash of a plan's operators and its joins' keys. It leaves out the nodes that only watch, and
-/// all that changes as the plan runs.
+/// A hash of a plan's operators and its joins' keys. It leaves out the counters and the fallback
+/// node, and all state that changes as the plan runs.
 #[recursive::recursive]
 fn operators(node: &Plan) -> u64 {
     let inputs = Vec::from_iter(node.children().into_iter().map(operators));

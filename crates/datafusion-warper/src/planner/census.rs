@@ -1,4 +1,4 @@
-//! What a statement has that Warper could run in another way.
+//! Finds the parts of a statement that Warper could run in another way.
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -9,10 +9,10 @@ use crate::physical::MIN_TOP_K;
 #[derive(Clone, Copy, Default)]
 pub(super) struct Census {
     pub joins: usize,
-    /// Whether it has a window, a subquery, grouping sets or a `DISTINCT` aggregate. Their cost is
-    /// not among the work that a run of joins reports.
+    /// Whether the statement has a window, a subquery, grouping sets or a `DISTINCT` aggregate. A
+    /// run reports only the work of its joins, which leaves out the cost of these.
     pub has_analytics: bool,
-    /// Whether it has a grouping or a top-k.
+    /// Whether the statement has a grouping or a top-k.
     pub has_summary: bool,
     pub has_large_top_k: bool,
     pub is_recursive: bool,

@@ -1,4 +1,5 @@
-//! What is to be done with a statement.
+//! Decides whether a statement is worth planning. If it is, estimates and rewrites its logical
+//! plan.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -17,7 +18,7 @@ pub(super) struct Decisions {
     pub snapshot: Arc<Snapshot>,
     pub key: TimingKey,
     pub verdict: Verdict,
-    /// What earlier plans of the statement have shown, if one of them was replaced.
+    /// The row counts from earlier plans of the statement, if one of them was replaced as it ran.
     pub counts: Option<Arc<Counts>>,
     pub cold: ColdTables,
     /// `None` if planning cannot be repaid, and the statement gets DataFusion's plan.
@@ -25,7 +26,8 @@ pub(super) struct Decisions {
 }
 
 impl Request<'_> {
-    /// `None` after any failure, which leaves the statement to DataFusion.
+    /// Makes the decisions. Gives `None` after any failure, which leaves the statement to
+    /// DataFusion.
     pub async fn decide(&self) -> Option<Decisions> {
         let warper = &self.planner.warper;
         let mut decisions = self.recall(warper.snapshot(), ColdTables::default());
@@ -53,7 +55,7 @@ impl Request<'_> {
         Some(decisions)
     }
 
-    /// What earlier runs of the same statement have decided.
+    /// Looks up the verdict and the row counts from earlier runs of the same statement.
     fn recall(&self, snapshot: Arc<Snapshot>, cold: ColdTables) -> Decisions {
         let key = self.timing_key(&snapshot);
         let (verdict, counts) = self.planner.warper.history().recall(key);
@@ -72,17 +74,20 @@ impl Request<'_> {
         }
     }
 
-    /// If the statement could do without planning, whether its tables are too small to repay it.
+    /// `None` if the statement must be planned. Otherwise planning may be skipped, and the value
+    /// says whether the tables are too small to repay it.
     ///
-    /// It could if a switch would make up for a wrong guess. An app's own model is always asked.
-    /// A table without a sketch is learned from the runs that are planned, so it needs them all.
+    /// Planning may be skipped only if a bad plan can be replaced as it runs. It is never skipped
+    /// if the app has its own model, or if a table has no sketch, since Warper learns about such a
+    /// table only from planned runs.
     pub fn may_spare(&self, snapshot: &Snapshot) -> Option<bool> {
         if !self.may_switch() || self.planner.warper.models(self.session).are_set() {
             return None;
         }
         let scanning = scanning_cost(&self.tables, snapshot, self.costs)?;
         let is_repaid = PlanningBudget::at_stake(scanning).allows(planning_cost(self.joins));
-        // A run reports the work of its joins alone, which says nothing of the rest.
+        // A run reports only the work of its joins. So the history cannot judge a large statement
+        // with a window or a subquery.
         let is_large = PlanningBudget::for_saving(scanning).allows(planning_cost(self.joins));
         (!(self.has_analytics && is_large)).then_some(!self.tables.is_empty() && !is_repaid)
     }

@@ -15,7 +15,7 @@ use crate::plan::{Change, unmarked};
 use crate::rewrite::map_inputs;
 use crate::stages::Analysis;
 
-/// `statement`, inside the `EXPLAIN` that `original` may be.
+/// Wraps `statement` in the `EXPLAIN` of `original`, if `original` is an `EXPLAIN`.
 pub(super) fn in_place_of(original: &LogicalPlan, statement: LogicalPlan) -> Result<LogicalPlan> {
     let mut statement = Some(statement);
     let explain = match explained(original) {
@@ -25,7 +25,7 @@ pub(super) fn in_place_of(original: &LogicalPlan, statement: LogicalPlan) -> Res
     Ok(explain.or(statement).unwrap_or_else(|| original.clone()))
 }
 
-/// The result of `EXPLAIN`, with its logical plan as it was before it was marked.
+/// Removes Warper's markers from the logical plan that an `EXPLAIN` shows.
 pub(super) fn without_markers(planned: Plan, marked: LogicalPlan) -> Result<Plan> {
     let (Some(result), LogicalPlan::Explain(explain)) =
         (planned.downcast_ref::<ExplainExec>(), marked)

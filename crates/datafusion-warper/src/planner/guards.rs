@@ -8,7 +8,8 @@ use crate::options::WarperOptions;
 use crate::physical::guards::pruning::guard_pruning;
 use crate::physical::guards::top_groups::guard_top_groups;
 
-/// Guards the filters and limits that DataFusion's rules have pushed down. It serves every statement.
+/// Adds guards to the filters and limits that DataFusion's rules have pushed down. It runs on every
+/// statement.
 #[derive(Debug)]
 pub(crate) struct GuardRule {
     pub on_cluster: bool,

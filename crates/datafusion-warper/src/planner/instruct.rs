@@ -1,4 +1,4 @@
-//! Turns decisions into what the physical rules are told.
+//! Turns the planner's decisions into the `Statement` that the physical rules read.
 
 use std::sync::Arc;
 
@@ -20,11 +20,12 @@ use crate::simulation::ForcedSwitch;
 use crate::stages::Analysis;
 use crate::tables::Storage;
 
-/// DataFusion's plan is not tried if it is estimated to cost this many times ours.
+/// DataFusion's plan gets no trial run if it is estimated to cost this many times as much as
+/// Warper's.
 const MAX_TRIAL_LOSS: f64 = 3.0;
 
-/// Unexpected work is let pass for this many times as long as planning takes, so that a second
-/// look which finds nothing adds little.
+/// A running plan may do unexpected work for this many times as long as planning takes, before it
+/// is planned again. So planning again adds little, even if it finds no better plan.
 const GRACE_PER_PLANNING: f64 = 2.0;
 
 impl Request<'_> {
@@ -87,7 +88,8 @@ impl Request<'_> {
             ..Report::default()
         };
         let inbox = (self.learn && analysis.is_some()).then(|| warper.inbox());
-        // A plan that takes over is a part of the run of the one that it replaces.
+        // A replacement plan continues the run of the plan that it replaces, so the shape does not
+        // count it as another run.
         let shape = self.switch.is_none().then(|| Arc::clone(&self.shape));
         let run = Run::new(outline, self.written.clone(), shape, move |report| {
             if let Some(inbox) = &inbox {
@@ -121,7 +123,8 @@ impl Request<'_> {
         let (warper, query) = (&self.planner.warper, query_of(self.statement)?);
         let analysis = decisions.analysis.as_ref();
         let changes = || analysis.into_iter().flat_map(|analysis| &analysis.changes);
-        // A trial that loses has read its tables for nothing, and those of the app may be metered.
+        // A trial that loses has read its tables for nothing. Reading a table of the app's own
+        // provider may cost money, so that needs the app's permission.
         let mut tables = self.tables.iter().map(|used| &used.table);
         let may_try = self.learn
             && !self.explain
@@ -172,7 +175,8 @@ impl Request<'_> {
         if !self.may_switch() || decisions.verdict != Verdict::Ours {
             return None;
         }
-        // Another plan would have to be made, and would read the tables again.
+        // The cost of starting again: a new plan would read the tables a second time, and may need
+        // sketches first.
         let starting_again = match &decisions.analysis {
             Some(analysis) => {
                 let is_unseen = |used| !decisions.snapshot.knows(used);

@@ -1,17 +1,20 @@
-//! Wraps the session's query planner, and calls the stages in order.
+//! The `QueryPlanner` that wraps the session's own planner, and calls Warper's stages in order.
+//!
+//! A statement goes through `admit`, `decide` and `instruct`, so read those first. The last three
+//! files are physical rules that run on every statement.
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `census` | what a statement has that could run in another way |
-//! | `admit` | what may be done with a statement |
-//! | `wait` | tables that have no sketch: how long to wait, and what stands in |
-//! | `decide` | whether to plan the statement, and its analysis if so |
-//! | `instruct` | what the physical rules are told |
-//! | `again` | other plans of a running query: DataFusion's, or a better one |
-//! | `explain` | finds the query in an `EXPLAIN`, puts it back, and says why it is as it is |
-//! | `scans` | the first rule, which guards Parquet scans and grouping sets |
-//! | `guards` | the rule that guards what DataFusion's rules have pushed down |
-//! | `searches` | the rule for searches of one table, which need none of the stages |
+//! | `census` | counts the joins and other operators that Warper could run in another way |
+//! | `admit` | gathers the settings, tables and limits of a statement into a `Request` |
+//! | `decide` | decides whether planning pays, and if so estimates and rewrites the plan |
+//! | `wait` | decides how long to wait for missing sketches, and finds table sizes to use instead |
+//! | `instruct` | turns the decisions into a `Statement` for the physical rules |
+//! | `again` | plans a running query again, to get DataFusion's plan or a better one |
+//! | `explain` | unwraps and rewraps an `EXPLAIN`, and writes its notes about the whole plan |
+//! | `scans` | the rule that adds guards before DataFusion's physical rules |
+//! | `guards` | the rule that guards the filters and limits that DataFusion has pushed down |
+//! | `searches` | the rule that runs vector searches of one table on the distance kernels |
 
 mod admit;
 mod again;

@@ -12,9 +12,9 @@ use crate::physical::guards::inlining::guard_inlining;
 use crate::physical::guards::rollup::guard_rollup;
 use crate::tables::without_float_bounds;
 
-/// Doubts the bounds of Parquet files that may hold NaN, and guards grouping sets and chains of
-/// projections. It serves every statement,
-/// and comes before the rules that rely on statistics or on constants.
+/// Removes the float bounds of Parquet files that may hold NaN, and guards grouping sets and chains
+/// of projections. It runs on every statement, before the rules that rely on statistics or on
+/// constants.
 #[derive(Debug)]
 pub(crate) struct ScanRule {
     pub footers: Weak<FileMetadataCache>,

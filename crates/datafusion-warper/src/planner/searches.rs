@@ -5,11 +5,11 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use crate::operator::Plan;
 use crate::options::WarperOptions;
 
-/// Runs searches of one table on the distance kernels. They need no estimate and no fallback, so
-/// this rule also serves the statements that the other rules are told nothing of.
+/// Runs vector searches of one table on the distance kernels. Such a search needs no estimate and
+/// no fallback, so this rule also runs on the statements that Warper does not plan.
 #[derive(Debug)]
 pub(crate) struct SearchRule {
-    /// A cluster's codec may have no place for expressions of ours.
+    /// On a cluster, the codec may not be able to serialise Warper's expressions.
     pub on_cluster: bool,
 }
 

@@ -18,29 +18,32 @@ use crate::snapshot::Snapshot;
 use crate::tables::{Storage, TableUse};
 use crate::warper::Warper;
 
-/// New tables with under this share of a statement's rows seldom change its plan by their
-/// sketches, as their sizes alone do. Arbitrary.
+/// Tables without sketches count as small if they have under this fraction of the rows of the
+/// statement's other tables. Their sizes then suffice, since their sketches would seldom change the
+/// plan. Arbitrary.
 const SMALL_SHARE: f64 = 0.1;
 /// About the nanoseconds that a rough sketch takes, and so the shortest wait that is of any use.
 const ROUGH_SKETCH: f64 = 20e6;
-/// A statement waits for at most this share of what its scans cost. One that cannot switch plans
-/// may wait as long as they take, since its first plan is its last.
+/// A statement waits for sketches for at most this fraction of the cost of its scans. A statement
+/// that cannot switch plans may wait for the whole cost, since its first plan is its last.
 const WAIT_SHARE: f64 = 0.1;
-/// A plan that is held back waits for at most this many times the work of its joins so far.
+/// A running plan that is held back waits for sketches for at most this many times the work of its
+/// joins so far.
 const HELD_WAIT: f64 = 4.0;
 
 /// The tables of a statement that have no sketch.
 #[derive(Default)]
 pub(super) struct ColdTables {
-    /// The sizes that stand in for sketches.
+    /// The row counts that estimates use in place of the missing sketches.
     pub rows: HashMap<TableId, f64>,
-    /// Those of them that are of whole tables, which Warper may not read.
+    /// The entries of `rows` for tables that Warper may not scan, if the count covers the whole
+    /// table.
     pub whole_rows: Vec<(TableId, f64)>,
-    /// The rows of the other tables.
+    /// The total rows of the tables that have sketches.
     warm_rows: f64,
-    /// The rows of those that are to be sketched, as far as they are known.
+    /// The total rows of the tables that are about to be sketched, as far as they are known.
     awaited_rows: f64,
-    /// Whether any of those is not in memory.
+    /// Whether any table that is about to be sketched is not in memory.
     awaits_files: bool,
 }
 
@@ -68,7 +71,7 @@ impl ColdTables {
                     cold.awaits_files = true;
                     cold.awaited_rows += scanned_rows(&scan, session).await.unwrap_or(0.0);
                 }
-                // Planning such a provider's scan could already have effects.
+                // For an unknown provider, even planning a scan could have side effects.
                 (Storage::Unknown, false) => {}
                 (_, false) if table.described_rows().is_some() => {}
                 (_, false) => {
@@ -88,7 +91,8 @@ impl ColdTables {
         cold
     }
 
-    /// The scans of tables without sketches. The rows of the others are added up.
+    /// Gives the scans of the tables without sketches, and adds the rows of the other tables to
+    /// `warm_rows`.
     fn scans(
         &mut self,
         statement: &LogicalPlan,
@@ -133,7 +137,8 @@ impl Request<'_> {
     pub async fn wait_for_sketches(&self, cold: &ColdTables, tables: &[TableUse]) -> bool {
         let (setting, is_held) = (self.options.sketch_wait_ms, self.switch.is_some());
         let mut most = Duration::from_millis(setting);
-        // To raise the setting is to ask for a planned first query.
+        // A user who raises `sketch_wait_ms` wants even the first query to be planned from
+        // sketches.
         let is_asked_for = self.explain || setting > WarperOptions::default().sketch_wait_ms;
         if let Some(switch) = &self.switch {
             most = most.min(Duration::from_nanos((HELD_WAIT * switch.work) as u64));
@@ -164,7 +169,8 @@ fn may_skip_files(scan: &TableScan) -> bool {
     })
 }
 
-/// The rows that DataFusion expects of a scan. It lists no file that the statement itself will not.
+/// The rows that DataFusion expects of a scan. The scan is planned with its filters, so this lists
+/// only the files that the statement itself will list.
 async fn scanned_rows(scan: &TableScan, session: &dyn Session) -> Option<f64> {
     let provider = source_as_provider(&scan.source).ok()?;
     let filters =
