@@ -1,5 +1,5 @@
-//! What each physical operator does with its rows. An operator that is not named here is assumed
-//! to change them, and to give them as they come.
+//! What each physical operator does with its rows. An operator that is not named here is assumed to
+//! change its rows, and to stream them.
 
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateOutputMode};
 use datafusion::physical_plan::sorts::sort::SortExec;
@@ -8,19 +8,20 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Role {
-    /// It gives each row of its inputs once, as it is.
+    /// Outputs each input row once, unchanged.
     Passes,
-    /// The same, from all its input's partitions into one.
+    /// Like `Passes`, but merges all input partitions into one.
     Gathers,
-    /// The same, from each of its input's partitions to any of its own.
+    /// Like `Passes`, but may move a row to any output partition.
     Shuffles,
-    /// The same, in another order.
+    /// Like `Passes`, but changes the order.
     Sorts,
     Groups,
-    /// It keeps the first rows of an order.
+    /// Keeps the first rows in some order, as a top-k does.
     Selects,
     HashJoins,
-    /// It gives the rows of this input. The other inputs serve that one.
+    /// Outputs the rows of the input at this index. The other inputs only compute values that this
+    /// input reads.
     Serves(usize),
     Other,
 }
@@ -55,7 +56,8 @@ pub(crate) fn passes_rows(node: &dyn ExecutionPlan) -> bool {
     matches!(Role::of(node), Passes | Gathers | Shuffles | Sorts) && node.fetch().is_none()
 }
 
-/// Whether the node itself holds memory once it has run, and not only its streams.
+/// Whether the node itself still holds memory after its streams are dropped, as a join holds its
+/// hash table.
 pub(crate) fn keeps_memory(node: &dyn ExecutionPlan) -> bool {
     node.children().len() > 1 || Role::of(node) == Role::Shuffles
 }
@@ -63,7 +65,8 @@ pub(crate) fn keeps_memory(node: &dyn ExecutionPlan) -> bool {
 /// Whether each partition reads all of its input before it gives a row.
 pub(crate) fn reads_all_first(node: &dyn ExecutionPlan) -> bool {
     if let Some(sort) = node.downcast_ref::<SortExec>() {
-        // A sort passes a sorted input on, and a top-k stops early on a partly sorted one.
+        // A sort streams an input that is sorted already, and a top-k stops early on a partly
+        // sorted input.
         let input = sort.input().equivalence_properties();
         let is_partly_sorted = input.ordering_satisfy([sort.expr().first().clone()]);
         return matches!(is_partly_sorted, Ok(false));

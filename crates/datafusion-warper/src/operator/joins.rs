@@ -30,7 +30,7 @@ pub enum JoinAlgorithm {
     Range,
     /// A SIMD measurement of the distance of every pair.
     BlockedSimilarity,
-    /// The same, but for the clusters that are too far apart.
+    /// Like `BlockedSimilarity`, but skips the clusters of rows that are too far apart.
     PrunedSimilarity,
 }
 

@@ -1,13 +1,15 @@
-//! What Warper's small physical nodes are made from.
+//! Helpers for writing and inspecting physical operators.
+//!
+//! Read `wrapper` first, since most of the nodes that this crate adds to a plan are built on it.
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `wrapper` | a node that passes its one input on |
-//! | `rounds` | starts all of a node's partitions when the first is asked for |
-//! | `watch` | tells of a stream's batches and of its end |
+//! | `wrapper` | a trait for nodes that pass the rows of their one input on |
+//! | `describe` | says what each operator does with its rows |
+//! | `joins` | one view of all join operators, and the choices that were made for each |
+//! | `rounds` | starts all of a node's partitions when the first is executed |
+//! | `watch` | calls back on each batch of a stream, and at its end |
 //! | `spills` | counts a running plan's spills |
-//! | `describe` | what each operator does with its rows |
-//! | `joins` | what all joins have in common, and the choices made for each |
 
 mod describe;
 mod joins;

@@ -3,12 +3,13 @@ use parking_lot::Mutex;
 
 use super::Batches;
 
-/// The streams of one execution that have not been asked for yet.
+/// The streams of a node's current execution that have not been handed out yet.
 #[derive(Default)]
 pub(crate) struct Rounds(Mutex<Vec<Option<Batches>>>);
 
 impl Rounds {
-    /// One partition's stream. `start` makes those of all, for each execution of the node.
+    /// Takes the stream of one partition. The first call of each execution runs `start`, which
+    /// makes the streams of all partitions.
     pub fn take(
         &self,
         partition: usize,
@@ -23,7 +24,7 @@ impl Rounds {
     }
 }
 
-/// A copy has started nothing.
+/// A clone starts empty, without the streams of the original.
 impl Clone for Rounds {
     fn clone(&self) -> Self {
         Self::default()

@@ -5,12 +5,12 @@ use datafusion::physical_plan::metrics::{Count, MetricValue};
 
 use super::Plan;
 
-/// The live counters of a plan's spills. To keep the plan itself would keep its hash tables.
+/// The live spill counters of a plan. Keeping the plan itself would keep its hash tables in memory.
 #[derive(Default)]
 pub(crate) struct SpillCounts(Vec<Count>);
 
 impl SpillCounts {
-    /// Those of the nodes that have started.
+    /// Collects the counters of the nodes that have started.
     pub fn of(plan: &Plan, context: &TaskContext) -> Self {
         let mut counts = Vec::new();
         if matches!(context.memory_pool().memory_limit(), MemoryLimit::Infinite) {

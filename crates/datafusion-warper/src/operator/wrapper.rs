@@ -17,11 +17,12 @@ use futures::StreamExt;
 
 use super::{Batches, Plan};
 
-/// What a node does that gives exactly the rows of its one input.
+/// The behaviour of a node that outputs exactly the rows of its one input. `WrapperExec` turns it
+/// into an `ExecutionPlan`.
 pub(crate) trait Wrapper: Clone + fmt::Debug + Send + Sync + 'static {
     const NAME: &'static str;
 
-    /// Whether what is asked of the node's order can be asked of its input's instead.
+    /// Whether an ordering that is required of this node may be pushed down to its input.
     const MAINTAINS_ORDER: bool = true;
 
     /// What `EXPLAIN` shows after the name.
@@ -33,7 +34,7 @@ pub(crate) trait Wrapper: Clone + fmt::Debug + Send + Sync + 'static {
         Ok(Arc::clone(input.properties()))
     }
 
-    /// The node to show as the input.
+    /// The node that `children` reports as the input.
     fn shown<'a>(&'a self, input: &'a Plan) -> &'a Plan {
         input
     }
