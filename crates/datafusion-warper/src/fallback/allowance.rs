@@ -17,25 +17,30 @@ use crate::cost::{CostModel, JoinWork};
 use crate::operator::{JoinView, Plan};
 use crate::plan::{Expected, Progress};
 
-/// A node may give this many times its upper bound. One without an estimate may give this many
-/// times the rows that the tables have given to the joins so far.
+/// A node may give this many times the upper bound of its estimate before its work counts as
+/// unexpected. For a node without an estimate, the bound is the rows that the scans have given to
+/// the joins so far.
 const SLACK: f64 = 4.0;
-/// A plan that goes on after it was looked at may do this many times its work so far.
+/// If no better plan is found, the running plan may do this many times its work so far before it is
+/// checked again.
 const GROWTH: f64 = 3.0;
 
-/// How much a plan may do before it is looked at again.
+/// How much unexpected work a plan may do before Warper looks for a better plan.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Terms {
     pub costs: CostModel,
-    /// The nanoseconds of unexpected work that are let pass, since another plan would cost as much.
+    /// The nanoseconds of unexpected work that are tolerated, since starting another plan would
+    /// cost as much.
     pub grace: f64,
-    /// False if the estimates are an app's, of which a second look may think otherwise.
+    /// False if the estimates come from the app's own model, since planning again may estimate
+    /// differently.
     pub trusts_estimates: bool,
-    /// The rows after which the plan is held back whatever was expected.
+    /// For tests: the plan is held back once a node has given this many rows, whatever was
+    /// expected.
     pub forced_after: Option<usize>,
 }
 
-/// The work of one execution.
+/// Meters the work of the joins in one execution.
 #[derive(Debug)]
 pub(super) struct Allowance {
     gate: Arc<Gate>,
@@ -46,16 +51,16 @@ pub(super) struct Allowance {
 #[derive(Debug)]
 struct Gate {
     terms: Terms,
-    /// The rows that have reached a join from below all joins.
+    /// The rows that the joins have got from inputs that contain no join.
     scanned: AtomicUsize,
     /// The nanoseconds of unexpected work that are left. `None` once the plan must run to its end.
     left: Mutex<Option<f64>>,
     is_held: AtomicBool,
-    /// Those that wait for `is_held` to change.
+    /// The tasks that wait for `is_held` to change.
     waiting: Mutex<Vec<Waker>>,
     stop: Stop,
     started: Instant,
-    /// The time from then to the first work that was not expected.
+    /// The time from `started` to the first unexpected work.
     surprised_after: OnceLock<Duration>,
 }
 
@@ -64,7 +69,7 @@ struct Meter {
     gate: Arc<Gate>,
     kind: JoinWork,
     expected: Expected,
-    /// Whether no join lies below.
+    /// Whether the metered rows come from an input that contains no join.
     is_scanned: bool,
     rows: AtomicUsize,
 }
@@ -91,7 +96,7 @@ impl Allowance {
         Ok((copy, allowance))
     }
 
-    /// The copy of `node`, and whether it has a join.
+    /// Gives a copy of `node` with meters on its joins, and whether it contains a join.
     #[recursive::recursive]
     fn metered(
         &mut self,
@@ -184,7 +189,8 @@ impl Allowance {
     }
 }
 
-/// Nobody wants the plan's rows any longer, so its joins fail at their next batch.
+/// Dropping the allowance means that the plan's rows are not wanted, so its joins fail at their
+/// next batch.
 impl Drop for Allowance {
     fn drop(&mut self) {
         self.gate.stop.stop();

@@ -6,13 +6,14 @@ use crate::operator::{JoinView, Plan, Role, reads_all_first};
 ///
 /// A plan's `EmissionType` does not tell: a final stage may wait for one partition only.
 pub(crate) fn joins_end_first(mut node: &Plan) -> bool {
-    // Whether all of the node's partitions are waited for, or any one; and for their ends, or
-    // only for their first batches.
+    // Walk down from the root. `all` says whether the consumer waits for all partitions of `node`,
+    // or for any one. `ends` says whether it waits for their ends, or only for their first batches.
     let (mut all, mut ends) = (true, false);
     loop {
         let role = Role::of(node.as_ref());
         if matches!(role, Role::Shuffles | Role::Gathers) {
-            // Each output ends after every input has, but starts with the first of them.
+            // An output partition ends only after every input partition has ended, but can start as
+            // soon as any one has started.
             all = ends;
         } else if reads_all_first(node.as_ref()) {
             ends = true;
@@ -23,7 +24,7 @@ pub(crate) fn joins_end_first(mut node: &Plan) -> bool {
         node = match (role, &node.children()[..]) {
             _ if all && ends => return true,
             _ if JoinView::of(node.as_ref()).is_some() => return false,
-            // Their other inputs end before this one gives a row.
+            // The other inputs of such a node end before the input `at` gives a row.
             (Role::Serves(at), inputs) if at < inputs.len() => inputs[at],
             (_, [input]) => input,
             _ => return false,

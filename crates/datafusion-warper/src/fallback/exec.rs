@@ -19,7 +19,8 @@ pub(crate) struct Retrying {
     planned: Arc<Planned>,
     outcome: Arc<Outcome>,
     rounds: Rounds,
-    /// Set if this is a copy of a node that has run, and so has the plan that answered as its input.
+    /// The original plan. It is set if this node is a clone of a node that has run, in which case
+    /// its input is the plan that gave that run's result.
     unrun: Option<Plan>,
 }
 
@@ -34,7 +35,7 @@ impl Retrying {
     }
 }
 
-/// A copy has not run.
+/// A clone starts without an outcome, like a node that has not run.
 impl Clone for Retrying {
     fn clone(&self) -> Self {
         Self {
@@ -51,7 +52,8 @@ impl Wrapper for Retrying {
         Vec::from_iter(self.outcome.note.get().cloned())
     }
 
-    /// Only what DataFusion's plan can be made to keep.
+    /// Promises only the properties that a replacement plan can be given too: the number of
+    /// partitions, and the order if it is used.
     fn properties(&self, input: &Plan) -> Result<Arc<PlanProperties>> {
         let order = if self.planned.ordered {
             input.output_ordering().cloned()
@@ -72,7 +74,8 @@ impl Wrapper for Retrying {
         self.outcome.answered.get().unwrap_or(input)
     }
 
-    /// The plan that answered has the meters of its own run, so the next starts from the first one.
+    /// The plan that gave the result holds the meters of its own run, so the next run starts from
+    /// the original plan.
     fn reset(node: &WrapperExec<Self>) -> Result<Plan> {
         let input = match node.wrapper.clone().unrun {
             Some(unrun) => reset_plan_states(unrun)?,
@@ -81,7 +84,8 @@ impl Wrapper for Retrying {
         Self::new(Arc::clone(&node.wrapper.planned)).around(input)
     }
 
-    /// DataFusion's plan would lack a filter that was pushed in, and only dynamic ones may be lost.
+    /// A replacement plan would lack any filter that was pushed through this node. So only dynamic
+    /// filters pass, since losing one changes no result.
     fn passes_filters(&self, phase: FilterPushdownPhase) -> bool {
         phase == FilterPushdownPhase::Post
     }
@@ -119,7 +123,8 @@ impl Wrapper for Retrying {
     }
 }
 
-/// Streams that each give `error`. One that ended without it would pass for a partition with no rows.
+/// One stream for each partition, each of which gives `error`. A stream that just ended would look
+/// like a partition with no rows.
 fn failing(error: DataFusionError, partitions: usize) -> Vec<Batches> {
     let fails = |error| stream::iter([Err(error)]).boxed();
     if partitions == 1 {

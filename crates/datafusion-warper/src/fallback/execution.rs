@@ -22,20 +22,23 @@ use super::{Fallback, Purpose, Replacement, Verdict, joins_end_first};
 use crate::operator::{Batches, Plan, SpillCounts, watched};
 use crate::plan::Expected;
 
-/// A provider may need something to plan a scan, such as a connection, that the held plan has.
+/// The longest that a running plan is held back while a better one is planned. Planning could
+/// otherwise hang, if a provider needs something that the held plan has, such as a connection.
 const MAX_HOLD: Duration = Duration::from_secs(2);
 
-/// What is known of the finished plan.
+/// What planning tells the execution about Warper's physical plan.
 #[derive(Debug)]
 pub(crate) struct Planned {
     pub fallback: Arc<Fallback>,
-    /// Whether it is not DataFusion's, which might then not fail where this one does.
+    /// Whether the plan differs from DataFusion's, so that a retry might succeed where this plan
+    /// fails.
     pub differs: bool,
-    /// Identifies our choices, if a trial could tell them from DataFusion's.
+    /// A hash of the plan's join choices. It is set only if a trial of DataFusion's plan is allowed
+    /// and could show a difference.
     pub choices: Option<u64>,
-    /// Whether anything relies on its order.
+    /// Whether anything relies on the order of the plan's output.
     pub ordered: bool,
-    /// For each join, from the leaves up.
+    /// The expected rows of each join's inputs and output, bottom-up.
     pub expected: Vec<[Expected; 3]>,
 }
 
@@ -52,14 +55,14 @@ impl Planned {
     }
 }
 
-/// What the first execution came to.
+/// The outcome of the node's first execution.
 #[derive(Debug, Default)]
 pub(super) struct Outcome {
-    /// The plan as it was made.
+    /// The original plan, which has not run.
     pub unrun: OnceLock<Plan>,
-    /// The plan that answered, which has the metrics.
+    /// The plan that gave the result, which has the metrics.
     pub answered: OnceLock<Plan>,
-    /// Why that is not the plan that started.
+    /// Why another plan replaced the original one, if that happened.
     pub note: OnceLock<String>,
 }
 
@@ -73,7 +76,7 @@ pub(super) struct Execution {
     pub context: Arc<TaskContext>,
 }
 
-/// How a plan's start has ended.
+/// What happened while a plan ran up to its first rows.
 enum Start {
     Answers(Vec<Batches>),
     Fails(DataFusionError),
@@ -122,7 +125,8 @@ impl Execution {
     }
 
     fn may_retry(&self, error: &DataFusionError) -> bool {
-        // Even DataFusion's own plan needs more memory here, since its nodes outlive their streams.
+        // Even an unchanged plan is retried if it lacks memory. It needs more memory under
+        // `FallbackExec`, because its nodes outlive their streams.
         let lacks_memory = matches!(error.find_root(), DataFusionError::ResourcesExhausted(_));
         (self.planned.differs || lacks_memory) && !self.planned.fallback.is_final(error)
     }
@@ -149,7 +153,8 @@ impl Execution {
         }
     }
 
-    /// Whatever goes wrong here, the plan that is running goes on.
+    /// Looks for a better plan. After an error, a panic or a timeout it gives `None`, and the
+    /// running plan goes on.
     async fn better_plan(&self, allowance: &Allowance) -> Option<Replacement> {
         let fallback = &self.planned.fallback;
         let mut progress = allowance.progress();
@@ -180,7 +185,8 @@ impl Execution {
     }
 
     async fn release_ours(&self) {
-        // Our plan's dynamic filters still hold its hash tables, and this empties them.
+        // The dynamic filters of Warper's plan still hold its hash tables. Making a fresh copy
+        // resets the joins, which empties those filters.
         drop(fresh_copy(&self.ours));
         memory_released(&self.context, self.reserved).await;
     }
@@ -198,7 +204,8 @@ impl Execution {
         let ticket = (fallback.history).claim_trial(fallback.key, self.planned.choices?)?;
         let stock = self.stock(Purpose::Trial).await.ok()?;
         let started = Instant::now();
-        // A cluster's joins run in other processes, which learn of the end through their streams.
+        // A cluster's joins run in other processes, where `Stop` cannot reach them. They stop when
+        // their streams are dropped.
         let stoppable = match fallback.cluster {
             Some(_) => Arc::clone(&stock),
             None => (Stop::default()
@@ -218,7 +225,7 @@ impl Execution {
             return None;
         };
         fallback.shape.tried_stock(elapsed);
-        // A plan that never pauses can end after its time is up.
+        // A plan that never yields can finish after the time limit, and has then not won.
         if elapsed <= ticket.limit() {
             let detail = format!(
                 "DataFusion's plan took {elapsed:.1?}, and Warper's {:.1?}",
@@ -254,7 +261,8 @@ impl Execution {
             move |_| (planned.fallback).decide(Verdict::Failed, "fell back", detail.clone());
         Ok(match ours.find_root() {
             _ if is_fault_of_store(&ours) => streams,
-            // Other queries may have taken the memory, and DataFusion's plan may always need more.
+            // Remember the failure only if the retry succeeds. Other queries may have taken the
+            // memory, and DataFusion's plan may need even more.
             DataFusionError::ResourcesExhausted(_) => at_end(streams, remember),
             _ => {
                 remember(0);

@@ -13,7 +13,8 @@ const MIN_WIN: f64 = 1.2;
 const NOISE: Duration = Duration::from_millis(2);
 /// A trial holds its whole result until it has won, so larger results get none.
 const MAX_TRIAL_BYTES: usize = 32 << 20;
-/// Counts serve this many later plans. The data may have changed in ways that its key does not show.
+/// The row counts of a replaced plan are used for this many later plans. They then expire, since
+/// the data may have changed in ways that the statement's key does not show.
 const USES_OF_COUNTS: u32 = 64;
 const MAX_STATEMENTS: usize = 4096;
 
@@ -34,10 +35,10 @@ pub(crate) struct History(Mutex<HashMap<TimingKey, Record>>);
 #[derive(Debug, Default)]
 struct Record {
     verdict: Verdict,
-    /// What the latest plan that was replaced had shown.
+    /// The row counts from the latest plan that was replaced as it ran.
     counts: Option<Arc<Counts>>,
     uses_left: u32,
-    /// Identifies the plan of ours that the rest is about.
+    /// The hash of the Warper plan that `runs` and `fastest` describe.
     plan: u64,
     runs: u32,
     /// The fastest run stands for the plan, since noise only ever adds time.
@@ -45,21 +46,22 @@ struct Record {
     tried: bool,
 }
 
-/// The right to one trial of DataFusion's plan. Only [`History::decide`] makes it count, so a
-/// trial that is cancelled or fails has lost.
+/// The permission to run one trial of DataFusion's plan. The trial wins only by a call of
+/// [`History::decide`], so a trial that is cancelled or fails has lost.
 pub(super) struct Ticket {
     pub ours: Duration,
 }
 
 impl Ticket {
-    /// Past this, the trial can no longer win.
+    /// The time within which the trial must end in order to win.
     pub fn limit(&self) -> Duration {
         (self.ours - NOISE).div_f64(MIN_WIN)
     }
 }
 
 impl History {
-    /// Which plan the statement is to get, and what a plan of it that was replaced had shown.
+    /// Which plan the statement is to get, and the row counts from any plan of it that was
+    /// replaced.
     pub fn recall(&self, key: TimingKey) -> (Verdict, Option<Arc<Counts>>) {
         let mut records = self.0.lock();
         let Some(record) = records.get_mut(&key) else {
@@ -94,7 +96,8 @@ impl History {
         });
     }
 
-    /// Gives the statement's one ticket to the first execution that asks once it is due.
+    /// Gives the statement's only ticket to the first execution that asks after a trial has become
+    /// due.
     pub(super) fn claim_trial(&self, key: TimingKey, plan: u64) -> Option<Ticket> {
         let mut records = self.0.lock();
         let record = records.get_mut(&key)?;
@@ -106,7 +109,7 @@ impl History {
     fn update(&self, key: TimingKey, change: impl FnOnce(&mut Record)) {
         let mut records = self.0.lock();
         if records.len() >= MAX_STATEMENTS {
-            // Statements that never repeat make room first.
+            // Evict the statements that have not repeated first.
             records.retain(|_, record| record.runs > 1 || record.verdict != Verdict::Ours);
             if records.len() >= MAX_STATEMENTS / 2 {
                 records.clear();

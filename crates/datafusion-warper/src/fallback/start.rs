@@ -38,7 +38,8 @@ pub(super) fn reset_if_it_keeps_memory(node: Plan) -> Result<Plan> {
     Ok(node)
 }
 
-/// Waits until the pool is back at `reserved`, since tasks stop only at their next pause.
+/// Waits briefly until the pool's use is back at `reserved`. A dropped plan's tasks stop only when
+/// they next yield.
 pub(super) async fn memory_released(context: &TaskContext, reserved: usize) {
     let pool = context.memory_pool();
     for _ in 0..RELEASE_MILLIS {
@@ -49,7 +50,7 @@ pub(super) async fn memory_released(context: &TaskContext, reserved: usize) {
     }
 }
 
-/// `plan`, with the partitions and the order that another plan has promised.
+/// Adapts `plan` to the number of partitions and the order that the original plan has `promised`.
 pub(super) fn conformed(mut plan: Plan, promised: &PlanProperties) -> Result<Plan> {
     plan = match promised.partitioning.partition_count() {
         count if count == plan.output_partitioning().partition_count() => plan,
@@ -80,10 +81,11 @@ pub(super) fn streams(plan: &Plan, context: &Arc<TaskContext>) -> Result<Vec<Bat
         .collect()
 }
 
-/// The streams of `plan`, once `all` of them, or else any one, have a first batch.
+/// Starts `plan`, and gives its streams once they have a first batch. It waits for every partition
+/// if `all` is set, and otherwise for any one.
 ///
-/// A partition may need another to go on before it can start, so waiting for all is safe only
-/// where no join is still running by then.
+/// One partition may be unable to start until another is read further. So waiting for all is safe
+/// only if every join ends before the first batch.
 pub(super) async fn held_back(
     plan: &Plan,
     context: &Arc<TaskContext>,

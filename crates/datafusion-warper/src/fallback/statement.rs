@@ -18,10 +18,10 @@ use crate::shapes::Shape;
 /// What DataFusion's plan is wanted for.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Purpose {
-    /// To answer where ours failed, so with none of our operators.
+    /// To give the result after Warper's plan has failed. It uses none of Warper's operators.
     Retry,
-    /// To be timed, or to take over from ours. It keeps our operators, so that only the choices
-    /// that estimates make compete.
+    /// To be timed against Warper's plan, or to take over from it. It keeps Warper's operators, so
+    /// that the two plans differ only in the choices that come from estimates.
     Trial,
 }
 
@@ -36,7 +36,7 @@ pub(crate) trait OtherPlans: Send + Sync {
 
 pub(crate) struct Replacement {
     pub plan: Plan,
-    /// The counts that it was planned from.
+    /// The row counts that the new plan is based on.
     pub counts: Arc<Counts>,
     pub why: String,
 }
@@ -44,11 +44,13 @@ pub(crate) struct Replacement {
 /// How much planning a statement has had.
 #[derive(Clone, Copy)]
 pub(crate) enum Effort {
-    /// None, since it could not be repaid.
+    /// Planning was skipped, since it would cost more than it could save.
     Spared,
-    /// All of it. These are the expected costs of the joins of DataFusion's plan, and of the scans.
+    /// The statement was planned in full. `stock_work` is the expected cost of the joins in
+    /// DataFusion's plan, and `scanning` is the cost of the scans.
     Full { stock_work: f64, scanning: f64 },
-    /// It lacked estimates, or follows a switch, and so says nothing of its shape.
+    /// The plan lacked estimates, or follows a switch or a verdict against Warper's plan. Its run
+    /// is not typical of its shape, and is not recorded.
     Unusual,
 }
 
@@ -59,7 +61,8 @@ pub(crate) struct Fallback {
     pub shape: Arc<Shape>,
     pub effort: Effort,
     pub may_try: bool,
-    /// The cache skips no pages, so a plan that uses it may meet rows that DataFusion's would not.
+    /// Whether the plan may use the column cache. The cache skips no pages, so the plan may fail on
+    /// rows that DataFusion's plan would not read.
     pub uses_cache: bool,
     /// Set if the plan may be replaced as it runs.
     pub allowance: Option<Terms>,
@@ -76,7 +79,7 @@ impl fmt::Debug for Fallback {
 }
 
 impl Fallback {
-    /// Whether another plan would meet the same end: the query was cancelled, a worker is gone, or
+    /// Whether a retry would fail in the same way: the query was cancelled, a worker is gone, or
     /// the rows are too many to count.
     pub(super) fn is_final(&self, error: &DataFusionError) -> bool {
         matches!(error.find_root(), DataFusionError::ExecutionJoin(_))
@@ -90,7 +93,7 @@ impl Fallback {
         self.tell(kind, detail);
     }
 
-    /// Notes that the plan gave way to another after so much `work`.
+    /// Records that the plan was replaced after its joins had done this much `work`.
     pub(super) fn switched(&self, replacement: &Replacement, work: f64) {
         self.shape.switched();
         if matches!(self.effort, Effort::Spared) {
