@@ -1,13 +1,13 @@
-//! What has happened to statements of each shape.
+//! The history of each statement shape, from which the planner learns whether planning pays.
 //!
-//! A shape is an optimized logical plan without its literals, with its tables and its settings.
-//! Only figures are kept, and never a plan.
+//! A shape is an optimized logical plan without its literals, together with its tables and its
+//! settings. Only numbers are kept for it, and never a plan. Read the files in this order.
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `outline` | hashes a plan with and without its literals, and writes it out without them |
-//! | `record` | one shape's runs, and whether planning has paid for it |
-//! | `totals` | the totals of all shapes, for the `metrics` crate |
+//! | `outline` | hashes a plan with and without its literals, and prints it without them |
+//! | `record` | records one shape's runs, and says whether planning has paid for it |
+//! | `totals` | reports the totals of all shapes to the `metrics` crate |
 
 mod outline;
 mod record;
@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 pub(crate) use self::outline::Outline;
 pub(crate) use self::record::{Ended, Figures, Shape};
 
-/// Each holds at most [`outline::MAX_TEXT_BYTES`] of text.
+/// The most shapes that are kept. Each holds at most [`outline::MAX_TEXT_BYTES`] of text.
 const MAX_SHAPES: usize = 2048;
 
 #[derive(Debug, Default)]
@@ -35,7 +35,7 @@ impl Shapes {
         let new = Arc::new(new());
         let mut shapes = self.0.lock();
         if shapes.len() >= MAX_SHAPES {
-            // The half that has run least makes room.
+            // Evict the half of the shapes that has run least often.
             let runs = shapes
                 .iter()
                 .map(|(key, shape)| (shape.figures().runs, *key));

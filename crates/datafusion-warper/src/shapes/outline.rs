@@ -1,5 +1,7 @@
-//! DataFusion names a computed column after its expression, literals and all. So a column is
-//! hashed by its position, and is written by its name only if a table has that name for it.
+//! Hashes and prints a plan without its literals.
+//!
+//! DataFusion names a computed column after its expression, including any literals. So a column is
+//! hashed by its position, and its name is printed only if a table has a column of that name.
 
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::mem::discriminant;
@@ -85,7 +87,7 @@ fn hash_part(
     literals: &mut impl Hasher,
 ) {
     match part {
-        // The list of an `IN` has any length.
+        // A literal adds nothing to the shape, so `IN` lists of any length have the same shape.
         Expr::Literal(value, _) => return value.hash(literals),
         Expr::Column(column) => {
             let position = |(side, input): (usize, &&LogicalPlan)| {
@@ -102,7 +104,7 @@ fn hash_part(
         Expr::Exists(test) => test.negated.hash(shape),
         Expr::InSubquery(test) => test.negated.hash(shape),
         Expr::SetComparison(test) => (test.op, test.quantifier).hash(shape),
-        // DataFusion's own hash of these holds literals.
+        // DataFusion's own hash of these expressions would include literals.
         Expr::Alias(_) | Expr::ScalarSubquery(_) => {}
         other => other.hash_node(shape),
     }
@@ -135,7 +137,8 @@ impl Writer {
             LogicalPlan::Filter(_) => "WHERE".into(),
             LogicalPlan::Sort(_) => "ORDER BY".into(),
             LogicalPlan::Join(join) => format!("{} JOIN", join.join_type).to_uppercase(),
-            // A node's own display starts with its kind, and may go on with values.
+            // A node's own display starts with its kind. The rest may hold literals, and is cut
+            // off.
             other => {
                 let line = other.display().to_string();
                 let kind = line.split(|c: char| !c.is_ascii_alphabetic()).next();
@@ -180,7 +183,7 @@ impl Writer {
                     list.list.dedup();
                     Expr::InList(list)
                 }
-                // Its frame holds literals too.
+                // The window frame holds literals too, so it is left out.
                 Expr::WindowFunction(call) => {
                     let arguments = call.params.args.iter().format(", ");
                     placeholder(format!("{}({arguments}) OVER (...)", call.fun.name()))

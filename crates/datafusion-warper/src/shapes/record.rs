@@ -4,11 +4,12 @@ use parking_lot::Mutex;
 
 use super::totals;
 
-/// A shape is planned in full this many times before its history is believed, and after that once
-/// in this many runs, so that Warper learns from it and notices a change.
+/// A shape is planned in full `FIRST_RUNS` times before its history is trusted. After that it is
+/// still planned once in `RUNS_PER_FULL_PLAN` runs, so that Warper learns from it and notices a
+/// change.
 const FIRST_RUNS: u64 = 2;
 const RUNS_PER_FULL_PLAN: u64 = 256;
-/// Planning that takes less than this share of a statement is not worth sparing.
+/// Planning is not worth skipping if it takes less than this fraction of a statement's time.
 const NEGLIGIBLE_SHARE: f64 = 0.04;
 /// The weight of the latest run in an average.
 const LATEST: f64 = 0.25;
@@ -16,16 +17,18 @@ const LATEST: f64 = 0.25;
 #[derive(Debug)]
 pub(crate) struct Shape {
     pub text: String,
-    /// The incarnations of its tables. One that is not tracked has a hash, which no caller can see.
+    /// The incarnation of each of the shape's tables. A table that is not tracked has a hash
+    /// instead, which no caller can see.
     pub tables: Vec<u64>,
     record: Mutex<Record>,
 }
 
-/// What an operator is shown. No decision reads these, since times differ from run to run.
+/// The statistics of a shape that users are shown. No decision reads them, since times differ from
+/// run to run.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Figures {
     pub runs: u64,
-    /// Physical planning and execution together.
+    /// The time of physical planning and execution together.
     pub total: Duration,
     pub planning: Duration,
     pub worst_q_error: Option<f64>,
@@ -50,7 +53,7 @@ struct Record {
     planned_runs: u64,
     /// The work of the joins of Warper's plans.
     our_work: Option<f64>,
-    /// That of DataFusion's plans, as it was estimated, and as it was measured.
+    /// The work of the joins of DataFusion's plans: as it was estimated, and as it was measured.
     expected_work: Option<f64>,
     stock_work: Option<f64>,
     /// What the scans cost.
@@ -70,20 +73,21 @@ impl Shape {
         }
     }
 
-    /// Whether this statement should spare the `planning` and get DataFusion's plan. Until it has
-    /// been planned, `is_small` says whether its tables suggest so.
+    /// Whether this statement should skip planning, which costs `planning`, and get DataFusion's
+    /// plan. Until the shape has been planned once, `is_small` decides, which says whether its
+    /// tables are small.
     pub fn spares(&self, planning: f64, is_small: bool) -> bool {
         let mut record = self.record.lock();
         record.requests += 1;
         if record.requests.is_multiple_of(RUNS_PER_FULL_PLAN) {
-            // A measurement that was a rare literal's must not hold for ever.
+            // The measured work may come from a rare literal, so it decays.
             record.stock_work = record.stock_work.map(|work| work / 2.0);
             return false;
         }
         record.is_cheap(planning, is_small)
     }
 
-    /// The same, without counting a request.
+    /// Like `spares`, but does not count as a request.
     pub fn is_cheap(&self, planning: f64, is_small: bool) -> bool {
         self.record.lock().is_cheap(planning, is_small)
     }
@@ -168,8 +172,8 @@ mod tests {
 
     const PLANNING: f64 = 1e6;
 
-    /// Which of some runs are planned, if DataFusion's plan is `expected` to cost one amount and
-    /// costs `stock`, and Warper's costs next to nothing.
+    /// Which of `runs` runs are planned, if DataFusion's plan is estimated at `expected` and really
+    /// costs `stock`, and Warper's plan costs next to nothing.
     fn planned(runs: u64, expected: f64, stock: f64, scanning: f64) -> Vec<u64> {
         let shape = Shape::new(String::new(), Vec::new());
         let is_planned = |_: &u64| {
