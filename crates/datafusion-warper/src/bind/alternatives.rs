@@ -1,8 +1,9 @@
 use datafusion::logical_expr::utils::{split_binary, split_conjunction};
 use datafusion::logical_expr::{Expr, Operator};
 
-/// If `test` is an `OR` or an `IN` of which each alternative equates columns, one such pair of
-/// operands for each alternative. One that only asks for NULLs, as in a null-safe equality, has none.
+/// If `test` is an `OR` or an `IN` in which each alternative equates columns, as in
+/// `a.x = b.x OR a.y = b.y`, gives the operands of one equality for each alternative. An
+/// alternative of only `IS NULL` tests, as in a null-safe equality, is skipped.
 pub(crate) fn equalities_under_or(test: &Expr) -> Option<Vec<[&Expr; 2]>> {
     let reads_columns = |operands: &[&Expr; 2]| operands.iter().all(|own| own.any_column_refs());
     let mut found = Vec::new();

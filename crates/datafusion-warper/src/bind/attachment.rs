@@ -2,9 +2,11 @@ use datafusion::common::JoinType;
 use datafusion::logical_expr::Expr;
 use warper_core::RelationSet;
 
-/// A semi, anti or left join, with the side whose rows it keeps on the left. What it does to a row
-/// depends on that row alone. So it can follow any join that has the leaves it `requires`, and a
-/// member of the class of each of its keys. Its own equalities join no class.
+/// A semi, anti or left join of one leaf, stated with the preserved side on the left.
+///
+/// Its effect on a left row depends on that row alone. So it can run after any join that has the
+/// leaves it `requires`, and a member of the class of each of its keys. Its own equalities are not
+/// added to any class.
 pub(crate) struct Attachment {
     pub join_type: JoinType,
     pub on: Vec<AttachmentKey>,
@@ -27,7 +29,8 @@ impl Attachment {
         self.join_type == JoinType::Left
     }
 
-    /// If this is a semi join on one key and nothing else, the key's class and its right side.
+    /// If this is a semi join on one key with no filter, gives the key's class and its right-hand
+    /// expression.
     pub fn lone_key(&self) -> Option<(usize, &Expr)> {
         match (self.join_type, &self.on[..], &self.filter) {
             (JoinType::LeftSemi, [key], None) => Some((key.class?, &key.right)),
@@ -35,7 +38,8 @@ impl Attachment {
         }
     }
 
-    /// The expressions that read fixed slots.
+    /// The expressions that need particular slots. A left key with a class is left out, since any
+    /// member of the class can replace it.
     pub fn fixed_exprs(&self) -> impl Iterator<Item = &Expr> {
         let lefts = self
             .on

@@ -15,11 +15,12 @@ pub(crate) fn distance_in(expr: &Expr, fields: &[FieldRef]) -> Option<DistancePr
 
 fn of_opaque<C>(opaque: &Opaque<C>) -> Option<DistancePredicate> {
     let condition = ExprFilter::of(opaque)?;
-    // The threshold of a rounded distance passes too many rows to count by.
+    // Leave out a rounded distance. Its threshold is widened, and so passes too many rows to give a
+    // count.
     distance_in(&condition.expr, &condition.fields).filter(|own| own.blur == 0.0)
 }
 
-/// A condition on one table, as a search if it is one.
+/// Classifies a condition on one table as a distance search, or else leaves it opaque.
 pub(super) fn filter(opaque: Opaque<usize>) -> Filter {
     let search = of_opaque(&opaque).and_then(
         |DistancePredicate {
@@ -45,7 +46,7 @@ pub(super) fn filter(opaque: Opaque<usize>) -> Filter {
     search.map_or(Filter::Opaque(opaque), Filter::Distance)
 }
 
-/// A condition on several tables, as a distance join if it is one.
+/// Classifies a condition on several tables as a distance join, or else leaves it opaque.
 pub(super) fn residual(opaque: Opaque<ColumnRef>) -> Residual {
     match of_opaque(&opaque) {
         Some(DistancePredicate {

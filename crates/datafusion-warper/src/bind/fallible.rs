@@ -1,4 +1,5 @@
-//! What is known not to fail on any row. Everything else is taken to be able to.
+//! Says whether an expression can fail on some row. An expression is *total* if it cannot. Anything
+//! that is not listed here as total is assumed to be able to fail.
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
@@ -13,18 +14,19 @@ use super::filter::keeps_values;
 use super::opaque::{is_built_in, is_built_in_aggregate, is_built_in_window};
 use crate::plan::Product;
 
-/// Built-in functions that refuse no value.
+/// Built-in functions that cannot fail on any value.
 const TOTAL: &str = "ascii bit_length btrim cardinality character_length coalesce concat \
     concat_ws contains ends_with get_field greatest initcap isnan iszero least levenshtein lower \
     ltrim make_array md5 named_struct nanvl nullif nvl nvl2 octet_length random replace reverse \
     rtrim sha256 starts_with strpos struct to_hex translate upper array_has array_has_all \
     array_has_any";
 
-/// The same, if they are given floats.
+/// Built-in functions that cannot fail if their arguments are floats.
 const TOTAL_ON_FLOATS: &str =
     "abs atan atan2 cbrt ceil cos degrees exp floor ln log10 log2 radians signum sin tan";
 
-/// The same, if all arguments after the first are literals, and no number among them is 0 or huge.
+/// Built-in functions that cannot fail if all arguments after the first are literals, and no number
+/// among those is 0 or huge.
 const TOTAL_WITH_LITERALS: &str = "array_element left right split_part substr substr_index";
 
 const MAX_POSITION: i64 = i32::MAX as i64;
@@ -53,7 +55,8 @@ pub(super) fn culprit<'e>(
 struct Search<'e, 's> {
     schema: &'s dyn ExprSchema,
     conditions: &'s Conditions<'s>,
-    /// What the enclosing branches of `CASE` have shown of some numbers.
+    /// What the conditions of the enclosing `CASE` branches prove about possible divisors, as in
+    /// `CASE WHEN x <> 0 THEN 1 / x END`.
     guarded: Vec<(&'e Expr, Divisor)>,
 }
 
@@ -62,7 +65,7 @@ struct Search<'e, 's> {
 enum Divisor {
     Any,
     NotZero,
-    /// The least integer cannot be divided by -1.
+    /// -1 matters because dividing the least integer by it overflows.
     NotZeroOrMinusOne,
 }
 
@@ -108,7 +111,7 @@ impl<'e> Search<'e, '_> {
         DistancePredicate::of_logical(expr, &column).is_some_and(|bound| bound.cannot_fail())
     }
 
-    /// Whether the node itself takes any values of its operands.
+    /// Whether the top node of `expr` cannot fail, whatever the values of its operands.
     fn is_total(&self, expr: &Expr) -> bool {
         let is =
             |expr: &Expr, kind: fn(&DataType) -> bool| self.type_of(expr).is_some_and(|t| kind(&t));
@@ -118,11 +121,13 @@ impl<'e> Search<'e, '_> {
                 .type_of(&cast.expr)
                 .is_some_and(|from| cast_is_total(&from, cast.field.data_type())),
             Expr::TryCast(cast) => is(&cast.expr, |from| from.is_numeric() || from.is_string()) && is(expr, DataType::is_numeric),
-            // An integer wraps in an array, but fails as a scalar, which a file's constant becomes.
+            // Negating the least integer wraps around in an array, but fails for a scalar. A column
+            // that is constant within a file becomes a scalar.
             Expr::Negative(number) => is(number, DataType::is_floating) || self.is_above_least(number),
             Expr::Like(like) => like.pattern.as_literal().is_some(),
             Expr::ScalarFunction(call) if is_built_in(&call.func) => self.call_is_total(call),
-            // A count that overflows is never retried.
+            // The product fails only if a count overflows, and that failure is never retried
+            // anyway.
             Expr::ScalarFunction(call) if call.func.inner().is::<Product>() => true,
             Expr::ScalarFunction(call) => self.conditions.allowed_functions.contains(call.name()),
             Expr::AggregateFunction(call) => {
@@ -153,7 +158,7 @@ impl<'e> Search<'e, '_> {
             | Expr::Case(_)
             | Expr::InList(_)
             | Expr::GroupingSet(_)
-            // A subquery runs whole before the plan does, whatever the plan.
+            // In every plan, a scalar subquery runs to its end before the main query starts.
             | Expr::ScalarSubquery(_) => true,
             _ => false,
         }
@@ -196,7 +201,7 @@ impl<'e> Search<'e, '_> {
                 Ok(minus_one) if minus_one == *value => Divisor::NotZero,
                 _ => Divisor::NotZeroOrMinusOne,
             },
-            // Any cast that is not itself a culprit keeps a number's value.
+            // A cast that cannot fail keeps a number's value.
             Expr::Cast(cast) => self.divisor(&cast.expr),
             Expr::ScalarFunction(call)
                 if is_built_in(&call.func) && call.name() == "nullif" && is_zero(&call.args[1]) =>
@@ -221,7 +226,7 @@ impl<'e> Search<'e, '_> {
         }
     }
 
-    /// A remainder first brings both decimals to the greater of their scales.
+    /// Whether both decimals fit at the greater of their scales, to which `%` first converts them.
     fn fit_at_one_scale(&self, binary: &BinaryExpr) -> bool {
         use DataType::Decimal128;
         match (self.type_of(&binary.left), self.type_of(&binary.right)) {
@@ -237,7 +242,7 @@ impl<'e> Search<'e, '_> {
         let is_float = |argument| self.type_of(argument).is_some_and(|t| t.is_floating());
         let is_literal = |argument: &Expr| argument.as_literal().is_some();
         let name = call.name();
-        // Only `substr` cannot count from the end.
+        // A negative position counts from the end, in all of these functions but `substr`.
         let least = if name == "substr" { 1 } else { -MAX_POSITION };
         let is_plain_literal = |argument: &Expr| match argument.as_literal() {
             Some(ScalarValue::Int64(Some(at))) => *at != 0 && (least..=MAX_POSITION).contains(at),
@@ -276,7 +281,8 @@ fn is_zero(expr: &Expr) -> bool {
     })
 }
 
-/// The number that `test` compares with zero, and what is known of it if the test `passes` or not.
+/// If `test` compares a number with zero, gives that number and what is known of it when the result
+/// of `test` is `passes`.
 fn shown_by(test: &Expr, passes: bool) -> Option<(&Expr, Divisor)> {
     let Expr::BinaryExpr(test) = test else {
         return None;

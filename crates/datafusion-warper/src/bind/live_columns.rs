@@ -4,7 +4,8 @@ use super::{Member, Region, column_numbers};
 
 /// Which of a region's columns each of its joins must pass on.
 pub(crate) struct LiveColumns {
-    /// For each slot, the leaves that must be joined before it can be dropped; `None` if never.
+    /// For each slot, the leaves that must be joined before it can be dropped. `None` if the region
+    /// outputs it.
     needed_until: Vec<Option<RelationSet>>,
     /// For each class, each member's leaf and slots.
     classes: Vec<Vec<(usize, Vec<usize>)>>,

@@ -1,21 +1,35 @@
 //! Finds the tables and the regions of joins in a logical plan, and states each region as the
 //! [`Query`](warper_core::Query) that estimators are asked about.
 //!
+//! The later stages use these terms:
+//!
+//! - A *region* is a tree of joins that may be reordered. Its inputs are its *leaves*.
+//! - A *base relation* is a leaf that is one table under filters and projections.
+//! - A *slot* is the position of a column in the list of all columns of a region's leaves.
+//! - A *numbered* expression names each column by a position, such as its slot.
+//! - A *class* is a set of join keys that are all equal, as in `a.x = b.x AND b.x = c.x`. Each key
+//!   is a *member* of its class.
+//! - An *attached* leaf is the side that a semi or anti join tests, or that an outer join *pads*
+//!   with NULLs. Its *attachment* describes that join.
+//! - A *pinned* join has a condition that may not move, so no other join may move across it.
+//!
+//! Read `numbered`, `relation`, `region` and `query` first.
+//!
 //! | File | Job |
 //! | --- | --- |
 //! | `numbered` | expressions whose columns are positions, not names |
-//! | `filter` | a predicate as a range, a set or an opaque condition |
-//! | `opaque` | evaluates any predicate on samples, with DataFusion's own functions |
-//! | `distance` | tells distances from other opaque conditions |
-//! | `alternatives` | an `OR` of equalities |
-//! | `fallible` | which expressions can fail |
-//! | `retry` | whether a statement can run twice, and which joins must stay if not |
 //! | `relation` | a scan and the filters above it |
 //! | `region` | a tree of inner, semi, anti, left and right joins, flattened |
-//! | `shape` | a filter that no sketch can try, as a query for the feedback model |
+//! | `query` | states a region's tables and conditions as one `Query` |
 //! | `attachment` | a semi, anti or left join, as a step that can move |
 //! | `live_columns` | the columns that each of a region's joins must pass on |
-//! | `query` | a region's tables as one query |
+//! | `filter` | recognises a predicate as a range or a set of values |
+//! | `opaque` | evaluates any other predicate on samples, with DataFusion's own functions |
+//! | `distance` | recognises a predicate as a bound on a distance |
+//! | `alternatives` | recognises an `OR` of equalities |
+//! | `shape` | states a filter that cannot run on a sample as a query for the feedback model |
+//! | `fallible` | says which expressions can fail |
+//! | `retry` | says whether a statement can run twice, and which joins must not change if not |
 
 mod alternatives;
 mod attachment;

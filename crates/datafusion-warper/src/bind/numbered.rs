@@ -8,8 +8,8 @@ use datafusion::common::{
 };
 use datafusion::logical_expr::{Expr, cast};
 
-/// The nodes that an expression may gain from the expressions of its columns. Without a limit, a
-/// chain of projections that each read a column twice would double it at every step.
+/// The most nodes that an expression may gain when its columns are replaced. Without a limit, a
+/// chain of projections that each read a column twice would double the expression at every step.
 const MAX_GROWTH: usize = 1024;
 
 pub(crate) fn numbered(position: usize) -> Expr {
@@ -37,7 +37,8 @@ pub(crate) fn column_numbers(expr: &Expr) -> Vec<usize> {
     numbers
 }
 
-/// It fails if the expression would grow by more than [`MAX_GROWTH`].
+/// Replaces each column of `expr` by the result of `with`. Fails if the expression would grow by
+/// more than [`MAX_GROWTH`] nodes.
 pub(crate) fn replace_columns(expr: &Expr, with: impl Fn(&Column) -> Result<Expr>) -> Result<Expr> {
     let mut growth = 0;
     let replaced = expr.clone().transform_up(|node| match node {
@@ -59,8 +60,9 @@ pub(crate) fn replace_columns(expr: &Expr, with: impl Fn(&Column) -> Result<Expr
     Ok(replaced?.data)
 }
 
-/// Timestamps of one instant are equal in any time zone, though what is computed from them is not.
-/// A cast that changes nothing keeps such expressions from being taken for one.
+/// Wraps a timestamp literal in a cast to its own type, which makes its time zone count in
+/// comparisons of expressions. Literals of one instant are equal in any time zone, though the
+/// values that are computed from them differ.
 fn with_zone(operand: Expr) -> Result<Transformed<Expr>> {
     Ok(match operand.as_literal().map(|value| value.data_type()) {
         Some(zoned @ DataType::Timestamp(_, Some(_))) => Transformed::yes(cast(operand, zoned)),

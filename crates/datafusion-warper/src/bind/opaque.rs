@@ -19,7 +19,8 @@ use warper_scan::{RowFilter, ScanError};
 use super::numbered::{column_numbers, number, numbered, renumber};
 use crate::cost::nanos_per_row;
 
-/// By type and not by name, because an app can register its own function under a built-in name.
+/// The types of DataFusion's built-in functions. Names would not do, because an app can register
+/// its own function under a built-in name.
 static BUILT_IN: LazyLock<HashSet<TypeId>> = LazyLock::new(|| {
     let scalars = SessionStateDefaults::default_scalar_functions().into_iter();
     let aggregates = SessionStateDefaults::default_aggregate_functions().into_iter();
@@ -48,11 +49,12 @@ pub(super) fn is_built_in_window(function: &WindowUDF) -> bool {
     BUILT_IN.contains(&implementation(function.inner().as_ref()))
 }
 
-/// Makes opaque conditions for one query.
+/// Makes the opaque conditions of one query. An opaque condition is a predicate that estimators
+/// cannot inspect, but can evaluate on rows.
 pub(crate) struct Conditions<'a> {
     /// The app's own functions that may run outside its queries.
     pub allowed_functions: &'a HashSet<String>,
-    /// Its object stores and catalogs tell which table a provider is.
+    /// The session, whose object stores and catalogs identify the table behind a provider.
     pub session: &'a dyn datafusion::catalog::Session,
     pub props: &'a ExecutionProps,
     pub time_zone: Option<&'a str>,
@@ -85,7 +87,9 @@ impl Conditions<'_> {
         })
     }
 
-    /// Whether an expression gives the same value wherever and whenever it runs, and may run there.
+    /// Whether `expr` may be evaluated outside its place in the query, such as on a sample. It must
+    /// give the same value wherever and whenever it runs, and call only built-in or allowed
+    /// functions.
     pub fn runs_alone(&self, expr: &Expr) -> bool {
         matches!(
             expr.exists(|node| Ok(!self.node_runs_alone(node))),
@@ -160,7 +164,8 @@ impl RowFilter for ExprFilter {
     }
 
     fn values(&self, columns: &[ArrayRef], rows: usize) -> warper_scan::Result<ArrayRef> {
-        // DataFusion's messages quote the values that failed, and ours end up in logs.
+        // Drop DataFusion's message. It may quote the values that failed, and this error ends up in
+        // logs.
         self.evaluate(columns, rows)
             .map_err(|_| ScanError::Unsupported("a filter that fails on some rows".into()))
     }

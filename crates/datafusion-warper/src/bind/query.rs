@@ -15,7 +15,7 @@ use super::{
 };
 use crate::tables::{TableUse, plain_name};
 
-/// A column number in a condition on several tables holds the relation above this many bits.
+/// In a condition on several tables, a column's number is `relation << COLUMN_BITS | column`.
 const COLUMN_BITS: u32 = 24;
 
 /// The query as an app's own model sees it, with tables named as the app named them.
@@ -31,14 +31,14 @@ pub(crate) struct BoundRegion<'a> {
     pub region: Region<'a>,
     pub order: OriginalOrder<'a>,
     pub live: LiveColumns,
-    /// For each leaf, unless it is a base relation.
+    /// The bound node of each leaf. `None` for a base relation.
     pub derived: Vec<Option<Node<'a>>>,
     /// The leaves that are base relations, which are the relations of `query` in order.
     pub base: RelationSet,
     pub relations: Vec<BaseRelation>,
     pub query: Arc<Query>,
-    /// For each class, its members and the keys of the semi joins that act as inner ones. Each is
-    /// with its stored column, if it is one.
+    /// For each class, its members and the keys of the semi joins that are estimated as inner
+    /// joins. Each comes with its table column, if it is a plain column.
     pub keys: Vec<Vec<(Member, Option<ColumnRef>)>>,
     /// For each of the region's conditions, whether `query` holds it.
     pub in_query: Vec<bool>,
@@ -95,7 +95,9 @@ impl Binder<'_> {
         Some(relation)
     }
 
-    /// A semi join with a unique key gives the rows of the inner join, of which sketches know more.
+    /// Whether `leaf` can be estimated as an input of an inner join. That includes a semi join on a
+    /// unique key, which gives the same rows as the inner join. Sketches estimate inner joins
+    /// better.
     fn acts_as_inner(&self, region: &Region, leaf: &Leaf, relation: &BaseRelation) -> bool {
         /// Distinct counts are off by up to 5%.
         const UNIQUE_SHARE: f64 = 0.95;
@@ -163,7 +165,9 @@ impl BoundRegion<'_> {
             let Some(residual) = residual else {
                 continue;
             };
-            // Each bound of a range passes half of all pairs, and both together far under a quarter.
+            // Merge the inequalities on the same tables into one condition. They are not
+            // independent: each bound of a range passes half of all pairs, but both together pass
+            // far under a quarter.
             let joint = stated.iter_mut().find_map(|other| {
                 let alike = [(&other.0, &other.1), (expr, &residual)].map(|(expr, own)| {
                     (is_bounds(expr) && distance_in(expr, &region.fields).is_none())

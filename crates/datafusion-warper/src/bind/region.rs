@@ -11,7 +11,7 @@ use super::KeptJoins;
 use super::attachment::{Attachment, AttachmentKey};
 use super::numbered::{NumberedFields, column_numbers, numbered, replace_columns, resolve};
 
-/// What may change its place.
+/// Says which joins and expressions may move to another place in the plan.
 #[derive(Clone, Copy)]
 pub(super) struct Movability<'m> {
     pub kept: &'m KeptJoins,
@@ -25,7 +25,7 @@ pub(super) struct Movability<'m> {
 #[derive(Default)]
 pub(crate) struct Region<'a> {
     pub leaves: Vec<Leaf<'a>>,
-    /// For each slot.
+    /// The field of each slot.
     pub fields: Vec<FieldRef>,
     /// Groups of equal keys, closed transitively.
     pub classes: Vec<Vec<Member>>,
@@ -33,7 +33,7 @@ pub(crate) struct Region<'a> {
     pub conditions: Vec<Condition>,
     /// The slot of each column that the region outputs.
     pub outputs: Vec<usize>,
-    /// Equalities that have joined two groups of keys so far.
+    /// How many equalities have merged two classes so far.
     merges: usize,
 }
 
@@ -52,7 +52,7 @@ pub(crate) struct Member {
     pub leaf: usize,
 }
 
-/// A join condition. It is applied by the first join that has all it `requires`.
+/// A join condition. It is applied by the first join that has all the leaves in `requires`.
 pub(crate) struct Condition {
     pub expr: Expr,
     pub requires: RelationSet,
@@ -67,10 +67,10 @@ pub(crate) enum OriginalOrder<'a> {
         plan: &'a LogicalPlan,
         inputs: Box<[OriginalOrder<'a>; 2]>,
         leaves: RelationSet,
-        /// The join has a condition that may not move, so it must see no rows that it does not now.
-        /// Joins can move within each of its sides, but not across it.
+        /// Whether the join has a condition that may not move, and so must see only the rows that
+        /// it sees as written. Joins can move within each of its sides, but not across it.
         pinned: bool,
-        /// How many equalities of keys it and the joins below it enforce.
+        /// How many equalities of keys this join and the joins below it enforce.
         equalities: usize,
     },
 }
@@ -114,7 +114,8 @@ impl<'a> Region<'a> {
         slots.map(|slot| self.leaf_of(slot)).collect()
     }
 
-    /// Whether each written join enforces all the equalities that follow for its leaves.
+    /// Whether each written join already enforces all the equalities that the classes imply for its
+    /// leaves.
     pub fn is_closed(&self, written: &OriginalOrder) -> bool {
         let OriginalOrder::Join {
             inputs,
@@ -133,7 +134,8 @@ impl<'a> Region<'a> {
         implied.sum::<usize>() == *equalities && inputs.iter().all(|side| self.is_closed(side))
     }
 
-    /// Adds a plan, and gives the slots of its columns.
+    /// Adds the joins and leaves of `plan` to the region. Gives their written order, and the slots
+    /// of the plan's columns.
     fn add(
         &mut self,
         plan: &'a LogicalPlan,
@@ -266,7 +268,8 @@ impl<'a> Region<'a> {
         for (left, right) in on {
             let fields = NumberedFields(&self.fields);
             let same_type = left.get_type(&fields).ok() == right.get_type(&fields).ok();
-            // An attachment has no place for an equality that holds only after padding.
+            // An equality on a padded column must be tested after the outer join, so it cannot be
+            // in a class.
             let member = |key| {
                 self.member(key, movability)
                     .filter(|m| !self.is_padded(m.leaf))
@@ -324,7 +327,8 @@ impl<'a> Region<'a> {
     }
 }
 
-/// The join that `plan` is, under any nodes that only pick or rename columns, if it can be moved.
+/// The join at the top of `plan`, if it can be moved. Nodes above it that only pick or rename
+/// columns are skipped.
 fn top_join<'a>(mut plan: &'a LogicalPlan, kept: &KeptJoins) -> Option<&'a Join> {
     let is_column = |expr: &Expr| match expr {
         Expr::Alias(alias) => alias.metadata.is_none() && matches!(*alias.expr, Expr::Column(_)),
@@ -346,7 +350,8 @@ fn top_join<'a>(mut plan: &'a LogicalPlan, kept: &KeptJoins) -> Option<&'a Join>
     }
 }
 
-/// The inputs, and whether they had to be swapped to put first the side whose rows are kept.
+/// Whether the join's inputs had to be swapped to put the preserved side first, and the inputs in
+/// that order.
 fn kept_side_first(join: &Join) -> (bool, [&LogicalPlan; 2]) {
     match join.join_type {
         JoinType::Right | JoinType::RightSemi | JoinType::RightAnti => {
@@ -368,10 +373,12 @@ fn count_leaves(plan: &LogicalPlan, kept: &KeptJoins, depth: usize) -> usize {
 }
 
 impl Region<'_> {
-    /// Ties the keys of attachments to the finished classes.
+    /// Links the left key of each attachment to its class, once all classes are known, and drops
+    /// the keys that then repeat.
     ///
-    /// DataFusion turns an inner join into a semi join wherever repeats cannot matter, and keeps
-    /// an equality with each member of the class. One is enough, and lets the join move down.
+    /// DataFusion turns an inner join into a semi join wherever duplicates cannot matter, and keeps
+    /// an equality with each member of the class. One equality is enough, and lets the join move
+    /// further down.
     fn free_attachments(&mut self, movability: Movability) {
         for at in 0..self.leaves.len() {
             let Some(mut join) = self.leaves[at].attachment.take_if(|join| !join.pinned) else {

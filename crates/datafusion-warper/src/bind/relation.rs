@@ -18,9 +18,9 @@ pub(crate) struct BaseRelation {
     /// The table's rows, if the app or its provider tells.
     pub declared_rows: Option<f64>,
     pub filters: Vec<Filter>,
-    /// The filters that may run only in their query.
+    /// The filters that may run only inside their query, and so not on a sample.
     pub private_filters: Vec<Expr>,
-    /// What each output column is.
+    /// The expression of each output column.
     pub columns: Vec<Expr>,
 }
 
@@ -28,11 +28,11 @@ pub(crate) struct BaseRelation {
 /// schema.
 pub(crate) struct ScanChain<'a> {
     pub scan: &'a TableScan,
-    /// What each output column is.
+    /// The expression of each output column.
     pub columns: Vec<Expr>,
-    /// The scan's own filters. They may read columns that it does not output.
+    /// The filters that were pushed into the scan. They may read columns that it does not output.
     pub told: Vec<Expr>,
-    /// The filters above it, which may repeat those.
+    /// The filters above the scan, which may repeat those in `told`.
     pub tested: Vec<Expr>,
 }
 
@@ -125,7 +125,7 @@ impl BaseRelation {
         }
     }
 
-    /// The stored column that an output column is, if it is one.
+    /// The table column behind an output column. `None` if the output column is computed.
     pub fn stored_column(&self, output: usize) -> Option<usize> {
         plain_column(&self.columns[output], self.table.schema.fields())
     }

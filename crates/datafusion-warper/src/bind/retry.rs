@@ -53,7 +53,7 @@ pub(crate) fn retry_of(
     })
 }
 
-/// The name of the function, if `expr` calls a volatile one of the app's.
+/// The name of the function, if `expr` calls a volatile function of the app's.
 fn volatile_function(expr: &Expr) -> Option<&str> {
     let (name, signature) = match expr {
         Expr::ScalarFunction(call) if !is_built_in(&call.func) => {
@@ -74,7 +74,8 @@ fn volatile_function(expr: &Expr) -> Option<&str> {
     (signature.volatility == Volatility::Volatile).then_some(name)
 }
 
-/// Whether no sort or grouping lies between the root and the first node with several inputs.
+/// Whether rows can reach the client while joins still run. That is so unless a sort or a grouping
+/// lies between the root and the first node with several inputs.
 fn sends_rows_early(mut plan: &LogicalPlan) -> bool {
     loop {
         plan = match (plan, &plan.inputs()[..]) {
@@ -120,23 +121,25 @@ pub(crate) fn can_fail(plan: &LogicalPlan, conditions: &Conditions) -> bool {
     found || searched.is_err()
 }
 
-/// The joins that stay as they are written, because no retry would make up for a failure.
+/// The joins that must stay as DataFusion plans them. A changed join could meet a row that fails,
+/// and no retry would follow.
 #[derive(Default)]
 pub(crate) struct KeptJoins {
-    /// The joins above something that can fail, and what that is.
+    /// For each join above an expression that can fail, the text of that expression.
     culprits: HashMap<NodeId, Arc<str>>,
-    /// DataFusion chooses the sides of those joins by its statistics of their inputs. If a change
-    /// of sides cannot be retried either, the joins in those inputs keep their order.
+    /// The nodes below those joins, if the statement cannot be retried at all. They keep their join
+    /// order, because DataFusion chooses a kept join's build side from the statistics of its
+    /// inputs.
     inputs: HashSet<NodeId>,
 }
 
-/// What a node must know of those above it.
+/// What the search needs to know about the nodes above the current one.
 #[derive(Default)]
 struct Above {
     depth: usize,
     /// Whether even a failure before the first row cannot be retried.
     is_final: bool,
-    /// Something in them that can fail.
+    /// An expression in those nodes that can fail.
     culprit: Option<Arc<str>>,
     /// Whether a limit takes only the first of the node's rows.
     is_limited: bool,
@@ -158,7 +161,8 @@ impl KeptJoins {
         kept
     }
 
-    /// What can fail below `join`, if it must keep its place, sides and algorithm for that.
+    /// The expression that can fail, if `join` must keep its place, sides and algorithm because of
+    /// one.
     pub fn culprit(&self, join: &LogicalPlan) -> Option<&str> {
         self.culprits.get(&NodeId::of(join)).map(Arc::as_ref)
     }
@@ -180,7 +184,8 @@ impl KeptJoins {
         }
     }
 
-    /// Something at or below `plan` that can fail.
+    /// Finds an expression at or below `plan` that can fail, and records the joins that must be
+    /// kept.
     fn culprit_below(
         &mut self,
         plan: &LogicalPlan,
@@ -227,7 +232,8 @@ impl KeptJoins {
             if above.is_final && inputs.iter().any(is_narrow) {
                 found.get_or_insert_with(|| "a dictionary with 8- or 16-bit keys".into());
             }
-            // The join's filter, and all above it, meet the same rows in any plan that runs to its end.
+            // Without a limit, the join's filter and the nodes above it see the same rows in every
+            // plan. So their failures matter only under a limit.
             let culprit = match here.is_limited {
                 true => found.clone().or(here.culprit),
                 false => found.clone(),

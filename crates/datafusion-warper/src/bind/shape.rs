@@ -6,9 +6,11 @@ use warper_core::{Filter, Query, Value, fingerprint};
 use super::filter::{conjoin, range};
 use crate::tables::{Table, imaginary_id};
 
-/// Predicates as filters on an imaginary table, which is the same whatever their literals are.
-/// It is forgotten with any of `tables`. `context` tells apart predicates that look alike.
-/// Text is kept only as a hash.
+/// States `predicates` as filters on an imaginary table, so that the feedback model can learn their
+/// selectivity. Predicates that differ only in their literals get the same table.
+///
+/// The imaginary table is forgotten when any of `tables` is. `context` tells apart predicates that
+/// look alike. Strings are kept only as hashes.
 pub(crate) fn as_imaginary_query<'a>(
     tables: &[&Table],
     context: u64,
@@ -44,7 +46,7 @@ fn position(shapes: &[u64], expr: &Expr) -> Option<usize> {
     Some((shapes.iter().position(|known| *known == shape)).unwrap_or(shapes.len()))
 }
 
-/// The hash of an expression without its literals, and those.
+/// Splits an expression into the hash of its form without literals, and the list of its literals.
 fn split(expr: &Expr) -> Option<(u64, Vec<ScalarValue>)> {
     let mut literals = Vec::new();
     let shape = expr.clone().transform(|part| match part {
