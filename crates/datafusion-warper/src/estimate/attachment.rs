@@ -64,7 +64,8 @@ impl RegionEstimates<'_> {
         Estimate::log_normal(share.rows, sigma, share.source.max(rows.source))
     }
 
-    /// If `probe` is just the padded side of an outer join, its keys, with the other side's first.
+    /// If `probe` is just the padded side of an outer join, gives that join's key pairs, each with
+    /// the preserved side's key first.
     pub(super) fn outer_keys(
         &self,
         probe: RelationSet,

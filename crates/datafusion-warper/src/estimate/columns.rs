@@ -63,7 +63,7 @@ impl Knowledge<'_> {
         computed
     }
 
-    /// The same for an expression over the columns `read`, but for where its values are found.
+    /// The profile of an expression over the columns `read`. It leaves `values` unknown.
     pub(super) fn computed_column(&self, expr: &Expr, read: &[&ColumnProfile]) -> ColumnProfile {
         let ids: Option<Vec<u64>> = read.iter().map(|column| column.id).collect();
         let combinations: Option<f64> = read.iter().map(|column| column.distinct).product();
@@ -80,7 +80,8 @@ impl Knowledge<'_> {
     }
 }
 
-/// Where the values of a numbered expression are found, given each `column` that it may read.
+/// How to find the value frequencies of a numbered expression. `column` gives the profile of each
+/// column that it reads.
 pub(super) fn values_of<'c>(expr: &Expr, column: &dyn Fn(usize) -> &'c ColumnProfile) -> Values {
     let read = column_numbers(expr)
         .into_iter()
@@ -110,7 +111,7 @@ pub(super) fn values_of<'c>(expr: &Expr, column: &dyn Fn(usize) -> &'c ColumnPro
     sampled().unwrap_or_default()
 }
 
-/// The column at `position` of a union of `inputs`, which starts out as unknown.
+/// Fills in `column`, the profile of the column at `position` of a union of `inputs`.
 pub(super) fn unite(column: &mut ColumnProfile, inputs: &[&Profile], position: usize) {
     let parts = inputs.iter().map(|input| &input.columns[position]);
     column.id = RowKey::combine("union", parts.clone().map(|part| part.id)).map(|key| key.0);

@@ -1,4 +1,5 @@
-//! Carries what a run has shown of some joins over to the larger joins that contain them.
+//! Carries the counted rows of some joins over to the estimates of the larger joins that contain
+//! them.
 
 use itertools::Itertools;
 use warper_core::{Estimate, RelationSet};
@@ -6,12 +7,12 @@ use warper_core::{Estimate, RelationSet};
 use super::RegionEstimates;
 use super::profile::times;
 
-/// The sets of leaves that are searched for counted ones, smallest first.
+/// The most sets of leaves that are checked for a count. Smaller sets are checked first.
 const MAX_SEARCHED: usize = 4096;
 
 impl RegionEstimates<'_> {
-    /// The factor by which the estimate of each counted set of leaves has missed, beyond what the
-    /// sets within it explain.
+    /// For each set of leaves that has a count, records the factor by which its estimate missed.
+    /// The factor leaves out the misses of the smaller sets within it.
     pub(super) fn find_misses(&self) {
         let Some(counts) = self.knowledge.counts else {
             return;

@@ -9,7 +9,7 @@ use crate::cost::{nanos_per_row, nanos_per_search};
 use crate::plan::Filtering;
 
 impl Knowledge<'_> {
-    /// What a table's own filters cost. Ranges and sets are next to free.
+    /// The cost of a table's own filters. Ranges and `IN` lists count as free.
     pub(super) fn filtering(&self, relation: &BaseRelation) -> Filtering {
         let table = &relation.table;
         let width = |at: usize| {

@@ -9,12 +9,12 @@ use super::profile::{ColumnProfile, occurring};
 pub(crate) struct Groups {
     pub count: f64,
     pub key_width: f64,
-    /// The values of each key.
+    /// The number of distinct values of each key.
     pub distinct: Vec<f64>,
 }
 
 impl RegionEstimates<'_> {
-    /// A column of `leaf`, once that has been filtered and joined into `rows` rows.
+    /// The profile of a `column` of `leaf`, after filters and joins have left only `rows` rows.
     pub(super) fn thinned(&self, leaf: usize, column: ColumnProfile, rows: f64) -> ColumnProfile {
         match self
             .unfiltered_rows(leaf)
@@ -48,7 +48,9 @@ impl RegionEstimates<'_> {
             });
             let each = each.collect_vec();
             let values = each.iter().map(|key| key.1).fold(rows, f64::min);
-            // Beside another key of its table, a key may add no group: an id fixes a name.
+            // Prefer a member from a table that already has a grouping key. Keys of one table are
+            // often dependent, as an id determines a name, so their groups are capped at that
+            // table's rows.
             let (read, _, width) = each
                 .iter()
                 .find(|key| keyed.overlaps(key.0))
@@ -63,7 +65,8 @@ impl RegionEstimates<'_> {
             combinations.min(own.map_or(rows, |own| own.rows.max(1.0)))
         });
         let each = each.sorted_by(f64::total_cmp).collect_vec();
-        // A join need not repeat any row of a table, so all that table's groups may occur.
+        // A join need not repeat any row of a table. So there may be as many groups as the table
+        // with the most groups has.
         let most = each.last().map_or(1.0, |most| most.min(rows));
         Some(Groups {
             count: occurring(each.iter().product(), rows).max(most),

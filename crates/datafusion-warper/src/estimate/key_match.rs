@@ -8,7 +8,8 @@ use super::profile::ColumnProfile;
 use crate::plan::KeyMatch;
 
 impl Side {
-    /// How this side's keys meet those of `other`. `pairs` are the rows of their inner join.
+    /// The statistics of this side's keys in a join with `other`. `pairs` is the row count of their
+    /// inner join.
     pub fn key_match(&self, other: &Self, pairs: Option<f64>) -> KeyMatch {
         let partners = other.distinct().map_or(1.0, |keys| other.rows / keys);
         let by_pairs = pairs.map(|pairs| pairs / partners.max(1.0) / self.rows.max(1.0));
@@ -41,13 +42,14 @@ impl RegionEstimates<'_> {
         })
     }
 
-    /// How the keys of `side` meet those of `other`, when the two are joined.
+    /// The statistics of the keys of `side` in a join with `other`.
     pub fn key_match(&self, side: RelationSet, other: RelationSet) -> KeyMatch {
         let rows = |leaves| self.rows(leaves).map(|estimate| estimate.rows);
         let (Some(own_rows), Some(other_rows)) = (rows(side), rows(other)) else {
             return KeyMatch::default();
         };
-        // A filter on the keys meets a table's rows before its own filters have thinned them.
+        // A key filter sees the rows of `side` before its own filters do. So only the distinct
+        // counts of `other` are reduced.
         let thinned = |leaf: usize, key: ColumnProfile| match other.contains(leaf) {
             true => self.thinned(leaf, key, other_rows),
             false => key,
@@ -89,7 +91,7 @@ impl RegionEstimates<'_> {
                     keys[1].push(others);
                 }
             }
-            // Other conditions drop pairs whose keys match.
+            // If the join has other conditions, its row count does not tell how many keys match.
             let conditions = |leaves| self.conditions_within(leaves).count();
             if conditions(side | other) != conditions(side) + conditions(other) {
                 pairs = None;

@@ -5,11 +5,12 @@ use super::RegionEstimates;
 use crate::bind::column_numbers;
 use crate::plan::RowKey;
 
-/// Twins are told apart by their surroundings up to this many joins away.
+/// Leaves with the same row key are told apart by their neighbours up to this many joins away.
 const MAX_ROUNDS: usize = 8;
 
 impl RegionEstimates<'_> {
-    /// Equal for joins of the same inputs on the same conditions, in whatever order.
+    /// The row key of the join of `leaves`. It is equal for joins of the same inputs on the same
+    /// conditions, in any order.
     pub(super) fn key(&self, leaves: RelationSet) -> Option<RowKey> {
         if leaves.len() == 1 {
             return self.leaves[leaves.first()?].rows.key;
@@ -36,8 +37,9 @@ impl RegionEstimates<'_> {
         Some(RowKey(key))
     }
 
-    /// If some of `leaves` are twins, such as two aliases of one table, their columns have the
-    /// same ids. This then gives each leaf a number that depends on how it is joined.
+    /// Gives each leaf a number that depends on how it is joined, if some of `leaves` have the same
+    /// row key. Two aliases of one table are an example: their columns have the same ids, so the
+    /// ids alone cannot tell them apart.
     pub(super) fn occurrences(&self, leaves: RelationSet) -> Option<Vec<u64>> {
         let own = |leaf: usize| self.leaves[leaf].rows.key_part();
         let keys = leaves.filter_map(own);

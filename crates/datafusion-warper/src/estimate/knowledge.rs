@@ -15,7 +15,7 @@ use crate::tables::{Table, TableUse};
 #[derive(Clone, Copy)]
 pub(crate) struct Knowledge<'a> {
     pub snapshot: &'a Snapshot,
-    /// Runs keys on samples.
+    /// Evaluates computed keys on samples.
     pub conditions: &'a Conditions<'a>,
     /// The statement's tables.
     pub tables: &'a [TableUse],
@@ -23,11 +23,13 @@ pub(crate) struct Knowledge<'a> {
     pub table_rows: &'a HashMap<TableId, f64>,
     /// The app's own model, which answers before ours.
     pub estimator: Option<&'a dyn Estimator>,
-    /// What earlier plans of the statement have shown, which overrules all else.
+    /// The row counts from earlier plans of the statement. They overrule every other source.
     pub counts: Option<&'a Counts>,
-    /// Expressions name a subquery's tables only by name, so this goes into their keys too.
+    /// A hash of the tables that subqueries read. It goes into the key of every expression, since
+    /// an expression refers to those tables only by name.
     pub subquery_tables: u64,
-    /// False to find only the keys of counts.
+    /// If false, nothing is estimated, and only the row keys are computed, under which counts are
+    /// recorded.
     pub wants_rows: bool,
     /// Says why a table has no sketch. Set only for `EXPLAIN`.
     pub explain: Option<&'a dyn Fn(&Table) -> &'static str>,
@@ -39,7 +41,7 @@ pub(crate) struct Knowledge<'a> {
 pub(crate) struct Scratch {
     /// Joins that have been estimated, so that a rewritten plan costs little to estimate again.
     pub(super) estimated: RefCell<HashMap<RowKey, Option<Estimate>>>,
-    /// The keys of outer, semi and anti joins, which are worth bins.
+    /// The keys of outer, semi and anti joins, for which the sketches should get bins.
     pub keys: RefCell<KeyDomains>,
 }
 
@@ -75,7 +77,8 @@ impl<'a> Knowledge<'a> {
         corrected().or(estimate)
     }
 
-    /// The share of rows that pass predicates that no sketch can try.
+    /// The selectivity of `predicates` that cannot be evaluated on a sample. It is learned from
+    /// earlier runs, or else guessed.
     pub(super) fn share<'e>(
         &self,
         share: Option<&Share>,

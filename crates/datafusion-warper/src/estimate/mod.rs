@@ -1,22 +1,25 @@
-//! Says how many rows each node of a bound plan gives.
+//! Estimates how many rows each node of a bound plan gives.
+//!
+//! `bind` defines the terms *region*, *leaf*, *slot* and *class*. Read `profile` and `knowledge`
+//! first, then `region` and `subsets` for joins, and `nodes` for all other nodes.
 //!
 //! | File | Job |
 //! | --- | --- |
 //! | `profile` | what is known of a node's rows and columns |
-//! | `knowledge` | what estimates are made from |
+//! | `knowledge` | the sketches, models and counts that estimates are made from |
+//! | `region` | the profiles of a region's leaves, keys and conditions |
+//! | `subsets` | the rows of the join of any set of a region's leaves |
 //! | `sources` | asks the app's model, the sketches and the feedback model |
-//! | `columns` | computed columns, and those of a union |
-//! | `values` | the frequencies of keys that have no bins, and the pairs that they join |
 //! | `nodes` | aggregates, limits, unions and other nodes |
+//! | `columns` | computed columns, and the columns of a union |
+//! | `values` | the value frequencies of keys that have no bins, and the selectivity of their joins |
 //! | `outer` | outer, semi and anti joins |
-//! | `region` | a region's leaves, keys and conditions |
-//! | `attachment` | what a region's semi, anti and left joins do to a row |
-//! | `subsets` | the rows of any set of a region's leaves |
-//! | `counted` | what a run has shown of some of those sets |
-//! | `keys` | the identity of those rows |
-//! | `groups` | the groups of any set of leaves, by any keys |
-//! | `key_match` | how the keys of a join's sides meet |
-//! | `filtering` | what a table's own filters cost |
+//! | `attachment` | the factor by which a region's semi, anti and left joins change the row count |
+//! | `counted` | corrects estimates by the counts from a plan that was replaced |
+//! | `keys` | the row key of any set of leaves |
+//! | `groups` | the number of groups in any set of leaves, by any keys |
+//! | `key_match` | the fraction of a join input's rows that have a match |
+//! | `filtering` | the cost of a table's own filters |
 //! | `pruning` | the rows of a scan that a dynamic filter may skip |
 
 mod attachment;
@@ -85,14 +88,16 @@ impl<'a> Estimates<'a> {
         rows
     }
 
-    /// The most groups that `keys` are thought to make of `input`, and the bytes of a group's keys.
+    /// The number of groups if `input` is grouped by `keys`, and the bytes of a group's keys. If
+    /// the number is unknown, each row is assumed to be a group.
     pub fn groups(&self, input: &Node, keys: &[&Expr]) -> Option<(f64, f64)> {
         let profile = &self.profiles[&NodeId::of(input.plan)];
         let (groups, width) = self.knowledge.groups(keys, input.plan.schema(), profile);
         Some((groups.unwrap_or(profile.rows.estimate?.rows), width))
     }
 
-    /// The rows of a table in files, and the share of them that its filters do not let a scan skip.
+    /// For a table in files, its rows and the fraction of them that a scan must read after pruning
+    /// by its filters.
     pub fn read_from_files(&self, relation: &BaseRelation) -> Option<(f64, f64)> {
         self.knowledge.read_from_files(relation)
     }

@@ -18,7 +18,7 @@ use crate::bind::as_imaginary_query;
 use crate::plan::{RowKey, Scans, Share, Whole};
 
 impl Knowledge<'_> {
-    /// Any node that is neither a region nor a base relation.
+    /// The profile of a node that is neither a region nor a base relation.
     pub(super) fn operator(&self, plan: &LogicalPlan, inputs: &[&Profile]) -> Profile {
         let mut profile = Profile::unknown(plan);
         self.estimate_node(plan, inputs, &mut profile);
@@ -119,7 +119,7 @@ impl Knowledge<'_> {
         }
     }
 
-    /// How many partitions the functions of `window` have, which are the same for all.
+    /// The number of `PARTITION BY` groups of `window`. All its functions have the same ones.
     fn partitions(&self, window: &Window, input: &Profile) -> Option<f64> {
         let Expr::WindowFunction(call) = window.window_expr.first()?.clone().unalias() else {
             return None;
@@ -146,7 +146,8 @@ impl Knowledge<'_> {
         (groups, width(&keys))
     }
 
-    /// A filter on a grouping or a join, told from others by the columns that it meets.
+    /// Describes a filter above a grouping or a join, so that its selectivity can be learned. The
+    /// names of its input columns tell it apart from similar filters.
     fn share_of(
         &self,
         predicates: &[&Expr],
@@ -268,7 +269,7 @@ impl Knowledge<'_> {
     }
 }
 
-/// Which rows a limit keeps is not fixed, so what it outputs has no key.
+/// Estimates a limit. Which rows a limit keeps is not fixed, so its output has no row key.
 fn limit(input: &Profile, skip: usize, fetch: Option<usize>, out: &mut Profile) {
     if skip == 0 && fetch.is_none() {
         out.rows = input.rows.clone();

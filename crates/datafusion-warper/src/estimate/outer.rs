@@ -13,11 +13,11 @@ use super::values::at_least_one_in;
 use crate::bind::equalities_under_or;
 use crate::plan::RowKey;
 
-/// An anti join is taken to keep at least this share, because a share near 0 is the difference
-/// of two estimates. Arbitrary.
+/// An anti join is assumed to keep at least this fraction of its rows. A fraction near 0 is the
+/// difference of two estimates, and cannot be trusted. Arbitrary.
 const MIN_UNMATCHED: f64 = 0.02;
 
-/// One side of a join, as its keys see it.
+/// One side of a join: its key columns and its row count.
 pub(super) struct Side {
     pub keys: Vec<ColumnProfile>,
     pub rows: f64,
@@ -53,7 +53,8 @@ fn stored_keys(left: &Side, right: &Side) -> Option<(JoinKey, JoinKey)> {
 }
 
 impl<'a> Knowledge<'a> {
-    /// A join that stays where it is written: full, mark, null-aware, or one where NULLs match.
+    /// Estimates a join that is in no region, such as a full, mark or null-aware join, or a join in
+    /// which NULLs match.
     pub(super) fn fixed_join(&self, join: &Join, inputs: [&Profile; 2], out: &mut Profile) {
         let [left, right] = inputs;
         let keys = join.on.iter().map(|(l, r)| {
@@ -120,7 +121,8 @@ impl<'a> Knowledge<'a> {
                 .iter_mut()
                 .for_each(|column| column.is_padded |= is_padded);
         }
-        // Two aliases of one table have the same ids, and here no longer the same values.
+        // Two aliases of one table have the same column ids, but after the join their values
+        // differ. So the right side gets new ids.
         if let [left, _] = kept {
             let ids: Vec<_> = left.columns.iter().filter_map(|column| column.id).collect();
             for column in &mut out.columns[left.columns.len()..] {
@@ -177,10 +179,10 @@ impl<'a> Knowledge<'a> {
         }
     }
 
-    /// The share of all pairs of the sides' rows whose keys are equal.
+    /// The fraction of all pairs of the sides' rows whose keys are equal.
     fn equal_keys(&self, [left, right]: &[Side; 2]) -> Estimate {
         let mut all_keys = left.keys.iter().chain(&right.keys);
-        // Bins know the rows as they are stored, and count no NULL.
+        // Bins describe the rows as the table stores them, and leave NULLs out.
         let are_stored = all_keys.all(|key| matches!(key.values, Values::Sampled { .. }));
         if let Some(overlap) = self.overlap(left, right)
             && are_stored
@@ -201,7 +203,8 @@ impl<'a> Knowledge<'a> {
         })
     }
 
-    /// The share of `side`'s rows that have a partner in `other`, or that have none.
+    /// The fraction of `side`'s rows that have a match in `other`. If `matched` is false, the
+    /// fraction that have none.
     pub(super) fn kept_share(
         &self,
         side: &Side,
@@ -220,7 +223,8 @@ impl<'a> Knowledge<'a> {
             share = at_most(plus(share, derived(self.nulls(own).rows)), 1.0);
         }
         if let Some(filter) = filter {
-            // Any one of a row's partners may pass, so more rows pass than pairs do.
+            // A row is kept if any one of its matches passes the filter, so a larger fraction of
+            // rows passes than of pairs.
             share = times(share, guessed(residual_share(filter).sqrt()));
         }
         if !matched {
@@ -230,7 +234,8 @@ impl<'a> Knowledge<'a> {
         share
     }
 
-    /// The share of its table's rows that would give a side as many keys as it has.
+    /// The fraction of its table's rows that a side would need in order to have as many distinct
+    /// keys as it has.
     fn share_of_table(&self, side: &Side) -> Option<f64> {
         let (table, column) = side.keys.first()?.origin.as_ref()?;
         let sketch = self.sketch(table)?;

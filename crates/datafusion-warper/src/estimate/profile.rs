@@ -71,7 +71,7 @@ impl ColumnProfile {
         }
     }
 
-    /// The column once `kept` of its node's `rows` are left.
+    /// The profile of the column after a filter has left `kept` of its `rows` rows.
     pub fn thinned(&self, rows: f64, kept: f64) -> Self {
         let distinct = self.distinct.map(|distinct| {
             let lost = 1.0 - (kept / rows.max(1.0)).min(1.0);
@@ -88,23 +88,24 @@ impl ColumnProfile {
 /// How to find the frequencies of a column's values. They are counted only if a join needs them.
 #[derive(Clone, Debug, Default)]
 pub(super) enum Values {
-    /// Nothing shows them, as for the result of an aggregate.
+    /// The frequencies cannot be found, as for the result of an aggregate.
     #[default]
     Unknown,
     /// The column's table has no sketch.
     Unsketched,
-    /// No two rows have the same value, among so many rows.
+    /// The column has this many rows, and no two have the same value.
     Unique(f64),
-    /// Those of an expression over a table's columns, or of the items of the lists that it gives.
+    /// The frequencies come from evaluating `expr` on a table's sample. With `is_unnested`, the
+    /// values are the items of the lists that `expr` gives.
     Sampled {
         rows: Rc<SampledRows>,
         expr: Rc<Expr>,
         is_unnested: bool,
     },
-    /// Those of several columns, which have so many rows each.
+    /// The column is a union of these columns, each given with its row count.
     Union(Rc<[(f64, ColumnProfile)]>),
-    /// Those of a column whose `rows` were grouped by it, and by other keys of so many
-    /// `combinations`.
+    /// The column is a grouping key. `column` had `rows` rows before the grouping, and the other
+    /// keys have this many `combinations`.
     Grouped {
         column: Rc<ColumnProfile>,
         rows: f64,
@@ -134,7 +135,7 @@ pub(super) fn width(columns: &[ColumnProfile]) -> f64 {
     columns.iter().map(|column| column.width).sum()
 }
 
-/// The columns of `input`, of whose rows only `rows` are left.
+/// The columns of `input`, with their distinct counts reduced to fit an output of only `rows`.
 pub(super) fn thinned_columns(input: &Profile, rows: &RowEstimate) -> Vec<ColumnProfile> {
     let Some((before, after)) = input.rows.estimate.zip(rows.estimate) else {
         return input.columns.clone();
@@ -163,7 +164,7 @@ pub(super) fn at_most(estimate: Estimate, most: f64) -> Estimate {
     }
 }
 
-/// The product of two independent estimates. It is as trusted as the less trusted.
+/// The product of two independent estimates. It takes the less trusted of their sources.
 pub(super) fn times(a: Estimate, b: Estimate) -> Estimate {
     let sigma = a.sigma().hypot(b.sigma());
     Estimate::log_normal(a.rows * b.rows, sigma, a.source.max(b.source))
@@ -182,7 +183,7 @@ pub(super) fn guessed(factor: f64) -> Estimate {
 /// DataFusion's `default_filter_selectivity`.
 pub(super) const DEFAULT_SELECTIVITY: f64 = 0.2;
 
-/// The share of rows that pass a predicate that cannot be tried on a sample.
+/// The selectivity of a predicate that cannot be evaluated on a sample.
 pub(super) fn guess_selectivity(predicate: &Expr) -> f64 {
     match predicate {
         Expr::BinaryExpr(binary) if binary.op == Operator::NotEq => 0.9,
@@ -191,13 +192,14 @@ pub(super) fn guess_selectivity(predicate: &Expr) -> f64 {
     }
 }
 
-/// How many of `combinations` occur among `rows` that are drawn by chance.
+/// How many of `combinations` equally likely values are expected to occur among `rows` random rows.
 pub(super) fn occurring(combinations: f64, rows: f64) -> f64 {
     -combinations * (-rows / combinations.max(1.0)).exp_m1()
 }
 
-/// How many groups `rows` form, by so many `keys` whose values allow so many `combinations`. All the
-/// values of one key occur, but combinations of several keys occur by chance.
+/// The number of groups in `rows` rows, for this many `keys` whose values allow this many
+/// `combinations`. Every value of a single key occurs, but the combinations of several keys occur
+/// at random.
 pub(super) fn expected_groups(keys: usize, combinations: f64, rows: f64) -> f64 {
     let groups = if keys <= 1 {
         combinations

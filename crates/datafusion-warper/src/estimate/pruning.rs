@@ -7,12 +7,12 @@ use super::profile::ColumnProfile;
 use crate::bind::BaseRelation;
 use crate::tables::Storage;
 
-/// The rows of a row group, at the least that common writers use.
+/// The rows in a Parquet row group, at the smallest size that common writers use.
 const ROW_GROUP: f64 = 122_880.0;
 
-/// The chance that a key which the build side lacks is skipped for a reason that no sketch shows,
-/// such as a filter on a date that rises with the key. Arbitrary, and small enough to settle only
-/// close calls.
+/// The chance that a dynamic filter skips a probe row without a match, for a reason that no sketch
+/// shows. An example is a filter on a date that rises with the key. Arbitrary, and small enough to
+/// settle only close calls.
 const LUCK: f64 = 0.05;
 
 impl Knowledge<'_> {
@@ -42,7 +42,8 @@ impl Knowledge<'_> {
         Some((sketch.rows(), 1.0 - skipped.fold(0.0, f64::max)))
     }
 
-    /// The rows of `probe`'s table that the dynamic filter of `rows` rows of `build` may skip.
+    /// The rows of `probe`'s table that a dynamic filter may skip, if the build side has `rows`
+    /// rows and the key `build`.
     pub(super) fn skippable(
         &self,
         build: &ColumnProfile,
@@ -57,7 +58,7 @@ impl Knowledge<'_> {
                 .sketch(table)
                 .filter(|s| in_files && s.rows() > 2.0 * ROW_GROUP)?;
             let keys = build.distinct.unwrap_or(rows).min(rows);
-            // Below other joins, a scan has met their filters first.
+            // If the scan is below other joins, their dynamic filters have pruned it first.
             let luck = if probes_one_table { LUCK } else { 0.0 };
             let by_luck = luck * (1.0 - keys / sketch.distinct(*column)?.max(1.0));
             let by_range =

@@ -21,26 +21,29 @@ use crate::options::WarperOptions;
 use crate::plan::{KeyMatch, RowEstimate, RowKey, Scans, Share, Subplan, Whole};
 use crate::tables::Storage;
 
-/// A row in memory costs this share of one in a file to scan, which is its filter's part.
+/// Scanning a row in memory costs this fraction of scanning a row in a file, since only the filter
+/// is left to run.
 const MEMORY_SCAN: f64 = 0.2;
 
 /// What is known of a region, whatever the order of its joins.
 pub(crate) struct RegionEstimates<'a> {
     pub bound: &'a BoundRegion<'a>,
     pub(super) knowledge: Knowledge<'a>,
-    /// For each leaf. A base relation's has its unfiltered columns, and no estimate.
+    /// The profile of each leaf. For a base relation it has the columns before any filter, and no
+    /// row estimate.
     pub(super) leaves: Vec<Rc<Profile>>,
-    /// For each class, for each member.
+    /// The profile of each member of each class.
     pub(super) members: Vec<Vec<MemberProfile>>,
-    /// The key of each of the region's conditions.
+    /// A hash that identifies each of the region's conditions.
     pub(super) conditions: Vec<Option<u64>>,
     /// For each leaf, if it is attached.
     pub(super) attachments: Vec<Option<AttachmentProfile>>,
-    /// The leaves of each key class and residual of the query.
+    /// The leaves that each class of keys and each other join condition of the query connects.
     pub(super) edges: Vec<RelationSet>,
     pub(super) sources: RefCell<EstimateSources<'a>>,
     pub(super) keys: RefCell<HashMap<RelationSet, Option<RowKey>>>,
-    /// What the equalities of a class pass, by the class, the leaves that it joins and their keys.
+    /// A cache of the selectivities of a class's equalities. Its key is the class, the leaves that
+    /// the class joins, and the number of their keys.
     pub(super) equal_shares: RefCell<HashMap<(usize, RelationSet, usize), Vec<Estimate>>>,
     /// The joins that a run has shown to be misestimated, and by what factor.
     pub(super) misses: RefCell<Vec<(RelationSet, Estimate)>>,
@@ -50,7 +53,7 @@ pub(crate) struct RegionEstimates<'a> {
 pub(super) struct AttachmentProfile {
     /// Equal for attachments of the same type on the same conditions.
     pub key: Option<u64>,
-    /// The rows that it gives for each row of its left side.
+    /// The rows that the join gives for each row of its left side.
     pub factor: Option<Estimate>,
     pub sides: [Side; 2],
 }
@@ -144,7 +147,7 @@ impl<'a> RegionEstimates<'a> {
         slots.iter().map(|&slot| self.slot(slot).width).sum()
     }
 
-    /// Whether nothing is known of some table among `leaves` but its size.
+    /// Whether, for some table among `leaves`, only the size is known.
     pub fn is_blind(&self, mut leaves: RelationSet) -> bool {
         let is_guessed = |leaf| {
             let own = RelationSet::of(leaf);
@@ -185,7 +188,7 @@ impl<'a> RegionEstimates<'a> {
         each.fold(0.0, f64::max)
     }
 
-    /// The region's own rows and columns.
+    /// The profile of the whole region's output.
     pub(super) fn output(&self) -> Profile {
         let (region, all) = (&self.bound.region, self.bound.order.leaves());
         let occurrences = self.occurrences(all);
@@ -217,8 +220,8 @@ impl<'a> RegionEstimates<'a> {
         }
     }
 
-    /// If `slot` is a key, the equal key of the largest leaf. After the join, the values of `slot`
-    /// repeat as that one's do.
+    /// If `slot` is a join key, the member of its class in the largest leaf. After the join, the
+    /// values of `slot` have about that member's frequencies.
     fn largest_partner(&self, slot: usize) -> Option<&ColumnProfile> {
         let is_slot = |(key, _): &(Member, _)| {
             plain_column(&key.expr, &self.bound.region.fields) == Some(slot)
@@ -279,7 +282,8 @@ impl<'a> RegionEstimates<'a> {
         (self.knowledge).computed_column(renumber(expr, by_id).as_ref().unwrap_or(expr), &read)
     }
 
-    /// The same for a key of a join or a grouping, with what the sample shows of its values.
+    /// Like `slot_expr`, for a key of a join or a grouping. It adds what the sample shows of the
+    /// key's values.
     pub(super) fn key_expr(&self, expr: &Expr) -> ColumnProfile {
         let mut column = self.slot_expr(expr);
         if plain_column(expr, &self.bound.region.fields).is_none() {

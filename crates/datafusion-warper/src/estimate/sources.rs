@@ -9,7 +9,7 @@ use crate::bind::BoundRegion;
 
 /// The estimators of one query, most trusted first.
 pub(super) struct EstimateSources<'a> {
-    /// The app's.
+    /// The app's own model.
     own: Option<Source<'a>>,
     ours: [Source<'a>; 2],
 }
@@ -17,9 +17,9 @@ pub(super) struct EstimateSources<'a> {
 struct Source<'a> {
     estimator: &'a dyn Estimator,
     query: &'a Query,
-    /// The relations that it may be asked about.
+    /// The relations that this estimator may be asked about.
     relations: RelationSet,
-    /// Made when it is first asked.
+    /// The estimator's state for this query, which is made on first use.
     subplans: Option<Subplans<'a>>,
 }
 
@@ -48,8 +48,9 @@ impl<'a> EstimateSources<'a> {
         }
     }
 
-    /// The first usable answer. If the app's model knows some tables of a join but not the join,
-    /// that answer is scaled to its rows of those tables.
+    /// The first usable estimate. If the app's model knows some tables of a join but not the join
+    /// itself, Warper's estimate of the join is scaled to agree with the model's rows for those
+    /// tables.
     pub fn estimate(&mut self, relations: RelationSet) -> Option<Estimate> {
         let mut own = |relations| self.own.as_mut()?.estimate(relations);
         own(relations).or_else(|| {

@@ -1,5 +1,7 @@
-//! Each connected group of base tables is put to the estimators whole. The groups and the other
-//! leaves are then combined by distinct counts.
+//! Estimates the join of any set of a region's leaves.
+//!
+//! The estimators are asked about each connected group of base relations as a whole. The groups and
+//! the other leaves are then combined by their distinct counts.
 
 use std::collections::BTreeMap;
 
@@ -32,7 +34,7 @@ impl RegionEstimates<'_> {
         rows
     }
 
-    /// The same by all that is known but a count of these very rows.
+    /// The estimate for `leaves` from all sources except a count of that very join.
     pub(super) fn uncounted_rows(&self, leaves: RelationSet) -> Option<Estimate> {
         Some(self.after_misses(leaves, self.combine(leaves)?))
     }
@@ -90,7 +92,7 @@ impl RegionEstimates<'_> {
         factors.into_iter().reduce(times)
     }
 
-    /// The base tables among `within` that the query connects to `leaf`, and `leaf`.
+    /// `leaf` and the base relations among `within` that the query's conditions connect to it.
     fn connected(&self, leaf: usize, within: RelationSet) -> RelationSet {
         let mut group = RelationSet::of(leaf);
         let edges = self.edges.iter().map(|&edge| edge & within);
@@ -105,7 +107,8 @@ impl RegionEstimates<'_> {
 
     /// What the estimators say of a connected group of base tables, as a part of `leaves`.
     fn group_rows(&self, group: RelationSet, leaves: RelationSet) -> Option<Estimate> {
-        // The statement's own counts come in as misses.
+        // If an earlier plan of this statement gave counts, `after_misses` applies them. They must
+        // not count here too.
         let may_be_observed = group != leaves && self.knowledge.counts.is_none();
         if let Some(observed) = may_be_observed.then(|| self.observed(group)).flatten() {
             return Some(observed);
@@ -119,7 +122,8 @@ impl RegionEstimates<'_> {
         Some(rows)
     }
 
-    /// What is known of a base table's rows that the estimators do not know.
+    /// A factor for what the estimators do not know about a base relation: its counted rows, or the
+    /// filters that cannot run on a sample.
     fn leaf_correction(&self, leaf: usize) -> Option<Estimate> {
         let own = RelationSet::of(leaf);
         let counted = || {
@@ -132,7 +136,8 @@ impl RegionEstimates<'_> {
         };
         let estimated = self.modelled(own)?;
         let ratio = observed.rows.max(1.0) / estimated.rows.max(1.0);
-        // A small miss is in rows of few partners, which say little about a join.
+        // Ignore a small miss. It tends to lie in rows with few matches, which say little about a
+        // join.
         (!(0.5..=2.0).contains(&ratio)).then(|| Estimate::point(ratio, Source::Observed))
     }
 
@@ -170,7 +175,7 @@ impl RegionEstimates<'_> {
 
     /// The selectivities of the equalities that no estimated group has accounted for.
     fn key_factors(&self, leaves: RelationSet, groups: &[RelationSet]) -> Vec<Estimate> {
-        // For each leaf, the shares of its equalities.
+        // For each leaf, the selectivities of its equalities.
         let mut shares: BTreeMap<usize, Vec<Estimate>> = BTreeMap::new();
         let mut factors = Vec::new();
         for (at, class) in self.members.iter().enumerate() {
@@ -179,7 +184,7 @@ impl RegionEstimates<'_> {
             if linked.len() < 2 {
                 continue;
             }
-            // Where nothing is known, the class is taken for the key of its smallest table.
+            // Without statistics, assume that the class is the primary key of its smallest table.
             let domain = || {
                 let sizes = class.iter().map(|m| self.most_keys(m.leaf));
                 sizes.fold(f64::MAX, f64::min)
@@ -213,7 +218,8 @@ impl RegionEstimates<'_> {
                 .entry((at, joined, parts.len())))
             .or_insert_with(|| self.knowledge.equal_shares(&keys))
             .clone();
-            // Between tables that a stored key joins already, a computed one may follow from that.
+            // If stored keys already join these tables, an equality of computed keys may follow
+            // from them, and drop no rows.
             if members.clone().all(|m| m.column.origin.is_none())
                 && groups.iter().any(|group| group.covers(linked))
             {
@@ -232,7 +238,7 @@ impl RegionEstimates<'_> {
         factors
     }
 
-    /// The share of pairs that pass an equality which belongs to no class.
+    /// The fraction of pairs that pass an equality which belongs to no class.
     fn pinned_key_share(&self, equality: &Expr) -> Estimate {
         match equality {
             Expr::BinaryExpr(equality) => self.share_equal(&equality.left, &equality.right),

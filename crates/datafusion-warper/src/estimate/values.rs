@@ -1,4 +1,5 @@
-//! What a sample can tell of a key that has no bins, and how many pairs of rows such keys join.
+//! Estimates joins on keys that have no bins in a sketch, such as computed keys, from the
+//! frequencies of their values in a sample.
 
 use std::sync::Arc;
 
@@ -13,7 +14,8 @@ use crate::bind::{column_numbers, number};
 /// Distinct counts are off by up to 5%.
 const UNIQUE_SHARE: f64 = 0.95;
 
-/// The stored column that `expr` has as many values as, if it tells all of them apart.
+/// The table column that `expr` maps one to one, as `x + 1` does. `expr` then has as many distinct
+/// values as that column.
 fn same_values_as(expr: &Expr) -> Option<usize> {
     use Operator::{Minus, Plus, StringConcat};
     match expr {
@@ -87,7 +89,8 @@ impl Knowledge<'_> {
         })
     }
 
-    /// `column` as a key. If it is computed, the sample tells how many values it has.
+    /// The profile of `column` for use as a key. If it is computed, the sample gives its distinct
+    /// count.
     pub(super) fn as_key(&self, mut column: ColumnProfile) -> ColumnProfile {
         if column.is_computed
             && let Some(frequencies) = self.frequencies(&column)
@@ -115,14 +118,15 @@ impl Knowledge<'_> {
         }
     }
 
-    /// For each of some equal `keys` but the first, the share of its rows that match a row of the
-    /// join of those before it. The keys come with their numbers of values, fewest first.
+    /// The selectivity of joining each of `keys`, after the first, to the join of the keys before
+    /// it. The keys are all equated. They come with their distinct counts, smallest first.
     pub(super) fn equal_shares(&self, keys: &[(f64, &ColumnProfile)]) -> Vec<Estimate> {
         let is_unique = |(_, key): &&(f64, &ColumnProfile)| self.unique_rows(key).is_some();
         let is_unsketched =
             |(_, key): &(_, &ColumnProfile)| matches!(key.values, Values::Unsketched);
         let is_guess = |key: &ColumnProfile| key.distinct.is_none() || key.is_computed;
-        // Rows multiply only where two keys repeat. Without a sketch, nothing more can be said.
+        // Frequencies matter only if at least two keys have duplicates, and they need sketches.
+        // Otherwise use the distinct counts.
         if keys.len() - keys.iter().filter(is_unique).count() < 2 || keys.iter().any(is_unsketched)
         {
             let each = keys.iter().skip(1).map(|(values, key)| {
@@ -147,7 +151,8 @@ impl Knowledge<'_> {
                     let share = share.max(MIN_MATCHES / values.max(1.0));
                     derived(share).reaching(before.unseen_pairs(&own))
                 }
-                // At worst, all rows of an unknown key have the other's commonest value.
+                // At worst, all rows of a key with unknown frequencies have the other key's most
+                // common value.
                 (before, own) => {
                     joined = before.or(own);
                     let worst = joined.as_ref().map_or(1.0, |known| known.largest_share());
@@ -158,8 +163,8 @@ impl Knowledge<'_> {
         each.collect()
     }
 
-    /// The share of pairs of rows whose keys are equal, where NULLs are equal too if `nulls_match`.
-    /// Each key comes with its side's rows.
+    /// The fraction of pairs of rows whose keys are equal, where NULLs are equal too if
+    /// `nulls_match`. Each key comes with its side's rows.
     pub(super) fn equal_share(
         &self,
         sides: [(f64, &ColumnProfile); 2],
@@ -180,7 +185,7 @@ impl Knowledge<'_> {
         }
     }
 
-    /// The share of a column's rows that are NULL.
+    /// The fraction of a column's rows that are NULL.
     pub(super) fn nulls(&self, column: &ColumnProfile) -> Estimate {
         let known = self.frequencies(column).map(|own| own.nulls);
         let mut nulls = derived(known.unwrap_or(0.0));
@@ -191,12 +196,13 @@ impl Knowledge<'_> {
     }
 }
 
-/// Two keys are taken to have at least this share of the pairs that their distinct counts suggest.
-/// Arbitrary.
+/// Two keys are assumed to match at least this fraction of the pairs that their distinct counts
+/// suggest. Arbitrary.
 const MIN_MATCHES: f64 = 0.01;
 
-/// The product of the equal shares of several `keys`, which takes them to be independent. They
-/// seldom are, and a side has no more combinations of them than it has `rows`.
+/// Raises `equal`, the product of the selectivities of several `keys`, to at least `1 / rows`. The
+/// product assumes that the keys are independent. They seldom are, and a side has no more
+/// combinations of keys than it has rows.
 pub(super) fn at_least_one_in(equal: Estimate, rows: f64, keys: usize) -> Estimate {
     let least = rows.max(1.0).recip();
     if keys < 2 || equal.rows >= least {
