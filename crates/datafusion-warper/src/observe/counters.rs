@@ -13,20 +13,20 @@ use super::{Estimated, Run};
 use crate::operator::{Plan, Wrapper};
 use crate::plan::{AnnotatedNode, RowEstimate};
 
-/// Wraps the nodes of one plan, from its leaves up.
+/// Adds `EstimateExec` nodes to one plan, bottom-up.
 pub(crate) struct Observer {
     explain: bool,
     across_processes: bool,
     run: Option<Arc<Run>>,
-    /// The output of a grouping whose last stage is still to come.
+    /// The estimate and the notes of a grouping whose final stage the walk has not reached yet.
     grouping: Option<(RowEstimate, Vec<String>)>,
-    /// The key filters of the joins that have been passed.
+    /// The ids of the key filters that the joins visited so far send.
     sent_keys: Vec<u64>,
-    /// By node address. The node is kept, so that no other takes its address.
+    /// A cache by node address. It keeps each node alive, so that no other node reuses the address.
     pruning: HashMap<usize, (Plan, Arc<RowPruning>)>,
 }
 
-/// What may keep rows from a node's output.
+/// The limits and dynamic filters that may reduce a node's output.
 #[derive(Default)]
 struct RowPruning {
     limited: bool,
@@ -101,7 +101,8 @@ impl Observer {
         reasons: Vec<String>,
         is_root: bool,
     ) -> Result<Plan> {
-        // Above a merge, a build side would pass through one task on its way to all the others.
+        // On a cluster, count below the merge. A counter above it would force a broadcast build
+        // side through one task on its way to all the others.
         if self.across_processes && node.is::<CoalescePartitionsExec>() && node.fetch().is_none() {
             let input = self.wrap(Arc::clone(node.children()[0]), rows, reasons, is_root)?;
             return replace_children_if_necessary(node, vec![input]);

@@ -17,16 +17,18 @@ pub(crate) struct Estimated {
     pub rows: RowEstimate,
     pub(super) reasons: Vec<String>,
     pub(super) counter: Option<RowCounter>,
-    /// Whether it may run in several processes, each of which sees only some of its rows.
+    /// Whether the counts travel as metrics. They must if the node may run in several processes,
+    /// each of which sees only some of the rows.
     pub(super) counts_in_metrics: bool,
 }
 
-/// The metric that tells a whole count from one that was cut short.
+/// The metric that counts the partitions that have ended. It tells a complete count from a partial
+/// one.
 pub(super) const ENDED: &str = "ended_partitions";
 
 #[cfg(any(feature = "proto", feature = "df55"))]
 impl Estimated {
-    /// The node in another process than the one that planned it.
+    /// The node as a cluster's worker decodes it.
     pub fn remote(estimate: Option<warper_core::Estimate>) -> Self {
         Self {
             rows: RowEstimate {
@@ -62,13 +64,15 @@ impl Wrapper for Estimated {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<Batches> {
-        // The fallback counts the spills of joins, whose memory this would hold to the end.
+        // The fallback counts the spills of plans with joins. Keeping such a plan here would hold
+        // the joins' memory until the stream ends.
         let counts_spills = (node.wrapper.counter.as_ref()).is_some_and(RowCounter::is_root)
             && !node.input.exists(|node| Ok(node.children().len() > 1))?;
         let spilling = counts_spills.then(|| (Arc::clone(&node.input), Arc::clone(&context)));
         let mut input = node.input.execute(partition, context)?.boxed();
         if node.wrapper.counts_in_metrics {
-            // A join can keep its thread for minutes, and a worker that answers no ping seems lost.
+            // Yield after each batch. A join can otherwise keep its thread for minutes, and a
+            // worker that answers no ping seems lost.
             let give_way = |batch| tokio::task::yield_now().map(|()| batch);
             input = input.then(give_way).boxed();
         }

@@ -45,8 +45,8 @@ impl Gather {
         });
     }
 
-    /// Sets the counters at and below `node`, which ran in so many `tasks`. Gives the nodes among
-    /// them that read a dynamic filter.
+    /// Sets the counters at and below `node`, which ran as this many `tasks`. Gives the nodes at
+    /// and below it that read a dynamic filter.
     #[recursive::recursive]
     fn count(&self, node: &Plan, tasks: usize) -> Result<Vec<Plan>> {
         let input_tasks = self.cluster.input_tasks(node.as_ref()).unwrap_or(tasks);

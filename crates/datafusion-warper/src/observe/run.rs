@@ -10,10 +10,11 @@ use crate::plan::{NodeRows, PlanEvent, Report, RowEstimate, RowKey};
 use crate::shapes::{Ended, Shape};
 use crate::tables::Table;
 
-/// The counts of one physical plan. They are reported when its root ends, or when it is dropped.
+/// The row counts of one physical plan. They are reported when the plan's root ends, or when the
+/// `Run` is dropped.
 pub(crate) struct Run {
     send: Box<dyn Fn(Report) + Send + Sync>,
-    /// What is known before the plan runs.
+    /// The part of the report that is known before the plan runs.
     outline: Report,
     /// The table that the statement changes.
     written: Option<Arc<Table>>,
@@ -36,9 +37,9 @@ struct Progress {
     events: Vec<PlanEvent>,
 }
 
-/// What may keep rows from a node's output.
+/// The reason why a node may give fewer rows than its estimate describes.
 pub(super) enum Cut {
-    /// The dynamic filters of these nodes, if any.
+    /// The dynamic filters that these nodes read. An empty list means that no rows are missing.
     Filters(Vec<Plan>),
     Limit,
 }
@@ -58,7 +59,8 @@ impl Node {
         started.then(|| self.partitions.iter().copied().sum())?
     }
 
-    /// Its rows if it has given them all, or else a lower bound if that is worth having.
+    /// The node's exact count if it has given all its rows, and its lower bound if a dynamic filter
+    /// may have removed some. At most one of the two is set.
     fn count(&self) -> (Option<f64>, Option<f64>) {
         match (self.total().map(|rows| rows as f64), &self.cut) {
             (None, _) | (_, Cut::Limit) => (None, None),
@@ -96,7 +98,9 @@ impl Run {
         self.progress.lock().events.push(event);
     }
 
-    /// Adds a node. If its rows may be cut, it is counted only where no sketch could tell more.
+    /// Adds a node to the run, and gives its counter if it is worth counting. A node below a
+    /// dynamic filter gives only a lower bound, so it is counted only if Warper may not scan one of
+    /// the tables.
     pub(super) fn counter(
         self: Arc<Self>,
         rows: &RowEstimate,
@@ -192,8 +196,8 @@ impl RowCounter {
         self.run.progress.lock().nodes[self.node].is_root
     }
 
-    /// Gives the node the `rows` of all its tasks. `readers` are the nodes at or below it that use
-    /// a dynamic filter, with those tasks' metrics.
+    /// Records the `rows` that the node gave in all its tasks on a cluster. `readers` are the nodes
+    /// at or below it that use a dynamic filter, with those tasks' metrics.
     pub fn set(&self, rows: usize, readers: &[Plan]) {
         let node = &mut self.run.progress.lock().nodes[self.node];
         node.partitions = vec![Some(rows)];
@@ -225,7 +229,8 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    /// `spills` counts those of the plan below, and is called only at the end of the run.
+    /// Records the `rows` of this partition. `spills` counts the spills of the plan below, and is
+    /// called only at the end of the whole run.
     pub fn end(self, rows: usize, spills: impl FnOnce() -> usize) {
         let RowCounter { run, node } = &self.counter;
         let mut progress = run.progress.lock();
