@@ -1,4 +1,4 @@
-//! The cache of one Warper, by tables.
+//! One Warper's cache of columns. It maps tables to the files that the cache holds.
 
 use std::sync::Arc;
 
@@ -24,7 +24,8 @@ impl Cache {
     pub fn forget_named(&self, name: &str, tables: &Tables) {
         let all = tables.all().into_iter();
         let (named, others): (Vec<_>, Vec<_>) = all.partition(|table| table.is_named(name));
-        // A table may have been scanned and never tracked, so only what is surely another's stays.
+        // A table may have been scanned but never tracked. So keep only the files that surely
+        // belong to another table.
         self.forget(|file| any_has(&named, file) || !any_has(&others, file));
     }
 
@@ -45,7 +46,8 @@ impl Cache {
     }
 }
 
-/// Counts a scan's lookups, in all and for those of `tables` that have the file at `path`.
+/// A listener that counts a scan's cache hits and misses: in the global metrics, and for those of
+/// `tables` that contain the file at `path`.
 pub(super) fn listener(cache: &ColumnCache, tables: &[Arc<Table>], path: &Path) -> Listener {
     let tables = tables.iter().filter(|table| lies_under(&table.urls, path));
     let (tables, cache) = (Vec::from_iter(tables.cloned()), cache.clone());
@@ -77,6 +79,6 @@ fn is_on(table: &Table, store: &StoreKey) -> bool {
 }
 
 fn lies_under(urls: &[ListingTableUrl], path: &Path) -> bool {
-    // A glob matches other files if subdirectories are ignored, so both ways count.
+    // Which files a glob matches depends on whether subdirectories are ignored, so try both ways.
     (urls.iter()).any(|url| url.contains(path, false) || url.contains(path, true))
 }

@@ -1,10 +1,10 @@
-//! Puts the cache of decoded columns into plans, and knows whose entries it holds.
+//! Connects the cache of decoded columns, from `warper-cache`, to plans and tables.
 //!
-//! | File | Job |
+//! | File, in reading order | Job |
 //! | --- | --- |
-//! | `handle` | the cache of one Warper, by tables |
-//! | `rules` | the last rule, which gives scans the cache, and the first, which takes it away |
-//! | `absent` | stands in for those on DataFusion 55 |
+//! | `rules` | the physical rules that add the cache to Parquet scans, and remove it again |
+//! | `handle` | one Warper's cache, whose entries it counts and forgets by table |
+//! | `absent` | replaces both files on DataFusion 55, which has no cache |
 
 #[cfg(feature = "df55")]
 mod absent;

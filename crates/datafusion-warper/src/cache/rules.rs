@@ -1,7 +1,8 @@
-//! The last rule gives Parquet scans the cache. It serves every statement, and its fallbacks.
+//! The last physical rule adds the cache to Parquet scans. It runs on every statement, and on
+//! fallback plans too.
 //!
-//! A provider may give a plan that has been through the rules already. So the first rule takes
-//! the cache away again, and the others see only DataFusion's own scans.
+//! A table provider may give a plan that has been through the rules already. So the first physical
+//! rule removes the cache again, and the other rules see only DataFusion's own scans.
 
 use std::fmt;
 use std::sync::Arc;
@@ -29,7 +30,8 @@ use crate::tables::{BackgroundScans, Table};
 const FIRST: &str = "warper_plain_scans";
 const LAST: &str = "warper_cache";
 
-/// Puts `cache` in the place of any that the session has. `tables` gives those that are tracked.
+/// Installs `cache` in the session, in place of any earlier cache. `tables` gives the tracked
+/// tables.
 pub(crate) fn install(
     session: &mut SessionStateBuilder,
     cache: Option<&Cache>,
@@ -116,7 +118,8 @@ struct Server<'a> {
 }
 
 impl Server<'_> {
-    /// `filter` gets each row of `node` as it is.
+    /// Adds the cache to the scans at or below `node`. `filter` is the filter above, if the rows of
+    /// `node` reach it unchanged.
     #[recursive::recursive]
     fn node(&self, node: &Plan, filter: Option<&FilterExec>) -> Result<Plan> {
         if let Some(scan) = node.downcast_ref().and_then(|scan| self.scan(scan, filter)) {
@@ -151,7 +154,8 @@ fn row_tests(source: &ParquetSource, filter: Option<&FilterExec>) -> Option<RowT
         is_harmless: Some(|test| test.is::<ScanTest>()),
         ..RowTests::default()
     };
-    // The tests that key filters give a reader only save work, so the cache may choose among them.
+    // The predicates that key filters give a Parquet reader only save work, so the cache may choose
+    // which of them to evaluate.
     let exact = source.exact_filter();
     let exact = exact.iter().flat_map(split_conjunction);
     let ours: Option<Vec<&ScanTest>> = exact.map(|test| test.downcast_ref()).collect();
