@@ -1,9 +1,11 @@
-//! Encodes our nodes and expressions for `datafusion-proto`.
+//! Encodes Warper's nodes and expressions for `datafusion-proto`.
+//!
+//! Start with `WarperCodec` in this file, which also encodes the expressions.
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `node` | what each node becomes in another process |
-//! | `template` | carries a node's expressions inside one of DataFusion's nodes |
+//! | `node` | the encoded form of each node, and what it becomes in another process |
+//! | `template` | encodes a node's expressions by putting them in one of DataFusion's nodes |
 
 mod node;
 mod template;
@@ -65,9 +67,9 @@ impl WarperCodec {
 #[derive(Debug, Serialize, Deserialize)]
 enum Expression {
     ByKernel,
-    /// It is its one input.
+    /// The expression decodes to its one input.
     Input,
-    /// A key filter, whose keys stay behind.
+    /// A key filter. Its keys stay in the planning process, so it decodes to `true`.
     PassesAll,
 }
 
@@ -137,8 +139,8 @@ static WRITER: LazyLock<String> = LazyLock::new(|| {
     format!("Warper {version} (encoding {encoding:016x})")
 });
 
-/// A hash of what some fixed bytes mean as a `T`. It changes with the variants and fields of `T`
-/// and of the types within it, in whichever crate they are.
+/// A hash of how some fixed bytes decode as a `T`. It changes with the variants and fields of `T`,
+/// and with those of the types within `T`, even if they are in another crate.
 fn shape<T: DeserializeOwned + Debug>() -> u64 {
     let meanings = iproduct!(0..32, 0..8, 0..8).map(|(variant, inner_variant, rest)| {
         let mut bytes = [rest; 256];

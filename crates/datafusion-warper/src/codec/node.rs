@@ -23,11 +23,12 @@ use crate::physical::guards::rollup::RolledUp;
 use crate::physical::guards::waiting::StartAll;
 use crate::physical::key_filters::exchange::{AwaitKeys, SendKeys};
 
-/// A node of ours without its inputs. Bytes are a template.
+/// One of Warper's nodes, without its inputs. Each `Vec<u8>` is a *template*: an encoded DataFusion
+/// node that carries this node's expressions.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Node {
     StandIn(StandIn, Vec<u8>),
-    /// Its order is in a sort.
+    /// The row count, and a `SortExec` template that carries the sort expression.
     NearestRows(usize, Vec<u8>),
     Estimate(Option<Estimate>),
     Unordered,
@@ -35,14 +36,14 @@ pub(super) enum Node {
     RolledUp,
     StartAll,
     MergeReserve(usize),
-    /// Its dynamic filter is in a filter.
+    /// A `FilterExec` template, whose predicate is the dynamic filter to withdraw.
     WithdrawFilter(Vec<u8>),
     Idle(Idle),
     TrimBuffers,
 }
 
-/// In place of the named node, which works through the memory of the process that planned it. The
-/// plan keeps its shape, by which a cluster matches metrics with nodes.
+/// A node that does nothing, in place of the named node, which works only in the process that
+/// planned it. It keeps the plan's shape, which a cluster uses to match metrics with nodes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Idle(String);
 
@@ -99,7 +100,8 @@ impl Node {
         })
     }
 
-    /// With `apart`, the node's partitions may not rely on each other.
+    /// Builds the decoded node on top of `inputs`. If `apart` is set, its partitions may run in
+    /// different processes, and must not rely on each other.
     pub fn above(
         self,
         inputs: &[Plan],

@@ -14,8 +14,8 @@ use datafusion_proto::protobuf::PhysicalPlanNode;
 
 use crate::operator::Plan;
 
-/// Encodes one node of DataFusion's without its inputs. It goes through the converter of the whole
-/// plan, which links a dynamic filter with its readers again.
+/// Encodes one of DataFusion's nodes without its inputs. It uses the converter of the whole plan,
+/// which reconnects a dynamic filter with the nodes that read it.
 #[derive(Clone, Copy)]
 pub(super) struct Templates<'a>(
     pub &'a dyn PhysicalExtensionCodec,
@@ -42,7 +42,7 @@ impl Templates<'_> {
         Ok(bytes)
     }
 
-    /// The node, on empty inputs.
+    /// Decodes the node. Its inputs are `EmptyExec` placeholders.
     pub fn decode(self, bytes: &[u8], context: &TaskContext) -> Result<Plan> {
         let context = PhysicalPlanDecodeContext::new(context, self.0);
         (self.1).proto_to_execution_plan(&PhysicalPlanNode::try_decode(bytes)?, &context)
