@@ -12,7 +12,8 @@ impl BatchBytes {
     /// Holds 8,192 rows of up to 1 KiB.
     pub const MOST: Self = Self(8 << 20);
 
-    /// A reader's buffers take several times a batch. The share is otherwise arbitrary.
+    /// A batch may take one part in this many of the memory limit, since a reader's buffers take
+    /// several times a batch. The number is otherwise arbitrary.
     const BATCHES_IN_LIMIT: usize = 16;
 
     pub fn within(limit: &MemoryLimit) -> Self {

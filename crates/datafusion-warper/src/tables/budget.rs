@@ -22,7 +22,7 @@ impl Budget {
         self.level = (self.level + earned).min(self.capacity);
     }
 
-    /// Spends what is already used, into debt if need be.
+    /// Charges an `amount` that has been used already, even if the budget goes into debt.
     pub fn spend(&mut self, amount: f64) {
         self.level -= amount;
     }

@@ -8,12 +8,12 @@ use datafusion::physical_plan::ExecutionPlan;
 #[cfg_attr(feature = "df55", allow(dead_code))]
 const NEWEST_WEIGHT: f64 = 0.25;
 
-/// Counts columns of row groups.
+/// A table's hits and misses in the cache. Each counts one column of one row group.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct CacheUse {
     pub hits: u64,
     pub misses: u64,
-    /// The share of them that has lately come from memory.
+    /// A moving average of the hit rate.
     pub recent_share: f64,
 }
 
@@ -29,6 +29,7 @@ impl CacheUse {
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// An extension of a session's settings. It has a background scan use the cache and not fill it.
+/// An extension of a `SessionConfig`. It rewrites a background scan to read from the cache without
+/// filling it.
 #[cfg_attr(feature = "df55", allow(dead_code))]
 pub(crate) struct BackgroundScans(pub Box<dyn Fn(Plan) -> Plan + Send + Sync>);

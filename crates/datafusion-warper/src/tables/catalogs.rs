@@ -38,8 +38,8 @@ struct Numbers {
 }
 
 impl Catalogs {
-    /// The same for all providers that one catalog gives under `full_name`. A provider that no
-    /// catalog gave, such as that of `read_table`, gets a number of its own.
+    /// A number that is the same for all providers that one catalog gives under `full_name`. A
+    /// provider that is in no catalog, such as one from `read_table`, gets a number of its own.
     pub fn entry(&self, full_name: &TableReference, session: &dyn Session) -> u64 {
         let catalog = shielded(|| catalog_of(full_name, session)).flatten();
         let Numbers { by_address, last } = &mut *self.0.lock();
@@ -61,8 +61,9 @@ impl Catalogs {
     }
 }
 
-/// The narrowest of the schema, the catalog and the list of catalogs that is not made anew for each
-/// look-up, so that sessions which share it share what is learned.
+/// The object that identifies the catalog of `name`. It is the first of the schema, the catalog and
+/// the list of catalogs that is not created anew for each look-up. Sessions that share this object
+/// share what is learned.
 fn catalog_of(name: &TableReference, session: &dyn Session) -> Option<Arc<Catalog>> {
     let list = session.catalog_list();
     let catalog = list.catalog(name.catalog()?)?;

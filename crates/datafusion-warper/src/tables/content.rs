@@ -14,8 +14,8 @@ use super::{Reader, Table};
 /// The bytes that are read at a time.
 const CHUNK_BYTES: u64 = 1 << 20;
 
-/// A hash of all that decides the rows of a table of files, and of nothing else: its columns, how
-/// its files are read, their paths below the table's own, and every byte of them.
+/// A hash of exactly the things that decide the rows of a table of files: its columns, how its
+/// files are parsed, their paths relative to the table, and all their bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Content(u64);
 

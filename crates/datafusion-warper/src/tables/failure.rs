@@ -6,8 +6,8 @@ use datafusion::common::DataFusionError;
 use datafusion::parquet::errors::ParquetError;
 use warper_scan::ScanError;
 
-/// Why a table could not be read. It stands in for the error itself, because a reader's message
-/// can quote a row, and a server's an access key.
+/// Why a table could not be read. It replaces the original error, because a reader's message can
+/// quote a row, and a server's message can quote an access key.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub(crate) enum ReadFailure {
     #[error("a row does not fit the table's columns")]

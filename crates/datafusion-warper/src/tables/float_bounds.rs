@@ -1,5 +1,6 @@
-//! Parquet's bounds leave NaN out, and DataFusion sorts it beyond every number. By a file's bounds
-//! it would skip the file, answer `max`, or take a column with one number for a constant.
+//! Parquet's min and max statistics leave NaN out, while DataFusion sorts NaN beyond every number.
+//! If it trusted those bounds, DataFusion could wrongly skip a file, answer `max` from them, or
+//! treat a column of one number and some NaNs as a constant.
 
 use std::sync::Arc;
 
@@ -22,8 +23,8 @@ use itertools::Itertools;
 
 use crate::compat::nan_count;
 
-/// The same scan without the bounds of its float columns, but for those that the cached `footers`
-/// show to have no NaN. `None` if no bound is in doubt.
+/// A copy of `scan` without the bounds of its float columns. A column keeps its bounds if the
+/// cached `footers` show that it has no NaN. Gives `None` if no bound has to be removed.
 pub(crate) fn without_float_bounds(
     scan: &dyn ExecutionPlan,
     footers: Option<&FileMetadataCache>,
@@ -63,7 +64,7 @@ pub(crate) fn without_float_bounds(
     Some(DataSourceExec::from_data_source(config.build()))
 }
 
-/// The positions of the stored columns that the scan reads, by name, if they have floats.
+/// The position of each file column with floats that the scan reads, by its name.
 fn floats_read<'a>(config: &'a FileScanConfig, source: &ParquetSource) -> HashMap<&'a str, usize> {
     let fields = config.file_schema().fields().iter().enumerate();
     let floats = fields.filter(|(_, field)| has_floats(field.data_type()));
@@ -81,7 +82,8 @@ fn floats_read<'a>(config: &'a FileScanConfig, source: &ParquetSource) -> HashMa
     floats
 }
 
-/// It passes over a footer's columns once, since a table may have thousands of floats.
+/// The float columns of `file` that may hold a NaN. This goes over the footer's columns only once,
+/// since a table may have thousands of float columns.
 fn doubted_columns(
     file: &PartitionedFile,
     floats: &HashMap<&str, usize>,
@@ -104,7 +106,8 @@ fn doubted_columns(
     columns.filter(|&at| is_clean[at] != Some(true)).collect()
 }
 
-/// It is not enough to call them inexact: DataFusion takes a filter's result from those for exact.
+/// Removes the bounds of `columns`. Marking them inexact is not enough, because DataFusion derives
+/// exact statistics of a filter's output even from inexact bounds.
 fn without_bounds(statistics: &Statistics, columns: &[usize]) -> Statistics {
     let mut statistics = statistics.clone();
     for &at in columns {

@@ -7,10 +7,10 @@ use warper_core::{TableId, fingerprint};
 use super::origin::TRANSIENT;
 use super::{Table, is_transient, plain_name};
 
-/// The tables of one name, less those that are known to be other tables.
+/// The tables to forget: all tables of one name, except those that are known to be other tables.
 ///
-/// An id changes with a table's schema and location, so only the name finds its earlier forms.
-/// This is stored, and so holds only hashes.
+/// A table's id changes with its schema and location, so only the name finds its earlier forms.
+/// This type is saved in the state, and so holds only hashes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Forgotten {
     name: u64,
@@ -39,8 +39,12 @@ impl Forgotten {
     }
 }
 
-/// The id of something that was learned from `tables`, and is forgotten with any of them. It lists
-/// hashes of the other tables' names, and of the ids that a table with other rows may take over.
+/// The id of an imaginary table, under which something that was learned from `tables` is kept. It
+/// is forgotten with any of those tables.
+///
+/// The id starts with the first table's name, and lists hashes of the other names. It also lists
+/// the hashed id of each table that is identified by its content, since a table with other rows may
+/// take over such an id.
 pub(crate) fn imaginary_id(tables: &[&Table], hash: u64) -> Option<TableId> {
     let first = tables.first()?.name();
     let names = tables.iter().map(|table| table.name());
@@ -58,7 +62,8 @@ pub(crate) fn imaginary_id(tables: &[&Table], hash: u64) -> Option<TableId> {
     Some(id.as_str().into())
 }
 
-/// Whether `id` is that of a `table` that is known by its content, or of something learned from it.
+/// Whether `id` is `table` itself, or an imaginary table that was learned from it. `table` must be
+/// identified by its content.
 pub(crate) fn rests_on(id: &TableId, table: &TableId) -> bool {
     id == table || lists(id, fingerprint(table))
 }

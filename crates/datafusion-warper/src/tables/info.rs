@@ -25,9 +25,10 @@ pub struct TableInfo {
 }
 
 impl TableInfo {
-    /// Providers with one `identity`, name and schema are one table, and share all that is known
-    /// of it, samples included. So give another to a provider that shows other rows, such as one
-    /// tenant's or an earlier version's. `version` is any number that changes with each commit.
+    /// Providers with the same `identity`, name and schema are one table, and share all that is
+    /// known of it, samples included. So give a different identity to a provider that shows other
+    /// rows, such as one tenant's or an earlier version's. `version` is any number that changes
+    /// with each commit.
     pub fn new(identity: impl Into<String>, version: impl Into<i128>) -> Self {
         Self {
             identity: identity.into(),
@@ -57,11 +58,12 @@ impl TableInfo {
         self
     }
 
-    /// Lists the latest versions, oldest first, each with the rows that its commit added, deleted
-    /// or updated. A compaction has none, and so costs nothing that was learned, although it
-    /// replaces every file. This needs [`with_rows`](Self::with_rows), and takes the place of the
-    /// files while the list reaches back to the version that Warper last saw.
-    /// `list` is called off the query path.
+    /// Lists the latest versions, oldest first, each with the number of rows that its commit added,
+    /// deleted or updated. A compaction changes no rows, so Warper keeps what it has learned,
+    /// although every file is replaced.
+    ///
+    /// This needs [`with_rows`](Self::with_rows). It is used instead of the list of files as long
+    /// as it reaches back to the version that Warper last saw. `list` is called off the query path.
     pub fn with_commits<V: Into<i128>>(
         mut self,
         list: impl Fn() -> Vec<(V, u64)> + Send + Sync + 'static,
@@ -78,7 +80,8 @@ impl TableInfo {
     }
 
     /// Takes over the counts that an earlier release stored for a table of this name and schema,
-    /// which no hook described. They go to the first table that claims them, and are saved as its own.
+    /// when no hook described that table. The counts go to the first table that claims them, and
+    /// are then saved as its own.
     pub fn claim_stored_counts(mut self) -> Self {
         self.claims_counts = true;
         self
@@ -113,7 +116,7 @@ impl TableHook {
     }
 }
 
-/// Calls the app's code, whose panic must fail no query.
+/// Calls the app's code. If that panics, this gives `None`, so that no query fails.
 pub(super) fn shielded<T>(call: impl FnOnce() -> T) -> Option<T> {
     static WARNED: Once = Once::new();
     let warn = || {

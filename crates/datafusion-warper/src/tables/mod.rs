@@ -1,24 +1,28 @@
-//! The tables that queries have used.
+//! Tracks the tables that queries have used, notices their changes, and reads them in the
+//! background.
+//!
+//! Read `table`, `registry` and `origin` for how tables are identified, and then `version` and
+//! `source` for how they are read.
 //!
 //! | File | Job |
 //! | --- | --- |
 //! | `table` | one table, and its state at one moment |
 //! | `registry` | tracks tables, and holds their providers weakly |
 //! | `origin` | says when two providers read the same rows |
-//! | `catalogs` | follows a name within one live catalog |
-//! | `info` | what the app says of a table |
-//! | `forgotten` | names the tables of which nothing may be kept |
+//! | `catalogs` | identifies a table by its name within one live catalog |
+//! | `info` | what the app says about a table |
+//! | `forgotten` | names the tables whose learned state must be erased |
 //! | `rereads` | says which providers may be scanned again |
-//! | `part` | evenly spaced runs of a table's rows |
-//! | `source` | reads a table for sketches and counts |
-//! | `batch_size` | keeps those reads within the app's memory limit |
-//! | `cached` | what the cache of columns has done for a table |
-//! | `budget` | limits on bytes read and CPU time |
-//! | `pace` | keeps work within its CPU time as it runs, and stops it |
-//! | `failure` | says why a read failed, without quoting the data |
-//! | `float_bounds` | doubts the bounds of Parquet files that may hold NaN |
-//! | `version` | notices changes, by a table's list of files or batches |
+//! | `version` | notices changes, from a table's list of files or batches |
 //! | `content` | hashes a table's bytes, which are the same in any copy |
+//! | `source` | reads a table for sketches and counts |
+//! | `part` | picks evenly spaced runs of a table's rows |
+//! | `batch_size` | keeps background reads within the app's memory limit |
+//! | `budget` | limits on bytes read and CPU time |
+//! | `pace` | keeps running work within its CPU budget, and stops it |
+//! | `failure` | says why a read failed, without quoting the data |
+//! | `float_bounds` | removes the min and max of Parquet columns that may hold NaN |
+//! | `cached` | counts a table's hits and misses in the cache of columns |
 
 mod batch_size;
 mod budget;

@@ -33,7 +33,7 @@ impl Storage {
     }
 }
 
-/// Ends an id that means nothing to another process.
+/// The last character of an id that is valid only in this process.
 pub(super) const TRANSIENT: char = '~';
 
 /// Whether what is known under `id` must not be saved, since no later table could prove to be this one.
@@ -46,12 +46,14 @@ pub(crate) fn is_transient(id: &TableId) -> bool {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Origin {
     urls: Vec<String>,
-    /// The options that give other rows from the same files, unless all have their defaults.
+    /// The CSV options that change which rows the same files give. `None` if all have their
+    /// defaults.
     dialect: Option<String>,
-    /// Stands for the table's name in one live catalog, if nothing else tells which table it is.
+    /// A number for the table's name in one live catalog. It is set only if nothing else identifies
+    /// the table.
     pub entry: Option<u64>,
-    /// These are left out of ids. Between processes, the files' fingerprints and the schema
-    /// tell such tables apart.
+    /// This field and the next two are left out of ids. Between processes, tables that differ only
+    /// in them are told apart by their files' fingerprints and their schemas.
     pub store: StoreId,
     extension: String,
     delimiter: Option<u8>,
@@ -77,7 +79,7 @@ impl Origin {
         }
     }
 
-    /// The app's word takes the place of the location.
+    /// Uses the `identity` that the app gave, if any, in place of the table's location.
     pub fn with_identity(mut self, identity: Option<&str>) -> Self {
         if let Some(identity) = identity {
             self.urls = vec![identity.to_owned()];
@@ -97,8 +99,9 @@ impl Origin {
         self.urls == other.urls && self.store == other.store
     }
 
-    /// The ids that such a table may have, which are the same in every process unless they are
-    /// transient. Tables that exist at the same time and look alike take one each.
+    /// The ids that a table of this origin may have. They are the same in every process, unless
+    /// they are transient. There are many, because tables that look alike and exist at the same
+    /// time each need their own.
     pub fn ids(&self, label: &str, schema: &Schema) -> impl Iterator<Item = TableId> {
         let columns = columns(schema);
         let location: Vec<_> = self.urls.iter().chain(&self.dialect).collect();
@@ -142,9 +145,10 @@ fn dialect(options: &CsvOptions) -> Option<String> {
 pub(crate) enum StoreId {
     #[default]
     None,
-    /// Every runtime has its own instance of the file system, so this goes by its root.
+    /// A local file system, identified by its root, since every runtime has its own instance of it.
     Local(String),
-    /// No other store shows its endpoint or credentials, so only an instance equals itself.
+    /// Any other store, identified by its instance, since it does not show its endpoint or
+    /// credentials.
     Instance(Weak<dyn ObjectStore>),
 }
 

@@ -9,10 +9,10 @@ use warper_exec::Stop;
 
 use super::{Budget, ReadFailure};
 
-/// Work that rests looks at its stop this often.
+/// While work sleeps for its CPU budget, it checks this often whether it must stop.
 const NAP: Duration = Duration::from_millis(5);
 
-/// What one piece of background work looks at between its batches.
+/// The stop signal and the CPU budget that background work checks between its batches.
 #[derive(Clone, Default)]
 pub(crate) struct Pace {
     pub stop: Stop,
@@ -26,7 +26,7 @@ pub(crate) struct Throttle {
     budget: Budget,
     thread: ThreadId,
     began: (Instant, Duration),
-    /// Is told when the work starts to rest, and when it goes on.
+    /// Called with `true` when the work starts to sleep, and with `false` when it goes on.
     set_resting: Arc<dyn Fn(bool) + Send + Sync>,
 }
 
@@ -49,7 +49,7 @@ impl Throttle {
 }
 
 impl Pace {
-    /// Rests until the work so far is paid for, and fails if it must end.
+    /// Sleeps until the CPU budget is out of debt. Fails if the work must stop.
     pub fn check(&self) -> Result<(), ReadFailure> {
         if let Some(throttle) = &self.throttle
             && throttle.thread == thread::current().id()

@@ -12,8 +12,8 @@ use datafusion::physical_plan::ExecutionPlan;
 
 const RUN_ROWS: usize = 2048;
 
-/// The pieces of a table's `runs` that lie `within` some of its rows, counted from their first.
-/// A table that is not much larger than its runs is one run.
+/// Spreads this many `runs` evenly over a table, and gives their pieces that lie in the row range
+/// `within`, relative to its start. A table that is not much larger than its runs is one run.
 pub(super) fn runs_within(
     runs: usize,
     table_rows: usize,
@@ -29,7 +29,8 @@ pub(super) fn runs_within(
     pieces.filter(|piece| !piece.is_empty())
 }
 
-/// A scan of just some `runs`, how many rows they are, and how many the table has.
+/// Limits a Parquet scan to this many evenly spaced `runs`. Gives the new scan, the rows that it
+/// reads, and the rows of the whole table.
 pub(super) fn thin_parquet_scan(
     plan: &dyn ExecutionPlan,
     runs: usize,

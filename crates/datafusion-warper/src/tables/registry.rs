@@ -23,19 +23,21 @@ pub(crate) struct Tables {
     registry: RwLock<Registry>,
     hook: TableHook,
     catalogs: Catalogs,
-    /// Whether tables in memory may be read, and so can be known by their content.
+    /// Whether tables in memory may be read, and so can be identified by their content.
     may_read: bool,
 }
 
 #[derive(Debug, Default)]
 struct Registry {
-    /// A provider of files is one table for each store in which sessions resolve its URLs.
-    /// The weak reference keeps any other provider from getting the same address.
+    /// The tables of each provider. A provider of files is a different table for each object store
+    /// in which sessions resolve its URLs. The weak reference keeps any other provider from getting
+    /// the same address.
     by_address: HashMap<usize, (WeakProvider, Vec<Arc<Table>>)>,
     by_id: BTreeMap<TableId, Arc<Table>>,
-    /// By the first id that a location gives, the id of the stored table that is a copy of it.
+    /// The tables that have proved to be copies of stored tables. It maps the first id of the
+    /// copy's location to the id of the stored table.
     renamed: BTreeMap<TableId, TableId>,
-    /// The providers that the app has opted in.
+    /// The providers that the app has allowed Warper to scan.
     scannable: Vec<WeakProvider>,
     /// What the background thread has yet to forget.
     forgotten: Vec<Forgotten>,
@@ -98,7 +100,8 @@ impl Tables {
         Some(table)
     }
 
-    /// Asks the app about a table that it has described, since a provider may follow commits.
+    /// Calls the app's hook again for a table that it has described, since the same provider may
+    /// show later commits.
     pub fn ask_again(&self, table: &Table) {
         let Some(earlier) = table.info() else {
             return;
@@ -113,7 +116,8 @@ impl Tables {
         }
     }
 
-    /// Retires `table`, and gives its providers and later ones of its files a table with `id`.
+    /// Retires `table`, and moves its providers to a new table with `id`. Later providers of the
+    /// same files get that table too.
     pub fn rename(&self, table: &Table, id: &TableId) -> Option<Arc<Table>> {
         let mut registry = self.registry.write();
         let providers = table.providers.lock().clone().into_iter();
@@ -167,7 +171,8 @@ impl Tables {
         name: &TableReference,
         runtime: &RuntimeEnv,
     ) {
-        // No query of this process need have used it.
+        // Track the table first, since it may have stored state although no query of this process
+        // has used it.
         if self.find_in(provider, runtime).is_none() {
             self.add(provider, [name; 2], runtime, || 0);
         }
@@ -235,7 +240,8 @@ impl Registry {
         if table.origin.is_files() {
             *table.pinned.lock() = Some(Arc::clone(provider));
         }
-        // The background thread should not wait for its next look at a remote table.
+        // The table has just become readable. Note a change, so that the background thread does not
+        // wait for its next poll of a remote table.
         if was_unreadable
             && table.storage == Storage::RemoteFiles
             && self.readable_provider(&table).is_some()
@@ -283,7 +289,7 @@ impl Registry {
         Some(table)
     }
 
-    /// Forgets the tables with this label, but for the tracked ones that fail `is_gone`.
+    /// Forgets the tables with this label, except the tracked tables for which `is_gone` is false.
     fn forget(&mut self, label: &str, is_gone: impl Fn(&Table) -> bool) {
         let labelled = self.by_id.values().filter(|table| table.name() == label);
         let (gone, spared): (Vec<_>, Vec<_>) = labelled.cloned().partition(|table| is_gone(table));
@@ -291,7 +297,7 @@ impl Registry {
         Forgotten::new(label, spared.iter().map(|table| &table.id)).add_to(&mut self.forgotten);
     }
 
-    /// Cuts a table off from its providers. One that is queried again becomes a new table.
+    /// Detaches a table from its providers. A provider that is queried again becomes a new table.
     fn retire(&mut self, id: &TableId) {
         let Some(table) = self.by_id.remove(id) else {
             return;

@@ -1,6 +1,8 @@
-//! A queue gives each row to one scan only, and a second plan would lose those rows in silence.
-//! Its provider may even look like a table in memory, by draining the queue as it plans the scan.
-//! So a provider is scanned again only if its type is known to allow that, or the app says so.
+//! Says which providers may be scanned twice, as a retry or a replacement plan does.
+//!
+//! A queue gives each row to one scan only, so a second plan would silently lose rows. Its provider
+//! may even look like a table in memory, by draining the queue as it plans the scan. So a provider
+//! is scanned again only if its type is known to allow that, or the app says so.
 
 use std::sync::{Arc, Weak};
 
@@ -29,18 +31,19 @@ impl Rereads {
         known.insert(Arc::as_ptr(provider).addr(), entry);
     }
 
-    /// What the app has said of a provider, or the file system has shown.
+    /// Whether `provider` may be scanned again, if the app has said so or the file system has been
+    /// checked.
     pub fn known(&self, provider: &Arc<dyn TableProvider>) -> Option<bool> {
         Some(self.0.read().get(&Arc::as_ptr(provider).addr())?.1)
     }
 
-    /// `None` if only the app could tell.
+    /// Whether `provider` may be scanned again. `None` if only the app could tell.
     pub fn allows(&self, provider: &Arc<dyn TableProvider>) -> Option<bool> {
         if let Some(known) = self.known(provider) {
             return Some(known);
         }
         if let Some(files) = provider.downcast_ref() {
-            // It is remembered, so that the file system is not asked for each query.
+            // Remember the answer, so that the file system is not asked for each query.
             let is_allowed = !has_pipe(files);
             self.declare(provider, is_allowed);
             return Some(is_allowed);

@@ -20,19 +20,21 @@ use super::batch_size::BatchBytes;
 use super::part::{runs_within, thin_parquet_scan};
 use super::{BackgroundScans, Budget, Pace, ReadFailure, Storage, without_float_bounds};
 
-/// The runs of a part for a sketch, and of a glimpse.
+/// How many runs of rows are read for a full sketch of a large table, and for the glimpse from
+/// which a rough sketch is made.
 const PART_RUNS: usize = 128;
 const GLIMPSE_RUNS: usize = 4;
 /// Smaller Parquet tables are read whole for a sketch, which costs about a second at most.
 const MIN_ROWS_FOR_PART: usize = 2_000_000;
-/// The rows that show how wide a table without statistics is. Arbitrary.
+/// How many rows are read to measure the row width of a table without statistics. Arbitrary.
 const PROBE_ROWS: usize = 16;
 
 /// What all background reads share.
 #[derive(Clone)]
 pub(crate) struct Reader {
     pub runtime: Arc<Runtime>,
-    /// Stored bytes. `None` while the app is waiting for work that it asked for.
+    /// The budget for reading stored bytes. `None` while the app is waiting for work that it asked
+    /// for.
     pub budget: Option<Arc<Mutex<Budget>>>,
     pub pace: Pace,
 }
@@ -125,7 +127,7 @@ impl TableSource {
         }))
     }
 
-    /// A scan of memory copies nothing, so the runs are cut from all of it.
+    /// A scan of memory copies nothing, so this scans the whole table and slices the runs out.
     fn memory_part(&self, columns: &[usize], runs: usize) -> warper_scan::Result<TablePart<'_>> {
         let all: Vec<_> = self
             .run(self.plan(columns)?, 0.0)?
@@ -165,7 +167,8 @@ impl TableSource {
                 return bytes.checked_div(rows);
             }
         }
-        // A reader of text holds whole lines, whichever columns are asked for.
+        // A reader of text files holds whole lines, whichever columns are asked for. So measure all
+        // columns.
         self.provider.downcast_ref::<ListingTable>()?;
         let all = Vec::from_iter(0..self.provider.schema().fields().len());
         let mut batches = self.execute(self.plan(&all).ok()?, PROBE_ROWS).ok()?;

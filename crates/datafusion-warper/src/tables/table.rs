@@ -21,9 +21,9 @@ pub(super) type WeakProvider = Weak<dyn TableProvider>;
 /// One table. Providers of the same files share it; any other provider has its own.
 #[derive(Debug)]
 pub(crate) struct Table {
-    /// The name and a hash of the schema and location, so that every process gives the same.
-    /// A copy of a stored table has the id of that one. A table that has only its place in a
-    /// catalog to go by has a transient id.
+    /// The name and a hash of the schema and location, so that every process computes the same id.
+    /// A copy of a stored table has the stored table's id. A table that is identified only by its
+    /// place in a catalog has a transient id.
     pub id: TableId,
     pub schema: SchemaRef,
     pub storage: Storage,
@@ -32,14 +32,15 @@ pub(crate) struct Table {
     pub urls: Vec<ListingTableUrl>,
     pub cache_use: Mutex<CacheUse>,
     pub(super) origin: Origin,
-    /// Tells a table from a dropped one whose id it has taken over.
+    /// A number that tells this table from a dropped table whose id it has taken over.
     incarnation: u64,
     /// Goes up whenever the rows may have changed.
     changes: AtomicU64,
     pub(super) providers: Mutex<Vec<(WeakProvider, TableReference)>>,
     /// What the app last said of the table.
     info: Mutex<Option<TableInfo>>,
-    /// A provider of files can die with its one query. This keeps it until it has been sketched.
+    /// Keeps a provider of files alive until the table has been sketched. It could otherwise be
+    /// dropped at the end of its only query.
     pub(super) pinned: Mutex<Option<Arc<dyn TableProvider>>>,
     /// When a join first waited for the sketch.
     first_wait: OnceLock<Instant>,
@@ -82,12 +83,14 @@ impl Table {
         &self.origin.store
     }
 
-    /// Whether only its rows tell it from another table that has had its id.
+    /// Whether only its rows tell this table from another table that has had the same id, as for a
+    /// `MemTable`.
     pub fn is_known_by_content(&self) -> bool {
         !self.origin.is_files() && self.origin.entry.is_none()
     }
 
-    /// The id that earlier releases gave any such table, unless it was files or described.
+    /// The id that comes from the name and the schema alone. State from earlier releases has it for
+    /// every table that was neither files nor described by the app.
     pub fn id_by_name(&self) -> Option<TableId> {
         Origin::default().ids(self.name(), &self.schema).next()
     }
@@ -152,7 +155,7 @@ impl Table {
         self.providers.lock().is_empty()
     }
 
-    /// Whether the app still has a provider of it.
+    /// Whether the app still holds a provider of this table.
     pub(super) fn is_in_use(&self) -> bool {
         let pinned = self.pinned.lock().as_ref().map(address);
         let providers = self.providers.lock();

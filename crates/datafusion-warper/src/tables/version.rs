@@ -18,10 +18,10 @@ use warper_core::fingerprint;
 use super::info::shielded;
 use super::{ReadFailure, TableInfo};
 
-/// The share of a table that a change is taken to touch, where nothing says how much it did.
+/// The fraction of a table that a change is assumed to touch, if its real extent is unknown.
 pub(crate) const UNKNOWN_SHARE: f64 = 0.1;
-/// A commit is taken to touch this share more than files and sizes show, as it may delete or
-/// update rows in place.
+/// A commit is assumed to touch this fraction of the table beyond what files and sizes show, since
+/// it may delete or update rows in place.
 const UNSEEN_SHARE: f64 = 0.005;
 
 /// A table's content, as the hash and size of each file or batch.
@@ -57,7 +57,8 @@ impl Version {
         Ok(Self(vec![(fingerprint(&size), bytes as u64)]))
     }
 
-    /// What the app says of a table with so many columns, unless that is still `earlier`.
+    /// The version of a table that the app describes, and that has this many `columns`. It is a
+    /// copy of `earlier` if there has been no new commit.
     pub fn described(info: &TableInfo, columns: usize, earlier: Option<&Self>) -> Self {
         let commit = commit_hash(info, info.version);
         if let Some(same) = earlier.filter(|earlier| earlier.is_commit(commit)) {
@@ -84,7 +85,8 @@ impl Version {
         self.0.last().is_some_and(|last| last.0 == commit)
     }
 
-    /// The share of the table's rows that have changed since this version, if the app tells.
+    /// The fraction of the table's rows that have changed since this version, if the app lists its
+    /// commits.
     pub fn changed_by_commits(&self, info: &TableInfo) -> Option<f64> {
         let (rows, commits) = (info.rows?, shielded(info.commits.as_deref()?)?);
         let mut later = commits.iter();
@@ -103,13 +105,14 @@ impl Version {
         Ok(Self(parts.collect()))
     }
 
-    /// Whether one could be a copy of the other.
+    /// Whether the two versions have parts of the same sizes, so that one could be a copy of the
+    /// other.
     pub fn has_sizes_of(&self, other: &Self) -> bool {
         let [own, other] = [self, other].map(|v| v.0.iter().map(|(_, bytes)| bytes).sorted());
         own.eq(other)
     }
 
-    /// The same for the same rows, however they are split into batches.
+    /// A hash that is the same for the same rows, however they are split into batches.
     pub fn fingerprint(&self) -> u64 {
         let hashes = self.0.iter().map(|(hash, _)| *hash);
         hashes.fold(0, u64::wrapping_add)
@@ -119,7 +122,8 @@ impl Version {
         self.0.iter().map(|(_, bytes)| *bytes as f64).sum()
     }
 
-    /// The share of the table that was added, or that went, since `earlier`.
+    /// The fraction of the table that was added since `earlier`, or the fraction that was removed
+    /// if that is larger.
     pub fn changed_since(&self, earlier: &Self) -> f64 {
         let mut balance = HashMap::<u64, f64>::default();
         for (version, sign) in [(self, 1.0), (earlier, -1.0)] {
@@ -167,7 +171,7 @@ pub(crate) struct BatchHashes(HashMap<Vec<usize>, HashedBatch>);
 #[derive(Clone)]
 struct HashedBatch {
     part: (u64, u64),
-    /// Keeps the addresses from being used again.
+    /// Keeps other arrays from reusing the addresses that are this batch's key.
     _columns: Vec<Weak<dyn Array>>,
 }
 
