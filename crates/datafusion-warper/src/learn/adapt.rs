@@ -91,7 +91,7 @@ impl Worker {
         self.publish();
     }
 
-    /// Refits the feedback model if that is due. If `is_forced`, any new count makes it due.
+    /// Refits the feedback model if that is due. With `exactly`, any new count makes it due.
     pub fn refit_feedback(&mut self, exactly: bool) {
         if self.feedback.refit(exactly, self.now, &mut self.draft) {
             self.publish();
@@ -103,7 +103,8 @@ impl Worker {
         EngineAnnotator::new(self.sources(), self.reader.clone(), working_bytes)
     }
 
-    /// Brings the vector models up to date. Each is published first untrained, which is usable.
+    /// Brings the vector models up to date. A new model is usable without training, so it is
+    /// published before it is trained.
     pub(super) fn refresh_vectors(&mut self, exactly: bool) {
         if !self.vectors.is_empty() {
             let shared = Arc::clone(&self.shared);
@@ -124,7 +125,8 @@ impl Worker {
         }
     }
 
-    /// Draws samples for the rare filters that have arrived, and uses them if they are no worse.
+    /// Draws new samples that favour the rows of the workload's selective filters. They replace the
+    /// old samples if they are no worse on held-out queries.
     fn refocus(&mut self) {
         let arrivals = self
             .hybrid
@@ -187,7 +189,8 @@ impl Worker {
     }
 }
 
-/// The rows of a whole table are known without a model.
+/// Whether `query` is worth learning from. A whole table is not, since its rows are known without a
+/// model.
 fn is_worth_pooling(query: &Query) -> bool {
     !matches!(&query.relations[..], [only] if only.filters.is_empty())
 }

@@ -24,15 +24,17 @@ use warper_vector::VectorAnnotator;
 use crate::bind::{ExprFilter, renumber};
 use crate::tables::Reader;
 
-/// What DataFusion may spend on one batch of queries. Arbitrary.
+/// The time and the memory that DataFusion may spend on counting one batch of queries. Arbitrary.
 const ENGINE_TIME: Duration = Duration::from_millis(500);
 const ENGINE_BYTES: usize = 64 << 20;
 
-/// Counts by scans where it can. DataFusion runs cyclic joins and those with other conditions.
+/// Counts the rows of sub-plans. It uses Warper's own scans where it can, and has DataFusion run
+/// cyclic joins and joins with other conditions.
 pub(super) struct EngineAnnotator {
     sources: Sources,
     reader: Reader,
-    /// What DataFusion may hold of the tables, and again of its joins.
+    /// The most bytes of table rows that are loaded for DataFusion. Its joins may use as much
+    /// again.
     bytes: usize,
 }
 
@@ -168,7 +170,8 @@ impl Annotator for EngineAnnotator {
     }
 }
 
-/// Distances by their own kernels, and the rest by the general ones.
+/// Counts `queries` by scanning their tables. Distance conditions use the vector kernels, and all
+/// others the general scan.
 pub(super) fn count_by_scans(sources: &Sources, queries: &[Query]) -> Vec<Option<f64>> {
     VectorAnnotator::new(sources.clone()).count_or(&ScanAnnotator::new(sources.clone()), queries)
 }

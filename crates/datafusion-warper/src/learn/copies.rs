@@ -1,5 +1,7 @@
-//! Files get another path or time of change in every new container. A table with all the bytes of
-//! a stored one of its name is that table, and takes over its id.
+//! Recognises a copy of a stored table.
+//!
+//! Files get another path or modification time in every new container. A table that has the name
+//! and all the bytes of a stored table is treated as that table, and takes over its id.
 
 use std::sync::Arc;
 
@@ -10,7 +12,8 @@ use super::Worker;
 use super::table_state::TableState;
 use crate::tables::{BatchHashes, Content, Storage, Table, Version, plain_name};
 
-/// Larger tables are sketched from a part of their rows, which takes far less than to hash them.
+/// Larger tables are not hashed. They are sketched from a part of their rows, which takes far less
+/// time than hashing them.
 const MAX_BYTES: f64 = (8u64 << 30) as f64;
 
 impl Worker {
@@ -33,7 +36,7 @@ impl Worker {
                 Some((id.clone(), watch.live.clone()?, watch.version.clone()?))
             });
         for (id, (table, session), version) in Vec::from_iter(due) {
-            // The other half is kept for sketches, which matter more.
+            // The second half of the read budget is kept for sketches, which matter more.
             if (self.reader.budget.iter()).any(|bytes| !bytes.lock().is_half_full()) {
                 return;
             }
@@ -80,7 +83,8 @@ impl Worker {
         Some(table)
     }
 
-    /// `None` unless the table is local files that Warper may read.
+    /// Reads the table's current version. `None` unless the table is local files that Warper may
+    /// read.
     fn version_now(&self, table: &Table, session: &SessionState) -> Option<Version> {
         if table.storage != Storage::LocalFiles || table.is_described() {
             return None;
@@ -91,7 +95,8 @@ impl Worker {
         self.reader.runtime.block_on(read).ok()
     }
 
-    /// `None` unless the files may be read, and are at `version` both before and after.
+    /// Hashes the table's files. `None` unless they may be read, and are at `version` both before
+    /// and after the hashing.
     fn content(&self, table: &Table, session: &SessionState, version: &Version) -> Option<Content> {
         let is_unchanged = || {
             let now = self.version_now(table, session);

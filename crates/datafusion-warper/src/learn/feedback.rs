@@ -11,21 +11,23 @@ use crate::plan::{Report, Share, Whole};
 use crate::snapshot::Snapshot;
 use crate::tables::{Forgotten, Table, TableUse, is_transient, next_incarnation, rests_on};
 
-/// Fewer counts than make a step wait this long for more.
+/// If there are too few new counts for a step, the refit waits this long for more.
 const MAX_WAIT: Duration = Duration::from_secs(5);
-/// A query that outlasts this many drops of other tables can bring a dropped one back.
+/// How many drops are remembered. A query that runs through more drops than this can bring back the
+/// counts of a dropped table.
 const MAX_DROPS: usize = 1024;
 
 /// The model that learns from executed queries alone.
 ///
-/// It goes by table ids, so it outlives providers, and forgets a table only when told to.
+/// It keeps its counts by table id, so they outlive providers. It forgets a table only when told
+/// to.
 #[derive(Default)]
 pub(super) struct Feedback {
     learner: FeedbackLearner,
-    /// When the counts that have come since the last step will have waited long enough.
+    /// When to refit even if no more counts arrive.
     due: Option<Instant>,
     surprises: Surprises,
-    /// Recent drops, each with the first incarnation after it.
+    /// Recent drops, each with the first incarnation number that was given out after it.
     drops: VecDeque<(Forgotten, u64)>,
 }
 
@@ -34,7 +36,7 @@ impl Feedback {
         self.learner.tables().any(|id| tables.covers(id))
     }
 
-    /// Takes in stored counts, which are worth a step at once.
+    /// Takes in stored counts, and makes a refit due at once.
     pub fn merge(&mut self, stored: FeedbackLearner, now: Instant) {
         self.learner.merge(stored);
         self.due = Some(now);
@@ -47,10 +49,10 @@ impl Feedback {
         used.table.is_retired() && self.drops.iter().any(covers)
     }
 
-    /// Takes the counts that no sketch could give. Those of an earlier version of a table still
-    /// tell much, so a table that never rests is learned too.
+    /// Takes from `report` the counts that no sketch could give, and says whether there were any.
     ///
-    /// Says whether it has taken any.
+    /// Counts from an earlier version of a table are still useful, so even a table that changes all
+    /// the time is learned.
     pub fn take(&mut self, report: &Report, watches: &Watches, draft: &Snapshot) -> bool {
         let is_gone = |used| self.was_dropped(used) || !draft.owns_counts(used);
         if report.tables.iter().any(is_gone) {
@@ -158,13 +160,13 @@ impl Feedback {
         is_due
     }
 
-    /// The counts that may be saved.
+    /// The counts that may be saved, which leaves out those of transient tables.
     pub fn stored(&self) -> FeedbackLearner {
         self.learner.counts_of(|id| !is_transient(id))
     }
 }
 
-/// The rows that a filter met, if they are known and there were any.
+/// The input rows of a filter, if they are known and there were any.
 fn rows_met(whole: &Whole, report: &Report, snapshot: &Snapshot) -> Option<f64> {
     let rows = match whole {
         Whole::Counted(key) => {

@@ -44,12 +44,14 @@ impl Worker {
         self.unwatch(id);
     }
 
-    /// Frees the samples of a table that the store has. Its queries and counts are bounded, and stay.
+    /// Frees the samples of a table that the state store has. Its queries and counts take bounded
+    /// memory, so they stay.
     pub(super) fn set_aside(&mut self, id: &TableId) {
         let changed = self.persistence.changed;
         self.vectors.forget(id, &mut self.draft);
         self.drop_sketch(id);
-        // The store may have an earlier version, of which these are not the counts.
+        // If the store has another version of the table, the counts in memory do not fit it, and
+        // must go too.
         if let Some(watch) = self.watches.get(id)
             && watch.version.as_ref().map(Version::fingerprint).as_ref()
                 != self.persistence.tables.get(id)

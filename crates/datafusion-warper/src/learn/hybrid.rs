@@ -15,9 +15,10 @@ use crate::config::Config;
 use crate::plan::RowKey;
 use crate::snapshot::Snapshot;
 
-/// Samples are drawn for the workload ever less often, but at least once in this many arrivals.
+/// The samples are redrawn for the workload less and less often, but at least once in this many
+/// arrivals.
 const MAX_ARRIVALS_PER_FOCUS: usize = 2560;
-/// Sub-plans remembered so that a repeated query arrives only once.
+/// How many sub-plans are remembered, so that a repeated query arrives only once.
 const MAX_ARRIVED: usize = 16_384;
 
 pub(super) struct HybridLearning {
@@ -108,7 +109,7 @@ impl HybridLearning {
         self.put_model_in(draft);
     }
 
-    /// Says whether enough has arrived for a step. If so, the count starts again.
+    /// Says whether enough sub-plans have arrived for a step. If so, their count starts again.
     pub fn take_due_step(&mut self) -> bool {
         let is_due = self.arrivals_since_step >= ARRIVALS_PER_STEP;
         if is_due {

@@ -18,7 +18,7 @@ use crate::tables::{Table, TableUse};
 /// Reports past this many are dropped until the background thread catches up.
 const MAX_REPORTS: usize = 256;
 
-/// Background work has this long to end by itself once the app waits for the thread.
+/// Once the app waits for a job, background work has this long to end before it is stopped.
 const GRACE: Duration = Duration::from_millis(100);
 
 pub(crate) type Job = Box<dyn FnOnce(&mut Worker) + Send>;
@@ -35,9 +35,9 @@ pub(crate) struct PendingWork {
     pub jobs: Vec<Job>,
     /// The jobs that read no table, and so may run while another job does.
     pub quick_jobs: Vec<Job>,
-    /// Something has come that should not wait for the next round.
+    /// Whether the pending work should start at once, and not wait for the next round.
     pub urgent: bool,
-    /// A manual clock has been moved on.
+    /// Whether a manual clock has been advanced, so that a round is due.
     pub round_is_due: bool,
 }
 
@@ -76,7 +76,8 @@ impl Inbox {
         }
     }
 
-    /// Asks for sketches. `session` is called only if a table is not yet asked for.
+    /// Asks for sketches of `tables`. `session` is called only if one of them is not pending
+    /// already.
     pub fn want(
         &self,
         tables: &[&TableUse],
@@ -138,8 +139,10 @@ impl Inbox {
         self.wake();
     }
 
-    /// Waits out `debt`, and then `pause` unless something is urgent. A job or a stop ends both.
-    /// Gives what has come, and the stop for the background work that follows.
+    /// Waits for the next round. It first waits for `debt`, and then for `pause` unless work is
+    /// urgent. A job or a stop ends both waits.
+    ///
+    /// Gives the pending work, and the stop signal for the round's background work.
     pub fn receive(&self, debt: Duration, pause: Duration) -> (PendingWork, Stop) {
         let mut pending = self.pending.lock();
         let unasked = |pending: &mut PendingWork| !pending.has_jobs() && !self.dropped.is_due();
@@ -164,7 +167,7 @@ impl Inbox {
         self.arrived.notify_one();
     }
 
-    /// Waits for quick jobs. There are none once they are no longer served aside.
+    /// Waits for quick jobs on the second thread. An empty list means that this thread should end.
     pub(super) fn receive_aside(&self) -> Vec<Job> {
         let mut pending = self.pending.lock();
         self.arrived.wait_while(&mut pending, |pending| {
@@ -183,7 +186,8 @@ impl Inbox {
         self.published.1.notify_all();
     }
 
-    /// Waits until `is_ready`, but never while the background thread rests.
+    /// Waits until `is_ready`, for at `most` that long. It does not wait while the background
+    /// thread sleeps for its CPU budget.
     pub fn wait_for_snapshot(&self, is_ready: impl Fn() -> bool, most: Duration) {
         let (lock, published) = &self.published;
         let must_wait = |_: &mut ()| !is_ready() && !self.is_resting.load(SeqCst);

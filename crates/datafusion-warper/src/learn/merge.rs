@@ -11,7 +11,8 @@ use crate::state::{Stored, StoredTable};
 use crate::tables::{plain_name, rests_on};
 
 impl Worker {
-    /// Takes from `stored` all that is about tables we do not know, or know to be the same.
+    /// Takes in the parts of `stored` that are about unknown tables, or about tables whose data is
+    /// known to be the same.
     pub(super) fn merge(&mut self, mut stored: Stored) {
         let sketches = self.merge_tables(&mut stored);
         let taken = BTreeSet::from_iter(stored.tables.iter().map(|table| &table.id));
@@ -36,8 +37,8 @@ impl Worker {
         }
     }
 
-    /// Takes in the stored tables with their counts and vector models, and leaves only those tables
-    /// in `stored`. Gives all sketches as they are to be.
+    /// Takes in the stored tables with their counts and vector models, and removes the rejected
+    /// tables from `stored`. Gives the merged sketches.
     pub(super) fn merge_tables(&mut self, stored: &mut Stored) -> Sketches {
         let taken = stored.tables.iter().filter(|table| self.merge_table(table));
         let taken = BTreeSet::from_iter(taken.map(|table| table.id.clone()));
@@ -51,7 +52,7 @@ impl Worker {
         self.draft.sketches.overlaid_with(&stored.sketches)
     }
 
-    /// False if a table with other rows is in use under its id.
+    /// Takes in one stored table. Gives false if a table with other rows is in use under its id.
     fn merge_table(&mut self, table: &StoredTable) -> bool {
         let id = &table.id;
         if let Some(own) = self.watches.get_mut(id) {
@@ -72,7 +73,8 @@ impl Worker {
                 }
                 (true, true) => {}
                 (true, false) => {
-                    // If the table was only ever stored, the new snapshot has the counts to keep.
+                    // Drop the old counts. If the table is known only from the store, the new
+                    // snapshot has the right ones.
                     if own.live.is_none() || own.is_known_by_content() {
                         self.feedback.forget_counts(id, &mut self.draft);
                     }
@@ -83,7 +85,7 @@ impl Worker {
         } else if (self.persistence.tables.get(id))
             .is_some_and(|known| *known != table.version.fingerprint())
         {
-            // It was set aside, and another process has replaced it since.
+            // The table was set aside to free memory, and another process has replaced it since.
             self.feedback.forget_counts(id, &mut self.draft);
             self.draft.observed.forget(id);
         }

@@ -1,22 +1,24 @@
-//! All the work that is kept off the query path: sketching tables, adapting models and saving state.
+//! All the work that is kept off the query path: sketching tables, adapting models and saving
+//! state.
 //!
-//! Queries only push to the [`Inbox`], and read the published [`Snapshot`]. The [`Worker`] takes what
-//! is in the inbox, changes a draft of the next snapshot, and publishes it.
+//! Queries only push to the [`Inbox`], and read the published [`Snapshot`]. The [`Worker`] takes
+//! what is in the inbox, changes a draft of the next snapshot, and publishes it. Read `inbox` and
+//! `worker` first, and then `watch` and `adapt`.
 //!
 //! These parts each own their state:
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `shared` | what queries and the background thread both reach |
+//! | `shared` | the state that queries and the background thread share |
 //! | `inbox` | the bounded queue to the background thread |
 //! | `table_state` | each table's version, and how stale its sketch is |
 //! | `hybrid` | the model that corrects the sketches |
 //! | `feedback` | the model for tables that may not be read, which learns from counts alone |
 //! | `surprise` | notices changes to those tables from their counts |
 //! | `vectors` | a model for each column that a distance is measured on |
-//! | `due` | when those models and sketches are due for more work |
-//! | `annotator` | counts rows for labels |
-//! | `persistence` | what the state store holds |
+//! | `due` | says when those models and sketches are due for more work |
+//! | `annotator` | counts the rows of sub-plans, as labels for the models |
+//! | `persistence` | tracks what the state store holds |
 //!
 //! The worker's methods coordinate them:
 //!
@@ -26,7 +28,7 @@
 //! | `watch` | notices new, changed and dropped tables, and sketches them |
 //! | `rough` | makes quick sketches for a first query, while large tables are sketched |
 //! | `copies` | recognises a copy of a stored table by its bytes |
-//! | `adapt` | gives reported counts to the models, and adapts those |
+//! | `adapt` | gives reported counts to the models, and adapts the models |
 //! | `forget` | removes what is known of a table |
 //! | `persist` | loads and saves state |
 //! | `merge` | takes a stored snapshot into memory |
@@ -64,8 +66,8 @@ use crate::simulation::Spent;
 use crate::snapshot::Snapshot;
 use crate::tables::{Budget, Reader};
 
-/// It alone changes what Warper knows. It has no thread and reads no clock: it is told what has
-/// happened and when.
+/// The state machine that does all background work. Nothing else changes what Warper knows. It has
+/// no thread of its own: its caller tells it what has happened, and the current time.
 pub(crate) struct Worker {
     shared: Arc<Shared>,
     /// The next snapshot.

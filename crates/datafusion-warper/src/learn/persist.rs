@@ -7,7 +7,7 @@ use super::persistence::Access;
 use crate::state::{StateError, Stored, StoredTable};
 use crate::tables::is_transient;
 
-/// Tries to save while other writers keep taking the next number.
+/// How often a save is tried while other writers keep taking the next snapshot number.
 const SAVE_ATTEMPTS: usize = 8;
 
 impl Worker {
@@ -61,7 +61,7 @@ impl Worker {
         }
     }
 
-    /// Merges the newest sound snapshot, if another process has written one.
+    /// Merges the newest undamaged snapshot, if another process has written one.
     fn load(&mut self) -> Result<(), StateError> {
         let Some(store) = &self.shared.config.store else {
             return Ok(());
@@ -80,7 +80,7 @@ impl Worker {
         Ok(())
     }
 
-    /// The newest sound snapshot, even if it has been merged before.
+    /// Reads the newest undamaged snapshot, even if it has been merged before.
     fn read_again(&self) -> Result<Option<Stored>, StateError> {
         match &self.shared.config.store {
             Some(store) => Ok(self.reader.runtime.block_on(store.read_newest(0))?.1),
@@ -134,14 +134,16 @@ impl Worker {
         Err(store.busy())
     }
 
-    /// The next snapshot: what is in memory, and what was set aside.
+    /// The next snapshot to save: the state in memory, and the tables that were set aside in the
+    /// store.
     fn stored(&self) -> Result<Stored, StateError> {
         let tables = self.watches.iter().filter_map(|(id, watch)| {
             Some(StoredTable {
                 id: id.clone(),
                 version: watch.version.clone()?,
                 stale_share: watch.stale_share,
-                // A stale sample may have rows that a copy never had.
+                // A stale sample may have rows that a copy of the current files never had. So no
+                // copy may match it.
                 content: if watch.stale_share == 0.0 {
                     watch.content
                 } else {

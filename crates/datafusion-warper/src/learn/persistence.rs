@@ -15,7 +15,8 @@ use crate::tables::Forgotten;
 const INTERVAL: Duration = Duration::from_secs(60);
 /// A process that misses more erasures than this between two loads can bring tables back.
 const MAX_ERASURES: usize = 4096;
-/// A snapshot is read whole, so past either bound it takes no more of the tables that were set aside.
+/// A snapshot is read whole, so its size is bounded. Past either bound, it loses the remaining
+/// tables that were set aside.
 const MAX_STORED_TABLES: usize = 4096;
 const MAX_STORED_SKETCH_BYTES: usize = 2 << 30;
 
@@ -23,21 +24,22 @@ const MAX_STORED_SKETCH_BYTES: usize = 2 << 30;
 pub(super) struct Persistence {
     /// Whether anything has been learned since the last save.
     pub changed: bool,
-    /// The newest snapshot that has been merged, found damaged or written.
+    /// The number of the newest snapshot that has been merged, found damaged or written.
     newest: u64,
     loaded: Option<Instant>,
     saved: Option<Instant>,
-    /// The last failure of each [`Access`], so that one that lasts is logged once.
+    /// The last failure of each [`Access`], so that a lasting failure is logged only once.
     failures: [Option<String>; 2],
-    /// The tables in it with the fingerprints of their versions, but for those that are to be erased.
+    /// The tables in the newest snapshot, with the fingerprints of their versions. Tables that wait
+    /// to be erased are left out.
     pub tables: BTreeMap<TableId, u64>,
-    /// The columns that have a vector model in it.
+    /// The columns that have a vector model in the newest snapshot.
     columns: Vec<VectorColumn>,
     /// The erasures in the newest snapshot, oldest first.
     erasures: Vec<Erasure>,
-    /// The tables that have left memory, and may still be in the store.
+    /// The tables that have been forgotten in memory, and may still be in the store.
     to_erase: Vec<Forgotten>,
-    /// When a save was last started for their sake.
+    /// When a save was last started in order to erase tables.
     erased: Option<Instant>,
 }
 
@@ -98,8 +100,8 @@ impl Persistence {
         self.newest + 1
     }
 
-    /// Reads the newest sound snapshot, if another process has written one. Also returns the tables
-    /// that have been erased since the last snapshot that this process knew.
+    /// Reads the newest undamaged snapshot, if another process has written one. Also returns the
+    /// tables that have been erased since the last snapshot that this process knew.
     pub fn read_newer(
         &mut self,
         store: &StateStore,
@@ -160,14 +162,16 @@ impl Persistence {
         if !runtime.block_on(store.write(number, &stored))? {
             return Ok(false);
         }
-        // The number may have been free only because an erasure had deleted it.
+        // The number may have been free only because another writer's erasure had deleted its
+        // snapshot.
         let (_, newer) = runtime.block_on(store.read_newest(number))?;
         if newer.is_some_and(|newer| newer.erasures != stored.erasures) {
             return Ok(false);
         }
         (self.tables, self.columns) = (stored.fingerprints(), stored.columns());
         (self.newest, self.erasures) = (number, stored.erasures);
-        // Every writer does this, since the one that erased may have been killed before it could.
+        // Every writer deletes the snapshots from before the last erasure, since the writer that
+        // erased may have been killed before it could.
         if let Some(last) = self.erasures.last() {
             runtime.block_on(store.erase_before(last.snapshot))?;
         }
@@ -176,8 +180,8 @@ impl Persistence {
         Ok(true)
     }
 
-    /// Adds the tables and vector models for which memory had no room. Their queries and counts
-    /// have stayed there.
+    /// Copies from `earlier` into `next` the tables and vector models for which memory had no room.
+    /// Their queries and counts have stayed in memory, so `next` has those already.
     pub fn carry_over(&self, mut earlier: Stored, next: &mut Stored, watches: &Watches) {
         let bytes = |of: &Stored, table: &StoredTable| {
             of.sketches

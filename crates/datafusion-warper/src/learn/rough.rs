@@ -1,4 +1,4 @@
-//! What a first query plans on while large tables are sketched.
+//! Rough sketches, from which a first query is planned while large tables are still being sketched.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -8,8 +8,9 @@ use warper_core::TableId;
 use super::Worker;
 
 impl Worker {
-    /// Publishes a snapshot with rough sketches of the `columns` that queries wait for. They never
-    /// enter the draft, so nothing is learned from them or saved, and the next snapshot ends them.
+    /// Publishes a snapshot with rough sketches of the `columns` that queries wait for. Rough
+    /// sketches never enter the draft, so nothing is learned from them or saved, and the next
+    /// snapshot replaces them.
     pub fn publish_rough(&mut self, columns: &BTreeMap<TableId, BTreeSet<usize>>) {
         let sketches =
             (self.draft.sketches).with_rough(&self.sources(), columns, &self.sketch_options());

@@ -8,7 +8,7 @@ use crate::config::Config;
 use crate::snapshot::Snapshot;
 use crate::tables::{Rereads, Table, Tables};
 
-/// What queries and the background thread both reach.
+/// The state that queries and the background thread share.
 pub(crate) struct Shared {
     pub config: Config,
     pub tables: Tables,

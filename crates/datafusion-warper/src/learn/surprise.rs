@@ -1,16 +1,18 @@
 use foldhash::HashMap;
 use warper_core::{Estimate, TableId, q_error};
 
-/// So many misses in a row are taken for a change. By chance, under one in ten counts misses.
+/// This many misses in a row mean that the table has changed. By chance, under one count in ten is
+/// a miss.
 const MISSES: usize = 6;
-/// A count outside its range is a miss only past this factor, since a range can be very narrow.
+/// A count outside its estimate's range is a miss only if it is off by more than this factor, since
+/// a range can be very narrow.
 const MIN_ERROR: f64 = 1.25;
-/// The share of the table that is then taken to be new. Arbitrary.
+/// The fraction of the table that is assumed to be new after such a run of misses. Arbitrary.
 const SURPRISING_SHARE: f64 = 0.5;
 const MAX_TABLES: usize = 4096;
 
 /// Notices changes to tables that have no version, from their sizes and counts. Its methods give
-/// the share that has changed.
+/// the fraction of the table that has changed.
 #[derive(Default)]
 pub(super) struct Surprises(HashMap<TableId, Signs>);
 

@@ -18,11 +18,12 @@ pub(super) struct TableState {
     /// `None` for a table that is known only from stored state.
     pub live: Option<(Arc<Table>, Arc<SessionState>)>,
     pub version: Option<Version>,
-    /// The share of the table that has changed since it was sketched.
+    /// The fraction of the table that has changed since it was sketched.
     pub stale_share: f64,
-    /// Whether Warper could read it when it last looked.
+    /// Whether Warper could read the table at the last poll.
     pub is_readable: bool,
-    /// That of `version`, if it is known, and whether Warper has tried to learn it.
+    /// The hash of the table's bytes at `version`, if it is known. `is_hashed` says whether Warper
+    /// has tried to compute it.
     pub content: Option<Content>,
     pub is_hashed: bool,
     pub hashes: BatchHashes,

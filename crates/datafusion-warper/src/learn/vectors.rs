@@ -15,10 +15,12 @@ use crate::config::Config;
 use crate::snapshot::Snapshot;
 use crate::state::StoredColumn;
 
-/// The most columns that get a model. Together they may hold as much as all table sketches may.
+/// The most columns that get a model. Their sketches together have a budget of `max_sketch_bytes`,
+/// apart from that of the tables' sketches.
 const MAX_COLUMNS: usize = 16;
 
-/// Searches in a column's pool. Each holds a vector, so it is smaller than the tables' pool.
+/// The most searches in a column's pool. Each search holds a vector, so this pool is smaller than
+/// the pool for tables.
 const POOL_SIZE: usize = 1500;
 
 /// The tables that may be read now, and the limits on that work.
@@ -59,7 +61,7 @@ fn adapter(model: VectorModel, config: &Config) -> Adapter<VectorModel> {
 }
 
 impl VectorLearning {
-    /// Takes on the columns that queries have asked for, while there is room.
+    /// Starts to track the columns that queries have asked for, while there is room.
     pub fn want(&mut self, columns: BTreeSet<VectorColumn>, draft: &mut Snapshot) {
         for column in columns {
             if self.columns.len() < MAX_COLUMNS && draft.tables.contains_key(&column.table) {
@@ -82,7 +84,8 @@ impl VectorLearning {
 
     /// Notes the searches within a query, and says whether it measures any distance.
     pub fn observe(&mut self, query: &Query, rows: Option<f64>) -> bool {
-        // A search arrives with its own table, and not again with each join above it.
+        // A search counts only in the sub-plan of its own table, and not again in each join above
+        // it.
         if let [relation] = &query.relations[..] {
             for (of, search) in VectorColumn::searched_by(relation) {
                 if let Some(Column {
@@ -104,7 +107,7 @@ impl VectorLearning {
         VectorColumn::used_by(query).next().is_some()
     }
 
-    /// Sketches the columns that are new or stale; with `exactly`, that have changed at all.
+    /// Sketches the columns that are new or stale. With `exactly`, any change makes a column stale.
     pub(super) fn refresh(
         &mut self,
         reading: &Reading,
@@ -179,7 +182,7 @@ impl VectorLearning {
         }
     }
 
-    /// One step of Algorithm 1 for each column at which enough has arrived.
+    /// Runs one step of the paper's Algorithm 1 for each column that has had enough new searches.
     pub fn adapt(&mut self, sources: &Sources, draft: &mut Snapshot) {
         let annotator = VectorAnnotator::new(sources.clone());
         for column in self
@@ -224,7 +227,8 @@ impl VectorLearning {
         stored.collect()
     }
 
-    /// Two models cannot be merged, so a stored one replaces only one that has learned less.
+    /// Takes in stored models. Two models cannot be merged, so a stored model replaces the model in
+    /// memory only if it has learned more.
     pub fn merge(&mut self, stored: Vec<StoredColumn>, config: &Config, draft: &mut Snapshot) {
         for StoredColumn {
             model,

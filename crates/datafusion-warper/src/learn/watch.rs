@@ -20,9 +20,11 @@ const REMOTE_POLL: Duration = Duration::from_secs(60);
 
 /// Tables of this many stored bytes in all are sketched in about the time that a join waits.
 const QUICK_BYTES: f64 = 24e6;
-/// Every key takes a part of the sample, so a table's later keys go by distinct counts.
+/// The most join keys of a table that get bins, since every key takes a part of the sample. Later
+/// keys are estimated from distinct counts.
 const MAX_KEYS_PER_TABLE: usize = 12;
-/// Tables that no session has any longer, but that may come back.
+/// The most dormant tables that stay in memory. A table is dormant if no session has it, but it may
+/// be registered again.
 const MAX_DORMANT: usize = 256;
 
 impl Worker {
@@ -31,7 +33,7 @@ impl Worker {
         tables: BTreeMap<TableId, (Arc<Table>, Arc<SessionState>)>,
         keys: &KeyDomains,
     ) {
-        // By name, since a copy of a stored table has another id.
+        // Match by name, since a copy of a stored table has another id.
         let is_wanted = |id: &TableId| {
             let mut new = tables.values().filter(|(table, _)| !table.is_retired());
             new.any(|(table, _)| table.name() == plain_name(id))
@@ -66,11 +68,12 @@ impl Worker {
         }
     }
 
-    /// Looks at the tables that are new, reported as changed or due, or else at `all`.
+    /// Checks the versions of the tables that are new, reported as changed, or due for a poll. With
+    /// `all`, it checks every table.
     pub(super) fn poll_versions(&mut self, all: bool) {
         let due = self.watches.values().filter_map(|watch| {
             let (table, _) = watch.live.as_ref()?;
-            // The app's word stands when the provider has gone.
+            // The app's description of a table stays valid after its provider has gone.
             if watch.is_dormant() && (!table.is_described() || table.is_retired()) {
                 return None;
             }
@@ -92,7 +95,7 @@ impl Worker {
         let id = now.table.id.clone();
         let (is_new, reported) = (!self.draft.knows(&now), !self.draft.is_current(&now));
         let may_read = self.shared.config.sketches;
-        // To list files is not to read them.
+        // Listing files does not count as reading them, so it is allowed even without sketches.
         let is_files = matches!(
             now.table.storage,
             Storage::LocalFiles | Storage::RemoteFiles
@@ -236,7 +239,7 @@ impl Worker {
             <= QUICK_BYTES
     }
 
-    /// Sketches what is new or stale; with `exactly`, what has changed at all.
+    /// Sketches the tables that are new or stale. With `exactly`, any change makes a table stale.
     pub(super) fn refresh_sketches(&mut self, exactly: bool) {
         let (config, old) = (&self.shared.config, Arc::clone(&self.draft.sketches));
         let mut sources = self.sources();
@@ -293,23 +296,25 @@ impl Worker {
         self.use_sketches(new);
     }
 
-    /// Does what queries need not wait for, and then lets go of the providers that were held.
+    /// Does the reading that no query waits for, and then releases the pinned providers.
     pub(super) fn finish_reading(&mut self) {
         self.note_contents();
         let watched = self
             .watches
             .values()
             .filter_map(|watch| watch.live.as_ref());
-        // A change that has not been looked at may need its provider yet.
+        // A table with a change that has not been polled yet may still need its provider.
         let seen = watched.filter(|(table, _)| self.draft.is_current(&TableUse::new(table)));
         seen.for_each(|(table, _)| table.unpin());
     }
 
     /// Brings every table's sketch up to date, and reports a table that cannot be read. The models
-    /// of vector columns take far longer, so they are finished only if a table that has one `is_wanted`.
+    /// of vector columns take far longer, so they are finished only if `is_wanted` is true for a
+    /// table with such a column.
     pub fn sketch_now(&mut self, is_wanted: impl Fn(&TableId) -> bool) -> Result<(), WarperError> {
         self.poll_versions(true);
-        // One pass takes on only as many tables as would fit at their largest.
+        // One pass takes only as many tables as would fit if each sketch had its largest size. So
+        // repeat until no table is added.
         let sketched = |worker: &Self| {
             worker
                 .watches
@@ -340,8 +345,9 @@ impl Worker {
         }
     }
 
-    /// Lets go of tables that no session has. Files may be registered again, and stored state may be wanted by
-    /// another process, so those stay in memory while there is room, and in the store after that.
+    /// Releases the tables that no session has. Files may be registered again, and another process
+    /// may want stored state. So such tables stay in memory while there is room, and only in the
+    /// store after that.
     pub(super) fn forget_dropped(&mut self) {
         let config = &self.shared.config;
         let (mut free_places, mut free_bytes) = (MAX_DORMANT, config.max_sketch_bytes / 2);

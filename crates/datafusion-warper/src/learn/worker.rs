@@ -18,8 +18,8 @@ use crate::simulation::Spent;
 use crate::snapshot::Snapshot;
 use crate::tables::{Budget, Pace, Reader, TableUse, Throttle};
 
-/// Background work may use this long a stretch of its CPU share at once: 3 s by default, which
-/// covers the first sketches of TPC-H at scale 1.
+/// Background work may save up its CPU share for this long, and use it at once. By default that is
+/// 3 s of CPU time, which covers the first sketches of TPC-H at scale 1.
 const CPU_BURST: Duration = Duration::from_secs(30);
 
 impl Worker {
@@ -48,7 +48,8 @@ impl Worker {
         })
     }
 
-    /// Moves on to `now`, and says how long it is until the CPU time spent is paid for.
+    /// Refills the budgets up to `now`, and says how long it is until the CPU budget is out of
+    /// debt.
     pub fn debt(&mut self, now: Instant) -> Duration {
         let passed = now.saturating_duration_since(std::mem::replace(&mut self.now, now));
         self.cpu.refill(passed);
@@ -98,7 +99,7 @@ impl Worker {
         }
         self.publish();
         self.finish_reading();
-        // The other half is kept for sketches, which matter more.
+        // The second half of the CPU budget is kept for sketches, which matter more.
         if self.cpu.is_half_full() {
             self.adapt();
             self.refit_feedback(false);
@@ -108,7 +109,7 @@ impl Worker {
         self.save_if_due();
     }
 
-    /// Work that the app waits for is charged to no budget.
+    /// Runs `job` outside all budgets, as is right for work that the app waits for.
     pub fn unbudgeted(&mut self, job: impl FnOnce(&mut Self)) {
         let budget = self.reader.budget.take();
         self.set_pace(self.shared.inbox.dropped.clone(), false);
@@ -116,8 +117,8 @@ impl Worker {
         self.reader.budget = budget;
     }
 
-    /// Has the work that follows on this thread end at `stop`. If it is `throttled`, it rests
-    /// whenever it has used up the CPU budget.
+    /// Sets the `stop` signal for the work that follows on this thread. If `throttled` is set, that
+    /// work sleeps whenever it has used up the CPU budget.
     pub fn set_pace(&mut self, stop: Stop, throttled: bool) {
         let inbox = Arc::clone(&self.shared.inbox);
         let set_resting = move |is_resting| inbox.set_resting(is_resting);
