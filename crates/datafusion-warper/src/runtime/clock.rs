@@ -2,7 +2,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-/// Holds the time if the app moves it.
+/// The wall clock, or a manual clock, which holds the time that the app has set.
 pub(crate) struct Clock(Option<Mutex<Instant>>);
 
 impl Clock {
@@ -18,7 +18,7 @@ impl Clock {
         self.0.as_ref().map_or_else(Instant::now, |now| *now.lock())
     }
 
-    /// The wall clock cannot be moved.
+    /// Advances a manual clock. It does nothing to the wall clock.
     pub fn advance(&self, time: Duration) {
         if let Some(now) = &self.0 {
             *now.lock() += time;

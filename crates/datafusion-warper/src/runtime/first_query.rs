@@ -1,5 +1,6 @@
-//! To sketch large tables takes seconds of a core, which even at low priority would slow the query
-//! that asked for them. So it gets rough sketches, and the work waits until it has run.
+//! Sketching large tables takes seconds of a core. Even at low priority, that would slow the query
+//! that asked for the sketches. So that query gets rough sketches, and the full sketches wait until
+//! it has run.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -11,7 +12,8 @@ const MAX_HOLD: Duration = Duration::from_secs(2);
 
 /// The queries that have been planned since large tables were first asked for.
 pub(super) struct FirstQueries {
-    /// All that they have waited for, since each rough snapshot replaces the one before.
+    /// All the columns that those queries have waited for. They accumulate, since each rough
+    /// snapshot replaces the one before.
     pub columns: BTreeMap<TableId, BTreeSet<usize>>,
     since: Instant,
 }

@@ -1,10 +1,12 @@
-//! Gives the [`Worker`] a thread, a clock and its share of a core.
+//! Runs the [`Worker`] on a background thread, with a clock and a limit on its CPU time.
+//!
+//! Start with `run` in this file, which is that thread's loop.
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `clock` | the wall clock, or one that the app moves |
-//! | `first_query` | holds long work back while the query that asked for it runs |
-//! | `threads` | where work runs: at low priority, unless somebody waits |
+//! | `clock` | the wall clock, or a manual clock that the app advances |
+//! | `first_query` | delays long sketching while the query that asked for it runs |
+//! | `threads` | the thread pools. Work runs at low priority, unless a caller waits for it |
 
 mod clock;
 mod first_query;
@@ -20,7 +22,7 @@ use rayon::ThreadPool;
 use self::first_query::FirstQueries;
 use crate::learn::{Shared, Worker};
 
-/// Row counts wait this long at most, so that queries never have to wake the thread.
+/// The thread wakes this often to take in row counts, so that queries never have to wake it.
 const ROUND: Duration = Duration::from_millis(100);
 
 pub(crate) fn spawn(
@@ -48,7 +50,8 @@ fn run(mut worker: Worker, shared: &Shared, clock: &Clock, quiet: &ThreadPool) {
         }
         let mut jobs = std::mem::take(&mut pending.quick_jobs);
         jobs.append(&mut pending.jobs);
-        // Resting would not move a manual clock, and must not hold up a job.
+        // No throttling with a manual clock, which sleeping does not advance, or when a job is
+        // waiting.
         let (throttled, is_urgent) = (!clock.is_manual() && jobs.is_empty(), pending.urgent);
         let charged = |worker: &mut Worker, pool: Option<&ThreadPool>, work: Work| {
             let timed = || {
@@ -65,9 +68,11 @@ fn run(mut worker: Worker, shared: &Shared, clock: &Clock, quiet: &ThreadPool) {
         let (awaited, now) = (pending.urgent || !jobs.is_empty(), clock.now());
         let improves = jobs.is_empty() || pending.round_is_due;
         let columns = std::mem::take(&mut pending.awaited);
-        // Reports that arrive with a request are of earlier queries.
+        // Whether the first query has ended, as its report shows. Reports that arrive with an
+        // urgent request are from earlier queries.
         let has_ended = !jobs.is_empty() || !pending.urgent && !pending.reports.is_empty();
-        // Somebody waits for a job, and for the first sketch of a table.
+        // Use the low-priority pool only if no caller waits for a job or for a table's first
+        // sketch.
         let cores;
         let mut pool = (!awaited).then_some(quiet);
         charged(
@@ -76,7 +81,8 @@ fn run(mut worker: Worker, shared: &Shared, clock: &Clock, quiet: &ThreadPool) {
             Box::new(|worker| worker.take_in(pending, now)),
         );
         if improves && worker.debt(now).is_zero() {
-            // A query that waits for its tables leaves its cores idle.
+            // A query that waits for its sketches leaves its cores idle, so the sketching may use
+            // them.
             let is_waited_for =
                 is_urgent && jobs.is_empty() && (first.is_some() || !columns.is_empty());
             cores = is_waited_for.then(threads::all_cores).and_then(Result::ok);

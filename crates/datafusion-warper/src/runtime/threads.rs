@@ -21,8 +21,9 @@ pub(super) fn one() -> Built {
     pool_of_one().build()
 }
 
-/// It gives way to the app's threads, which keeps it out of their latency when all cores are busy.
-/// A thread cannot raise its priority again, so this is a second one.
+/// A pool of one thread that gives way to the app's threads, so that it adds nothing to their
+/// latency when all cores are busy. It is a separate thread, because a thread cannot raise its
+/// priority again.
 pub(super) fn one_of_low_priority() -> Built {
     pool_of_one().start_handler(|_| lower_priority()).build()
 }
