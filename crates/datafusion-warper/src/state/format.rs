@@ -10,12 +10,14 @@ use crate::plan::RowKey;
 use crate::snapshot::Count;
 use crate::tables::{Content, Forgotten, Version};
 
-/// Raise it with any change to [`Stored`] or to a type in it, and keep a reader for the old one.
+/// The format version. Raise it with any change to [`Stored`] or to a type in it, and keep a reader
+/// for the old version.
 pub(super) const VERSION: u32 = 3;
 
 const MAGIC: &[u8; 8] = b"WARPER\r\n";
 
-/// One snapshot. Every format starts with the fields that are not skipped.
+/// One snapshot. In every format version, the encoding starts with the fields that serde does not
+/// skip. The skipped fields follow in their order here.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Stored {
     pub tables: Vec<StoredTable>,
@@ -24,13 +26,13 @@ pub(crate) struct Stored {
     pub model: Vec<u8>,
     pub pool: Pool,
     pub observed: Vec<(RowKey, Count)>,
-    /// It comes next, except in format 1.
+    /// Missing in format 1.
     #[serde(skip)]
     pub feedback: FeedbackLearner,
-    /// Then these, from format 3 on.
+    /// Missing before format 3.
     #[serde(skip)]
     pub vectors: Vec<StoredColumn>,
-    /// Then these and the tables' contents, which earlier writers of any format may have left out.
+    /// Optional in every format, as are the tables' content hashes, which come last.
     #[serde(skip)]
     pub erasures: Vec<Erasure>,
 }
@@ -49,7 +51,8 @@ impl Stored {
         Vec::from_iter(self.vectors.iter().map(|own| own.model.column().clone()))
     }
 
-    /// Drops what is known of the tables that fail `keep`, but for the feedback model's counts.
+    /// Drops what is known of the tables for which `keep` is false, except the feedback model's
+    /// counts.
     pub fn retain_tables(&mut self, keep: impl Fn(&TableId) -> bool) {
         self.tables.retain(|table| keep(&table.id));
         self.sketches.retain(&keep);
@@ -62,7 +65,7 @@ impl Stored {
 /// Tells other processes to forget some tables too, so that their saves do not bring them back.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Erasure {
-    /// The first snapshot without them. No earlier one may be kept.
+    /// The number of the first snapshot without these tables. No earlier snapshot may be kept.
     pub snapshot: u64,
     pub tables: Forgotten,
 }
@@ -95,7 +98,7 @@ pub(super) fn encode(stored: &Stored) -> postcard::Result<Vec<u8>> {
     bytes = postcard::to_extend(&stored.feedback, bytes)?;
     bytes = postcard::to_extend(&stored.vectors, bytes)?;
     bytes = postcard::to_extend(&stored.erasures, bytes)?;
-    // Readers that know nothing of contents stop before them.
+    // The content hashes come last, so that a reader that does not know them stops before them.
     let contents = Vec::from_iter(stored.tables.iter().map(|table| table.content));
     bytes = postcard::to_extend(&contents, bytes)?;
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());

@@ -5,7 +5,7 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-/// Separates a snapshot's name from the random end that it has until it is whole.
+/// An unfinished file is named for its snapshot, followed by this character and a random suffix.
 const UNFINISHED: char = '#';
 
 /// Makes a private file, whole or not at all. False if another writer got there first.
@@ -24,14 +24,15 @@ pub(super) fn create(folder: &Path, name: &str, bytes: &[u8]) -> io::Result<bool
             Ok(true)
         }
         Err(failed) => match failed.error.kind() {
-            // A writer that is ahead removes unfinished files.
+            // `NotFound` means that a writer that is further ahead has removed this unfinished
+            // file.
             ErrorKind::AlreadyExists | ErrorKind::NotFound => Ok(false),
             _ => Err(failed.error),
         },
     }
 }
 
-/// A new folder is private. One that exists keeps the permissions that its owner chose.
+/// Creates `folder` so that only its owner can read it. A folder that exists keeps its permissions.
 fn make_folder(folder: &Path) -> io::Result<()> {
     folder.parent().map(fs::create_dir_all).transpose()?;
     let mut builder = DirBuilder::new();
@@ -40,7 +41,8 @@ fn make_folder(folder: &Path) -> io::Result<()> {
     builder.recursive(true).create(folder)
 }
 
-/// Removes what killed writers left of the snapshots whose names pass `is_obsolete`.
+/// Removes the unfinished files that killed writers have left, for the snapshot names that pass
+/// `is_obsolete`.
 pub(super) fn remove_unfinished(
     folder: &Path,
     is_obsolete: impl Fn(&str) -> bool,

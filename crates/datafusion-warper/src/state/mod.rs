@@ -1,5 +1,12 @@
-//! What Warper has learned, as numbered snapshots in an object store. `docs/state.md` gives the
-//! format.
+//! Saves what Warper has learned, as numbered snapshots in an object store. `docs/state.md` gives
+//! the format.
+//!
+//! | File, in reading order | Job |
+//! | --- | --- |
+//! | `store` | lists, reads, writes and prunes snapshots |
+//! | `format` | the contents of a snapshot, and their encoding |
+//! | `local` | writes a snapshot into a local folder atomically |
+//! | `options` | checks a store's options, and sets its timeouts |
 
 mod format;
 mod local;

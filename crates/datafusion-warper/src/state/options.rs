@@ -25,8 +25,8 @@ impl Default for Timeouts {
     }
 }
 
-/// Refuses a key that the store at `url`, or else a folder, would pass over. The names of
-/// environment variables are let through, so that an app can pass `std::env::vars()`.
+/// Refuses an option that the store at `url` would ignore. `url` is `None` for a local folder. The
+/// names of environment variables are let through, so that an app can pass `std::env::vars()`.
 pub(super) fn check(url: Option<&Url>, options: &[(String, String)]) -> Result<(), StateError> {
     use ObjectStoreScheme::{AmazonS3, Local};
     let is_variable = |key| std::env::vars_os().any(|(name, _)| name.eq_ignore_ascii_case(key));

@@ -12,11 +12,12 @@ use super::format::{self, Unreadable};
 use super::options::{self, Timeouts};
 use super::{StateError, Stored, local};
 
-/// Snapshots that are kept, so that a damaged one has others to fall back on.
+/// How many snapshots are kept, so that a reader can fall back on an older one if the newest is
+/// damaged.
 const KEPT: usize = 3;
 /// A larger file is not read. The default budgets give at most a quarter of this.
 const MAX_BYTES: u64 = 4 << 30;
-/// Listings that one load makes while writers keep pruning what it has listed.
+/// How often a load lists the snapshots again, if writers keep pruning those that it has listed.
 const READ_ATTEMPTS: usize = 8;
 
 const FOLDER: &str = "snapshots";
@@ -107,7 +108,7 @@ impl StateStore {
         })
     }
 
-    /// The newest snapshot's number, and the newest sound snapshot after `known`.
+    /// The newest snapshot's number, and the newest undamaged snapshot with a number above `known`.
     pub(crate) async fn read_newest(
         &self,
         known: u64,
@@ -120,7 +121,7 @@ impl StateStore {
                 let decoded = match size {
                     ..=MAX_BYTES => match self.read(number).await? {
                         Some(bytes) => format::decode(bytes.as_ref()),
-                        // It was pruned, so there is a newer one.
+                        // The snapshot was pruned, so there is a newer one.
                         None => continue 'listing,
                     },
                     _ => Err(Unreadable::Damaged),
@@ -158,12 +159,13 @@ impl StateStore {
 
         let snapshots = self.list().await?;
         for (old, _) in snapshots.iter().skip(KEPT) {
-            // The next save tries again.
+            // A failed delete is ignored, since the next save tries again.
             self.delete(*old).await.ok();
         }
         self.remove_unfinished(number.saturating_sub(KEPT as u64))
             .ok();
-        // The number may have been free only because newer snapshots had pruned it.
+        // The number may have been free only because its snapshot had been pruned. The write has
+        // then failed.
         Ok(snapshots.iter().take(KEPT).any(|(kept, _)| *kept == number))
     }
 
@@ -183,7 +185,7 @@ impl StateStore {
         }
     }
 
-    /// Deletes every snapshot before `number`, be it sound, damaged or unfinished.
+    /// Deletes every snapshot before `number`, including damaged and unfinished ones.
     pub(crate) async fn erase_before(&self, number: u64) -> Result<(), StateError> {
         for (old, _) in self.list().await? {
             if old < number {
@@ -261,13 +263,14 @@ fn file_name(number: u64) -> String {
     format!("{number:010}{EXTENSION}")
 }
 
-/// `None` unless a writer could have given the name, and could count on from it.
+/// The snapshot number in a file name. `None` if no writer would give that name, or if the number
+/// is too large to count on from.
 fn number_of(name: &str) -> Option<u64> {
     let number: u64 = name.strip_suffix(EXTENSION)?.parse().ok()?;
     (name == file_name(number) && number < u64::MAX / 2).then_some(number)
 }
 
-/// Another writer may prune a snapshot at any moment.
+/// Turns `NotFound` into `None`, since another writer may prune a snapshot at any moment.
 fn unless_missing<T>(outcome: object_store::Result<T>) -> object_store::Result<Option<T>> {
     match outcome {
         Err(object_store::Error::NotFound { .. }) => Ok(None),
