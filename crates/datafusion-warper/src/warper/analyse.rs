@@ -26,7 +26,8 @@ impl Warper {
         snapshot: &Snapshot,
         task: Task,
     ) -> Result<Analysis> {
-        // The app's model has had its chance, if a plan of this statement has been replaced.
+        // Once a plan of this statement has been replaced, the app's model has proved wrong, and is
+        // not asked again.
         let models = match task.counts {
             Some(_) => Arc::default(),
             None => self.models(session),
@@ -70,7 +71,8 @@ impl Warper {
         let Ok(provider) = source_as_provider(&scan.source) else {
             return true;
         };
-        // Providers of one identity and version have the same rows, by the app's word.
+        // By describing a table, the app says that providers of one identity and version have the
+        // same rows.
         let is_described = || {
             let table = (self.tables()).track(&provider, &scan.table_name, session);
             table.is_some_and(|table| table.is_described())

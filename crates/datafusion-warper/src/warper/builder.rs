@@ -42,8 +42,9 @@ impl WarperBuilder {
         self
     }
 
-    /// Keeps up to so many bytes of the Parquet columns that queries use again, decoded. They
-    /// count against no memory pool. The default is 0, which keeps none, as does DataFusion 55.
+    /// Keeps up to this many bytes of decoded Parquet columns that queries use repeatedly. They
+    /// count against no memory pool. The default is 0, which turns the cache off. There is no cache
+    /// on DataFusion 55.
     pub fn cache_bytes(mut self, bytes: usize) -> Self {
         self.0.cache_bytes = bytes;
         self
@@ -84,19 +85,21 @@ impl WarperBuilder {
     }
 
     /// Lets one of the app's own immutable scalar functions run on samples and in the background.
-    /// It must fail on no row of its tables, since plans may then change the rows that it meets
-    /// even where DataFusion's plan could not take over.
+    ///
+    /// The function must not fail on any row of its tables. Warper's plans may call it on other
+    /// rows than DataFusion's plan would, even where that plan could not take over after a failure.
     pub fn allow_function(mut self, name: impl Into<String>) -> Self {
         self.0.allowed_functions.insert(name.into());
         self
     }
 
-    /// Tells Warper which table a provider reads, and which version of it, as a lake's catalog
-    /// knows. What is learned then carries over from provider to provider, and a commit is drift.
+    /// Tells Warper which table a provider reads, and which version of it, as a data lake's catalog
+    /// knows. What is learned then carries over from provider to provider, and a commit counts as a
+    /// change to the same table.
     ///
     /// `describe` must be quick. It is called when a query first uses a provider, and about once a
-    /// second for a table's newest provider while that lives. It gives `None` for other tables.
-    /// The name has its catalog and schema, even if the query left them out.
+    /// second for a table's newest provider while that lives. It gives `None` for tables that it
+    /// does not know. The name has its catalog and schema, even if the query left them out.
     pub fn table_info(
         mut self,
         describe: impl Fn(&TableReference, &Arc<dyn TableProvider>) -> Option<TableInfo>

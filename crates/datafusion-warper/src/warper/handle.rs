@@ -1,4 +1,5 @@
-//! What is behind a [`Warper`]: the state that it shares, and its ways to the background thread.
+//! The internals of a [`Warper`]: the state that its clones share, and its calls to the background
+//! thread.
 
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -115,8 +116,11 @@ impl Warper {
         self.start() && !new.is_empty()
     }
 
-    /// Has `tables` looked at now, and waits for that. Says whether it waited. The time counts
-    /// from each table's first wait, unless a plan `is_held` for it.
+    /// Wakes the background thread, and waits for the sketches of `tables` for at `most` that long.
+    /// Says whether it waited.
+    ///
+    /// The time counts from each table's first wait, so later queries do not wait again. If
+    /// `is_held` says that a running plan is held back, the time counts from this call.
     pub(crate) async fn wait_for_sketches(
         &self,
         tables: &[TableUse],
@@ -145,7 +149,8 @@ impl Warper {
         // A thread keeps the time, because the app's runtime may have no timer.
         let (shared, (done, waited)) = (Arc::clone(&self.0.shared), oneshot::channel::<()>());
         let timer = std::thread::Builder::new().spawn(move || {
-            // A table that proves to be a copy of a stored one is retired, and known as that one.
+            // A table that proves to be a copy of a stored table is retired, and is then known
+            // under the stored id.
             let is_known =
                 |used: &TableUse| shared.snapshot.load().knows(used) || used.table.is_retired();
             let known = || new.iter().all(is_known);
@@ -190,7 +195,8 @@ impl Warper {
         self.answer(Inbox::ask, job).await
     }
 
-    /// The same for a job that reads no table. It waits behind no long work.
+    /// Like `in_background`, for a job that reads no table. Such a job does not wait behind long
+    /// work.
     pub(super) async fn quickly<T: Send + 'static>(
         &self,
         job: impl FnOnce(&mut Worker) -> T + Send + 'static,

@@ -1,3 +1,13 @@
+//! [`Warper`], the handle that an app holds. This file has its main public methods.
+//!
+//! | File, in reading order | Job |
+//! | --- | --- |
+//! | `builder` | the settings that all sessions of one Warper share |
+//! | `handle` | the shared state, and the calls to the background thread |
+//! | `analyse` | runs the planning stages with one session's settings |
+//! | `forget` | forgets tables, on request or when they are dropped |
+//! | `replay` | the methods that only simulations and tests use |
+
 mod analyse;
 mod builder;
 mod forget;
@@ -66,8 +76,8 @@ impl Warper {
         self.0.shared.rereads.declare(table, true);
     }
 
-    /// Says that a table of files or in memory must be scanned only once for each statement.
-    /// Warper takes that of any other provider until [`Self::allow_retries`] says otherwise.
+    /// Says that a table of files or in memory must be scanned only once for each statement. Warper
+    /// assumes that of any other provider until [`Self::allow_retries`] says otherwise.
     pub fn scan_once(&self, table: &Arc<dyn TableProvider>) {
         self.0.shared.rereads.declare(table, false);
     }
@@ -78,15 +88,18 @@ impl Warper {
         if let Some(table) = self.tables().find(table) {
             table.note_change();
         }
-        // Otherwise the first round would start at once, and compete with the first query.
+        // Wake the thread only if it has started. Otherwise its first round would begin at once,
+        // and compete with the first query.
         if self.0.started.get().is_some() {
             self.0.shared.inbox.wake();
         }
     }
 
     /// Waits until the tables of `plans` have been looked up in the stored state, if there is any.
-    /// Otherwise that happens in the background, and a first query may neither use nor add to what
-    /// is stored of a table whose files were copied from elsewhere.
+    ///
+    /// Without this call, the look-up happens in the background. If a table's files were copied
+    /// from elsewhere, a first query may then fail to use the table's stored state, or to add to
+    /// it.
     pub async fn recognise(&self, session: &dyn Session, plans: &[LogicalPlan]) -> Result<()> {
         if self.config().store.is_none() {
             return Ok(());
@@ -158,8 +171,8 @@ impl Warper {
             .await
     }
 
-    /// `plan` as an app's own [`Estimator`](warper_core::Estimator) is asked about it, if it is
-    /// a filter or an inner join of tables.
+    /// The `Query` that an app's own [`Estimator`](warper_core::Estimator) is asked about for
+    /// `plan`. `None` unless the plan is a filter or an inner join of tables.
     pub fn describe(&self, session: &dyn Session, plan: &LogicalPlan) -> Option<Query> {
         let analysis = self
             .analyse(plan, session, &self.snapshot(), Task::DESCRIBE)

@@ -33,8 +33,8 @@ impl Warper {
         self.in_background(|worker| worker.spent()).await
     }
 
-    /// Takes note of `plan` as if it had run, and each input and output of its joins had had the
-    /// rows that `counts` gives. That sees tables as an app's own [`Estimator`] does.
+    /// Learns from `plan` as if it had run. `counts` gives the rows of each input and output of its
+    /// joins, and sees tables as an app's own [`Estimator`] does.
     pub fn observe(
         &self,
         session: &dyn Session,
@@ -52,8 +52,8 @@ impl Warper {
         Ok(())
     }
 
-    /// What Warper's sketches and models say now, of tables by their registered names. It does not
-    /// change as Warper learns more, and knows no observed count.
+    /// A frozen copy of Warper's sketches and models, which knows tables by their registered names.
+    /// It does not change as Warper learns more, and uses no observed count.
     pub fn estimator(&self) -> Arc<dyn Estimator> {
         let tables = self
             .tables()
@@ -101,7 +101,7 @@ impl Estimator for Frozen {
         self.subplans(query)(query.all())
     }
 
-    /// Sub-plans share their work, as they do when an app plans.
+    /// Estimates of sub-plans share their work, as they do when a query is planned.
     fn subplans<'a>(&'a self, query: &'a Query) -> Subplans<'a> {
         let (mut query, mut known) = (query.clone(), RelationSet::EMPTY);
         for (at, relation) in query.relations.iter_mut().enumerate() {
