@@ -1,5 +1,5 @@
-//! Says what is known of each join, grouping and window of the final logical plan, and marks their
-//! inputs with it.
+//! Collects the estimates of each join, grouping and window of the final logical plan. Markers on
+//! their inputs then carry the estimates to the physical rules.
 
 use std::sync::Arc;
 
@@ -27,7 +27,7 @@ pub(crate) fn annotations(estimates: &Estimates, retry: &Retry, explain: bool) -
     annotator.found
 }
 
-/// `plan` with a marker on each input of an annotated node, unless it has none.
+/// Puts a marker on each input of an annotated node. Gives `None` if `plan` has no such node.
 pub(crate) fn mark_inputs(
     plan: &LogicalPlan,
     annotations: Annotations,
@@ -97,8 +97,9 @@ impl Annotator<'_, '_> {
         }
     }
 
-    /// Unless the region is `closed`, its lower joins may give more rows than their leaves stand
-    /// for, so their counts are no labels.
+    /// Annotates the joins in `order`. `closed` says whether each join enforces all the equalities
+    /// that the region implies for its leaves. If not, a lower join may give more rows than its row
+    /// key describes, so its count must not be learned.
     fn joins(&mut self, region: &RegionEstimates, order: &OriginalOrder, closed: bool) {
         let OriginalOrder::Join {
             plan,
@@ -140,7 +141,8 @@ impl Annotator<'_, '_> {
     }
 
     fn add(&mut self, plan: &LogicalPlan, annotation: AnnotatedNode) {
-        // DataFusion removes a join with one constant row, and a marker would hide that row.
+        // DataFusion removes a join with a single constant row, and a marker would keep it from
+        // seeing that row.
         let may_vanish = matches!(plan, LogicalPlan::Join(join)
             if join.on.is_empty() && (may_be_constant(&join.left) || may_be_constant(&join.right)));
         if !may_vanish {
@@ -148,7 +150,7 @@ impl Annotator<'_, '_> {
         }
     }
 
-    /// Why a join is in no region.
+    /// For `EXPLAIN`, why a join is in no region and so keeps its place.
     fn why_fixed(&self, plan: &LogicalPlan) -> Option<String> {
         let LogicalPlan::Join(Join { join_type, .. }) = plan else {
             return None;

@@ -18,23 +18,24 @@ pub trait Cluster: Debug + Send + Sync {
     /// The cluster as it is now. This is asked several times for each statement.
     fn size(&self, session: &dyn Session) -> ClusterSize;
 
-    /// How many tasks run the inputs of `node`, if they are another stage than it is.
+    /// How many tasks run the inputs of `node`, if those inputs are in another stage than `node`.
     fn input_tasks(&self, node: &dyn ExecutionPlan) -> Option<usize>;
 
     /// `plan`, which has run to its end, with the metrics of all tasks on each node. It must not
     /// wait long for a task that sends none.
     async fn with_metrics(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>>;
 
-    /// Whether `error` came from a worker's end or silence, which no other plan would mend.
+    /// Whether `error` means that a worker has died or stopped answering. Another plan would not
+    /// help then.
     fn has_lost_worker(&self, error: &DataFusionError) -> bool;
 }
 
-/// What plans for a [`Cluster`] are priced by.
+/// The figures from which the cost of a plan on a [`Cluster`] is computed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ClusterSize {
     /// The most tasks that a stage gets.
     pub workers: usize,
-    /// What one worker can receive.
+    /// The bytes that one worker can receive in a second.
     pub bytes_per_second: f64,
     /// The limit of a worker's memory pool. With `None`, the session's own pool stands for it.
     pub worker_memory: Option<usize>,

@@ -28,7 +28,8 @@ mod version {
     }
     pub(crate) use since_56;
 
-    /// The table that `plan` computes from its first input, for the scans in its second.
+    /// The id of the materialized CTE that `plan` declares. The CTE is computed from the first
+    /// input, and read by scans in the second.
     pub fn declared_cte(plan: &LogicalPlan) -> Option<CteId> {
         match plan {
             LogicalPlan::MaterializedCte(MaterializedCtePlan::Cte(cte)) => Some(cte.id),
@@ -43,7 +44,8 @@ mod version {
         }
     }
 
-    /// Computes `body` once, for the plan that `query` makes from a scan of it.
+    /// A plan that computes `body` once, as a materialized CTE. `query` gets a scan of that CTE,
+    /// and builds the rest of the plan.
     pub fn materialized(
         body: &LogicalPlan,
         query: impl FnOnce(LogicalPlan) -> Result<LogicalPlan>,
@@ -84,7 +86,7 @@ mod version {
         context.compute_statistics(plan, &StatisticsArgs::new())
     }
 
-    /// A copy of `node` that has not run, with its dynamic filter open again.
+    /// A copy of `node` that has not run, whose dynamic filter passes all rows again.
     pub fn reset(node: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
         node.reset_state()
     }
@@ -158,7 +160,8 @@ mod version {
         StatisticsContext::new().compute(plan.as_ref(), &StatisticsArgs::new())
     }
 
-    /// Here a hash join that is reset forgets its dynamic filter, and would prune nothing.
+    /// On DataFusion 55, `reset_state` makes a hash join forget its dynamic filter, so that it
+    /// would prune nothing. This clears the filter and gives it back to the join.
     pub fn reset(node: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
         if let Some((own @ StandIn::SpillingJoin(_), join)) = StandIn::of(node.as_ref())? {
             return Ok(own.replace(reset(join)?, false));

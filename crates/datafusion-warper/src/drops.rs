@@ -1,7 +1,8 @@
 //! Notices `DROP TABLE`, `DROP SCHEMA` and `DROP DATABASE`.
 //!
-//! A session runs these on its catalog without planning them, so the catalog is wrapped. Only
-//! DataFusion's own kinds are, since a wrapper would break an app's downcasts to its own types.
+//! A session runs these on its catalog without planning them, so Warper wraps the catalog. It wraps
+//! only DataFusion's own catalog types, since a wrapper would break an app's downcasts to its own
+//! types.
 
 use std::sync::Arc;
 
@@ -20,7 +21,7 @@ use parking_lot::Mutex;
 use crate::compat::since_56;
 use crate::warper::Warper;
 
-/// The session's catalogs, which now tell `warper` of the tables that are dropped.
+/// Wraps the session's catalogs, so that they tell `warper` when a table is dropped.
 pub(crate) fn reporting_drops(
     state: &SessionState,
     warper: &Warper,
@@ -82,7 +83,7 @@ fn tables_of(catalog: &dyn CatalogProvider, catalog_name: &str, schema: &str) ->
 #[derive(Debug)]
 struct Reporting<T: ?Sized> {
     inner: Arc<T>,
-    /// Empty for a list.
+    /// The catalog's name. It is empty for a list of catalogs.
     name: String,
     listener: Arc<Listener>,
 }
@@ -185,8 +186,9 @@ struct ReportingSchema {
     catalog: String,
     name: String,
     listener: Arc<Listener>,
-    /// `DROP TABLE` looks its table up, to check that it is no view, and then deregisters it.
-    /// `SessionContext::deregister_table`, which only releases a provider, looks nothing up.
+    /// The table that was last looked up. `DROP TABLE` looks its table up, to check that it is not
+    /// a view, and then deregisters it. `SessionContext::deregister_table` looks nothing up, and
+    /// only releases a provider, so it does not count as a drop.
     looked_up: Mutex<Option<String>>,
 }
 

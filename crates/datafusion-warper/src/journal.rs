@@ -7,7 +7,7 @@ use warper_core::{Estimate, Query, TableId, q_error};
 
 use crate::plan::PlanEvent;
 
-/// The events of each kind, and the scores of each table, that are kept.
+/// How many events of each kind are kept, and how many scores of each table.
 const KEPT: usize = 128;
 
 /// Recent events and errors. It names tables, and never holds a literal.
@@ -15,7 +15,8 @@ const KEPT: usize = 128;
 pub(crate) struct Journal {
     pub drifts: VecDeque<Arc<Event>>,
     pub plans: VecDeque<Arc<Event>>,
-    /// For each table, estimates of sub-plans with it that were made before their counts were known.
+    /// For each table, the accuracy of recent estimates of sub-plans that read it. Each estimate
+    /// was made before its count was known.
     pub scores: BTreeMap<TableId, Arc<VecDeque<Score>>>,
 }
 

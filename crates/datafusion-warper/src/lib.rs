@@ -12,7 +12,8 @@
 //! let ctx = SessionContext::new_with_state(state);
 //! ```
 //!
-//! A module imports only those above it.
+//! Each module imports only the modules above it in this table. To follow a query, start at
+//! `planner`, and then read `stages` and `physical`.
 //!
 //! | Module | Job |
 //! | --- | --- |
@@ -20,33 +21,33 @@
 //! | `cluster` | what planning needs of an engine that splits plans over workers |
 //! | `options` | the settings of a session |
 //! | `simulation` | what only simulations and tests use |
-//! | `tables` | identity, versions and background reads |
+//! | `tables` | identifies tables, notices their changes, and reads them in the background |
 //! | `plan` | the plain data that passes between the stages |
 //! | `journal` | recent events and errors |
-//! | `snapshot` | all that planning reads |
-//! | `shapes` | what has happened to statements of each shape |
+//! | `snapshot` | all that Warper has learned, as planning reads it |
+//! | `shapes` | the history of statements that differ only in their literals |
 //! | `cost` | prices joins and expressions |
 //! | `bind` | finds tables and regions of joins in a logical plan |
 //! | `estimate` | says how many rows each node gives |
 //! | `rewrite` | improves the logical plan |
-//! | `annotate` | marks it with its estimates |
-//! | `stages` | runs those four in order |
-//! | `operator` | what our physical nodes are made from |
+//! | `annotate` | marks the logical plan with its estimates |
+//! | `stages` | runs `bind`, `estimate`, `rewrite` and `annotate` in order |
+//! | `operator` | helpers for writing and inspecting physical operators |
 //! | `observe` | counts the rows of a running plan |
-//! | `fallback` | replaces a plan that fails or outgrows its estimates, and tries DataFusion's |
+//! | `fallback` | replaces a plan that fails or outgrows its estimates, and times DataFusion's plan |
 //! | `physical` | chooses each join's side, algorithm and memory |
 //! | `cache` | gives Parquet scans the cache of decoded columns |
-//! | `codec` | encodes our nodes for another process |
-//! | `state` | snapshots in an object store |
+//! | `codec` | encodes Warper's nodes for another process |
+//! | `state` | saves snapshots in an object store |
 //! | `error` | why work that the app asked for failed |
 //! | `config` | the settings that all sessions share |
-//! | `learn` | turns reports and a time into the next snapshot |
-//! | `runtime` | gives that a thread and a clock |
+//! | `learn` | turns the reports of queries into the next snapshot |
+//! | `runtime` | runs `learn` on a background thread |
 //! | `warper` | the handle that an app holds |
 //! | `planner` | wraps the session's query planner |
 //! | `status` | the SQL table functions |
 //! | `drops` | notices dropped tables |
-//! | `session` | installs all of it |
+//! | `session` | installs Warper in a session |
 
 #[cfg(not(any(feature = "df55", feature = "df56")))]
 compile_error!("turn on the `df56` feature for DataFusion 56, or `df55` for DataFusion 55");

@@ -25,7 +25,8 @@ pub trait WarperSessionExt {
     #[must_use]
     fn with_warper(self, warper: Warper) -> Self;
 
-    /// The same, where that query planner splits plans over the workers of `cluster`.
+    /// Like [`with_warper`](Self::with_warper), for a query planner that splits plans over the
+    /// workers of `cluster`.
     #[must_use]
     fn with_warper_on(self, warper: Warper, cluster: Arc<dyn Cluster>) -> Self;
 }
@@ -51,9 +52,9 @@ impl WarperSessionExt for SessionStateBuilder {
         let guards = GuardRule { on_cluster };
         rules.retain(|rule| ![scans.name(), searches.name(), guards.name()].contains(&rule.name()));
         rules.insert(0, Arc::new(scans));
-        // After all of DataFusion's rules, and before our last.
+        // The guards run after all of DataFusion's rules, and before `warper_finish`.
         rules.insert(rules.len() - 1, Arc::new(guards));
-        // Before DataFusion moves filters and projections into the scans.
+        // The search rule must run before DataFusion moves filters and projections into the scans.
         let joins = rules.iter().position(|rule| rule.name() == "warper_joins");
         rules.insert(joins.map_or(0, |at| at + 1), Arc::new(searches));
         let mut logical_rules = state.optimizers().to_vec();
@@ -64,7 +65,7 @@ impl WarperSessionExt for SessionStateBuilder {
             inner = Arc::clone(&earlier.inner);
         }
 
-        // The app's own function of the same name stays.
+        // If the app has a function of the same name, the app's function stays.
         let mut distances = warper_exec::distance_functions();
         distances.retain(|function| !state.scalar_functions().contains_key(function.name()));
 

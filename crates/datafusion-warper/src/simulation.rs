@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use warper_core::Estimator;
 
-/// A choice that estimates feed.
+/// A planning decision that depends on estimates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Decision {
     /// The order of joins.
@@ -52,16 +52,16 @@ impl OwnModels {
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Spent {
-    /// Its CPU time, less that of the work that the app asked for and waited for.
+    /// The CPU time of background work, without the work that the app asked for and waited for.
     pub cpu: Duration,
-    /// The sub-plans that it has counted by reading tables.
+    /// How many sub-plans background work has counted by reading tables.
     pub labels: usize,
 }
 
-/// For tests. As an extension of a `SessionConfig`, it has each plan replaced once a join has seen
-/// more than so many rows, whether or not another plan is better.
+/// For tests. As an extension of a `SessionConfig`, it forces each running plan to be replaced,
+/// whether or not another plan is better.
 #[derive(Clone, Copy, Debug)]
 pub struct ForcedSwitch {
-    /// Those rows.
+    /// The plan is replaced once a join has seen more than this many rows.
     pub after_rows: usize,
 }

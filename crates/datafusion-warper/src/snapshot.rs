@@ -11,10 +11,11 @@ use crate::journal::Journal;
 use crate::plan::RowKey;
 use crate::tables::TableUse;
 
-/// All that planning reads. It never changes, and the same snapshot gives the same plan.
+/// Everything that Warper has learned, as planning reads it. A snapshot never changes, and the same
+/// snapshot gives the same plan.
 #[derive(Clone, Default)]
 pub(crate) struct Snapshot {
-    /// Each table as it was when it was last looked at.
+    /// Each table's state when the background thread last checked it.
     pub tables: BTreeMap<TableId, TableUse>,
     /// The join keys that have been asked for, whether or not they have bins yet.
     pub keys: Arc<KeyDomains>,
@@ -29,14 +30,16 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
-    /// Whether what is known under the table's id is about this table, and not a dropped one.
+    /// Whether the snapshot's entry under the table's id is about this table, and not about a
+    /// dropped table that had the same id.
     pub fn knows(&self, used: &TableUse) -> bool {
         let seen = self.tables.get(&used.table.id);
         seen.is_some_and(|seen| seen.incarnation == used.incarnation)
     }
 
-    /// Whether the feedback model's counts under the table's id are its own. If it is known by its
-    /// content, they may be another's until that has been compared.
+    /// Whether the feedback model's counts under the table's id belong to this table. For a table
+    /// that is identified by its content, they may belong to another table until the contents have
+    /// been compared.
     pub fn owns_counts(&self, used: &TableUse) -> bool {
         !used.table.is_known_by_content() || self.knows(used)
     }
@@ -47,12 +50,12 @@ impl Snapshot {
             .then(|| self.sketches.table(&used.table.id))?
     }
 
-    /// What the sketches and their models say, or else the feedback model.
+    /// The estimate from the sketches and their models, or else from the feedback model.
     pub fn best_estimate(&self, query: &Query) -> Option<Estimate> {
         (self.estimate(query)).or_else(|| self.feedback.estimate(query))
     }
 
-    /// Whether the table has had no chance to change since.
+    /// Whether the table cannot have changed since the snapshot was made.
     pub fn is_current(&self, used: &TableUse) -> bool {
         let seen = self.tables.get(&used.table.id);
         seen.is_some_and(|seen| {
@@ -80,7 +83,8 @@ pub(crate) type Count = (f64, Arc<[TableId]>);
 /// Row counts of recent sub-plans, by key. A count is dropped when one of its tables changes.
 #[derive(Clone, Default)]
 pub(crate) struct Observed {
-    /// Newest first. Only the newest is copied when a snapshot is published.
+    /// The counts in generations, newest first. An insert copies only the newest generation, and
+    /// snapshots share the others.
     generations: [Arc<HashMap<RowKey, Count>>; 8],
 }
 

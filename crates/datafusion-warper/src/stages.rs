@@ -29,17 +29,17 @@ pub(crate) struct Stages<'a> {
     pub task: Task<'a>,
 }
 
-/// What is asked of them.
+/// What the caller wants from the stages.
 #[derive(Clone, Copy)]
 pub(crate) struct Task<'a> {
-    /// False to find only the tables and the keys of counts.
+    /// If false, nothing is estimated, and only the tables and the row keys are found.
     pub wants_rows: bool,
     /// The settings to rewrite the plan under, if it is to be rewritten.
     pub rewrite: Option<&'a WarperOptions>,
     pub retry: &'a Retry,
     /// The rows of some tables that have no sketch.
     pub table_rows: Option<&'a HashMap<TableId, f64>>,
-    /// What earlier plans of the statement have shown, if one of them was replaced.
+    /// The row counts from earlier plans of the statement, if one of them was replaced as it ran.
     pub counts: Option<&'a Counts>,
     /// Says why a table has no sketch. Set only for `EXPLAIN`.
     pub explain: Option<&'a dyn Fn(&Table) -> &'static str>,
@@ -60,10 +60,10 @@ impl Task<'_> {
     };
 }
 
-/// What they give.
+/// The result of the stages.
 #[derive(Default)]
 pub(crate) struct Analysis {
-    /// The plan, rewritten and marked, unless it stays as it is.
+    /// The plan, rewritten and marked. `None` if it is unchanged.
     pub plan: Option<LogicalPlan>,
     pub root: RowEstimate,
     /// The inputs and outputs of all joins and groupings.
@@ -101,7 +101,7 @@ impl Stages<'_> {
         if !planned.is_empty()
             && let Some(new) = &new
         {
-            // A rewrite may have changed some.
+            // A rewrite may have changed some of the subqueries.
             self.add_subqueries(new, retry, scratch, analysis, &mut planned)?;
         }
         if planned.iter().any(|(_, new)| new.is_some()) {
@@ -113,7 +113,8 @@ impl Stages<'_> {
         Ok((new, root))
     }
 
-    /// Plans the subqueries of `plan` that `planned` lacks, and identifies their tables.
+    /// Plans the subqueries of `plan` that are not in `planned` yet, and gives a hash of their
+    /// tables.
     fn add_subqueries(
         &self,
         plan: &LogicalPlan,

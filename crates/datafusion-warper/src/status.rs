@@ -133,7 +133,7 @@ fn text(values: impl Iterator<Item = impl AsRef<str>>) -> ArrayRef {
     Arc::new(StringArray::from_iter_values(values))
 }
 
-/// Those of the `visible` tables that the snapshot is about.
+/// The `visible` tables that the snapshot knows.
 fn known<'t>(snapshot: &Snapshot, visible: &'t [Arc<Table>]) -> Vec<&'t Arc<Table>> {
     Vec::from_iter(
         visible
