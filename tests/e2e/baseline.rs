@@ -1,4 +1,5 @@
-//! Baselines of an app's queries. Time is switched off, so nothing here depends on the clock.
+//! Baselines of an app's queries. The time limit is switched off, so nothing here depends on the
+//! clock.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -225,7 +226,7 @@ async fn a_save_keeps_what_has_not_changed_and_loses_no_file() {
         Vec::from_iter(lines.map(str::to_owned))
     };
     let first = text();
-    // As an editor on Windows saves it.
+    // Rewrite the file as an editor on Windows would save it.
     fs::write(
         &saved.file,
         format!("\u{feff}{}", first.replace('\n', " \r\n")),

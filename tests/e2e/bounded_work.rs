@@ -1,4 +1,4 @@
-//! All that Warper starts comes to an end. No test here reads the clock: where Warper lacks a
+//! All work that Warper starts comes to an end. No test here reads the clock: if Warper lacked a
 //! bound, the work that the test asks for would take hours.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};

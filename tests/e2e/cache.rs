@@ -21,7 +21,8 @@ use crate::workload::{run, stock, with_warper};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// Four row groups, of pages of 1,000 rows. Only the last rows of the first have a price of 0.
+/// Four row groups, in pages of 1,000 rows. Only the last page of the first row group has prices
+/// of 0.
 const SALES: &str = "SELECT value AS id, value % 500 AS item, 'shop ' || (value % 7) AS shop, \
     CASE WHEN value / 1000 = 19 THEN 0 ELSE 1 + value * 7919 % 1000 END AS price FROM range(80000)";
 const ITEMS: &str = "SELECT value AS id, 'item ' || value AS name FROM range(500)";
@@ -32,7 +33,7 @@ const DASHBOARD: [&str; 3] = [
     "SELECT count(*), max(id) FROM sales WHERE price < 40 AND shop LIKE '%3'",
     "SELECT sum(price) FROM sales JOIN items ON item = items.id WHERE name LIKE '%77'",
 ];
-/// A file must be this old to be kept.
+/// A file must be this old before the cache keeps its columns.
 const SETTLED: Duration = Duration::from_millis(2100);
 
 /// The sum of a metric over all nodes.
@@ -95,14 +96,15 @@ impl App {
         }
     }
 
-    /// The plan that has run, and has given stock's rows in their order.
+    /// Runs `sql`, checks that it gives stock DataFusion's rows in the same order, and gives the
+    /// plan.
     async fn checked(&self, sql: &str) -> Plan {
         let (plan, rows) = ran(&self.ctx, sql).await;
         assert_eq!(rows, rows_in_order(&run(&self.stock, sql).await), "{sql}");
         plan
     }
 
-    /// The plan of a third run.
+    /// Runs `sql` three times, and gives the last plan.
     async fn warm(&self, sql: &str) -> Plan {
         self.checked(sql).await;
         self.checked(sql).await;
@@ -222,7 +224,8 @@ async fn a_row_that_stock_skips_by_its_page_fails_no_query() {
     ] {
         assert!(is_from_memory(&app.checked(sql).await), "{sql}");
     }
-    // Only the join's keys skip that page, so it takes DataFusion's own plan and reader.
+    // Only the join's dynamic filter skips the page with the zeros, so the query must fall back to
+    // DataFusion's own plan and reader.
     run(&app.ctx, "SET warper.key_filters = false").await;
     run(&app.ctx, "SET warper.early_grouping = false").await;
     let sums = "SELECT id, sum(1000 / price) AS own FROM sales GROUP BY id";

@@ -1,4 +1,5 @@
-//! Plans that are encoded, and run elsewhere. `integrations/` runs this file on DataFusion 55.
+//! Plans that are encoded, and then decoded and run in another session. `integrations/` runs this
+//! file on DataFusion 55.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -27,7 +28,7 @@ use crate::rows::sorted_rows;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// Generated tables. Those named `m_` are in memory, and the others in Parquet.
+/// Generated tables. Those whose names start with `m_` are in memory, and the others in Parquet.
 async fn tables() -> (SessionContext, TempDir) {
     let ctx = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(2));
     let folder = tempfile::tempdir().unwrap();
@@ -89,7 +90,7 @@ fn shown(plan: &Plan) -> String {
     displayable(plan.as_ref()).indent(false).to_string()
 }
 
-/// `plan` in a session that shares nothing with the one that made it.
+/// Encodes `plan`, and decodes it in a session that shares nothing with the session that made it.
 fn elsewhere(plan: &Plan) -> Result<(Plan, Arc<TaskContext>)> {
     let (codec, converter) = (WarperCodec::new(), DeduplicatingProtoConverter::default());
     let bytes = physical_plan_to_bytes_with_proto_converter(Arc::clone(plan), &codec, &converter)?;
@@ -182,7 +183,7 @@ async fn every_operator_gives_the_same_rows_when_decoded() {
         warper.prepare(&ctx.state(), &[logical]).await.unwrap();
         let plan = plan_of(&ctx, sql).await;
         let (decoded, _) = elsewhere(&plan).unwrap_or_else(|error| panic!("{sql}: {error}"));
-        // A decoded plan can be passed on.
+        // A decoded plan can be encoded again.
         let (decoded, context) = elsewhere(&decoded).unwrap();
         let [before, after] = [&plan, &decoded].map(shown);
         assert_eq!(
@@ -199,7 +200,8 @@ async fn every_operator_gives_the_same_rows_when_decoded() {
         let rows = sorted_rows(&collect(decoded, context).await.unwrap());
         let mut expected = rows_of(&stock, sql).await;
         if sql.contains("s.f = i.f") {
-            // In memory, DataFusion's own plan prunes no NaN.
+            // Compare with the tables in memory, where DataFusion's own plan cannot wrongly prune a
+            // NaN.
             expected = rows_of(&stock, &sql.replace("FROM ", "FROM m_")).await;
         }
         assert!(!rows.is_empty() && rows == expected, "{sql}");
@@ -219,7 +221,7 @@ async fn every_operator_gives_the_same_rows_when_decoded() {
     );
 }
 
-/// Workers whose planner leaves every plan in one piece.
+/// A cluster of this many workers, whose planner never splits a plan.
 #[derive(Debug)]
 struct Unsplit(usize);
 
@@ -256,7 +258,7 @@ fn on_cluster(builder: SessionStateBuilder, warper: Warper, workers: usize) -> S
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn each_partition_can_run_alone() {
     let (stock, _folder) = tables().await;
-    // Which partition a dealt batch goes to could differ between processes.
+    // A round-robin repartition could send a batch to different partitions in different processes.
     rows_of(
         &stock,
         "SET datafusion.optimizer.enable_round_robin_repartition = false",

@@ -1,4 +1,4 @@
-//! Stored state serves a copy of a table's files, and no other table.
+//! Stored state is used for a copy of a table's files, and for no other table.
 
 use std::fs;
 use std::path::Path;
@@ -155,7 +155,7 @@ async fn a_copy_that_changes_shares_nothing_with_the_original() {
     }
 }
 
-/// The file must never be written again: it stands for the hashes that users have stored.
+/// Never regenerate the data file: it stands for the hashes that users have stored.
 #[tokio::test]
 async fn stored_hashes_of_content_keep_their_meaning() {
     let state = tempdir().unwrap();

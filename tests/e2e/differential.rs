@@ -1,7 +1,8 @@
-//! Warper gives stock DataFusion's results on generated tables and queries, whatever it is told.
+//! Warper gives stock DataFusion's results on generated tables and queries, whatever its estimates
+//! are.
 //!
-//! `WARPER_CASES=100000` runs more cases of each kind, and `WARPER_FIRST_SEED` starts at another seed.
-//! `WARPER_KIND` runs only the kind of that name.
+//! `WARPER_CASES=100000` runs more cases of each kind, and `WARPER_FIRST_SEED` starts at another
+//! seed. `WARPER_KIND` runs only the kind of that name.
 
 mod analytics;
 mod changing;
@@ -66,7 +67,7 @@ async fn compare_schema(kind: Kind, seed: u64, clock: &CpuClock, tally: &mut Tal
         (Kind::Types, 2..) => (magnifying(annotator), true, false),
         _ => (exaggerating(seed, annotator), true, seed.is_multiple_of(4)),
     };
-    // With no retry, no failure of Warper's own plan can hide.
+    // Forbid retries for some seeds, so that a fallback cannot hide a failure of Warper's own plan.
     if seed % 5 == 2 || seed % 5 == 4 && kind == Kind::Types {
         let schema = stock
             .catalog("datafusion")
@@ -85,7 +86,8 @@ async fn compare_schema(kind: Kind, seed: u64, clock: &CpuClock, tally: &mut Tal
         has_finite_pool: limit.is_some(),
         is_honest,
     };
-    // Each case first runs the plan that was made for it, however small its tables are.
+    // Without `replan`, Warper never skips planning. So each case first runs Warper's plan, however
+    // small its tables are.
     run(&sessions.warper, "SET warper.replan = false").await;
     let mut points = StdRng::seed_from_u64(!seed);
     for at in 0..QUERIES_PER_SCHEMA {
@@ -163,7 +165,7 @@ fn generated_queries_give_stock_results() {
             "{kind:?}"
         );
         if kind == Kind::Analytics {
-            // Half of these have no join.
+            // Half of the analytic cases have no join.
             for (rewrite, _) in ANALYTIC_REWRITES {
                 assert!(tally[rewrite] * 200 >= compared, "{rewrite}");
             }

@@ -49,7 +49,8 @@ async fn sums_and_means_are_stocks_for_the_largest_values_of_every_type() {
             "UInt64" => value("0"),
             _ => value(&format!("-{largest}")),
         };
-        // The first two keys cancel, the third has only NULLs, and the fourth's mean does not end.
+        // The values of the first two keys cancel out, the third key has only NULLs, and the mean
+        // of the fourth is a recurring decimal.
         let x = format!(
             "CASE value % 4 WHEN 0 THEN {} WHEN 1 THEN {least} \
             WHEN 3 THEN CASE WHEN value % 3 = 0 THEN {} ELSE {} END END",

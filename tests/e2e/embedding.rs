@@ -20,7 +20,7 @@ use datafusion_warper::{Source, Warper, WarperSessionExt};
 use crate::shop::{BAD_ORDER, Metered, app, choices, estimate, eventually, prepare, shop, text};
 use crate::workload::{optimized, run, stock, with_warper};
 
-/// Counts its calls, as an app's planner or statistics provider.
+/// A query planner or statistics provider of an app's, which counts its calls.
 #[derive(Debug, Default)]
 pub struct Calls(pub AtomicUsize);
 

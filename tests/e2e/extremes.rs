@@ -1,4 +1,5 @@
-//! What is taken not to fail does not, on the extreme values of any type.
+//! An expression that Warper treats as unable to fail really does not fail, even on the extreme
+//! values of any type.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -145,7 +146,8 @@ impl Pairs {
         !text(&self.ours, &sql).await.contains("can fail, and")
     }
 
-    /// Those of `exprs` that fail although they are taken not to, and how many fail in all.
+    /// The `exprs` that fail although Warper treats them as safe, and how many of `exprs` fail in
+    /// all.
     async fn mistaken(&self, exprs: impl IntoIterator<Item = String>) -> (Vec<String>, usize) {
         let (mut mistaken, mut failing) = (Vec::new(), 0);
         for expr in exprs {

@@ -1,4 +1,4 @@
-//! If stock answers, Warper answers, and never takes much longer.
+//! If stock DataFusion answers a query, Warper answers it too, and never takes much longer.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -35,7 +35,8 @@ fn picky(ctx: &SessionContext, volatility: Volatility) -> Arc<AtomicUsize> {
     calls
 }
 
-/// Stock never reads `sales`, since no item is left.
+/// A join that stock survives. No item passes the filter, so stock never reads `sales`, where
+/// `picky` would fail.
 const HIDDEN: &str = "FROM items i JOIN (SELECT * FROM sales WHERE picky(qty) > 1) s ON s.item = i.id WHERE kind > 99";
 
 #[tokio::test]
@@ -156,7 +157,7 @@ async fn a_failed_plan_gives_its_memory_back_before_stocks_starts() {
 }
 
 /// A learning session in which Warper builds on `sales`, and stock on `items`. In the statement,
-/// one of the two passes no row, and the other calls `wait` on each batch.
+/// the table `empty` passes no row, and the table `waiting` calls `wait` on each batch.
 async fn racing(
     waiting: &str,
     empty: &str,
@@ -174,7 +175,8 @@ async fn racing(
         Volatility::Immutable,
         waits,
     ));
-    // With `random`, no observed count corrects the plan. The digest takes long enough to be timed.
+    // With `random`, no observed count corrects the plan. The `repeat` makes the query slow enough
+    // to be timed.
     let sql = format!(
         "SELECT count(*), sum(a.id + b.id) FROM {waiting} a JOIN {empty} b ON a.id = b.id + 1 \
         WHERE waits(a.id) + random() > 0 AND length(repeat(b.id::varchar, 400)) + random() < 0"
@@ -213,7 +215,7 @@ async fn a_plan_that_proves_slower_is_reverted_for_that_statement_alone() {
 async fn a_trial_that_does_not_end_is_abandoned_and_never_repeated() {
     let (release, blocked) = std::sync::mpsc::channel::<()>();
     let blocked = std::sync::Mutex::new(blocked);
-    // It blocks until the test ends.
+    // `wait` blocks until the test ends.
     let wait = move || assert!(blocked.lock().unwrap().recv().is_err());
     let (ctx, warper, sql) = racing("items", "sales", wait).await;
     let plans = Arc::new(crate::embedding::Calls::default());

@@ -27,7 +27,7 @@ const SAVE_FOREVER: &str = "WARPER_TEST_SAVE_FOREVER";
 async fn a_process_killed_during_a_save_leaves_the_last_state() {
     if let Ok(path) = std::env::var(SAVE_FOREVER) {
         let (ctx, warper) = started(folder(path.as_ref())).await;
-        // A large sample makes a save last long enough to be hit.
+        // A large sample makes a save last long enough for the kill to land in it.
         let wide = "SELECT value, repeat('x', 20000) || value AS text FROM range(256)";
         run(&ctx, &format!("CREATE TABLE wide AS {wide}")).await;
         for round in 0..10_000 {
@@ -179,7 +179,7 @@ async fn a_table_that_changes_during_a_background_scan_is_followed() {
     }
 }
 
-/// The footer, and some of the 20 row groups.
+/// Enough reads for the footer, and for some of the 20 row groups.
 const READS_BEFORE_CHANGE: usize = 5;
 
 /// Registers a store with a table of 2,000 rows, which becomes one of 50 while Warper reads it.

@@ -1,4 +1,5 @@
-//! A dropped table leaves no row or literal behind, and a released one loses nothing.
+//! A dropped table leaves no row or literal in the state. A table whose provider is only
+//! deregistered loses nothing.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -43,7 +44,7 @@ async fn create(ctx: &SessionContext, table: &str, name: &str) {
 }
 
 async fn query_and_save(ctx: &SessionContext, warper: &Warper, sql: &str) {
-    // A cheap statement that can switch is not planned, and so leaves no literal to forget.
+    // With `replan`, a cheap statement is not planned, and so leaves no literal to forget.
     run(ctx, "SET warper.replan = false").await;
     prepare(warper, ctx, sql).await;
     run(ctx, sql).await;
@@ -51,7 +52,7 @@ async fn query_and_save(ctx: &SessionContext, warper: &Warper, sql: &str) {
     warper.save().await.unwrap();
 }
 
-/// An app with `people` in three snapshots, beside another table.
+/// An app whose table `people` is stored in three snapshots, beside another table.
 async fn app_with(people: &str) -> (TempDir, SessionContext, Warper) {
     let state = tempdir().unwrap();
     let warper = keeping(folder(state.path()));

@@ -37,7 +37,7 @@ async fn files(config: SessionConfig, tables: &[(&str, &str)]) -> (SessionContex
     (ctx, folder)
 }
 
-/// Sessions that take each table in turn for the tiny one, with and without a finite pool.
+/// Sessions that each estimate one of `tables` as tiny, with and without a finite pool.
 fn every_way(stock: &SessionContext, tables: &[&'static str]) -> Vec<SessionContext> {
     let each = tables.iter().flat_map(|&tiny| {
         let rows = move |query: &Query| match &query.relations[..] {

@@ -8,7 +8,8 @@ use warper_core::q_error;
 use crate::shop::{estimate, prepare, text};
 use crate::workload::{run, stock, with_warper};
 
-/// `calls` is larger than its sample, and `visits` is not. A fifth of each has one town.
+/// `calls` is larger than its sample, and `visits` is not. In each, a fifth of the rows have the
+/// same town.
 async fn tables() -> (SessionContext, Warper) {
     let warper = Warper::builder().learning(false).sample_rows(2000).build();
     let ctx = with_warper(&stock(), &warper);

@@ -18,7 +18,7 @@ use crate::shop::{Metered, estimate, prepare, text};
 use crate::state::{folder, snapshots};
 use crate::workload::{run, stock, with_warper};
 
-/// Each table is the files of its commits.
+/// A catalog in which each table is a list of files, one for each commit.
 #[derive(Debug, Default)]
 struct Lake {
     tables: Mutex<BTreeMap<String, Vec<Vec<RecordBatch>>>>,
@@ -59,7 +59,7 @@ impl Lake {
         tables.entry(table.into()).or_default().push(file);
     }
 
-    /// Sales of only the cheapest goods, which make most counts many times what they were.
+    /// Commits many sales of only the cheapest goods, which multiplies most row counts.
     async fn commit_a_sale(&self) {
         let sales = "value % 500 AS item, value % 97 AS price";
         self.commit("sales", sales, 60_000).await;
@@ -221,7 +221,7 @@ async fn feedback_is_saved_and_leaves_with_its_table() {
     assert_eq!(source().await, Some(Source::Guess));
 }
 
-/// The file must never be written again: it stands for what users stored with format 2.
+/// Never regenerate the data file: it stands for what users stored with format 2.
 #[tokio::test]
 async fn a_state_of_format_2_opens_whole() {
     let (lake, dir) = (Lake::new().await, tempfile::tempdir().unwrap());

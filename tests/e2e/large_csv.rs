@@ -1,4 +1,5 @@
-//! A clean CSV file goes to DataFusion's reader, and no late row is changed on the way.
+//! A clean CSV file goes to DataFusion's reader, and an odd value late in the file is not silently
+//! changed.
 
 use std::fs;
 
@@ -20,7 +21,7 @@ const HEADER: &str = "zip,size,day,time,flag,price";
 const USUAL: &str = "90210,7,2024-01-31,2024-01-31 10:00:00,true,2.5";
 const ODD: &str = "02134,2.5,2024-01-31 10:00:00,2024-01-31 10:00:00.25,maybe,NA";
 
-/// A file of `usual` rows, but for one.
+/// A file of `usual` rows, except that the row `at` is `odd`.
 fn large(usual: &str, at: usize, odd: &str) -> TempDir {
     let (folder, padding) = (tempdir().unwrap(), "x".repeat(1000));
     let row = |id| format!("{id},{},{padding}\n", if id == at { odd } else { usual });

@@ -51,7 +51,7 @@ async fn learn(state: &Path, tables: &SessionContext, count: usize) -> (SessionC
     prepare(&warper, &ctx, &all.collect_vec().join(" UNION ALL ")).await;
     for table in 0..count {
         run(&ctx, &query(table, 1)).await;
-        // The queue of reports is bounded.
+        // The queue of reports is bounded, so let it drain.
         if table % 100 == 99 {
             warper.settle().await.unwrap();
         }
@@ -63,7 +63,7 @@ async fn learn(state: &Path, tables: &SessionContext, count: usize) -> (SessionC
 
 /// How many of the tables a new process finds in the store, with their samples and counts.
 async fn warm_tables(state: &Path, tables: &SessionContext, count: usize) -> usize {
-    // New samples would have 2 rows.
+    // New samples would have only 2 rows, which tells them from stored ones.
     let (ctx, warper) = start(
         Warper::builder().learning(false).sample_rows(2),
         state,

@@ -63,7 +63,8 @@ async fn teach(warper: &Warper, ctx: &SessionContext, query: fn(usize) -> String
     warper.save().await.unwrap();
 }
 
-/// The rows of a query that has not run, both at once and when the table has been looked at.
+/// Two estimates of a query that has not run: one made at once, and one after the background thread
+/// has checked the table.
 async fn estimates(
     warper: &Warper,
     ctx: &SessionContext,
@@ -162,7 +163,7 @@ async fn providers_that_no_catalog_holds_share_nothing() {
     assert_eq!(source(&private_accounts(0).await), None);
 }
 
-/// The file must never be written again: it stands for counts that were stored under a name alone.
+/// Never regenerate the data file: it stands for counts that were stored under a name alone.
 #[tokio::test]
 async fn counts_stored_under_a_name_are_kept_until_the_hook_claims_them() {
     let state = tempdir().unwrap();

@@ -1,4 +1,4 @@
-//! Where no other plan can take over, Warper's own must not fail if DataFusion's would not.
+//! Where no other plan can take over, Warper's plan must not fail if DataFusion's would not.
 
 use std::sync::Arc;
 
@@ -42,7 +42,8 @@ async fn a_limit_meets_no_row_that_it_spares_stock() {
     }
 }
 
-/// Registers `tagged`, whose batches have more tags between them than an 8-bit key can tell apart.
+/// Registers `tagged`, whose batches together have more tags than an 8-bit dictionary key can
+/// number.
 fn register_tagged(ctx: &SessionContext) {
     let batch = |first: i64| {
         let keys = first..first + 100;

@@ -55,7 +55,7 @@ fn few_sales(query: &Query) -> Option<f64> {
     })
 }
 
-/// Stock never divides, since the join that it builds first has no row.
+/// Stock never divides by zero here, since its build side has no row.
 const LUCKY: &str = "SELECT (SELECT count(*) FROM own) AS own, count(*) FROM items i \
     JOIN (SELECT * FROM sales WHERE shop / qty > 1) s ON s.item = i.id WHERE kind > 99";
 

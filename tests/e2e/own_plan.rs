@@ -1,4 +1,4 @@
-//! What Warper's own plan gives, with no fallback to hide a failure.
+//! Runs Warper's own plan, with no fallback to hide a failure.
 
 use std::sync::Arc;
 

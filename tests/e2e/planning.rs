@@ -31,7 +31,7 @@ async fn the_first_query_on_large_tables_is_reordered() {
             run(&stock, sql).await;
         }
         let ctx = with_warper(&stock, &Warper::new());
-        // However busy the machine is.
+        // Wait for the sketches, however busy the machine is.
         run(&ctx, "SET warper.sketch_wait_ms = 300000").await;
         let sql = "SELECT note, offerer FROM lines JOIN offers ON seller = offerer \
             JOIN sellers ON id = offerer WHERE town = 7";
@@ -79,7 +79,8 @@ async fn the_search_for_an_order_is_skipped_only_where_it_cannot_be_repaid() {
             keys.any(|key| *key == format!("k{}", POINTS - 1)),
             is_searched
         );
-        // Each table, and each join as it is written.
+        // Without a search, the model is asked only about each table, and each join as it is
+        // written.
         assert_eq!(asked.load(SeqCst) > 2 * POINTS + 1, is_searched);
     }
 }

@@ -10,7 +10,8 @@ use datafusion_warper::{Estimate, Estimator, Query, Source, Warper};
 use crate::shop::{limited, prepare, text};
 use crate::workload::{run, stock, with_warper};
 
-/// The rows and the spread of each set of tables, named in alphabetical order.
+/// Given estimates: the rows and their spread for each set of tables, whose names are in
+/// alphabetical order.
 struct Injected(BTreeMap<String, (f64, f64)>);
 
 impl Estimator for Injected {
@@ -67,7 +68,8 @@ fn outline(explained: &str) -> String {
     lines.join("\n")
 }
 
-/// One block of a file, with what it now gives in place of what it expects.
+/// Runs one block of a file, and gives the block with its actual output in place of the expected
+/// output.
 async fn replay(block: &str, tables: &SessionContext, folder: &Path) -> String {
     let script = block
         .split_once("\n----")

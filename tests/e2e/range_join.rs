@@ -12,7 +12,8 @@ use crate::operators::rows_of;
 use crate::shop::{app, believing, choices, estimate, prepare};
 use crate::workload::{run, stock, with_warper};
 
-/// Stock and Warper, on `points` and `bands` whose values are `of` a number from 0 to 50, or NULL.
+/// Sessions with Warper and without, on the tables `points` and `bands`. `of` makes each value from
+/// an expression that gives a number from 0 to 50, or NULL.
 async fn sessions(of: impl Fn(&str) -> String) -> [SessionContext; 2] {
     let stock = stock();
     run(&stock, "SET datafusion.execution.batch_size = 64").await;
@@ -26,7 +27,7 @@ async fn sessions(of: impl Fn(&str) -> String) -> [SessionContext; 2] {
         format!("points AS SELECT value AS id, {x} AS x FROM range(300)"),
         format!("bands AS SELECT value AS id, {low} AS low, {high} AS high FROM range(90)"),
     ] {
-        // The filter hides the size from DataFusion, so that the model's decides.
+        // The filter hides the table's size from DataFusion, so that the model's estimate decides.
         let name = table.split(' ').next().unwrap();
         run(&stock, &format!("CREATE TABLE all_{table}")).await;
         run(

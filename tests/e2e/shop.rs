@@ -40,7 +40,7 @@ pub async fn shop() -> SessionContext {
     ctx
 }
 
-/// The same with a Warper whose background work is not held back.
+/// The same tables, with a Warper whose background work may use a whole core.
 pub async fn app() -> (SessionContext, Warper) {
     let warper = Warper::builder().cpu_share(1.0).build();
     (with_warper(&shop().await, &warper), warper)

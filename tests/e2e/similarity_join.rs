@@ -18,7 +18,7 @@ use warper_exec::{SimilarityOptions, Strategy as JoinStrategy, distance_function
 use crate::forced::{Replace, session};
 use crate::operators::{rows_of, seeded, spilled_bytes};
 
-/// Each spelling of a bound on a distance, with a threshold that many pairs are exactly at.
+/// Each way to write a bound on a distance. Many pairs lie exactly at each threshold.
 const CONDITIONS: [&str; 14] = [
     "array_distance(a.v, b.v) <= 3",
     "2 > array_distance(b.narrow, a.narrow)",
@@ -64,7 +64,7 @@ fn rows(width: usize) -> impl Strategy<Value = Vec<Row>> {
     prop::collection::vec(row, 0..300)
 }
 
-/// Each row as every kind of value that a distance takes.
+/// A table that holds each row in every type that a distance function takes.
 fn table(rows: &[Row]) -> RecordBatch {
     let v = ListArray::from_iter_primitive::<Float64Type, _, _>(rows.iter().cloned());
     let list_of = |item| cast(&v, &DataType::new_list(item, true)).unwrap();

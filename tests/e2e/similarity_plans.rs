@@ -23,7 +23,8 @@ use crate::workload::{run, stock, with_warper};
 const ITEMS: i64 = 20_000;
 const SALES: i64 = 100_000;
 
-/// The first cluster's centre. Its points are within 2 of it, and all others within 1,000.
+/// The distance to the first cluster's centre. That cluster's points are within 2 of it, and all
+/// others within 1,000.
 const NEAR: &str = "array_distance(i.v, [0.0, 0.0, 0.0, 0.0])";
 
 struct Shop {

@@ -174,7 +174,7 @@ fn a_users_own_tables_and_sql_give_the_three_files() {
         timeline: [{minutes: 3, changes: [{kind: arrive, until: 2020-12-31}]}]
         sweep: [{workload.literals: [vary, keep]}]";
     let report = simulate(folder.path(), text).unwrap();
-    // The second time, it replaces its own files.
+    // The second write replaces the files of the first.
     (0..2).for_each(|_| report.write(folder.path()).unwrap());
     let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();
 
@@ -264,7 +264,7 @@ fn repeated_statements_all_arrive_and_are_all_timed() {
     let report = run("[frozen, hybrid]").unwrap();
     let setting = &report.runs[0].settings[0];
     assert_eq!(setting.timed_queries, 12);
-    // Only an arrival makes an app sketch its tables.
+    // An app sketches its tables only when a query arrives.
     assert!(
         setting.arm("hybrid").unwrap().phase_gmq[0] < 2.0,
         "{report}"

@@ -173,7 +173,7 @@ proptest! {
     }
 }
 
-/// `input`, claiming the order of the values in which its rows must be.
+/// Like `input`, but declares that it is sorted by value. `rows` must be in that order.
 fn sorted_input(rows: &[Row], partitions: usize) -> Arc<dyn ExecutionPlan> {
     let plan = input(rows, partitions, 10);
     let scan = plan.downcast_ref::<DataSourceExec>().unwrap();
@@ -243,7 +243,7 @@ proptest! {
     }
 }
 
-/// A table whose files have 100 words each, under keys of 8 bits, and 1,200 between them.
+/// A table whose files each have 100 words in a dictionary with 8-bit keys, and 1,200 words in all.
 fn categories() -> Arc<MemTable> {
     let file = |file: i32| {
         let keys = (0..1000).map(|row| file * 1000 + row);

@@ -71,7 +71,7 @@ async fn a_restarted_app_is_warm_and_the_files_are_private() {
     }
 }
 
-/// The file must never be written again: it stands for what users stored with format 1.
+/// Never regenerate the data file: it stands for what users stored with format 1.
 #[tokio::test]
 async fn a_state_of_format_1_opens_whole() {
     let dir = tempfile::tempdir().unwrap();
@@ -167,7 +167,7 @@ async fn a_vector_model_is_saved_until_its_table_changes_or_is_forgotten() {
     assert_eq!(restarted_estimate(dir.path(), 2000).await, anew);
 }
 
-/// The file must never be written again: it stands for what users stored with format 3.
+/// Never regenerate the data file: it stands for what users stored with format 3.
 #[tokio::test]
 async fn a_state_of_format_3_opens_with_its_vector_model() {
     let dir = tempfile::tempdir().unwrap();

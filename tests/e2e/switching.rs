@@ -13,7 +13,8 @@ use crate::operators::sorted_rows;
 use crate::shop::{BAD_ORDER, Metered, Says, choices, eventually, limited, prepare, shop, text};
 use crate::workload::{run, with_warper};
 
-/// As written it makes a trillion pairs, of which one item leaves a million.
+/// In its written order, this query makes a trillion pairs. The filter on one item leaves a
+/// million.
 const BLOW_UP: &str = "SELECT count(*) FROM big a JOIN big b ON a.k = b.k \
     JOIN items i ON i.id = b.id WHERE i.name = 'item 4'";
 const ROWS: &str = "1000000";
@@ -82,7 +83,7 @@ async fn a_table_that_may_be_read_twice_needs_no_sketch() {
 #[tokio::test]
 async fn data_that_changed_a_moment_ago_is_met_by_a_switch() {
     let stock = with_big("value").await;
-    // Its clock stands still, so the sketches stay as they are.
+    // The clock is manual, so the sketches do not follow the insert.
     let warper = Warper::builder().manual_clock().build();
     let ctx = with_warper(&stock, &warper);
     let sql = "SELECT count(*) FROM big a JOIN big b ON a.k = b.k JOIN sales s ON s.item = b.id \
@@ -138,7 +139,7 @@ async fn a_replaced_plan_keeps_no_memory() {
             let ctx = with_warper(&stock, &warper);
             let ctx = after_rows.map_or(ctx.clone(), |rows| forcing(&ctx, rows));
             run(&ctx, "SET datafusion.sql_parser.dialect = 'PostgreSQL'").await;
-            // Every plan is then DataFusion's, and holds as much as any other.
+            // With these settings off, every plan is DataFusion's, so all hold the same memory.
             for name in [
                 "join_order",
                 "build_side",

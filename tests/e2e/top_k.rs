@@ -118,7 +118,8 @@ async fn a_long_selection_lets_its_task_be_cancelled() {
         plan = Arc::clone(plan.children()[0]);
     }
     let mut rows = pin!(collect(Arc::clone(&plan), ours.task_ctx()));
-    // Reading the table takes one pause at most, and any others lie within the operator's own work.
+    // Reading the table yields once at most, so any further yields come from the operator's own
+    // work.
     let mut pauses = 0;
     while plan.metrics().unwrap().output_rows().unwrap_or(0) == 0
         && futures::poll!(&mut rows).is_pending()

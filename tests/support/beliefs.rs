@@ -1,4 +1,4 @@
-//! Warpers that take a test's word for their estimates.
+//! Warpers whose estimates are dictated by a test.
 
 use std::sync::Arc;
 

@@ -20,7 +20,7 @@ type Plan = Arc<dyn ExecutionPlan>;
 #[allow(dead_code, reason = "each benchmark uses one kind")]
 pub enum Replace {
     Nothing,
-    /// With this budget for each.
+    /// Replaces hash joins by spilling joins, each with this budget.
     HashJoins(usize),
     DistanceJoins(SimilarityOptions),
 }

@@ -47,7 +47,7 @@ pub async fn optimized(ctx: &SessionContext, sql: &str) -> LogicalPlan {
         .unwrap()
 }
 
-/// The rows that a `SELECT COUNT(*)` counts.
+/// The plan of the rows that a `SELECT COUNT(*)` counts.
 pub async fn counted(ctx: &SessionContext, sql: &str) -> LogicalPlan {
     let mut plan = &optimized(ctx, sql).await;
     while !matches!(plan, LogicalPlan::Aggregate(_)) {

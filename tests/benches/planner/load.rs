@@ -14,7 +14,7 @@ use crate::workload::{run as query, stock, with_warper};
 const CLIENTS: u64 = 16;
 const TABLES: usize = 6;
 const STRETCHES: usize = 10;
-/// Stock runs this share of the queries, between the stretches of Warper's.
+/// Stock DataFusion runs one query for every this many of Warper's, between Warper's stretches.
 const STOCK_SHARE: usize = 5;
 
 /// Each client waits `pause` between its queries.

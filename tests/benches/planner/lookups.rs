@@ -34,7 +34,7 @@ const QUERIES: [(&str, &str); 4] = [
     ),
 ];
 
-/// `folder` has the tables.
+/// `folder` has the TPC-H tables.
 pub async fn run(folder: &str) -> Result<()> {
     println!("query,storage,form,stock_us,warper_us,ratio");
     for (storage, place) in [(Storage::Memory, "memory"), (Storage::Disk, "Parquet")] {
@@ -67,7 +67,7 @@ pub async fn run(folder: &str) -> Result<()> {
 async fn medians(sessions: &[SessionContext; 2], sql: impl Fn(usize) -> String) -> [f64; 2] {
     let mut times = [Vec::new(), Vec::new()];
     for key in 1..=RUNS {
-        // Whichever goes second finds the caches warm.
+        // The sessions take turns to go first, since the second finds the caches warm.
         for side in [key % 2, 1 - key % 2] {
             let (sql, started) = (sql(key), Instant::now());
             query(&sessions[side], &sql).await;

@@ -60,7 +60,7 @@ async fn main() -> Result<()> {
     }
 }
 
-/// The value that `share` of `values` are below.
+/// The value below which the fraction `share` of `values` lies.
 fn quantile(values: &mut [f64], share: f64) -> f64 {
     values.sort_by(f64::total_cmp);
     values[((share * values.len() as f64) as usize).min(values.len() - 1)]

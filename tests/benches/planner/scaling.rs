@@ -23,7 +23,7 @@ pub async fn run() -> Result<()> {
     Ok(())
 }
 
-/// Noise only ever adds time.
+/// The fastest time of each kind of work over several runs, since noise only ever adds time.
 async fn fastest(factor: usize) -> Result<Vec<(&'static str, f64)>> {
     let mut best = measure(factor).await?;
     for _ in 1..RUNS {

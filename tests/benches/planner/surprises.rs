@@ -1,4 +1,4 @@
-//! What plans cost whose estimates are wrong.
+//! Measures how slow Warper's plans get when their estimates are wrong.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use crate::workload::{optimized, run as query, stock, stock_on, with_warper};
 
 const STOCK_TIME_OUT: Duration = Duration::from_secs(2);
 
-/// Gives each sub-plan from 1 to 100 million rows, by a hash.
+/// Estimates each sub-plan at between 1 and 100 million rows, by a hash.
 struct Random;
 
 impl Estimator for Random {

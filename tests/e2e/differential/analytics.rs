@@ -1,5 +1,5 @@
-//! What analysts write: windows, joins on `OR` and on ranges, chains of outer joins, distinct
-//! aggregates, rollups and tiles of totals.
+//! Generates the queries that analysts write: windows, joins on `OR` and on ranges, chains of outer
+//! joins, distinct aggregates, rollups, and dashboards of ungrouped aggregates.
 
 use itertools::Itertools;
 use rand::RngExt;
@@ -14,7 +14,8 @@ pub fn case(large: bool, rng: &mut StdRng) -> Case {
     let first = if large { 2 } else { 0 };
     let mut tables = [0, first, first].map(|least| {
         let table = format!("t{}", rng.random_range(least..TABLES));
-        // DataFusion knows the true size of a whole table, which is too small for any rewrite.
+        // A filter hides the table's size. DataFusion knows the true size of a whole table, which
+        // is too small for any rewrite.
         match rng.random_bool(0.7) {
             true => format!("(SELECT * FROM {table} WHERE id <> 3)"),
             false => table,
@@ -69,7 +70,7 @@ const FILTERS: [&str; 7] = [
     "$.n IN (0, 1, 5)",
 ];
 
-/// It calls its tables `x`, `y` and `z`.
+/// Writes one query, whose tables have the aliases `x`, `y` and `z`.
 struct Writer<'a> {
     rng: &'a mut StdRng,
     tables: [String; 3],
@@ -84,13 +85,13 @@ impl Writer<'_> {
         self.pick(choices).replace('$', alias)
     }
 
-    /// Between one and `most` different ones of `choices`.
+    /// Picks between one and `most` different items of `choices`.
     fn some(&mut self, most: usize, choices: &[&str]) -> Vec<String> {
         let count = self.rng.random_range(1..=most);
         (0..count).map(|_| self.pick(choices)).unique().collect()
     }
 
-    /// A rank, whose ties cannot change what it gives.
+    /// A call of a ranking function, whose result does not depend on how ties are broken.
     fn rank(&mut self, groups: &str, order: &str, unique: &str) -> String {
         let order = format!("{order}{}", self.pick(&DIRECTIONS));
         match self
@@ -159,7 +160,7 @@ impl Writer<'_> {
         format!("SELECT id, {} FROM {}", calls.format(", "), self.tables[0])
     }
 
-    /// The rows of some kind of join of `x` and `y`.
+    /// A query that joins `x` and `y` by a random type of join, on the condition `on`.
     fn joined_on(&mut self, on: &str) -> String {
         let ([x, y, _], filter) = (self.tables.clone(), self.of("x", &FILTERS));
         match self
@@ -391,7 +392,8 @@ impl Writer<'_> {
         )
     }
 
-    /// DataFusion cannot run it, so its plain form ranks a join.
+    /// A `LATERAL` query, and its plain form. Stock DataFusion cannot run the first, so the second
+    /// ranks a join instead.
     fn lateral(&mut self) -> (String, String) {
         let [x, y, _] = self.tables.clone();
         let test = self.pick(&["y.s = x.s", "y.a = x.b", "y.n = x.n AND y.id <> x.id"]);

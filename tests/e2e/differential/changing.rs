@@ -1,4 +1,5 @@
-//! The same queries with small caches, while files are added, replaced and deleted between them.
+//! Runs the generated queries with small column caches, while files are added, replaced and deleted
+//! between the runs.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -27,7 +28,7 @@ use crate::beliefs::Says;
 use crate::cache::total;
 use crate::workload::{run, with_warper};
 
-/// A query meets an empty cache, fills it, and then uses it.
+/// Each query runs this often: on an empty cache, to fill the cache, and to use it.
 const RUNS: usize = 3;
 
 /// A table whose files each hold some of a fixed set of rows.
@@ -41,7 +42,7 @@ struct Changing {
 }
 
 impl Changing {
-    /// Takes the place of the table `name` in `ctx`.
+    /// Replaces the table `name` in `ctx` by a changing table.
     async fn new([ctx, plain]: [&SessionContext; 2], name: &str, folder: &Path) -> Self {
         let batches = run(plain, &format!("SELECT * FROM {name}")).await;
         let schema = plain.table_provider(name).await.unwrap().schema();
@@ -105,7 +106,7 @@ impl Changing {
         let mut writer = ArrowWriter::try_new(&file, rows.schema(), Some(layout.build())).unwrap();
         writer.write(rows).unwrap();
         writer.close().unwrap();
-        // Otherwise it is too recent to be kept.
+        // Backdate most files, since the cache does not keep the columns of a recent file.
         if rng.random_bool(0.9) {
             file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(self.changes))
                 .unwrap();
@@ -129,7 +130,7 @@ async fn compare_schema(seed: u64, tally: &mut Tally) {
     let plain = SessionContext::new_with_config(materializing().with_target_partitions(1));
     // The table `series` must stay in one partition.
     let config = config(large, &mut rng).with_repartition_file_scans(!is_typed);
-    // With its listings kept, DataFusion would not see the changes at all.
+    // If DataFusion cached its file listings, it would not see the changes at all.
     let runtime = RuntimeEnvBuilder::new().with_object_list_cache_limit(0);
     let stock = SessionContext::new_with_config_rt(config, runtime.build_arc().unwrap());
     let (both, folder) = ([&stock, &plain], tempfile::tempdir().unwrap());
@@ -144,7 +145,8 @@ async fn compare_schema(seed: u64, tally: &mut Tally) {
         }
     };
     backdate(folder.path());
-    // The others keep their partitions, differing schemas and declared orders.
+    // Only some tables change. The others keep their partitions, differing schemas and declared
+    // orders.
     let (count, mut changing) = (rng.random_range(1..=3), Vec::new());
     for name in names.sample(&mut rng, count) {
         let mut table = Changing::new(both, name, folder.path()).await;
@@ -178,7 +180,7 @@ async fn compare_schema(seed: u64, tally: &mut Tally) {
             1 => groupings::case(large, &mut rng),
             _ => typed::case(&mut rng),
         };
-        // The generator takes each id for its row's place, and here the ids have gaps.
+        // The generator assumes that each id is its row's position, but here the ids have gaps.
         let plain_sql = changing
             .iter()
             .fold(case.plain_sql, |sql, Changing { name, .. }| {

@@ -12,8 +12,8 @@ use datafusion::execution::memory_pool::{
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use tokio::runtime::{Builder, Runtime};
 
-/// Warper may take this many times stock's CPU time and memory, and the slack besides. Its planner
-/// is not optimised in tests, and DataFusion is.
+/// Warper may take this many times stock's CPU time and memory, plus `SLACK`. The margin is wide
+/// because tests compile Warper's planner without optimisation, and DataFusion with it.
 const FACTOR: u32 = 5;
 const SLACK: Cost = Cost {
     cpu: Duration::from_secs(2),
@@ -77,7 +77,7 @@ impl Meter {
         }
     }
 
-    /// For the sessions that are to be measured.
+    /// The runtime for the sessions that are to be measured.
     pub fn environment(&self) -> Arc<RuntimeEnv> {
         let builder = RuntimeEnvBuilder::new().with_memory_pool(Arc::clone(&self.pool) as _);
         builder.build_arc().unwrap()

@@ -1,5 +1,5 @@
-//! Queries for the rewrites that skip work: aggregates of joins, selective filters whose keys can
-//! travel, and sub-plans that repeat.
+//! Queries for the rewrites that skip work: aggregates of joins, selective filters that make key
+//! filters pay, and sub-plans that repeat.
 
 use itertools::Itertools;
 use rand::RngExt;

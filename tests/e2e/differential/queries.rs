@@ -6,12 +6,12 @@ use super::tables::TABLES;
 
 pub const COLUMNS: [&str; 8] = ["id", "a", "b", "s", "f", "d", "n", "v"];
 
-/// A query whose result SQL fixes.
+/// A query whose result is fully determined by SQL's rules.
 pub struct Case {
     pub sql: String,
-    /// The same without any sorted subquery, whose order DataFusion's joins can misreport.
+    /// The same query without any sorted subquery, whose order DataFusion's joins can misreport.
     pub plain_sql: String,
-    /// Whether the order of its rows is fixed too.
+    /// Whether the order of the result's rows is determined too.
     pub is_ordered: bool,
 }
 
@@ -124,8 +124,8 @@ impl Writer<'_> {
         (from, scope)
     }
 
-    /// Two inputs whose order, bounds or partitioning reach the join. In longer queries some other
-    /// operator nearly always undoes those.
+    /// A join of two inputs whose order, bounds or partitioning reach the join. In longer queries,
+    /// some other operator nearly always destroys those properties.
     fn short_join(&mut self) -> (String, Vec<String>) {
         let [t, u, w] = [(); 3].map(|()| format!("t{}", self.rng.random_range(0..TABLES)));
         let [p, q] = [(); 2].map(|()| *self.pick(&["id", "a", "n"]));

@@ -21,7 +21,7 @@ pub type Tally = BTreeMap<&'static str, u64>;
 pub enum Sign {
     Explained(&'static str),
     Node(&'static str),
-    /// The joins were reordered, and the plan is another with this setting off.
+    /// The joins were reordered, and the plan changes if this setting is turned off.
     Switch(&'static str),
 }
 
@@ -39,7 +39,7 @@ pub const REWRITES: [(&str, Sign); 11] = [
     ("batch top-k", Sign::Node("BatchTopKExec")),
 ];
 
-/// Those that only the analytic cases are written for.
+/// The rewrites that only the analytic cases are written for.
 pub const ANALYTIC_REWRITES: [(&str, Sign); 8] = [
     ("first rows", Sign::Node("FirstRowsExec")),
     ("sorted window", Sign::Node("SortedWindowExec")),
@@ -51,7 +51,7 @@ pub const ANALYTIC_REWRITES: [(&str, Sign); 8] = [
     ("shared scans", Sign::Explained(" scans of t")),
 ];
 
-/// All that the generators write which fails on some value.
+/// Every piece of generated SQL that can fail on some value.
 const FAILING: [&str; 9] = [
     " / ",
     "% NULLIF(",
@@ -68,21 +68,23 @@ pub fn may_fail(sql: &str) -> bool {
     FAILING.iter().any(|text| sql.contains(text))
 }
 
-/// The same tables, three ways.
+/// Three sessions on the same tables.
 pub struct Sessions {
-    /// With nothing to misreport or prune: no declared order, no files and one partition.
+    /// The reference. It has nothing to misreport or prune: no declared order, no files and one
+    /// partition.
     pub plain: SessionContext,
     pub stock: SessionContext,
     pub warper: SessionContext,
-    /// It measures the last two.
+    /// Measures `stock` and `warper`.
     pub meter: Meter,
     pub has_finite_pool: bool,
-    /// Whether Warper is told no lies, and so answers for its cost.
+    /// Whether Warper's estimates are its own and not falsified. Only then is its cost checked.
     pub is_honest: bool,
 }
 
 impl Sessions {
-    /// Fails with what is wrong with Warper's `runs`, or with one more in which plans are switched.
+    /// Runs `case` on Warper `runs` times, and once more with forced switches of plan. The error
+    /// says what was wrong.
     pub async fn compare(
         &self,
         case: &Case,
@@ -192,9 +194,10 @@ impl Sessions {
         format!("{rows} rows for {expected}, {differing:.300}; stock gives the same: {is_shared}")
     }
 
-    /// A scan can start before its dynamic filter is ready, and operators race for a finite pool. So
-    /// whether stock fails can be a matter of luck. Wrong rows are a failure too: stock can fit a pool
-    /// by leaving out a sort that the right answer needs.
+    /// Whether stock fails on `statement` in any of many runs. That can be a matter of luck: a scan
+    /// can start before its dynamic filter is ready, and operators race for a finite pool. Wrong
+    /// rows are a failure too, since stock can fit a pool by leaving out a sort that the right
+    /// answer needs.
     async fn fails_at_times(&self, statement: Statement<'_>, expected: &[String]) -> bool {
         for _ in 0..500 {
             let answer = statement.run(&self.stock).await;
@@ -206,7 +209,8 @@ impl Sessions {
     }
 
     async fn check_cost(&self, statement: Statement<'_>, ours: Cost) -> Result<(), String> {
-        // These charge the pool for a whole batch in each group that has a row of it.
+        // Aggregates such as `array_agg` charge the pool for a whole batch in each group that has a
+        // row of it.
         let overcounts = statement.sql.contains("_agg(");
         let ours = Cost {
             bytes: if overcounts { 0 } else { ours.bytes },
@@ -216,7 +220,8 @@ impl Sessions {
             return Ok(());
         }
         let (answer, stock) = self.meter.measure(statement.run(&self.stock)).await;
-        // A worker's time is counted when it rests, which may be during the next statement.
+        // Measure again, since a worker thread's time is counted when it parks, which may be during
+        // the next statement.
         let (_, again) = self.meter.measure(statement.run(&self.warper)).await;
         match answer.is_ok() && ours.is_far_above(stock) && again.is_far_above(stock) {
             true => Err(format!("it takes {ours:?}, and stock {stock:?}")),

@@ -29,7 +29,8 @@ pub fn warper(seed: u64, annotator: ScanAnnotator) -> Warper {
     }
 }
 
-/// Has true distinct counts, and takes small tables for large ones, so that rewrites seem to pay.
+/// A Warper that has true distinct counts but greatly overestimates rows, so that rewrites seem to
+/// pay.
 pub fn exaggerating(seed: u64, annotator: ScanAnnotator) -> Warper {
     let model = move |query: &Query| {
         let factor = 10f64.powi(3 + (fingerprint(&(seed, query)) % 4) as i32);
@@ -45,7 +46,8 @@ pub fn exaggerating(seed: u64, annotator: ScanAnnotator) -> Warper {
     }
 }
 
-/// Takes every join for 100,000 times its size, so that any rewrite which makes one smaller seems to pay.
+/// A Warper that estimates every join at 100,000 times its size, so that any rewrite that makes a
+/// join smaller seems to pay.
 #[allow(dead_code, reason = "the cluster's tests share this file")]
 pub fn magnifying(annotator: ScanAnnotator) -> Warper {
     let model = move |query: &Query| {

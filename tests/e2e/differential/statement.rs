@@ -17,14 +17,14 @@ pub type Plan = Arc<dyn ExecutionPlan>;
 
 /// A literal that becomes the parameter if its query is prepared.
 pub const PARAMETER: &str = "(17)";
-/// It only ends a hang.
+/// This limit only serves to end a hang.
 const TIME_OUT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Form {
     Query,
     Prepared,
-    /// Into a table, whose rows are then the result.
+    /// The query is inserted into a table, whose rows are then the result.
     Inserted,
 }
 
@@ -42,7 +42,7 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// Whether the plan, now that it has run, shows this text.
+    /// Whether the display of the executed plan contains `text`.
     pub fn says(&self, text: &str) -> bool {
         let shown = displayable(self.plan.as_ref()).indent(false).to_string();
         shown.contains(text)
@@ -110,7 +110,7 @@ pub fn outline(plan: &Plan) -> Vec<String> {
     [own].into_iter().chain(below).collect()
 }
 
-/// No calendar holds the extreme timestamps, so they are shown as their ticks.
+/// Casts timestamps to integers, since the extreme ones cannot be printed as dates.
 fn printable(batch: &RecordBatch) -> RecordBatch {
     let columns = batch
         .columns()

@@ -12,7 +12,8 @@ use rand::rngs::StdRng;
 use super::statement::Statement;
 use crate::workload::run;
 
-/// `ctx`, with plans that may be replaced. Most are, whether or not another is better.
+/// A copy of `ctx` whose plans may be replaced as they run. In most such sessions a switch is
+/// forced, whether or not another plan is better.
 pub async fn switching(ctx: &SessionContext, rng: &mut StdRng) -> SessionContext {
     let mut state = ctx.state();
     if rng.random_bool(0.9) {

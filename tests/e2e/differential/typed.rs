@@ -40,7 +40,7 @@ fn any(rng: &mut StdRng) -> &'static str {
     pick(&[TABLES[0], small(rng)], rng)
 }
 
-/// `#` is the table that is joined, and `$` one before it.
+/// Join conditions. `#` stands for the table that is being joined, and `$` for an earlier table.
 const KEYS: &[&str] = &[
     "$.k = #.k",
     "$.k = #.k",
@@ -59,7 +59,7 @@ const KEYS: &[&str] = &[
     "$.k = #.p AND ($.w IS NOT DISTINCT FROM #.w)",
 ];
 
-/// Each looks safe, and fails on some extreme.
+/// Conditions that look safe, but fail on some extreme value.
 const GUARDED: &[&str] = &[
     "$.w / NULLIF(#.w, 0) <= 9",
     "$.i / NULLIF(#.i, 0) <= 9",
@@ -84,8 +84,8 @@ const FILTERS: &[&str] = &[
     "$.t IS NOT NULL",
 ];
 
-/// What follows `FROM` for `first` and `more` small tables, and their aliases. A join has one of
-/// [`GUARDED`] by the chance `guarded`.
+/// What follows `FROM` for `first` and `more` small tables, and their aliases. Each join gets one
+/// of [`GUARDED`] with the probability `guarded`.
 fn joins(first: &str, more: usize, guarded: f64, rng: &mut StdRng) -> (String, Vec<String>) {
     let (mut from, mut scope) = (format!("{first} r0"), vec!["r0".to_owned()]);
     for at in 1..=more {
@@ -159,7 +159,7 @@ fn grouped(rng: &mut StdRng) -> String {
     }
 }
 
-/// Each row counts some dozens of times, which makes the largest sums.
+/// Sums over joins that repeat each row some dozens of times, which makes the largest sums.
 fn totals(rng: &mut StdRng) -> String {
     let (big, [a, b]) = (TABLES[0], [(); 2].map(|()| small(rng)));
     format!(
@@ -168,15 +168,15 @@ fn totals(rng: &mut StdRng) -> String {
     )
 }
 
-/// Rows leave as they are joined, so a late failure cannot be retried.
+/// A query that sends rows while its joins run, so a late failure cannot be retried.
 fn streamed(rng: &mut StdRng) -> String {
     let (from, scope) = joins(small(rng), rng.random_range(2..4), 0.5, rng);
     let column = over(&scope, &["$.w", "$.x", "$.t", "$.l", "$.u", "$.r"], rng);
     format!("SELECT r0.id, {column} AS c FROM {from}")
 }
 
-/// The first join drops the rows with extremes, and the second, which is the better one to start
-/// with, would fail on them.
+/// A query whose first join drops the rows with extreme values. The second join is the better one
+/// to start with, but would fail on those rows.
 fn sieved(rng: &mut StdRng) -> String {
     let (big, test) = (TABLES[0], pick(GUARDED, rng));
     let column = &test[test.find('$').unwrap() + 1..][..2];
@@ -224,7 +224,7 @@ fn top_k_of_series(rng: &mut StdRng) -> String {
 fn ranges(rng: &mut StdRng) -> String {
     let [a, b] = [(); 2].map(|()| pick(&["i", "w", "x", "t", "z", "k"], rng));
     let kind = pick(&["", "LEFT", "FULL", "LEFT SEMI", "LEFT ANTI"], rng);
-    // Two large tables are joined only where few rows come of it.
+    // Two large tables are joined only on conditions that give few rows.
     let (right, on) = match rng.random_bool(0.5) {
         true => (
             TABLES[0],

@@ -21,7 +21,7 @@ use warper_scan::{MemorySource, ScanAnnotator};
 
 use super::tables::write_row_groups;
 
-/// The first has enough rows for a large top-k, and the others have a few dozen.
+/// The first table has enough rows for a large top-k, and the others have a few dozen.
 pub const TABLES: [&str; 4] = ["big", "e1", "e2", "e3"];
 
 pub const DECIMALS: [DataType; 6] = [
@@ -137,7 +137,8 @@ fn series(rng: &mut StdRng) -> Arc<MemTable> {
     Arc::new(MemTable::try_new(rows.schema(), vec![batches.collect()]).unwrap())
 }
 
-/// In reverse order, with a narrower `k`, and without `z`, which is NULL in a table's first rows.
+/// `batch` as an older file would store it: with the columns in reverse order, a narrower `k`, and
+/// no `z` if that is all NULL.
 fn in_earlier_schema(batch: &RecordBatch) -> RecordBatch {
     let columns = batch
         .schema_ref()
@@ -189,9 +190,9 @@ impl Types {
     }
 }
 
-/// Values that are `usual` but for NULLs and a random share of `extremes`.
+/// Random `usual` values, mixed with NULLs and a random fraction of `extremes`.
 fn mixed<T: Clone>(rows: usize, usual: &[T], extremes: &[T], rng: &mut StdRng) -> Vec<Option<T>> {
-    // Where they are all the greatest, their sum is as large as it can be.
+    // The last mix uses only the greatest value, which makes a sum as large as it can be.
     let (all, rare) = (extremes.len(), 1.5 / rows as f64);
     let mixes = [(0.0, all), (rare, all), (0.1, all), (0.6, all), (0.9, 1)];
     let (share, kinds) = *mixes.choose(rng).unwrap();
@@ -232,7 +233,8 @@ fn decimals(rows: usize, of: &DataType, rng: &mut StdRng) -> ArrayRef {
     };
     let power = |digits: u32| i256::from(10).checked_pow(digits).unwrap();
     let (one, most) = (power(scale as u32), power(digits.into()) - i256::ONE);
-    // An average has four more decimals, so that of the very greatest values may not fit its type.
+    // An average has four more decimal places, so the average of the greatest values may not fit
+    // its type.
     let most = if digits > 34 && rng.random_bool(0.6) {
         most / power(4)
     } else {
@@ -273,7 +275,7 @@ fn generate(rows: usize, types: &Types, rng: &mut StdRng) -> RecordBatch {
         &z,
         &BooleanArray::from_iter((0..rows).map(|row| Some(row < unrecorded))),
     );
-    // The long ones differ only past any prefix that a sketch or a file's bounds would keep.
+    // The long strings differ only past any prefix that a sketch or a file's bounds would keep.
     let long = ["a", "b"].map(|end| format!("{}{end}", "é".repeat(400)));
     let texts = mixed(
         rows,

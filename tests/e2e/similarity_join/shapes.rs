@@ -44,7 +44,7 @@ const ORDERS: [&str; 10] = [
     "levenshtein(a.text, b.text)",
 ];
 
-/// `{order}` stands for each of those.
+/// `{order}` stands for each of `ORDERS`.
 const NEAREST: [&str; 7] = [
     "SELECT a.id, b.id FROM a, b QUALIFY row_number() OVER (PARTITION BY a.id ORDER BY {order}, b.id) <= 3",
     "SELECT * FROM (SELECT a.id x, b.id y, rank() OVER (PARTITION BY b.id ORDER BY {order}) r \
@@ -71,7 +71,8 @@ const JOINS: [&str; 8] = [
     "SELECT id FROM a WHERE NOT EXISTS (SELECT 1 FROM b WHERE b.id % 2 = a.id % 2 AND {near})",
 ];
 
-/// Makes a similarity join of every loop that can be one, with no estimates involved.
+/// A rule that turns every nested loop into a similarity join if it can, with no estimates
+/// involved.
 #[derive(Clone, Copy, Debug)]
 struct Forced {
     options: SimilarityOptions,
@@ -102,7 +103,7 @@ impl Forced {
         let mut nearest = sides
             .filter_map(|side| Nearest::of(join, wanted, side))
             .next();
-        // Too near for some distances, and too far for others.
+        // This expected distance is too small for some metrics, and too large for others.
         (nearest.iter_mut()).for_each(|nearest| nearest.expected_distance = Some(1.0));
         if self.swap {
             (node, nearest) = (join.swap_inputs()?, nearest.map(Nearest::swapped));
@@ -200,7 +201,7 @@ impl Outcome {
         Ok(Self { rows, plan })
     }
 
-    /// The plan that answered.
+    /// Whether the display of the plan that gave the result contains `text`.
     fn shows(&self, text: &str) -> bool {
         displayable(self.plan.as_ref())
             .indent(false)
@@ -215,7 +216,8 @@ fn awkward_tables() -> impl Strategy<Value = [RecordBatch; 2]> {
     rows.prop_map(|tables| tables.map(|rows| table(&rows[..rows.len() * 2 / 3])))
 }
 
-/// Runs each query on each engine. A plan of many rows must show `sign`.
+/// Checks that each engine gives stock's rows for each query. Unless a table is tiny, the plan must
+/// also show `sign`.
 fn agree(
     tables: &[RecordBatch; 2],
     engines: impl Iterator<Item = Engine>,
@@ -228,7 +230,7 @@ fn agree(
     for sql in queries {
         let expected = runtime.block_on(Outcome::of(&stock, sql)).unwrap();
         for (engine, context) in &engines {
-            // Only Warper turns a hash join into a loop.
+            // Only Warper's own rules replace a hash join, so skip the forced engines.
             if expected.shows("HashJoinExec") && !matches!(engine, Engine::Warper) {
                 continue;
             }
@@ -250,7 +252,8 @@ fn agree(
     }
 }
 
-/// Each shape with some of the parts. Over a few seeds, each gets all.
+/// Fills `slot` in each of `shapes` with some of the `parts`. Over a few seeds, each shape gets
+/// every part.
 fn filled(shapes: &[&str], slot: &str, parts: &[&str], seed: usize) -> Vec<String> {
     let pairs = (0..3 * shapes.len()).map(|at| (shapes[at / 3], parts[(seed + at) % parts.len()]));
     pairs
@@ -264,7 +267,8 @@ proptest! {
     #[test]
     fn nearest_neighbours_are_stocks(tables in awkward_tables(), seed in 0..1000_usize) {
         let mut queries = filled(&NEAREST, "{order}", &ORDERS, seed);
-        // With a NaN among them, DataFusion's `min` of floats depends on their order.
+        // These use distances that give no NaN, since with a NaN DataFusion's `min` of floats
+        // depends on their order.
         queries.extend([
             "SELECT a.id, min(array_distance(a.bytes, b.bytes)) FROM a JOIN b ON a.id <> b.id GROUP BY 1",
             "SELECT b.id % 9, max(inner_product(a.bytes, b.bytes)) FROM a, b GROUP BY 1",

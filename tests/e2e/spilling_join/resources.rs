@@ -1,4 +1,4 @@
-//! The spilling join takes no more memory than the hash join, and few descriptors.
+//! The spilling join takes no more memory than the hash join, and few file descriptors.
 
 use std::fmt;
 use std::sync::Arc;
@@ -115,8 +115,8 @@ async fn it_stays_in_memory_wherever_the_hash_join_fits() {
 #[tokio::test]
 async fn on_disk_it_leaves_most_of_its_memory_to_the_operators_above() {
     const LIMIT: usize = 8 << 20;
-    // The limit is the budget's, or that of a pool that does not tell it. The fewer rows fit it
-    // until they are indexed.
+    // The limit comes from the join's budget, or from a pool that does not state its limit. The
+    // 130,000 rows fit the limit until their hash table is built.
     for (budget, pool, count) in [
         (LIMIT, usize::MAX, 400_000),
         (LIMIT, usize::MAX, 130_000),
@@ -137,7 +137,7 @@ async fn on_disk_it_leaves_most_of_its_memory_to_the_operators_above() {
         for partition in 0..8 {
             partitions.push(plan.execute(partition, Arc::clone(&context)).unwrap());
         }
-        // As a parent does that cannot spill, it has every partition's output under way at once.
+        // Start the output of every partition at once, as a parent that cannot spill does.
         let first = futures::future::join_all(partitions.iter_mut().map(StreamExt::next)).await;
         assert!(pool.1.load(Relaxed) <= LIMIT);
         let mut rows: usize = first
