@@ -34,7 +34,7 @@
 //! | `stages` | runs `bind`, `estimate`, `rewrite` and `annotate` in order |
 //! | `operator` | helpers for writing and inspecting physical operators |
 //! | `observe` | counts the rows of a running plan |
-//! | `fallback` | replaces a plan that fails or outgrows its estimates, and times DataFusion's plan |
+//! | `fallback` | replaces a plan that fails or outgrows its estimates, and runs trials |
 //! | `physical` | chooses each join's side, algorithm and memory |
 //! | `cache` | gives Parquet scans the cache of decoded columns |
 //! | `codec` | encodes Warper's nodes for another process |

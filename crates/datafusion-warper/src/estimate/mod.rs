@@ -12,7 +12,7 @@
 //! | `sources` | asks the app's model, the sketches and the feedback model |
 //! | `nodes` | aggregates, limits, unions and other nodes |
 //! | `columns` | computed columns, and the columns of a union |
-//! | `values` | the value frequencies of keys that have no bins, and the selectivity of their joins |
+//! | `values` | the value frequencies of keys without bins, and the selectivity of their joins |
 //! | `outer` | outer, semi and anti joins |
 //! | `attachment` | the factor by which a region's semi, anti and left joins change the row count |
 //! | `counted` | corrects estimates by the counts from a plan that was replaced |

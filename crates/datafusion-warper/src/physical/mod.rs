@@ -3,7 +3,7 @@
 //! | Rule | Place | Job |
 //! | --- | --- | --- |
 //! | `warper_attach` | first | turns the logical plan's markers into nodes that change no statistic |
-//! | `warper_joins` | after `join_selection` | chooses side and algorithm, and removes those nodes |
+//! | `warper_joins` | after `join_selection` | chooses side and algorithm; removes those nodes |
 //! | `warper_finish` | last | divides the memory pool, and adds guards, counters and the fallback |
 //!
 //! Start with `rules`, then read `choose` for the second rule and `passes` for the third.

@@ -5,7 +5,7 @@
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `grouping` | a grouping above a region, and the columns that lower groupings must keep for it |
+//! | `grouping` | a grouping above a region, and the columns that lower groupings must keep |
 //! | `search` | finds the cheapest order of joins and groupings |
 //! | `build` | builds the logical plan of that order |
 
