@@ -32,7 +32,7 @@ impl fmt::Debug for Run {
 struct Progress {
     started: Option<Instant>,
     /// Whether the report waits for the counts of a cluster's workers.
-    is_gathered: bool,
+    waits_for_workers: bool,
     nodes: Vec<Node>,
     events: Vec<PlanEvent>,
 }
@@ -134,7 +134,7 @@ impl Run {
 
     /// Holds the report back until [`Self::gathered`].
     pub(super) fn await_workers(&self) {
-        self.progress.lock().is_gathered = true;
+        self.progress.lock().waits_for_workers = true;
     }
 
     pub(super) fn gathered(&self) {
@@ -238,7 +238,7 @@ impl Tally {
         if let Some(slot) = node.partitions.get_mut(self.partition) {
             *slot = Some(rows);
         }
-        if node.is_root && node.total().is_some() && !progress.is_gathered {
+        if node.is_root && node.total().is_some() && !progress.waits_for_workers {
             run.end(&mut progress, spills());
         }
     }

@@ -14,6 +14,8 @@ use foldhash::HashSet;
 use foldhash::quality::FixedState;
 use itertools::Itertools;
 
+use crate::compat::skipped_rows;
+
 pub(super) const MAX_TEXT_BYTES: usize = 2000;
 
 /// What identifies a statement.
@@ -34,7 +36,7 @@ impl Outline {
             match node {
                 LogicalPlan::TableScan(scan) => {
                     (table(scan), &scan.projection).hash(&mut shape);
-                    scan.fetch.hash(&mut literals);
+                    (scan.fetch, skipped_rows(scan)).hash(&mut literals);
                 }
                 LogicalPlan::Join(join) => (join.join_type, join.null_equality).hash(&mut shape),
                 LogicalPlan::Sort(sort) => {

@@ -12,7 +12,7 @@ use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 
-use crate::operator::Plan;
+use crate::operator::{Plan, Role};
 
 pub(crate) fn guard_top_groups(plan: Plan) -> Result<Plan> {
     visit(plan, None)
@@ -63,9 +63,7 @@ fn of_input(node: &Plan, input: usize, ranked_by: Option<usize>) -> Option<usize
         let is_last_stage = grouping.mode().input_mode() != AggregateInputMode::Raw;
         return (keeps_first_groups(grouping) && is_last_stage).then_some(ranked_by);
     }
-    let passes_rows_on = match (node.name(), input) {
-        ("ScalarSubqueryExec", 0) | ("MaterializedCteExec", 1) => true,
-        _ => matches!(node.children()[..], [only] if only.schema() == node.schema()),
-    };
+    let passes_rows_on = Role::of(node.as_ref()) == Role::Serves(input)
+        || matches!(node.children()[..], [only] if only.schema() == node.schema());
     passes_rows_on.then_some(ranked_by)
 }

@@ -114,10 +114,10 @@ impl Placer<'_> {
         let position = self.positions.get(&Arc::as_ptr(node).addr()).copied();
         let annotation = position.and_then(|at| self.annotations[at].clone());
         let may_pass = annotation.as_ref().is_none_or(|node| !node.kept);
-        let may_fail = self.statement.retry == Retry::Always;
+        let can_retry = self.statement.retry == Retry::Always;
         let (mut below, mut here) = (vec![Vec::new(); node.children().len()], Vec::new());
         for arrival in arrivals {
-            let origins = origins(node, arrival.column, may_fail);
+            let origins = origins(node, arrival.column, can_retry);
             if origins.is_empty() || !may_pass {
                 here.push(arrival);
                 continue;

@@ -129,9 +129,8 @@ impl<'a> JoinParts<'a> {
 ///
 /// A key filter may drop some rows of a key and pass others. A grouping, a window or an outer join
 /// then gives a wrong row with that key. The sending join drops that row, but an expression on the
-/// way could fail on it. So these nodes are passed only if `may_fail` says that a failure can be
-/// retried.
-pub(super) fn origins(node: &Plan, column: usize, may_fail: bool) -> Vec<Origin> {
+/// way could fail on it. So these nodes are passed only if a failure can be retried.
+pub(super) fn origins(node: &Plan, column: usize, can_retry: bool) -> Vec<Origin> {
     let only = |column: Option<usize>| Vec::from_iter(column.map(|own| Origin::plain(0, own)));
     let computed = |expr| Vec::from_iter(Origin::of(expr, &node.children()[0].schema()));
     let is_among = |keys: &[PhysicalExprRef]| keys.iter().any(|key| column_of(key) == Some(column));
@@ -151,18 +150,18 @@ pub(super) fn origins(node: &Plan, column: usize, may_fail: bool) -> Vec<Origin>
         ))
     } else if let Some(stage) = node.downcast_ref::<AggregateExec>() {
         let groups = stage.group_expr();
-        let is_plain = may_fail && groups.is_single() && stage.limit_options().is_none();
+        let is_plain = can_retry && groups.is_single() && stage.limit_options().is_none();
         match groups.expr().get(column) {
             Some((key, _)) if is_plain => computed(key),
             _ => Vec::new(),
         }
     } else if let Some(calls) = window_calls(node.as_ref()) {
         let is_key = calls.iter().all(|call| is_among(call.partition_by()));
-        only((may_fail && is_key).then_some(column))
+        only((can_retry && is_key).then_some(column))
     } else if let Some(first) = node.downcast_ref::<FirstRowsExec>() {
         only(is_among(first.groups()).then_some(column))
     } else if let Some(join) = JoinParts::of(node) {
-        join_origins(&join, column, may_fail)
+        join_origins(&join, column, can_retry)
     } else {
         Vec::new()
     }
@@ -173,7 +172,7 @@ fn window_calls(node: &dyn ExecutionPlan) -> Option<&[Arc<dyn WindowExpr>]> {
     bounded.or(node.downcast_ref().map(WindowAggExec::window_expr))
 }
 
-fn join_origins(join: &JoinParts, column: usize, may_fail: bool) -> Vec<Origin> {
+fn join_origins(join: &JoinParts, column: usize, can_retry: bool) -> Vec<Origin> {
     use JoinType::{Full, Inner, Left, LeftSemi, Right, RightSemi};
     let column = join.projection.map_or(column, |kept| kept[column]);
     let (_, columns) =
@@ -185,7 +184,8 @@ fn join_origins(join: &JoinParts, column: usize, may_fail: bool) -> Vec<Origin> 
         (side, _) => (usize::from(side == JoinSide::Right), columns[column].index),
     };
     let mut origins = vec![Origin::plain(input, column)];
-    if !join.is_null_aware && (may_fail || matches!(join.join_type, Inner | LeftSemi | RightSemi)) {
+    if !join.is_null_aware && (can_retry || matches!(join.join_type, Inner | LeftSemi | RightSemi))
+    {
         let keys = join
             .on
             .iter()

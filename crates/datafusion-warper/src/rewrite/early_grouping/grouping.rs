@@ -54,7 +54,7 @@ impl<'e, 'a> Grouping<'e, 'a> {
         let (region, order) = (&estimates.bound.region, &estimates.bound.order);
         let fields = NumberedFields(&region.fields);
         let is_plain_class = |class: &Vec<Member>| {
-            leaves_of(class).len() == class.len() && is_exact_key(&class[0].expr, region)
+            leaves_of(class).len() == class.len() && has_exact_type(&class[0].expr, region)
         };
         if is_pinned(order)
             || estimates.is_blind(order.leaves())
@@ -111,7 +111,7 @@ impl<'e, 'a> Grouping<'e, 'a> {
         for key in &self.keys {
             // A key is computed as soon as all its columns are joined, since it may have fewer
             // distinct values than they do.
-            let is_early = !column_numbers(key).is_empty() && is_exact_key(key, region);
+            let is_early = !column_numbers(key).is_empty() && has_exact_type(key, region);
             if is_early {
                 needs.push(need(key, None));
             }
@@ -193,7 +193,7 @@ impl<'e, 'a> Grouping<'e, 'a> {
 
 /// Whether grouping by `expr` keeps its values as they are. That is false for floats, since a
 /// grouping does not tell -0.0 from 0.0.
-pub(super) fn is_exact_key(expr: &Expr, region: &Region) -> bool {
+pub(super) fn has_exact_type(expr: &Expr, region: &Region) -> bool {
     (expr.get_type(&NumberedFields(&region.fields))).is_ok_and(|key| is_exact_type(&key))
 }
 

@@ -4,7 +4,7 @@ use datafusion::logical_expr::{Expr, GroupingSet};
 use itertools::Itertools;
 use warper_core::RelationSet;
 
-use super::grouping::{Grouping, Live, is_exact_key};
+use super::grouping::{Grouping, Live, has_exact_type};
 use crate::bind::{BoundRegion, OriginalOrder, leaves_of};
 use crate::cost::{CostModel, GroupShape, PlanningBudget, Size};
 use crate::rewrite::join_order::{JoinGraph, enumerate};
@@ -305,7 +305,11 @@ impl<'s, 'a> Search<'s, 'a> {
 
     fn groups(&self, leaves: RelationSet, live: &Live) -> Option<Groups> {
         let (grouping, region) = (self.grouping, self.grouping.region());
-        if !live.values.iter().all(|value| is_exact_key(value, region)) {
+        if !live
+            .values
+            .iter()
+            .all(|value| has_exact_type(value, region))
+        {
             return None;
         }
         // A value that belongs to a class of equal keys is the same grouping key as that class.
