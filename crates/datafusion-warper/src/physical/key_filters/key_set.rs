@@ -6,6 +6,7 @@ use datafusion::arrow::datatypes::{ArrowNativeType, Int64Type};
 use datafusion::common::Result;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use itertools::Itertools;
+use pulp::{Arch, Simd, WithSimd};
 
 /// A bitmap of this many bits fits the CPU cache, so it is used however few keys it has.
 const SMALL_BITMAP: u64 = 1 << 23;
@@ -39,13 +40,18 @@ pub(super) fn codes(keys: &ArrayRef) -> Result<Cow<'_, [i64]>> {
         return Ok(Cow::Borrowed(keys.values()));
     }
     Ok(Cow::Owned(downcast_integer_array!(
-        keys => keys.values().iter().map(|key| key.as_usize() as i64).collect(),
+        keys => keys.values().iter().map(|&key| code_of(key)).collect(),
         _ => {
             let mut hashes = vec![0; keys.len()];
             create_hashes([keys], &RandomState::default(), &mut hashes)?;
             hashes.into_iter().map(u64::cast_signed).collect()
         }
     )))
+}
+
+#[inline(always)]
+fn code_of(key: impl ArrowNativeType) -> i64 {
+    key.as_usize() as i64
 }
 
 impl KeySet {
@@ -79,17 +85,10 @@ impl KeySet {
 
     /// Which of `keys` may be in the set. A NULL never is.
     pub fn test(&self, keys: &ArrayRef) -> Result<BooleanBuffer> {
-        let (codes, words) = (codes(keys)?, &self.words[..]);
-        let found = match self.layout {
-            Layout::Bitmap { least, span } => bits_of(&codes, |code| {
-                let bit = code.wrapping_sub(least).cast_unsigned().min(span);
-                words[bit as usize / 64] >> (bit % 64) & 1 == 1
-            }),
-            Layout::Bloom => bits_of(&codes, |code| {
-                let (word, bits) = bloom_bits(code, words.len());
-                words[word] & bits == bits
-            }),
-        };
+        let found = downcast_integer_array!(
+            keys => Arch::new().dispatch(Lookups { set: self, keys: keys.values() }),
+            _ => Arch::new().dispatch(Lookups { set: self, keys: &codes(keys)? })
+        );
         Ok(match keys.logical_nulls() {
             Some(valid) => &found & valid.inner(),
             None => found,
@@ -97,16 +96,58 @@ impl KeySet {
     }
 }
 
-fn bits_of(codes: &[i64], test: impl Fn(i64) -> bool) -> BooleanBuffer {
-    let words = codes.chunks(64).map(|chunk| {
-        let bits = chunk.iter().enumerate();
-        (bits.fold(0, |word, (at, &code)| word | u64::from(test(code)) << at)).to_le()
-    });
-    BooleanBuffer::new(words.collect(), 0, codes.len())
+/// Looks up integer keys. It is compiled for each instruction set, and has no branch, so that the
+/// compiler can look up several keys at once.
+struct Lookups<'a, K> {
+    set: &'a KeySet,
+    keys: &'a [K],
+}
+
+impl<K: ArrowNativeType> WithSimd for Lookups<'_, K> {
+    type Output = BooleanBuffer;
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, _: S) -> BooleanBuffer {
+        let words = &self.set.words[..];
+        assert!(!words.is_empty());
+        // No index is past the last word, but only the `min` shows that to the compiler.
+        let word = |at: usize| words[at.min(words.len() - 1)];
+        match self.set.layout {
+            Layout::Bitmap { least, span } => bits_of(self.keys, |code| {
+                let bit = code.wrapping_sub(least).cast_unsigned().min(span);
+                word(bit as usize / 64) >> (bit % 64) & 1 == 1
+            }),
+            Layout::Bloom => bits_of(self.keys, |code| {
+                let (at, bits) = bloom_bits(code, words.len());
+                word(at) & bits == bits
+            }),
+        }
+    }
+}
+
+#[inline(always)]
+fn bits_of<K: ArrowNativeType>(keys: &[K], test: impl Fn(i64) -> bool) -> BooleanBuffer {
+    let (chunks, rest) = keys.as_chunks::<64>();
+    let mut words = Vec::with_capacity(chunks.len() + 1);
+    for chunk in chunks {
+        words.push(word_of(chunk, &test));
+    }
+    words.push(word_of(rest, &test));
+    BooleanBuffer::new(words.into(), 0, keys.len())
+}
+
+#[inline(always)]
+fn word_of<K: ArrowNativeType>(keys: &[K], test: &impl Fn(i64) -> bool) -> u64 {
+    let mut word = 0;
+    for (at, &key) in keys.iter().enumerate() {
+        word |= u64::from(test(code_of(key))) << at;
+    }
+    word.to_le()
 }
 
 /// The index of a code's word in a Bloom filter, and the code's bits in that word. `words` is the
 /// filter's length, and must be a power of two.
+#[inline(always)]
 fn bloom_bits(code: i64, words: usize) -> (usize, u64) {
     let product = u128::from(code.cast_unsigned()) * 0x9e37_79b9_7f4a_7c15;
     let hash = (product >> 64) as u64 ^ product as u64;
@@ -118,7 +159,9 @@ fn bloom_bits(code: i64, words: usize) -> (usize, u64) {
 mod tests {
     use std::sync::Arc;
 
-    use datafusion::arrow::array::{Int8Array, Int64Array, StringViewArray, UInt64Array};
+    use datafusion::arrow::array::{
+        Int8Array, Int32Array, Int64Array, StringViewArray, UInt64Array,
+    };
 
     use super::*;
 
@@ -138,6 +181,17 @@ mod tests {
         assert_eq!(passing, [false, true, false, false, true, false]);
         let none = Int64Array::from(Vec::<i64>::new());
         assert_eq!(found(none, Int64Array::from(vec![0, -1])), [false; 2]);
+    }
+
+    #[test]
+    fn a_long_batch_is_told_apart_exactly_up_to_its_last_row() {
+        for rows in [63, 64, 65, 128, 1000] {
+            let build = Int32Array::from_iter_values((-40..900).filter(|key| key % 7 == 0));
+            let probe = Int32Array::from_iter_values(-50..1000).slice(1, rows);
+            let expected = (probe.values().iter()).map(|key| build.values().contains(key));
+            let expected = Vec::from_iter(expected);
+            assert_eq!(found(build, probe), expected);
+        }
     }
 
     #[test]
