@@ -4,7 +4,7 @@
 use foldhash::HashSet;
 
 use super::{CostModel, JoinWork, Size};
-use crate::plan::{AnnotatedNode, RowEstimate, RowKey};
+use crate::plan::{AnnotatedNode, RowEstimate, RowKey, Scans};
 
 /// The sizes of a plan's scans and joins.
 #[derive(Debug, Default)]
@@ -12,6 +12,8 @@ pub(crate) struct PlanSizes {
     pub scanned_rows: f64,
     /// For each join, the row key and the mean estimated rows of its two inputs and of its output.
     joins: Vec<[(Option<RowKey>, Option<f64>); 3]>,
+    /// For each input of a join, the fraction of its rows that have no partner, and its scans.
+    unmatched: Vec<(f64, Scans)>,
 }
 
 impl PlanSizes {
@@ -22,7 +24,19 @@ impl PlanSizes {
         };
         if let [left, right] = &node.inputs[..] {
             self.joins.push([left, right, &node.output].map(sized));
+            let unmatched = |own: &RowEstimate| Some((1.0 - own.keys.matched?, own.scans));
+            self.unmatched
+                .extend([left, right].map(unmatched).into_iter().flatten());
         }
+    }
+
+    /// The work of the filters, groupings and sorts below the joins that key filters may save.
+    pub fn saved_below_joins(&self, costs: CostModel) -> f64 {
+        let each = self.unmatched.iter().map(|&(unmatched, scans)| {
+            unmatched * costs.blocking(scans)
+                + costs.going_first_gain(scans.filtering, 1.0 - unmatched)
+        });
+        each.sum()
     }
 
     /// The work of the joins, if each builds on its smaller side. `None` if an estimate is missing.

@@ -163,7 +163,8 @@ impl Request<'_> {
         match analysis.sizes.joining(self.costs) {
             Some(work) if decisions.counts.is_none() && decisions.verdict == Verdict::Ours => {
                 Effort::Full {
-                    stock_work: work * gain.fold(1.0, f64::max),
+                    stock_work: work * gain.fold(1.0, f64::max)
+                        + analysis.sizes.saved_below_joins(self.costs),
                     scanning: self.costs.scan(analysis.sizes.scanned_rows),
                 }
             }
