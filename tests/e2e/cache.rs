@@ -149,6 +149,14 @@ async fn new_queries_gain_from_the_columns_of_earlier_ones_and_that_shows() {
     for shown in ["cache_hits=8", "cache_misses=0", "cache_hit_bytes="] {
         assert!(explained.contains(shown), "{explained}");
     }
+
+    let mut scan = app.checked("SELECT sum(price) FROM sales").await;
+    assert!(is_from_memory(&scan));
+    while let Some(&input) = scan.children().first() {
+        scan = Arc::clone(input);
+    }
+    let given = scan.metrics().unwrap().output_rows().unwrap().to_string();
+    assert_eq!(given, text(&app.ctx, "SELECT count(*) FROM sales").await);
 }
 
 #[tokio::test]

@@ -4,6 +4,7 @@
 //! only the errors that DataFusion would give.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
@@ -12,7 +13,7 @@ use datafusion::datasource::physical_plan::FileSource;
 use datafusion::datasource::physical_plan::parquet::ParquetAccessPlan;
 use datafusion::parquet::arrow::arrow_reader::RowSelection;
 use datafusion::physical_optimizer::pruning::FilePruner;
-use datafusion::physical_plan::metrics::{Count, RecordOutput};
+use datafusion::physical_plan::metrics::Count;
 use futures::{StreamExt, TryStreamExt};
 
 use super::eligible::is_eligible;
@@ -97,7 +98,7 @@ impl FileScan {
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
         loop {
             if let Some(batch) = self.output.pop() {
-                return Ok(Some(batch.record_output(&self.file.scan.baseline)));
+                return Ok(Some(batch));
             } else if let Some(stock) = &mut self.stock {
                 match stock.try_next().await? {
                     Some(batch) => return Ok(Some(batch)),
@@ -107,7 +108,9 @@ impl FileScan {
                 let file = self.file.listed.clone().with_extension(groups);
                 self.stock = Some(self.file.scan.read_as_stock(file).await?);
             } else if self.served.is_some() {
+                let started = Instant::now();
                 self.serve_block()?;
+                self.file.scan.compute.add_elapsed(started);
                 // Yield now and then, since a selective filter may give no rows for many blocks.
                 tokio::task::coop::consume_budget().await;
             } else if let Some((group, lookups)) = self.waiting.take() {

@@ -13,9 +13,7 @@ use datafusion::datasource::physical_plan::{
 };
 use datafusion::object_store::ObjectStore;
 use datafusion::parquet::arrow::async_reader::AsyncFileReader;
-use datafusion::physical_plan::metrics::{
-    BaselineMetrics, Count, MetricBuilder, MetricType, PruningMetrics,
-};
+use datafusion::physical_plan::metrics::{Count, MetricBuilder, MetricType, PruningMetrics, Time};
 use datafusion_datasource::morsel::Morselizer;
 use futures::StreamExt;
 use futures::stream::BoxStream;
@@ -47,7 +45,7 @@ pub(super) struct Scan {
     /// The schema of the scan's output.
     pub schema: SchemaRef,
     pub filter: Filter,
-    pub baseline: BaselineMetrics,
+    pub compute: Time,
     pub hit_bytes: Count,
     /// The row groups that the cache has pruned or served.
     pub groups: PruningMetrics,
@@ -83,7 +81,7 @@ impl Scan {
             store,
             schema: Arc::new(projection_of(parquet)?.project_schema(table)?),
             filter: Filter::new(planned.tests.clone(), spread.max(1.0)),
-            baseline: BaselineMetrics::new(parquet.metrics(), partition),
+            compute: MetricBuilder::new(parquet.metrics()).elapsed_compute(partition),
             hits: counter().counter("cache_hits", partition),
             misses: counter().counter("cache_misses", partition),
             hit_bytes: counter().bytes_counter("cache_hit_bytes", partition),
