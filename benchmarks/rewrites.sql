@@ -55,3 +55,6 @@ SELECT (SELECT sum(l_extendedprice) FROM lineitem WHERE l_shipmode = 'AIR') AS a
   (SELECT sum(l_extendedprice) FROM lineitem WHERE l_shipmode = 'RAIL') AS rail,
   (SELECT avg(l_extendedprice) FROM lineitem WHERE l_shipmode = 'SHIP') AS ship,
   (SELECT max(l_extendedprice) FROM lineitem WHERE l_shipmode = 'MAIL') AS mail;
+
+-- name: batch_top_k, list key
+SELECT ps_partkey, ps_suppkey FROM partsupp ORDER BY [ps_availqty, ps_partkey, ps_suppkey] LIMIT 100;

@@ -25,7 +25,7 @@ pub fn case(large: bool, rng: &mut StdRng) -> Case {
         tables.swap(0, 1);
     }
     let mut writer = Writer { rng, tables };
-    let (sql, plain_sql) = match writer.rng.random_range(0..11) {
+    let (sql, plain_sql) = match writer.rng.random_range(0..12) {
         0 => writer.lateral(),
         kind => {
             let write = [
@@ -39,6 +39,7 @@ pub fn case(large: bool, rng: &mut StdRng) -> Case {
                 Writer::rollup,
                 Writer::tiles,
                 Writer::derived_keys,
+                Writer::tuple_keys,
             ];
             let sql = write[kind - 1](&mut writer);
             (sql.clone(), sql)
@@ -335,6 +336,27 @@ impl Writer<'_> {
         format!(
             "SELECT {all}, grouping({last}) AS g, {calls} FROM {} x WHERE {filter} GROUP BY {sets}",
             self.tables[0]
+        )
+    }
+
+    fn tuple_keys(&mut self) -> String {
+        let tuples = [
+            "[n, a]",
+            "[a]",
+            "[n % 3, b, n]",
+            "[s, 'k' || n]",
+            "(d, n)",
+            "(s, a)",
+            "(n, f)",
+        ];
+        let keys = self.some(2, &tuples).into_iter();
+        let keys = keys.map(|key| key + &self.pick(&DIRECTIONS)).join(", ");
+        let limit = self.pick(&["1", "7", "5 OFFSET 3", "1500"]);
+        let [x, ..] = &self.tables;
+        // A small table is planned only if the statement has a join.
+        format!(
+            "SELECT x.id, y.n FROM (SELECT id FROM {x} ORDER BY {keys}, id LIMIT {limit}) x \
+            JOIN {x} y ON x.id = y.id ORDER BY 1"
         )
     }
 

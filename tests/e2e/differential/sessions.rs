@@ -40,7 +40,7 @@ pub const REWRITES: [(&str, Sign); 11] = [
 ];
 
 /// The rewrites that only the analytic cases are written for.
-pub const ANALYTIC_REWRITES: [(&str, Sign); 8] = [
+pub const ANALYTIC_REWRITES: [(&str, Sign); 9] = [
     ("first rows", Sign::Node("FirstRowsExec")),
     ("sorted window", Sign::Node("SortedWindowExec")),
     ("as-of join", Sign::Explained("as_of=")),
@@ -49,6 +49,7 @@ pub const ANALYTIC_REWRITES: [(&str, Sign); 8] = [
     ("distinct values", Sign::Explained("distinct=[")),
     ("rollup", Sign::Explained("rollup=[")),
     ("shared scans", Sign::Explained(" scans of t")),
+    ("tuple keys", Sign::Explained("sort keys=[")),
 ];
 
 /// Every piece of generated SQL that can fail on some value.

@@ -51,6 +51,7 @@ pub(crate) enum ChangeKind {
     InnerJoins,
     Distinct,
     Rollup,
+    SortKeys,
 }
 
 impl ChangeKind {
@@ -63,6 +64,7 @@ impl ChangeKind {
             Self::InnerJoins => ("outer joins", "made outer joins inner"),
             Self::Distinct => ("distinct", "grouped distinct values"),
             Self::Rollup => ("rollup", "rolled groups up"),
+            Self::SortKeys => ("sort keys", "sorted by the items of a key"),
         }
     }
 }

@@ -2,7 +2,7 @@
 //! a change, the plan is bound and estimated again before the next rewrite.
 //!
 //! The rewrites use the terms *region*, *leaf*, *slot* and *class*, which `bind` defines. Read
-//! `inner_joins` for a small example, and then `join_order`. The table is in the order of running.
+//! `tuple_keys` for a small example, and then `join_order`. The table is in the order of running.
 //!
 //! | File | Job |
 //! | --- | --- |
@@ -16,7 +16,8 @@
 //! | `distinct_aggregates` | computes `DISTINCT` aggregates with two groupings |
 //! | `rollups` | computes each grouping set from a finer one |
 //! | `early_grouping` | groups rows before they are joined |
-//! | `measure` | a helper for the last three, which splits an aggregate into mergeable parts |
+//! | `tuple_keys` | sorts a top-k by `a, b` in place of `[a, b]` |
+//! | `measure` | a helper for the rewrites of groupings, which splits an aggregate into mergeable parts |
 
 mod distance_operands;
 mod distinct_aggregates;
@@ -29,6 +30,7 @@ mod open_views;
 mod rollups;
 mod shared_scans;
 mod shared_subplans;
+mod tuple_keys;
 
 use std::sync::Arc;
 
@@ -56,6 +58,7 @@ pub(crate) const REWRITES: &[Rewrite] = &[
     distinct_aggregates::group_distinct_values,
     rollups::roll_up,
     early_grouping::group_early,
+    tuple_keys::sort_by_items,
 ];
 
 pub(crate) type Rewrite = fn(&Estimates, &mut RewriteContext) -> Result<Option<LogicalPlan>>;
