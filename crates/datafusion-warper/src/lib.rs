@@ -100,7 +100,7 @@ pub use operator::{JoinAlgorithm, JoinChoice, plan_choices};
 pub use options::WarperOptions;
 pub use session::WarperSessionExt;
 #[doc(no_inline)]
-pub use simulation::{Decision, OwnModels};
+pub use simulation::{Decision, OwnModels, Spent};
 pub use state::{StateError, StateStore};
 pub use tables::TableInfo;
 pub use warper::{Warper, WarperBuilder};

@@ -57,9 +57,16 @@ impl WarperBuilder {
     }
 
     /// How the model adapts; [`AdaptOptions::light`] by default.
+    ///
+    /// # Panics
+    ///
+    /// If the options need the paper's GAN, and the `paper` feature is off. No model would adapt.
     pub fn adaptation(mut self, options: AdaptOptions) -> Self {
         #[cfg(feature = "paper")]
         let options = warper_paper::with_gan(options);
+        if let Err(error) = options.check() {
+            panic!("{error}");
+        }
         self.0.adapt = options;
         self
     }
