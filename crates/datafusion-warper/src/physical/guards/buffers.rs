@@ -61,26 +61,27 @@ impl Wrapper for TrimBuffers {
     ) -> Result<Batches> {
         let batches = node.input.execute(partition, context)?.map(|batch| {
             let batch = batch?;
-            let columns = batch.columns().iter().map(trim).collect::<Result<_>>()?;
+            let columns = batch.columns().iter().map(trim).collect();
             Ok(RecordBatch::try_new(batch.schema(), columns)?)
         });
         Ok(batches.boxed())
     }
 }
 
-fn trim(column: &ArrayRef) -> Result<ArrayRef> {
+fn trim(column: &ArrayRef) -> ArrayRef {
     let trimmed = match column.data_type() {
-        DataType::Utf8View => trim_views(column.as_string_view())?,
-        DataType::BinaryView => trim_views(column.as_binary_view())?,
+        DataType::Utf8View => trim_views(column.as_string_view()),
+        DataType::BinaryView => trim_views(column.as_binary_view()),
         _ => None,
     };
-    Ok(trimmed.unwrap_or_else(|| Arc::clone(column)))
+    trimmed.unwrap_or_else(|| Arc::clone(column))
 }
 
-fn trim_views<T: ByteViewType>(column: &GenericByteViewArray<T>) -> Result<Option<ArrayRef>> {
+#[allow(unsafe_code)]
+fn trim_views<T: ByteViewType>(column: &GenericByteViewArray<T>) -> Option<ArrayRef> {
     let listed = column.data_buffers();
     if listed.len() <= SHORT_LIST {
-        return Ok(None);
+        return None;
     }
     let (mut used, mut positions) = (Vec::<Buffer>::new(), HashMap::default());
     let views = column.views().iter().map(|&view| {
@@ -96,7 +97,10 @@ fn trim_views<T: ByteViewType>(column: &GenericByteViewArray<T>) -> Result<Optio
         });
         long.with_buffer_index(*position).as_u128()
     });
-    let views = views.collect();
-    let trimmed = GenericByteViewArray::<T>::try_new(views, used, column.nulls().cloned())?;
-    Ok(Some(Arc::new(trimmed)))
+    let (views, nulls) = (views.collect(), column.nulls().cloned());
+    let used = Arc::<[Buffer]>::from(used);
+    // SAFETY: each view has the same bytes as in `column`. Checking them again would read every
+    // repeat of every string.
+    let trimmed = unsafe { GenericByteViewArray::<T>::new_unchecked(views, used, nulls) };
+    Some(Arc::new(trimmed))
 }
