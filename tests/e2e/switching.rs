@@ -194,23 +194,30 @@ async fn the_joins_of_a_recursive_query_are_watched_too() {
 }
 
 #[tokio::test]
-async fn a_small_join_is_still_planned_if_its_keys_spare_a_large_grouping() {
+async fn a_small_join_is_still_planned_if_that_saves_other_work() {
     let (stock, warper) = (shop().await, Warper::builder().cpu_share(1.0).build());
     let rows = "SELECT value % 500 AS item, value AS n FROM range(600000)";
     run(&stock, &format!("CREATE TABLE visits AS {rows}")).await;
     let ctx = with_warper(&stock, &warper);
-    let sql = "SELECT name, total FROM items \
-        JOIN (SELECT item, sum(n) AS total FROM visits GROUP BY item) ON id = item \
-        WHERE name = 'item 4' ORDER BY 2";
-    prepare(&warper, &ctx, sql).await;
-    for _ in 0..4 {
-        assert_eq!(text(&ctx, sql).await, text(&stock, sql).await);
+    let totals = "WITH t AS (SELECT item, sum(n) AS total FROM visits GROUP BY item)";
+    for (query, sign) in [
+        (
+            "name, total FROM items JOIN t ON id = item WHERE name = 'item 4'",
+            "IN keys(",
+        ),
+        (
+            "max(a.total + b.total) FROM t a JOIN t b USING (item)",
+            "shared=[",
+        ),
+    ] {
+        let sql = format!("{totals} SELECT {query} ORDER BY 1");
+        prepare(&warper, &ctx, &sql).await;
+        for _ in 0..4 {
+            assert_eq!(text(&ctx, &sql).await, text(&stock, &sql).await);
+        }
+        let plan = text(&ctx, &format!("EXPLAIN {sql}")).await;
+        assert!(plan.contains(sign) && !plan.contains("kept="), "{plan}");
     }
-    let plan = text(&ctx, &format!("EXPLAIN {sql}")).await;
-    assert!(
-        plan.contains("IN keys(") && !plan.contains("kept="),
-        "{plan}"
-    );
 }
 
 #[tokio::test]

@@ -47,7 +47,7 @@ pub(crate) enum Effort {
     /// Planning was skipped, since it would cost more than it could save.
     Spared,
     /// The statement was planned in full. `stock_work` is the expected cost of the joins in
-    /// DataFusion's plan, and of the work below them that key filters save. `scanning` is the cost
+    /// DataFusion's plan, and of the other work that the plan saves. `scanning` is the cost
     /// of the scans.
     Full { stock_work: f64, scanning: f64 },
     /// The plan lacked estimates, or follows a switch or a verdict against Warper's plan. Its run

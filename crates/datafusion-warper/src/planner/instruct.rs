@@ -6,7 +6,7 @@ use datafusion::execution::SessionState;
 use itertools::Itertools;
 use warper_core::fingerprint;
 
-use super::admit::Request;
+use super::admit::{Request, scanning_cost};
 use super::again::{Replanner, is_sorted, query_of};
 use super::decide::Decisions;
 use super::explain::describe;
@@ -15,7 +15,7 @@ use crate::cost::planning_cost;
 use crate::fallback::{Effort, Fallback, Terms, Verdict};
 use crate::observe::Run;
 use crate::physical::{Choices, KeyTests, Memory, Split, Statement};
-use crate::plan::{PlanEvent, Report};
+use crate::plan::{ChangeKind, PlanEvent, Report};
 use crate::simulation::ForcedSwitch;
 use crate::stages::Analysis;
 use crate::tables::Storage;
@@ -159,13 +159,20 @@ impl Request<'_> {
         let Some(analysis) = &decisions.analysis else {
             return Effort::Spared;
         };
-        let gain = analysis.changes.iter().map(|change| change.gain);
-        match analysis.sizes.joining(self.costs) {
+        let (sizes, changes) = (&analysis.sizes, &analysis.changes);
+        let gain = changes.iter().map(|change| change.gain).fold(1.0, f64::max);
+        let mut saved_elsewhere = sizes.saved_below_joins(self.costs);
+        // Only a new order saves nothing but the work of joins. Any other change may save about as
+        // much as it costs to read the tables.
+        if changes.iter().any(|own| own.kind != ChangeKind::Order) {
+            saved_elsewhere +=
+                scanning_cost(&self.tables, &decisions.snapshot, self.costs).unwrap_or(0.0);
+        }
+        match sizes.joining(self.costs) {
             Some(work) if decisions.counts.is_none() && decisions.verdict == Verdict::Ours => {
                 Effort::Full {
-                    stock_work: work * gain.fold(1.0, f64::max)
-                        + analysis.sizes.saved_below_joins(self.costs),
-                    scanning: self.costs.scan(analysis.sizes.scanned_rows),
+                    stock_work: work * gain + saved_elsewhere,
+                    scanning: self.costs.scan(sizes.scanned_rows),
                 }
             }
             _ => Effort::Unusual,

@@ -54,7 +54,7 @@ struct Record {
     /// The work of the joins of Warper's plans.
     our_work: Option<f64>,
     /// The work of the joins of DataFusion's plans: as it was estimated, and as it was measured.
-    /// The estimate also has the work below the joins that key filters save.
+    /// The estimate also has the other work that Warper's plan saves.
     expected_work: Option<f64>,
     stock_work: Option<f64>,
     /// What the scans cost.
