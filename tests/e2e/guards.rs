@@ -322,3 +322,19 @@ async fn a_chain_of_joins_does_not_multiply_the_buffers_of_its_strings() {
     assert!(longest_list(&ctx).await <= 200);
     assert_eq!(text(&ctx, sql).await, text(&stock, sql).await);
 }
+
+#[tokio::test]
+async fn the_limit_of_a_top_k_stays_above_a_window_over_all_rows() {
+    let mut config = SessionConfig::new().with_target_partitions(2);
+    config.options_mut().optimizer.repartition_file_min_size = 1;
+    let sorted = "SELECT value AS id FROM range(1000) ORDER BY id";
+    let (stock, _folder) = files(config, &[("t", sorted)]).await;
+    let ctx = with_warper(&stock, &believing(|_| None));
+    for order in ["id", "[id]"] {
+        let counted = format!("SELECT id, count(*) OVER () FROM t ORDER BY {order} LIMIT 2");
+        assert_eq!(text(&ctx, &counted).await, "0|1000\n1|1000");
+        let skipped =
+            format!("SELECT id FROM (SELECT id FROM t OFFSET 5) ORDER BY {order} LIMIT 2");
+        assert_eq!(text(&ctx, &skipped).await.lines().count(), 2);
+    }
+}

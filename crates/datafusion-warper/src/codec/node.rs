@@ -15,6 +15,7 @@ use crate::fallback::Retrying;
 use crate::observe::{Estimated, Gather};
 use crate::operator::{Plan, Wrapper};
 use crate::physical::guards::buffers::TrimBuffers;
+use crate::physical::guards::early_limit::LimitBarrier;
 use crate::physical::guards::inlining::FilterBarrier;
 use crate::physical::guards::nan::{FloatKeys, WithdrawFilter};
 use crate::physical::guards::order::{KeyOrder, Unordered};
@@ -63,6 +64,7 @@ impl Node {
     pub fn of(node: &Plan, templates: Templates) -> Result<Self> {
         let stays_behind = own::<Retrying>(node).is_some()
             || own::<FilterBarrier>(node).is_some()
+            || own::<LimitBarrier>(node).is_some()
             || own::<Gather>(node).is_some()
             || own::<SendKeys>(node).is_some()
             || own::<AwaitKeys>(node).is_some()

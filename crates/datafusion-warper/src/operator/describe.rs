@@ -33,6 +33,7 @@ impl Role {
             | "CooperativeExec"
             | "InterleaveExec"
             | "KeyOrderExec"
+            | "LimitBarrierExec"
             | "SortPreservingMergeExec"
             | "TrimBuffersExec"
             | "UnionExec"

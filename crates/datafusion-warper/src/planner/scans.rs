@@ -8,13 +8,14 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 
 use crate::operator::Plan;
 use crate::options::WarperOptions;
+use crate::physical::guards::early_limit::guard_early_limit;
 use crate::physical::guards::inlining::guard_inlining;
 use crate::physical::guards::rollup::guard_rollup;
 use crate::tables::without_float_bounds;
 
-/// Removes the float bounds of Parquet files that may hold NaN, and guards grouping sets and chains
-/// of projections. It runs on every statement, before the rules that rely on statistics or on
-/// constants.
+/// Removes the float bounds of Parquet files that may hold NaN, and guards grouping sets, top-k
+/// sorts and chains of projections. It runs on every statement, before the rules that rely on
+/// statistics, constants or orders.
 #[derive(Debug)]
 pub(crate) struct ScanRule {
     pub footers: Weak<FileMetadataCache>,
@@ -28,7 +29,7 @@ impl PhysicalOptimizerRule for ScanRule {
         let guarded = plan.transform_up(|node| {
             let new = match without_float_bounds(node.as_ref(), self.footers.upgrade().as_deref()) {
                 Some(scan) => scan,
-                None => guard_rollup(Arc::clone(&node))?,
+                None => guard_early_limit(guard_rollup(Arc::clone(&node))?)?,
             };
             let is_new = !Arc::ptr_eq(&new, &node);
             Ok(Transformed::new_transformed(new, is_new))

@@ -7,6 +7,7 @@
 //! | File | Fault |
 //! | --- | --- |
 //! | `buffers` | a string column's list of buffers grows exponentially along a chain of joins |
+//! | `early_limit` | a top-k's limit moves below a window or an `OFFSET` |
 //! | `inlining` | a filter grows exponentially as it is pushed through projections |
 //! | `order` | a join claims an order that its output lacks |
 //! | `nan` | a dynamic filter prunes NaN keys, or has wrong bounds for a list or a struct |
@@ -18,6 +19,7 @@
 //! | `waiting` | a join waits for a partition that is never polled |
 
 pub mod buffers;
+pub mod early_limit;
 pub mod inlining;
 pub mod nan;
 pub mod order;
