@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use warper_core::{Estimate, Estimator, SIZE_CLASSES, q_error, size_class};
+use warper_core::{Estimate, Estimator, q_error, size_class};
 
 use super::formula::Formula;
 use super::history::{History, Observation};
@@ -56,16 +56,32 @@ pub(super) fn split(history: &History) -> (Vec<&Observation>, Vec<&Observation>)
 
 /// The factors on `model`'s uncertainties that make its 90% ranges cover the held-out counts.
 pub(super) fn spreads(model: &FeedbackModel, held_out: &[&Observation]) -> Spreads {
-    let mut errors: [Vec<f64>; SIZE_CLASSES] = Default::default();
-    for observation in held_out.iter().filter(|o| o.count.is_exact()) {
+    let error_of = |observation: &&Observation| {
         let Observation { query, count, .. } = observation;
-        if let Some(prediction) = at_count_time(model, observation) {
-            let error = q_error(prediction.log_rows.exp(), count.rows(), 1.0).ln();
-            errors[size_class(query.relations.len())].push(error / prediction.uncertainty);
+        if !count.is_exact() {
+            return None;
         }
-    }
-    let overall = spread(errors.concat(), USUAL_SPREAD);
-    errors.map(|errors| spread(errors, overall))
+        let prediction = at_count_time(model, observation)?;
+        let error = q_error(prediction.log_rows.exp(), count.rows(), 1.0).ln();
+        Some((
+            size_class(query.relations.len()),
+            error / prediction.uncertainty,
+        ))
+    };
+    spreads_of(&Vec::from_iter(held_out.iter().filter_map(error_of)))
+}
+
+/// The spreads for `errors`, each with its size class, and the newest first.
+fn spreads_of(errors: &[(usize, f64)]) -> Spreads {
+    let values = |errors: &[(usize, f64)]| errors.iter().map(|&(_, error)| error).collect();
+    let overall = spread(values(errors), USUAL_SPREAD);
+    // After a drift, even a few older errors can fill the tail. The newer half alone is too noisy,
+    // so the level lies halfway between its spread and that of all errors.
+    let lately = spread(values(&errors[..errors.len() / 2]), overall);
+    std::array::from_fn(|class| {
+        let own = errors.iter().filter(|(own, _)| *own == class);
+        spread(own.map(|&(_, error)| error).collect(), overall) * (lately / overall).sqrt()
+    })
 }
 
 /// The standard deviation that the tail of `errors` implies, drawn to `expected` if they are few.
@@ -117,4 +133,22 @@ fn at_count_time(model: &FeedbackModel, observation: &Observation) -> Option<Pre
     let Observation { query, tables, .. } = observation;
     let formula = Formula::new(query, Some(tables), &model.vocabulary);
     Predictor::new(formula, &model.weights).predict(query.all())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// 200 errors from 0 to 0.2, of which the last `old` are ten times as large.
+    fn spread_with(old: usize) -> f64 {
+        let size = |age: usize| if age + old < 200 { 0.01 } else { 0.1 };
+        let errors = (0..200).map(|age| (0, (age % 20) as f64 * size(age)));
+        spreads_of(&Vec::from_iter(errors))[0]
+    }
+
+    #[test]
+    fn ranges_narrow_before_the_last_errors_of_a_drift_have_left() {
+        assert!(spread_with(200) > 5.0 * spread_with(0));
+        assert!(spread_with(100) < 0.7 * spread_with(200));
+    }
 }
