@@ -84,7 +84,7 @@ impl Repeat<'_> {
             }
             false => each.passing,
         });
-        let once = costs.scan(self.rows.scans.rows);
+        let once = costs.scan(self.rows.scans.rows) + costs.blocking(self.rows.scans);
         Some(once * computed.sum::<f64>() / (once + costs.buffer(size)))
     }
 }
