@@ -133,6 +133,8 @@ async fn follow_commits(allow_scans: bool, queries_to_learn: u64) {
     let lake = Lake::open(writer.0.path()).await.unwrap();
     let warper = lake.warper(allow_scans).cpu_share(1.0).build();
     let ctx = lake.session(config(), warper.clone()).unwrap();
+    // With `replan`, statements on such small tables are not planned, and so leave no counts.
+    run(&ctx, "SET warper.replan = false").await;
     let mut app = App {
         ctx,
         warper,
